@@ -1,0 +1,29 @@
+"""Self-interference cancellation for full-duplex radios.
+
+Names load on first use, so that `fdsic --help` does not wait for GNU Radio or ONNX Runtime.
+"""
+
+import importlib
+from typing import Any
+
+_MODULE_OF = {
+    "align": "extension",
+    "alpha_normalizer": "extension",
+    "calibration_capture": "extension",
+    "stride_decimator": "extension",
+    "subtract": "extension",
+    "icl_predictor": "predictor",
+    "canceller": "hierarchy",
+    "cancel": "offline",
+}
+__all__ = sorted(_MODULE_OF)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f".{_MODULE_OF[name]}", __name__), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

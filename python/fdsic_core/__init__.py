@@ -1,0 +1,1 @@
+"""The canceller's mathematics and file formats. Imports neither GNU Radio nor torch."""

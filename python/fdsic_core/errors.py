@@ -1,0 +1,5 @@
+"""The error that commands report in one line, without a traceback."""
+
+
+class InputError(ValueError):
+    """A file, option or model cannot be used. The message names the cause and the fix."""

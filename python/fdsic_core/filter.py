@@ -1,0 +1,50 @@
+"""What a calibration yields, and the interface of everything that calibrates."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from fdsic_core import basis
+from fdsic_core.window import Window
+
+
+@dataclass(frozen=True)
+class Filter:
+    """Predicts rx, in its own units (α̂ already multiplied back), from tx."""
+
+    coefficients: np.ndarray  # (basis.SIZE,) complex
+    tx_power: float  # the basis sees tx / sqrt(tx_power)
+    predicted_residual: float  # expected power of rx − prediction on new samples, noise included
+    # (SIZE, SIZE) mean of conj(f)·fᵀ over the rows f of `basis.features`, where enough samples
+    # were seen to know it. With it, the filter is cut down to the taps that matter.
+    gram: np.ndarray | None = None
+    noise_power: float | None = None  # the part of the residual that no filter removes
+
+    def predict(self, tx: np.ndarray) -> np.ndarray:
+        """The interference under aligned tx: (n,) → (n,). The plain reference for the kernel."""
+        x = np.pad(np.asarray(tx, np.complex128), basis.MARGIN) / np.sqrt(self.tx_power)
+        out = np.full(len(tx), self.coefficients[-1], np.complex128)
+        used = 0
+        for branch, signal in zip(basis.BRANCHES, basis.signals(x), strict=True):
+            taps = self.coefficients[used : used + branch.taps]
+            first = basis.MARGIN - basis.REACH - branch.first_lag
+            out += np.convolve(signal, taps)[first : first + len(tx)]
+            used += branch.taps
+        return out
+
+
+class NoFilterError(Exception):
+    """The window cannot support a filter, so the old one stays. The message tells the user why."""
+
+
+class Calibrator(Protocol):
+    """Context in, filter out. One instance serves one radio and may remember earlier windows."""
+
+    def calibrate(self, window: Window) -> Filter:
+        """Raises NoFilterError when the window holds too little to learn from."""
+        ...
+
+    def forget(self) -> None:
+        """Drop whatever earlier windows taught."""
+        ...

@@ -1,0 +1,90 @@
+"""A calibration window, and the front end that makes one from arrays.
+
+In a flowgraph the C++ blocks `calibration_capture`, `stride_decimator` and `alpha_normalizer`
+do this work; a test pins them to these functions.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from fdsic_core.basis import MARGIN
+
+MAX_EXAMPLES = 128
+MAX_STRIDE = 64
+MAX_LENGTH = 1 << 22
+POWER_BLOCK = 256
+
+
+@dataclass(frozen=True)
+class Window:
+    """Aligned tx and rx from one interval. Either may hold NaN or Inf."""
+
+    tx: np.ndarray  # (n + 2·MARGIN,) as transmitted; zero where the stream has no sample
+    rx: np.ndarray  # (n,) divided by alpha; rx[i] lines up with tx[i + MARGIN]
+    tx_power: float  # mean power of active tx over its history, this window included
+    examples: np.ndarray  # (K,) indices into rx: the transformer's context
+    stride: int
+    alpha: complex
+    start: int = 0  # the index of rx[0] in the stream
+
+
+def active_power(tx: np.ndarray) -> float:
+    """Mean power while transmitting: blocks are weighted by their energy, so gaps do not count."""
+    power = np.abs(tx.astype(np.complex128)) ** 2
+    usable = np.isfinite(power) & (power > 0)
+    edges = np.arange(0, len(tx), POWER_BLOCK)
+    if not usable.any():
+        return 0.0
+    energy = np.add.reduceat(np.where(usable, power, 0), edges)
+    count = np.add.reduceat(usable.astype(int), edges)
+    return float(np.sum(energy**2 / np.maximum(count, 1)) / np.sum(energy))
+
+
+def measure_bandwidth(tx: np.ndarray) -> float:
+    """β of the flat spectrum that has tx's correlation between neighbours, which is sinc(β)."""
+    x = np.where(np.isfinite(tx), tx, 0).astype(np.complex128)
+    energy = math.sqrt(np.vdot(x[1:], x[1:]).real * np.vdot(x[:-1], x[:-1]).real)
+    if energy == 0:
+        return 1.0
+    grid = np.linspace(1, 0, 4097)
+    return float(np.interp(abs(np.vdot(x[:-1], x[1:])) / energy, np.sinc(grid), grid))
+
+
+def choose_stride(tx: np.ndarray, bandwidth: float | None = None) -> int:
+    """d = ceil(1/β). A measured β gets 5 % of slack, so that exactly 1/4 gives 4 and not 5."""
+    beta = bandwidth or 1.05 * measure_bandwidth(tx)
+    return math.ceil(1 / max(beta, 1 / MAX_STRIDE) - 1e-6)
+
+
+def choose_examples(length: int, stride: int, most: int = MAX_EXAMPLES) -> np.ndarray:
+    """At most `most` indices, a whole number of strides apart, spread over the window."""
+    step = stride * max(1, length // (stride * most))
+    return np.arange(0, length, step)[-most:]
+
+
+def estimate_alpha(x: np.ndarray, y: np.ndarray, tx_power: float) -> complex:
+    """The paper's eq. 14 over paired samples, with ε and the floor relative to signal power."""
+    finite = np.isfinite(x) & np.isfinite(y)
+    x, y = x[finite].astype(np.complex128), y[finite].astype(np.complex128)
+    rx_energy = np.vdot(y, y).real
+    if rx_energy == 0 or tx_power == 0:
+        return 1 + 0j
+    alpha = np.vdot(x, y) / (np.vdot(x, x).real + 1e-6 * len(x) * tx_power)
+    unity = math.sqrt(rx_energy / (len(x) * tx_power))  # what "α̂ = 1" means with no full scale
+    return complex(alpha if abs(alpha) > 1e-4 * unity else unity)
+
+
+def cut_window(
+    tx: np.ndarray, rx: np.ndarray, start: int, length: int, bandwidth: float | None = None
+) -> Window:
+    """The window that the C++ front end cuts from already aligned streams."""
+    first, last = start - MARGIN, start + length + MARGIN
+    span = np.pad(tx[max(first, 0) : last], (max(-first, 0), max(last - len(tx), 0)))
+    tx_power = active_power(tx[:last])
+    stride = choose_stride(span, bandwidth)
+    examples = choose_examples(length, stride)
+    received = rx[start : start + length]
+    alpha = estimate_alpha(span[examples + MARGIN], received[examples], tx_power)
+    return Window(span, received / alpha, tx_power, examples, stride, alpha, start)

@@ -1,0 +1,1 @@
+"""Training, export and the papers' experiments. Never imports GNU Radio."""
