@@ -1,0 +1,104 @@
+"""Seeded test signals: complex64, unit power, and periodic, so that they loop without a seam.
+
+`bandwidth` is the occupied fraction of the sample rate, in (0, 1].
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import fft
+
+from fdsic_core.errors import InputError
+from fdsic_core.impairments import phasor, white_noise
+
+Seed = Any  # whatever numpy.random.default_rng takes, a Generator included
+
+
+def gaussian(samples: int, bandwidth: float = 0.65, seed: Seed = 0) -> np.ndarray:
+    """Noise with a flat spectrum."""
+    occupied = _occupied(samples, bandwidth)
+    spectrum = np.zeros(samples, np.complex64)
+    spectrum[occupied] = white_noise(np.random.default_rng(seed), np.count_nonzero(occupied))
+    return _unit_power(fft.ifft(spectrum, overwrite_x=True))
+
+
+def ofdm(samples: int, bandwidth: float = 0.65, seed: Seed = 0, size: int = 1024) -> np.ndarray:
+    """16-QAM on a `size`-point grid, with an empty DC carrier and a cyclic prefix of 1/8."""
+    occupied = _occupied(size, bandwidth)
+    occupied[0] = not occupied[1:].any()
+    prefix = size // 8
+    symbols = -(-samples // (size + prefix))
+    grid = np.zeros((symbols, size), np.complex64)
+    grid[:, occupied] = _qam(seed, (symbols, np.count_nonzero(occupied)), levels=4)
+    bodies = fft.ifft(grid, overwrite_x=True)
+    stream = np.concatenate([bodies[:, size - prefix :], bodies], axis=1).ravel()[:samples]
+    # The steps between symbols splatter; a transmitter filters that off.
+    spectrum = fft.fft(stream) * _occupied(samples, min(1.05 * bandwidth + 2 / size, 1))
+    return _unit_power(fft.ifft(spectrum, overwrite_x=True))
+
+
+def multitone(
+    samples: int, bandwidth: float = 0.65, seed: Seed = 0, period: int = 64
+) -> np.ndarray:
+    """Equal tones with random phases at multiples of 1/period. Loop it in whole periods."""
+    phases = np.random.default_rng(seed).uniform(0, 2 * np.pi, period)
+    cycle = fft.ifft(phasor(phases) * _occupied(period, bandwidth))
+    return np.resize(_unit_power(cycle), samples)
+
+
+def qpsk(
+    samples: int, bandwidth: float = 0.65, seed: Seed = 0, rolloff: float = 0.25
+) -> np.ndarray:
+    """One carrier, root-raised-cosine pulses, at bandwidth / (1 + rolloff) symbols a sample."""
+    _check(samples, bandwidth)
+    symbols = max(1, round(samples * bandwidth / (1 + rolloff)))
+    bins = np.rint(fft.fftfreq(samples) * samples).astype(int)
+    into_skirt = (np.abs(bins) / symbols - (1 - rolloff) / 2) / max(rolloff, 1e-9)
+    pulse = np.cos(np.pi / 2 * np.clip(into_skirt, 0, 1))
+    return _unit_power(fft.ifft(fft.fft(_qam(seed, (symbols,), levels=2))[bins % symbols] * pulse))
+
+
+def tone(samples: int, frequency: float) -> np.ndarray:
+    """One tone at `frequency` cycles a sample, rounded so that whole cycles fit."""
+    turns = round(frequency * samples) * np.arange(samples) % samples / samples
+    return phasor(2 * np.pi * turns).astype(np.complex64)
+
+
+WAVEFORMS: dict[str, Callable[[int, float, Seed], np.ndarray]] = {
+    "gaussian": gaussian,
+    "ofdm": ofdm,
+    "multitone": multitone,
+    "qpsk": qpsk,
+}
+
+
+def make(name: str, samples: int, bandwidth: float = 0.65, seed: Seed = 0) -> np.ndarray:
+    if name not in WAVEFORMS:
+        raise InputError(f"unknown waveform {name!r}; choose from {', '.join(WAVEFORMS)}")
+    return WAVEFORMS[name](samples, bandwidth, seed)
+
+
+def _check(samples: int, bandwidth: float) -> None:
+    if samples < 1:
+        raise InputError(f"a waveform needs at least one sample, not {samples}")
+    if not 0 < bandwidth <= 1:
+        raise InputError(
+            f"bandwidth is a fraction of the sample rate, above 0 and at most 1, not {bandwidth}"
+        )
+
+
+def _occupied(bins: int, bandwidth: float) -> np.ndarray:
+    _check(bins, bandwidth)
+    return np.abs(fft.fftfreq(bins)) <= bandwidth / 2
+
+
+def _qam(seed: Seed, shape: tuple[int, ...], levels: int) -> np.ndarray:
+    parts = np.random.default_rng(seed).integers(levels, size=(*shape, 2)) - (levels - 1) / 2
+    return parts.astype(np.float32).view(np.complex64)[..., 0]
+
+
+def _unit_power(x: np.ndarray) -> np.ndarray:
+    x = x.astype(np.complex64, copy=False)
+    x *= float(np.mean(x.real**2 + x.imag**2, dtype=np.float64)) ** -0.5
+    return x
