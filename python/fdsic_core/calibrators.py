@@ -1,0 +1,32 @@
+"""From whatever a user gives as `model` to something that calibrates."""
+
+import os
+
+from fdsic_core import model_file
+from fdsic_core.errors import InputError
+from fdsic_core.filter import Calibrator
+
+KINDS = ("prior", "direct")
+
+ModelChoice = str | os.PathLike[str] | Calibrator | None
+
+
+def open_calibrator(model: ModelChoice = None) -> Calibrator:
+    """Takes a model file, a shipped model's or a baseline's name, or a Calibrator.
+
+    None or "" is the shipped default. Each call gives a new instance, with no memory.
+    """
+    if model is None or model == "":
+        model = model_file.SHIPPED / "default.onnx"
+    if not isinstance(model, str | os.PathLike):
+        if not hasattr(model, "calibrate"):
+            raise InputError(f"model must be a file name or a calibrator, not {model!r}.")
+        return model
+    loaded = model_file.load(model, KINDS)
+    if loaded.kind == "prior":
+        from fdsic_core.prior import PriorCalibrator
+
+        return PriorCalibrator(loaded)
+    from fdsic_core.direct import DirectCalibrator
+
+    return DirectCalibrator(loaded)

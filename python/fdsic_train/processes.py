@@ -1,0 +1,72 @@
+"""Where training runs: one CPU or GPU, or one of the processes that `torchrun` started."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TypeVar
+
+import torch
+from fdsic_core.errors import InputError
+from torch import distributed
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class Processes:
+    device: torch.device
+    rank: int = 0
+    count: int = 1
+
+    def share(self, batch_size: int) -> int:
+        return batch_size // self.count + (self.rank < batch_size % self.count)
+
+    def from_first(self, value: Value) -> Value:
+        """The first process's value, so that machines need no shared file system."""
+        box = [value]
+        if self.count > 1:
+            distributed.broadcast_object_list(box, 0)
+        return box[0]
+
+    def sum_gradients(self, parameters: list[torch.nn.Parameter]) -> None:
+        """One exchange a step. Unlike DistributedDataParallel, it lets a loss call any method."""
+        if self.count == 1:
+            return
+        gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in parameters]
+        flat = torch.cat([gradient.flatten() for gradient in gradients])
+        distributed.all_reduce(flat)
+        for p, part in zip(parameters, flat.split([p.numel() for p in parameters]), strict=True):
+            p.grad = part.view_as(p).to(p.dtype)
+
+    def half_type(self) -> torch.dtype | None:
+        """The narrow type for mixed precision; None on a CPU that would only emulate one."""
+        if self.device.type == "cuda":
+            native = torch.cuda.is_bf16_supported(including_emulation=False)
+            return torch.bfloat16 if native else torch.float16
+        native = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)()
+        return torch.bfloat16 if native else None
+
+
+@contextmanager
+def join(device: str) -> Iterator[Processes]:
+    if device == "auto":
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+    place = torch.device("cpu")
+    if device == "cuda":
+        index = int(os.environ.get("LOCAL_RANK", 0))
+        if index >= torch.cuda.device_count():
+            raise InputError(
+                f"CUDA device {index} is not available to torch {torch.__version__}. "
+                "Use --device cpu, or install a CUDA build of torch."
+            )
+        place = torch.device("cuda", index)
+        torch.cuda.set_device(place)
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        yield Processes(place)
+        return
+    distributed.init_process_group("nccl" if device == "cuda" else "gloo")
+    try:
+        yield Processes(place, distributed.get_rank(), distributed.get_world_size())
+    finally:
+        distributed.destroy_process_group()

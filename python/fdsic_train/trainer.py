@@ -1,0 +1,215 @@
+"""The training loop, for every model kind."""
+
+import dataclasses
+import fcntl
+import json
+import sys
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from fdsic_core.errors import InputError
+from tqdm import tqdm
+
+from fdsic_train import checkpoint, presets
+from fdsic_train.checkpoint import Checkpoint
+from fdsic_train.metrics import Metrics
+from fdsic_train.processes import Processes, join
+from fdsic_train.recipe import Recipe, Step, TrainingConfig
+
+METRIC_ROWS = 400  # in a whole run
+MAX_SKIPPED = 50  # steps in a row with a non-finite gradient
+
+
+@dataclass(frozen=True)
+class Start:
+    """Weights to fine-tune."""
+
+    weights: dict[str, torch.Tensor]
+    origin: str
+
+
+class Learner:
+    """A network and everything that changes with it from step to step."""
+
+    def __init__(self, kind: str, recipe: Recipe, processes: Processes) -> None:
+        self.kind, self.recipe, self.processes = kind, recipe, processes
+        self.config: TrainingConfig = recipe.config
+        torch.manual_seed(self.config.seed)
+        self.network = recipe.network().to(processes.device)
+        self.parameters = [p for p in self.network.parameters() if p.requires_grad]
+        self.optimiser = recipe.optimiser(self.network)
+        self.peaks = [group["lr"] for group in self.optimiser.param_groups]
+        self.half = processes.half_type() if self.config.precision == "mixed" else None
+        self.scaler = torch.GradScaler(processes.device.type, enabled=self.half == torch.float16)
+        self.done = self.skipped = 0
+        self.origin = ""
+        self.clock_zero = time.process_time()
+
+    @property
+    def cpu_seconds(self) -> float:
+        return time.process_time() - self.clock_zero
+
+    def resume(self, saved: Checkpoint) -> None:
+        checkpoint.load_weights(self.network, saved.network)
+        self.optimiser.load_state_dict(saved.optimiser)
+        if saved.scaler:
+            self.scaler.load_state_dict(saved.scaler)
+        self.done, self.origin = saved.step, saved.origin
+        self.clock_zero -= saved.cpu_seconds
+
+    def snapshot(self) -> Checkpoint:
+        states = (part.state_dict() for part in (self.network, self.optimiser, self.scaler))
+        network, optimiser, scaler = map(dict, states)
+        progress = (self.done, self.cpu_seconds)
+        return Checkpoint(
+            self.kind, self.config, *progress, network, optimiser, scaler, self.origin
+        )
+
+    def step(self) -> dict[str, Any]:
+        config, processes = self.config, self.processes
+        rng = np.random.default_rng((config.seed, self.done, processes.rank))
+        torch.default_generator.manual_seed(int(rng.integers(1 << 63)))
+        share = processes.share(config.batch_size)
+        step = Step(self.done, self.done / config.steps, share, rng, processes.device, self.half)
+        fraction = self.recipe.schedule(self.done)
+        for group, peak in zip(self.optimiser.param_groups, self.peaks, strict=True):
+            group["lr"] = peak * fraction
+
+        self.optimiser.zero_grad()
+        loss, scalars = self.recipe.loss(self.network, step)
+        self.scaler.scale(loss * (share / config.batch_size)).backward()
+        processes.sum_gradients(self.parameters)
+        self.scaler.unscale_(self.optimiser)
+        gradients = [p.grad for p in self.parameters if p.grad is not None]
+        norm = torch.nn.utils.get_total_norm(gradients, foreach=True)
+        if torch.isfinite(norm):
+            if 0 < config.clip_norm < norm:
+                torch.nn.utils.clip_grads_with_norm_(self.parameters, config.clip_norm, norm, True)
+            self.scaler.step(self.optimiser)
+            self.skipped = 0
+        else:
+            self.skipped += 1
+        self.scaler.update()
+        self.done += 1
+        if self.skipped >= min(MAX_SKIPPED, config.steps):
+            raise InputError(
+                f"Training diverged at step {self.done}: the gradient is no longer finite. "
+                "Lower learning_rate, and train into a new folder."
+            )
+        rate = self.optimiser.param_groups[0]["lr"]
+        return {"loss": loss, **scalars, "gradient_norm": norm, "learning_rate": rate}
+
+    def validate(self) -> dict[str, float]:
+        self.network.eval()
+        with torch.no_grad():
+            scores = self.recipe.validate(self.network, self.processes.device)
+        self.network.train()
+        return {name: float(value) for name, value in scores.items()}
+
+
+def train(
+    kind: str,
+    config: TrainingConfig,
+    run: Path,
+    start: Start | None = None,
+    device: str = "auto",
+    checkpoint_seconds: float = 60,
+) -> dict[str, Any] | None:
+    """Train into the folder `run`, or carry on from the checkpoint there.
+
+    Returns a summary; under torchrun, only on the first process.
+    """
+    recipe = presets.make_recipe(kind, config)
+    if config.captures and not recipe.uses_captures:
+        raise InputError(f"A {kind!r} model cannot be trained on captures.")
+    recipe.prepare()
+    with join(device) as processes, ExitStack() as held:
+        if config.batch_size < processes.count:
+            raise InputError(f"batch_size must be at least {processes.count}, one per process.")
+        learner = Learner(kind, recipe, processes)
+        if start:
+            checkpoint.load_weights(learner.network, start.weights)
+            learner.origin = start.origin
+        first = processes.rank == 0
+        if saved := processes.from_first(_claim(run, learner, held) if first else None):
+            learner.resume(saved)
+        if first:
+            return _lead(learner, run, checkpoint_seconds)
+        while learner.done < config.steps:
+            learner.step()
+        return None
+
+
+def _claim(run: Path, learner: Learner, held: ExitStack) -> Checkpoint | None:
+    """Lock the folder, and return its checkpoint if that is this very run's."""
+    run.mkdir(parents=True, exist_ok=True)
+    try:
+        fcntl.flock(held.enter_context((run / ".lock").open("w")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise InputError(f"Another process is training in {run}. Choose another --out.") from None
+    if not (run / checkpoint.NAME).exists():
+        return None
+    saved = checkpoint.load(run)
+    require_same_run(saved, learner.kind, learner.config, learner.origin, run)
+    return saved
+
+
+def require_same_run(
+    saved: Checkpoint, kind: str, config: TrainingConfig, origin: str, run: Path
+) -> None:
+    old = {"kind": saved.kind, "starting model": saved.origin[:8], **vars(saved.config)}
+    new = {"kind": kind, "starting model": origin[:8], **vars(config)}
+    changed = [
+        f"{k} is {old[k]!r} there, {new[k]!r} here" for k in old if old[k] != new.get(k, old[k])
+    ]
+    if changed:
+        raise InputError(
+            f"{run} holds a different run ({'; '.join(changed[:3])}). Choose another --out, "
+            f"or carry on with that one: `fdsic-train train --out {run}`."
+        )
+
+
+def _lead(learner: Learner, run: Path, checkpoint_seconds: float) -> dict[str, Any]:
+    """The first process's loop, which also reports and saves."""
+    config = learner.config
+    parameters = sum(p.numel() for p in learner.network.parameters())
+    resumed_at = learner.done
+    settings = json.dumps({"kind": learner.kind, **dataclasses.asdict(config)}, indent=2)
+    checkpoint.replace_file(run / "config.json", f"{settings}\n".encode())
+    metrics = Metrics(run, resumed_at)
+    if resumed_at == 0:  # so that `train --out` alone can resume even the earliest kill
+        checkpoint.save(learner.snapshot(), run)
+    resuming = f", resuming at step {resumed_at}" if resumed_at else ""
+    print(
+        f"{learner.kind} model, {parameters:,} parameters, on {learner.processes.count} × "
+        f"{learner.processes.device.type}{resuming}",
+        file=sys.stderr,
+    )
+    every = max(1, config.steps // METRIC_ROWS)
+    saved_at = plotted_at = time.monotonic()
+    refresh = 0.2 if sys.stderr.isatty() else 30
+    with tqdm(total=config.steps, initial=resumed_at, unit="step", mininterval=refresh) as bar:
+        while learner.done < config.steps:
+            metrics.add(learner.step())
+            now = time.monotonic()
+            last = learner.done == config.steps
+            saving = last or now - saved_at >= checkpoint_seconds
+            if saving or learner.done % every == 0:
+                scores = learner.validate() if saving else {}
+                row = metrics.flush(learner.done, cpu_seconds=learner.cpu_seconds, **scores)
+                shown = [name for name in row if name == "loss" or name.endswith("_db")]
+                bar.set_postfix({name: f"{row[name]:.4g}" for name in shown[:3]}, refresh=False)
+            if saving:
+                checkpoint.save(learner.snapshot(), run)
+                saved_at = now
+            if last or (saving and now - plotted_at >= 300):
+                metrics.plot()
+                plotted_at = now
+            bar.update()
+    final = metrics.rows[-1] if metrics.rows else {"step": learner.done}
+    return {"kind": learner.kind, "parameters": parameters, "out": str(run), **final}
