@@ -1,0 +1,1 @@
+"""The classical cancellers that the paper compares against."""
