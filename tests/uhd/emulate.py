@@ -1,0 +1,128 @@
+"""Run a command beside an emulated N210, in a network namespace that has nothing but loopback.
+
+    tests/uhd/emulate.py -- uhd_usrp_probe --args type=usrp2,addr=127.0.0.1
+
+The exit status is the command's, or 77 where this machine cannot host the emulator.
+"""
+
+import argparse
+import contextlib
+import gc
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from n210.isolation import Unavailable, enter_private_network, set_loopback
+
+if TYPE_CHECKING:
+    from n210.device import N210
+
+UNAVAILABLE = 77
+FAULTS = {
+    "drop-rx": "lose AMOUNT receive packets",
+    "drop-tx": "lose AMOUNT transmit packets",
+    "underflow": "hold transmit packets back for AMOUNT seconds, so that they come late",
+    "overflow": "halt the receiver",
+    "vanish": "stop answering, like a radio switched off behind a switch",
+    "unplug": "take the network interface down, like a pulled cable",
+    "interrupt": "send the command Ctrl-C",
+}
+
+
+class Fault(NamedTuple):
+    time_s: float
+    kind: str
+    amount: float
+
+
+def fault(text: str) -> Fault:
+    time_s, kind, *amount = text.split(":")
+    if kind not in FAULTS:
+        raise ValueError(kind)
+    return Fault(float(time_s), kind, float(amount[0]) if amount else 1)
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=__doc__,
+        epilog="faults:\n" + "\n".join(f"  {kind:10} {text}" for kind, text in FAULTS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument(
+        "--fault",
+        type=fault,
+        action="append",
+        default=[],
+        metavar="SECONDS:KIND[:AMOUNT]",
+        help="cause a fault, this much device time after the first received sample",
+    )
+    parser.add_argument("--report", type=Path, help="write what the device counted, as JSON")
+    parser.add_argument("command", nargs="+")
+    return parser.parse_args()
+
+
+def cause(fault: Fault, device: "N210", host: subprocess.Popen) -> None:
+    from n210.vita import TICK_RATE
+
+    if fault.kind == "drop-rx":
+        device.receiver.to_drop += int(fault.amount)
+    elif fault.kind == "drop-tx":
+        device.transmitter.to_lose += int(fault.amount)
+    elif fault.kind == "underflow":
+        device.transmitter.withheld_until = device.now + round(fault.amount * TICK_RATE)
+    elif fault.kind == "overflow":
+        device.receiver.overflow(device.now)
+    elif fault.kind == "interrupt":
+        host.send_signal(signal.SIGINT)
+    else:
+        device.network.connected = False
+        set_loopback(up=fault.kind == "vanish")
+
+
+def answer_promptly() -> None:
+    """UHD gives each MTU probe 20 ms, which a busy machine can miss at normal priority."""
+    gc.freeze()
+    with contextlib.suppress(PermissionError):
+        os.sched_setscheduler(0, os.SCHED_FIFO | os.SCHED_RESET_ON_FORK, os.sched_param(1))
+
+
+def run(device: "N210", command: list[str], faults: list[Fault]) -> int:
+    # The device outlives a Ctrl-C, since the command needs it to shut down. A handler, unlike an
+    # ignored signal, is not inherited.
+    signal.signal(signal.SIGINT, lambda *_: None)
+    answer_promptly()
+    with subprocess.Popen(command) as host:
+        try:
+            while host.poll() is None:
+                device.serve()
+                while faults and device.streamed_s > faults[0].time_s:
+                    cause(faults.pop(0), device, host)
+        finally:
+            host.kill()
+    device.counts["left_receiving"] = int(device.receiver.busy)
+    device.play_out()
+    return host.returncode if host.returncode >= 0 else 128 - host.returncode
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    try:
+        enter_private_network()
+        from n210.device import N210  # only now, since numpy may start threads
+
+        device = N210()
+    except Unavailable as reason:
+        print(reason, file=sys.stderr)
+        return UNAVAILABLE
+    status = run(device, arguments.command, sorted(arguments.fault))
+    if arguments.report:
+        arguments.report.write_text(json.dumps(device.counts, indent=2, sort_keys=True) + "\n")
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main())
