@@ -1,0 +1,86 @@
+"""What every command does at the terminal: one-line errors, and a stdout that stays clean."""
+
+import contextlib
+import json
+import math
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from fdsic_core.errors import InputError
+
+
+def run_command(program: str, command: Callable[[], int]) -> int:
+    """Run `command` and give its exit status. What the user can fix is one line, status 2."""
+    try:
+        with _reserved_stdout(), _terminate_as_interrupt():
+            return command()
+    except KeyboardInterrupt:
+        print(f"{program}: interrupted", file=sys.stderr)
+        return 130
+    except BrokenPipeError:
+        return 141
+    except MemoryError:
+        message = "out of memory"
+    except ImportError as error:
+        message = str(error)
+    except (InputError, OSError) as error:
+        message = describe(error)
+    print(f"{program}: error: {message}", file=sys.stderr)
+    return 2
+
+
+def describe(error: Exception) -> str:
+    """An exception as a user would want to read it."""
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return str(error)
+
+
+def print_json(report: dict[str, Any]) -> None:
+    """Print one valid JSON object. NaN and infinities, which JSON lacks, become null."""
+    print(json.dumps(_plain(report), allow_nan=False))
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "tolist"):  # numpy arrays and scalars
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+@contextlib.contextmanager
+def _reserved_stdout() -> Iterator[None]:
+    """Keep stdout for Python's `print`: GNU Radio and UHD log to it from C++, and get stderr."""
+    if sys.stdout is None or sys.stdout is not sys.__stdout__:
+        yield
+        return
+    sys.stdout.flush()
+    with open(os.dup(1), "w", buffering=1, encoding=sys.stdout.encoding, errors="replace") as real:
+        os.dup2(2, 1)
+        try:
+            with contextlib.redirect_stdout(real):
+                yield
+        finally:
+            os.dup2(real.fileno(), 1)
+
+
+@contextlib.contextmanager
+def _terminate_as_interrupt() -> Iterator[None]:
+    """Let `kill` unwind like Ctrl-C, so that partial files are removed."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)

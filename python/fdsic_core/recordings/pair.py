@@ -1,0 +1,54 @@
+"""A transmit recording and the receive recording that goes with it."""
+
+import math
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from fdsic_core.errors import InputError
+from fdsic_core.recordings.formats import locate, named_format, open_recording
+from fdsic_core.recordings.recording import Recording
+
+
+@dataclass(frozen=True)
+class Pair:
+    tx: Recording
+    rx: Recording
+    rate_hz: float | None  # None when neither the user nor a file says
+    notes: list[str]  # both recordings' and the pair's own
+
+    @property
+    def paths(self) -> list[Path]:
+        return self.tx.paths + self.rx.paths
+
+
+def open_pair(
+    tx: str | os.PathLike[str],
+    rx: str | os.PathLike[str],
+    rate_hz: float | None = None,
+    format: str | None = None,
+    tx_format: str | None = None,
+    rx_format: str | None = None,
+) -> Pair:
+    """`format` is for whichever file's name gives none; when both give one, it overrides both."""
+    tx_unnamed, rx_unnamed = (named_format(locate(os.fspath(spec))[0]) is None for spec in (tx, rx))
+    sent = open_recording(tx, tx_format or (format if tx_unnamed or not rx_unnamed else None))
+    received = open_recording(rx, rx_format or (format if rx_unnamed or not tx_unnamed else None))
+    notes = sent.notes + received.notes
+
+    stated = [recording for recording in (received, sent) if recording.rate_hz is not None]
+    rates = [recording.rate_hz or 0.0 for recording in stated]
+    if len(rates) == 2 and not math.isclose(*rates, rel_tol=1e-7):
+        clash = f"tx and rx have different sample rates, {rates[1]:.9g} and {rates[0]:.9g} Hz"
+        if rate_hz is None:
+            raise InputError(f"{clash}; resample one, or give --rate if a label is wrong")
+        notes.append(f"{clash} by their labels; --rate {rate_hz:.9g} is used for both")
+    elif rates and rate_hz is not None and not math.isclose(rates[0], rate_hz, rel_tol=1e-7):
+        notes.append(f"--rate {rate_hz:.9g} overrides the {rates[0]:.9g} Hz in {stated[0].name}")
+
+    if sent.length != received.length:
+        notes.append(
+            f"tx and rx differ in length: {sent.length:,} and {received.length:,} samples. "
+            "Every rx sample is kept; where tx has none, nothing is cancelled"
+        )
+    return Pair(sent, received, rate_hz or next(iter(rates), None), notes)
