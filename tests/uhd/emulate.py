@@ -16,7 +16,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from n210.isolation import Unavailable, enter_private_network, set_loopback
+from n210.isolation import Unavailable, enter_private_network, remove_addresses
 
 if TYPE_CHECKING:
     from n210.device import N210
@@ -28,7 +28,7 @@ FAULTS = {
     "underflow": "hold transmit packets back for AMOUNT seconds, so that they come late",
     "overflow": "halt the receiver",
     "vanish": "stop answering, like a radio switched off behind a switch",
-    "unplug": "take the network interface down, like a pulled cable",
+    "unplug": "make the network unreachable, like a pulled cable",
     "interrupt": "send the command Ctrl-C",
 }
 
@@ -80,7 +80,8 @@ def cause(fault: Fault, device: "N210", host: subprocess.Popen) -> None:
         host.send_signal(signal.SIGINT)
     else:
         device.network.connected = False
-        set_loopback(up=fault.kind == "vanish")
+        if fault.kind == "unplug":
+            remove_addresses()
 
 
 def answer_promptly() -> None:

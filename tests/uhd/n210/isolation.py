@@ -33,9 +33,9 @@ def enter_private_network() -> None:
     if _namespace() == outside:
         raise Unavailable("the kernel left this process in the machine's own network namespace")
     require_only_loopback()
-    set_loopback(up=True)
+    _configure(_SIOCSIFFLAGS, b"lo", struct.pack("H", _IFF_UP))
     # UHD resolves addresses with AI_ADDRCONFIG, and glibc finds no IPv4 where 127.0.0.1 is alone.
-    _configure(_SIOCSIFADDR, b"lo:1", struct.pack("H2x4B", socket.AF_INET, 127, 0, 0, 2))
+    _set_address(b"lo:1", "127.0.0.2")
 
 
 def require_only_loopback() -> None:
@@ -44,8 +44,16 @@ def require_only_loopback() -> None:
         raise Unavailable(f"the network namespace has more than loopback: {', '.join(others)}")
 
 
-def set_loopback(up: bool) -> None:
-    _configure(_SIOCSIFFLAGS, b"lo", struct.pack("H", _IFF_UP if up else 0))
+def remove_addresses() -> None:
+    """Make every send fail with "network is unreachable", as after a cable is pulled."""
+    require_only_loopback()
+    for interface in b"lo:1", b"lo":
+        _set_address(interface, "0.0.0.0")
+
+
+def _set_address(interface: bytes, address: str) -> None:
+    setting = struct.pack("H2x4s", socket.AF_INET, socket.inet_aton(address))
+    _configure(_SIOCSIFADDR, interface, setting)
 
 
 def _configure(request: int, interface: bytes, setting: bytes) -> None:
