@@ -42,7 +42,7 @@ def load_weights(network: nn.Module, weights: dict[str, torch.Tensor]) -> None:
     except RuntimeError as error:
         detail = " ".join(str(error).split())[:300]
         raise InputError(
-            f"The stored weights do not fit the network; keep the size they were trained at. {detail}"
+            f"The stored weights need the network size that they were trained at. {detail}"
         ) from error
 
 

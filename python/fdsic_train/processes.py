@@ -50,6 +50,8 @@ class Processes:
 
 @contextmanager
 def join(device: str) -> Iterator[Processes]:
+    # oneDNN compiles a kernel for each shape, and every context length brings new ones.
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "32768")
     if device == "auto":
         device = "cuda" if torch.cuda.is_available() else "cpu"
     place = torch.device("cpu")

@@ -16,9 +16,8 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
-from torch import nn
-
 from fdsic_core.errors import InputError
+from torch import nn
 
 PRECISIONS = ("float32", "mixed")
 
@@ -29,6 +28,7 @@ class TrainingConfig:
 
     steps: int = 1000
     batch_size: int = 32  # over all processes
+    micro_batch: int = 0  # the most that one process holds in memory at a time; 0 is no limit
     seed: int = 0
     learning_rate: float = 1e-3
     learning_rate_floor: float = 1e-5
@@ -41,7 +41,7 @@ class TrainingConfig:
 
     def __post_init__(self) -> None:
         self.require_at_least(1, "steps", "batch_size")
-        self.require_at_least(0, "seed", "warmup_steps", "weight_decay", "clip_norm")
+        self.require_at_least(0, "seed", "micro_batch", "warmup_steps", "weight_decay", "clip_norm")
         self.require_at_least(0, "learning_rate", "learning_rate_floor")
         if not all(0 <= beta < 1 for beta in self.betas):
             raise InputError(f"betas must lie in [0, 1), not {self.betas}")
@@ -64,7 +64,7 @@ class Step:
 
     index: int  # from 0
     progress: float  # index / steps
-    batch_size: int  # this process's share
+    batch_size: int  # this process's share, or one micro-batch of it
     rng: np.random.Generator
     device: torch.device
     half: torch.dtype | None = None  # set under mixed precision

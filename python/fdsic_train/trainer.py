@@ -75,14 +75,17 @@ class Learner:
         rng = np.random.default_rng((config.seed, self.done, processes.rank))
         torch.default_generator.manual_seed(int(rng.integers(1 << 63)))
         share = processes.share(config.batch_size)
-        step = Step(self.done, self.done / config.steps, share, rng, processes.device, self.half)
         fraction = self.recipe.schedule(self.done)
         for group, peak in zip(self.optimiser.param_groups, self.peaks, strict=True):
             group["lr"] = peak * fraction
 
         self.optimiser.zero_grad()
-        loss, scalars = self.recipe.loss(self.network, step)
-        self.scaler.scale(loss * (share / config.batch_size)).backward()
+        most = config.micro_batch or share
+        for used in range(0, share, most):
+            size = min(most, share - used)
+            step = Step(self.done, self.done / config.steps, size, rng, processes.device, self.half)
+            loss, scalars = self.recipe.loss(self.network, step)
+            self.scaler.scale(loss * (size / config.batch_size)).backward()
         processes.sum_gradients(self.parameters)
         self.scaler.unscale_(self.optimiser)
         gradients = [p.grad for p in self.parameters if p.grad is not None]

@@ -37,11 +37,19 @@ class Block(nn.Module):
 
 
 def attend_to_context_and_self(q: Tensor, k: Tensor, v: Tensor, context: int) -> Tensor:
-    """Attention for the tokens after the first `context`, at a cost linear in their number."""
-    q = q[:, :, context:] / math.sqrt(q.shape[-1])
-    own = (q * k[:, :, context:]).sum(-1, keepdim=True)
+    """Prefix attention, at a cost linear in the number of tokens after the first `context`.
+
+    `q` may leave out leading tokens. Written out, because torch's fused attention has a slow
+    bfloat16 backward pass on CPUs, and would need a mask over all pairs.
+    """
+    skipped = k.shape[2] - q.shape[2]
+    q = q / math.sqrt(q.shape[-1])
+    in_context = torch.arange(skipped, k.shape[2], device=q.device)[:, None] < context
+    own = (q * k[:, :, skipped:]).sum(-1, keepdim=True, dtype=q.dtype)
+    own = own.masked_fill(in_context, -math.inf)  # those meet themselves in the context
     weights = torch.cat([q @ k[:, :, :context].mT, own], -1).softmax(-1)
-    return weights[..., :-1] @ v[:, :, :context] + weights[..., -1:] * v[:, :, context:]
+    to_context, to_self = weights.split([context, 1], -1)
+    return to_context @ v[:, :, :context] + to_self * v[:, :, skipped:]
 
 
 class Transformer(nn.Module):
@@ -66,11 +74,7 @@ class Transformer(nn.Module):
         x = torch.cat([context, queries], 1)
         for block in self.blocks:
             q, k, v = block.split(x)
-            attended = attend_to_context_and_self(q, k, v, n)
             if block is self.blocks[-1]:  # nothing reads the context's last output
-                x = x[:, n:]
-            else:
-                among = functional.scaled_dot_product_attention(*(t[:, :, :n] for t in (q, k, v)))
-                attended = torch.cat([among, attended], 2)
-            x = block.finish(x, attended)
+                x, q = x[:, n:], q[:, :, n:]
+            x = block.finish(x, attend_to_context_and_self(q, k, v, n))
         return self.norm(x)

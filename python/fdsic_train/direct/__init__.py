@@ -1,0 +1,1 @@
+"""The paper's model: a transformer that predicts the interference sample by sample."""
