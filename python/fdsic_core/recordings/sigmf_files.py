@@ -107,4 +107,11 @@ def _recording(metadata: dict[str, Any], data: Bytes, channel: str | None) -> Re
         recording.rate_hz = float(rate_hz)
     if (frequency_hz := captures[0].get("core:frequency")) is not None:
         recording.frequency_hz = float(frequency_hz)
+    offsets = {
+        capture["core:global_index"] - capture.get("core:sample_start", 0)
+        for capture in [{"core:global_index": 0} | captures[0], *captures[1:]]
+        if "core:global_index" in capture
+    }
+    if len(offsets) > 1:
+        recording.notes.append(f"it has {len(offsets) - 1} gap(s): the recorder lost samples")
     return recording

@@ -22,11 +22,16 @@ class Writer:
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self.length = 0
+        self.captures: dict[int, dict[str, Any]] = {0: {}}
         self.moved: list[Path] = []  # where an earlier recording of this name went, once closed
 
     def write(self, samples: np.ndarray) -> None:
         self._file.write(np.ascontiguousarray(samples, SAMPLE).data)
         self.length += len(samples)
+
+    def mark_gap(self, global_index: int) -> None:
+        """The next sample is number `global_index` of the stream. SigMF starts a capture there."""
+        self.captures[self.length] = {"core:global_index": global_index}
 
 
 def output_paths(path: str | os.PathLike[str]) -> list[Path]:
@@ -67,7 +72,7 @@ def create_recording(
         _write_header(files[0], suffix, name, 0)
         yield writer
         if suffix in (DATA, ".sigmf"):
-            metadata = _sigmf_metadata(rate_hz, frequency_hz, description, fields or {})
+            metadata = _sigmf_metadata(writer, rate_hz, frequency_hz, description, fields or {})
             if suffix == ".sigmf":
                 padding = bytes(-writer.length * SAMPLE.itemsize % tarfile.BLOCKSIZE)
                 member = padding + _tar_header(f"{name}/{name}{META}", len(metadata)) + metadata
@@ -106,7 +111,11 @@ def _tar_header(name: str, size: int) -> bytes:
 
 
 def _sigmf_metadata(
-    rate_hz: float | None, frequency_hz: float | None, description: str, fields: dict[str, Any]
+    writer: Writer,
+    rate_hz: float | None,
+    frequency_hz: float | None,
+    description: str,
+    fields: dict[str, Any],
 ) -> bytes:
     from sigmf import SigMFFile
 
@@ -116,5 +125,7 @@ def _sigmf_metadata(
         | {key: value for key, value in known.items() if value}
         | fields
     )
-    metadata.add_capture(0, {} if frequency_hz is None else {"core:frequency": frequency_hz})
+    tuning = {} if frequency_hz is None else {"core:frequency": frequency_hz}
+    for start, capture in writer.captures.items():
+        metadata.add_capture(start, tuning | capture)
     return f"{metadata.dumps()}\n".encode()
