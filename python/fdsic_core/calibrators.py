@@ -7,6 +7,8 @@ from fdsic_core.errors import InputError
 from fdsic_core.filter import Calibrator
 
 KINDS = ("prior", "direct")
+BASELINES = ("linear", "rls-mp", "mp-wl", "bayes", "wl-als")
+SHIPPED = ("default", "direct")
 
 ModelChoice = str | os.PathLike[str] | Calibrator | None
 
@@ -22,6 +24,13 @@ def open_calibrator(model: ModelChoice = None) -> Calibrator:
         if not hasattr(model, "calibrate"):
             raise InputError(f"model must be a file name or a calibrator, not {model!r}.")
         return model
+    if model in BASELINES:
+        from fdsic_core.baselines.cancellers import baseline
+
+        return baseline(str(model))
+    if not model_file.locate(model).exists():
+        names = ", ".join([*SHIPPED, *BASELINES])
+        raise InputError(f"The model {model} does not exist. Give a file, or one of: {names}.")
     loaded = model_file.load(model, KINDS)
     if loaded.kind == "prior":
         from fdsic_core.prior import PriorCalibrator

@@ -48,13 +48,10 @@ class Model:
         return dict(zip(names, self.session.run(names, inputs), strict=True))
 
 
-def shipped_names() -> list[str]:
-    return sorted(path.stem for path in SHIPPED.glob("*.onnx"))
-
-
 def locate(model: str | os.PathLike[str]) -> Path:
     """A path as it is; a bare name, such as "default", as the shipped model of that name."""
-    if isinstance(model, str) and model in shipped_names() and not os.path.isfile(model):
+    shipped = [path.stem for path in SHIPPED.glob("*.onnx")]
+    if isinstance(model, str) and model in shipped and not os.path.isfile(model):
         return SHIPPED / f"{model}.onnx"
     return Path(os.path.expanduser(model))
 

@@ -41,6 +41,15 @@ class MemoryPolynomial:
         """The rows of Φ: x (..., n) at positions (..., K) → (..., K, size)."""
         return self.terms(tap_windows(x, positions, self.first_lag, self.taps))
 
+    def orders_and_lags(self) -> tuple[np.ndarray, np.ndarray]:
+        """Of each term. DC counts as first order, at lag 0."""
+        order, lag = np.mgrid[1 : self.order + 1 : 2, self.first_lag : self.first_lag + self.taps]
+        copies = 1 + self.conjugate
+        return (
+            np.append(np.tile(order.ravel(), copies), np.ones(int(self.dc), int)),
+            np.append(np.tile(lag.ravel(), copies), np.zeros(int(self.dc), int)),
+        )
+
     def identity(self) -> np.ndarray:
         """The coefficients of y[n] = x[n]. Times α̂, the warm start when nothing else is known."""
         return np.eye(self.size, dtype=complex)[-self.first_lag]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from fdsic_core.baselines.polynomial import MemoryPolynomial, apply, ridge
+from fdsic_core.basis import MARGIN
 from fdsic_core.impairments import amplitude, phasor, white_noise
 from fdsic_core.recordings import load_public
 from fdsic_core.tokens import tap_windows
@@ -108,7 +109,7 @@ class Rician:
         tx_rms, rx_rms = (math.sqrt(np.mean(np.abs(v) ** 2)) for v in measured("train"))
         x, y = measured(split)
         self.tx, self.output = (x / tx_rms).astype(np.complex64), (y / rx_rms).astype(np.complex64)
-        orders = np.repeat(np.arange(1, POLYNOMIAL.order + 1, 2), POLYNOMIAL.taps)
+        orders, _ = POLYNOMIAL.orders_and_lags()
         self.amplifier = reference() * tx_rms**orders / rx_rms  # a* on an episode's scale
 
     def draw(
@@ -123,10 +124,11 @@ class Rician:
         direct, image = (1 + imbalance) / 2, (1 - imbalance) / 2
 
         # Examples are a stride apart. Queries come from the rest of the recording.
-        usable, span = len(self.tx) - self.taps, STRIDE * examples + self.taps
-        later = rng.integers(span, usable - self.taps, (batch, queries))
-        offsets = np.concatenate([np.tile(STRIDE * np.arange(examples), (batch, 1)), later], 1)
-        positions = self.taps + (rng.integers(usable, size=(batch, 1)) + offsets) % usable
+        span = STRIDE * examples + 2 * self.taps
+        spare = len(self.tx) - 2 * MARGIN - span
+        start, elsewhere = (MARGIN + rng.integers(spare, size=(batch, n)) for n in (1, queries))
+        context = start + self.taps + STRIDE * np.arange(examples)
+        positions = np.concatenate([context, elsewhere + span * (elsewhere >= start)], 1)
 
         y = apply(self.output_windows(positions), CHANNEL_MEAN + scatter)
         clean = direct * y + image * y.conj()

@@ -1,0 +1,174 @@
+"""Compile any predictor of the interference into a filter that runs at the sample rate.
+
+The predictor is asked about a thousand transmit windows, and the filter is fitted to its answers.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import fft, ndimage
+
+from fdsic_core import basis
+from fdsic_core.baselines.polynomial import ridge
+from fdsic_core.basis import MARGIN
+from fdsic_core.filter import Filter, NoFilterError
+from fdsic_core.impairments import white_noise
+from fdsic_core.prior import gram
+from fdsic_core.tokens import tap_windows
+from fdsic_core.window import Window, estimate_alpha
+
+PROBES = 1024
+PROBE_SPAN = 1 << 14  # of tx, that the probes come from
+PROBE_RIDGE = 1e-6  # for each probe; it settles what the probes' spectrum leaves open
+CHECKS = 512  # samples of the window on which a predictor is judged
+IDLE = 0.02  # a window with less than this share of tx's usual power teaches nothing
+
+_LAGS = np.array([b.first_lag + k for b in basis.BRANCHES for k in range(b.taps)] + [0])
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """A window made ready to learn from: rx = alpha·y + dc."""
+
+    x: np.ndarray  # (n + 2·MARGIN,) at unit power, with zeros for NaN and Inf
+    y: np.ndarray  # (n,)
+    usable: np.ndarray  # indices into y whose rx, and the tx around it, were finite
+    examples: np.ndarray  # the window's examples that are usable
+    alpha: complex
+    dc: complex
+    tx_power: float
+
+    def windows(self, rows: np.ndarray, first_lag: int, taps: int) -> np.ndarray:
+        return tap_windows(self.x, rows + MARGIN, first_lag, taps)
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """Predicts rx, in its own units, from windows of unit-power tx."""
+
+    answer: Callable[[np.ndarray], np.ndarray]  # (n, taps) → (n,), in the units of `y`
+    first_lag: int
+    taps: int
+    alpha: complex
+    dc: complex
+    tx_power: float
+    residual: float  # the power that it left in its own window
+
+    def predict(self, tx: np.ndarray) -> np.ndarray:
+        """(n + 2·MARGIN,) as transmitted → (n,), one answer for each sample."""
+        x = np.where(np.isfinite(tx), tx, 0) / np.sqrt(self.tx_power)
+        return self.at(x, np.arange(len(tx) - 2 * MARGIN))
+
+    def at(self, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        windows = tap_windows(x, rows + MARGIN, self.first_lag, self.taps)
+        out = np.full(len(rows), self.dc, complex)
+        if (sending := windows.any(axis=1)).any():  # a network's answer to silence is not quite 0
+            out[sending] += self.alpha * self.answer(windows[sending])
+        return out
+
+
+class CompilingCalibrator(ABC):
+    """A Calibrator around anything that can learn from pairs of tx windows and rx samples."""
+
+    first_lag: int
+    taps: int
+
+    @abstractmethod
+    def learn(self, calibration: Calibration) -> Callable[[np.ndarray], np.ndarray]:
+        """The map from transmit windows (n, taps) to `y`."""
+
+    def forget(self) -> None:  # noqa: B027 (most have no memory)
+        """Drop whatever earlier windows taught."""
+
+    def predictor(self, window: Window) -> Predictor:
+        return self._checked(prepare(window))
+
+    def calibrate(self, window: Window) -> Filter:
+        calibration = prepare(window)
+        return compile_filter(self._checked(calibration), calibration.x)
+
+    def _checked(self, c: Calibration) -> Predictor:
+        answer = self.learn(c)
+        rows = spread(c.usable, CHECKS)
+        error = c.y[rows] - answer(c.windows(rows, self.first_lag, self.taps))
+        offset = _evident_mean(error)
+        residual = float(np.mean(np.abs(error - offset) ** 2))
+        if not residual < 0.9 * np.mean(np.abs(c.y[rows]) ** 2):
+            raise NoFilterError(
+                "the model does not explain rx: it may be untrained, or tx and rx may be unrelated"
+            )
+        scale = (c.alpha, c.dc + c.alpha * offset, c.tx_power, residual * abs(c.alpha) ** 2)
+        return Predictor(answer, self.first_lag, self.taps, *scale)
+
+
+def prepare(window: Window) -> Calibration:
+    """Drop what is not finite, take off a receiver's DC, and estimate α̂ again without it."""
+    finite_tx = np.isfinite(window.tx)
+    usable = np.isfinite(window.rx)
+    if not finite_tx.all():
+        usable &= ndimage.minimum_filter1d(finite_tx, 2 * MARGIN + 1)[MARGIN:-MARGIN]
+    examples = window.examples[usable[window.examples]]
+    if len(examples) == 0:
+        raise NoFilterError("the calibration window holds no finite samples")
+    if not window.tx_power > 0:
+        raise NoFilterError("tx is silent")
+    x = np.where(finite_tx, window.tx, 0).astype(complex) / np.sqrt(window.tx_power)
+    rx = np.where(usable, window.rx, 0).astype(complex) * window.alpha
+    centre = x[MARGIN:-MARGIN]
+    if np.mean(np.abs(centre[examples]) ** 2) < IDLE:
+        raise NoFilterError("tx is idle in the calibration window")
+    if not rx.any():
+        raise NoFilterError("rx is silent in the calibration window")
+
+    rows = spread(np.flatnonzero(usable), 8 * CHECKS)
+    gain = estimate_alpha(centre[rows] - centre[rows].mean(), rx[rows], 1.0)
+    dc = _evident_mean(rx[rows] - gain * centre[rows])
+    alpha = estimate_alpha(centre[examples], rx[examples] - dc, 1.0)
+    y = (rx - dc) / alpha
+    return Calibration(x, y, np.flatnonzero(usable), examples, alpha, dc, window.tx_power)
+
+
+def compile_filter(predictor: Predictor, x: np.ndarray) -> Filter:
+    """The filter closest to `predictor` on signals like x, which has unit power and margins."""
+    probe = _probe_signal(x)
+    rows = spread(np.flatnonzero(probe[MARGIN:-MARGIN]), PROBES)
+    features = gram.columns(basis.signals(probe), probe, rows)[:-1].T
+    seen = (predictor.first_lag <= _LAGS) & (predictor.first_lag + predictor.taps > _LAGS)
+    answers = predictor.at(probe, rows) - predictor.dc
+    coefficients = np.zeros(basis.SIZE, complex)
+    coefficients[seen] = ridge(features[:, seen], answers, PROBE_RIDGE * len(rows))
+    coefficients[-1] += predictor.dc
+    if not np.isfinite(coefficients).all():
+        raise NoFilterError("the model's answers are not finite")
+    return Filter(coefficients, predictor.tx_power, predictor.residual)
+
+
+def spread(rows: np.ndarray, most: int) -> np.ndarray:
+    """At most `most` of the rows, from all over. Uneven steps, so a periodic tx cannot alias."""
+    if len(rows) <= most:
+        return rows
+    edges = np.linspace(0, len(rows), most + 1).astype(int)
+    return rows[np.random.default_rng(0).integers(edges[:-1], edges[1:])]
+
+
+def _probe_signal(x: np.ndarray) -> np.ndarray:
+    """The busiest stretch of x; or, if that is too short, Gaussian noise with x's spectrum."""
+    if len(x) > PROBE_SPAN:
+        energy = np.cumsum(np.abs(x) ** 2)
+        start = int(np.argmax(energy[PROBE_SPAN:] - energy[:-PROBE_SPAN]))
+        x = x[start : start + PROBE_SPAN]
+    if np.count_nonzero(x[MARGIN:-MARGIN]) >= 2 * PROBES:
+        return x
+    x = np.trim_zeros(x)[: 4 * PROBES]
+    shape = np.abs(fft.fft(x * np.hanning(len(x) + 2)[1:-1], 4 * PROBES))
+    noise = fft.ifft(shape * white_noise(np.random.default_rng(0), len(shape)))
+    return noise / np.sqrt(np.mean(np.abs(noise) ** 2))
+
+
+def _evident_mean(values: np.ndarray) -> complex:
+    """The mean where it stands three deviations clear of zero, else nothing."""
+    mean = complex(values.mean())
+    clear = len(values) >= 4 and abs(mean) ** 2 > 9 * values.var() / (len(values) - 1)
+    return mean if clear else 0j
