@@ -13,8 +13,10 @@ _MODULE_OF = {
     "stride_decimator": "extension",
     "subtract": "extension",
     "icl_predictor": "predictor",
+    "icl_detector": "detector",
     "canceller": "hierarchy",
     "cancel": "offline",
+    "simulated_radio": "radio",
 }
 __all__ = sorted(_MODULE_OF)
 
