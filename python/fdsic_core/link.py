@@ -10,7 +10,7 @@ import cmath
 import dataclasses
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import fft
@@ -76,6 +76,8 @@ class Link:
         for name in _POSITIVE:
             if getattr(self, name) <= 0:
                 raise InputError(f"the link's {name} must be above 0, not {getattr(self, name)}")
+        waveforms.check_name(self.waveform)
+        waveforms.check_name(self.remote_waveform)
         limits = [
             ("bandwidth", self.bandwidth, 0, 1),
             ("delay", self.delay, 0, MAX_DELAY),
@@ -87,6 +89,11 @@ class Link:
         for name, value, low, high in limits:
             if not low <= value <= high:
                 raise InputError(f"the link's {name} must be from {low} to {high}, not {value}")
+
+    @property
+    def paths(self) -> list[Echo]:
+        """The direct path, then the echoes."""
+        return [Echo(0.0, 0.0), *(Echo(*echo) for echo in self.echoes)]
 
     @property
     def noise_power(self) -> float:
@@ -125,24 +132,17 @@ class LinkStream:
     def __init__(self, link: Link) -> None:
         self.link = link
         self.position = 0  # samples returned so far
-        paths = [Echo(0.0, 0.0), *(Echo(*echo) for echo in link.echoes)]
-        self._doppler_hz = np.array([path.doppler_hz for path in paths])
-        if link.drifting and link.echoes:
-            self._doppler_hz[-1] += DRIFT_DOPPLER_HZ
-        self._offset_hz = link.frequency_offset_hz + link.drifting * DRIFT_RAD_S / (2 * math.pi)
         self._tx_rng, self._phase_rng, self._remote_rng, self._noise_rng = (
             np.random.Generator(np.random.SFC64([link.seed, stream])) for stream in range(4)
         )
         self._phase_state = self._phase_rng.standard_normal(1)
+        self._phase = 0.0  # that the frequency offset has built up
 
         # Overlap-save: each row holds _HOP new samples, and what both filters read around them.
-        self._before = 2 * _REACH + math.ceil(max(path.delay for path in paths)) + 1
+        self._before = 2 * _REACH + math.ceil(max(path.delay for path in link.paths)) + 1
         self._size = fft.next_fast_len(self._before + _HOP + 2 * _REACH)
         self._interpolator = self._response(0.0).astype(np.complex64)
-        gains = _path_gain(link, paths) * np.array([_gain(path) for path in paths])
-        responses = np.array([self._response(link.delay % 1 + path.delay) for path in paths])
-        self._paths = (gains[:, None] * responses / link.oversample**2).astype(np.complex64)
-        self._channel = self._paths.sum(axis=0)
+        self.change()
 
         self._span = BLOCK - _HOP + self._size
         lag = int(link.delay) + self._before
@@ -151,6 +151,25 @@ class LinkStream:
         self._on_air = np.zeros(lag, np.complex64)
         self._waiting = np.zeros(0, np.complex64)
         self._converted = 0  # how many of _waiting are in _on_air already
+
+    def check_change(self, **fields: Any) -> Link:
+        """The link as `change` would leave it."""
+        link = dataclasses.replace(self.link, **fields)
+        if _geometry(link) != _geometry(self.link):
+            raise InputError("a running link's rate, delays and oversampling cannot change")
+        return link
+
+    def change(self, **fields: Any) -> None:
+        """Alter fields of the link from the next BLOCK on."""
+        self.link = link = self.check_change(**fields)
+        self._doppler_hz = np.array([path.doppler_hz for path in link.paths])
+        if link.drifting and link.echoes:
+            self._doppler_hz[-1] += DRIFT_DOPPLER_HZ
+        self._offset_hz = link.frequency_offset_hz + link.drifting * DRIFT_RAD_S / (2 * math.pi)
+        gains = _path_gain(link) * np.array([_gain(path) for path in link.paths])
+        responses = np.array([self._response(link.delay % 1 + path.delay) for path in link.paths])
+        self._paths = (gains[:, None] * responses / link.oversample**2).astype(np.complex64)
+        self._channel = self._paths.sum(axis=0)
 
     def push(self, tx: np.ndarray) -> Simulation:
         """Transmit `tx`, and return the whole BLOCKs that are now complete: possibly none."""
@@ -207,7 +226,8 @@ class LinkStream:
         link = self.link
         step = 2 * math.pi * self._offset_hz / link.rate_hz
         phase = np.arange(BLOCK, dtype=np.float32) * np.float32(step)
-        phase += step * self.position % (2 * math.pi)
+        phase += self._phase
+        self._phase = (self._phase + step * BLOCK) % (2 * math.pi)
         if link.phase_noise_deg:
             from scipy.signal import lfilter  # half a second to import, and seldom needed
 
@@ -225,7 +245,7 @@ class LinkStream:
         link = self.link
         noise_rms = math.sqrt(link.noise_power)
         interference[:] = self._propagate()
-        if self._offset_hz or link.phase_noise_deg:
+        if self._offset_hz or self._phase or link.phase_noise_deg:
             interference *= self._oscillators()
         np.multiply(white_noise(self._noise_rng, BLOCK), noise_rms, out=noise)
         others = noise
@@ -244,8 +264,13 @@ def _gain(path: Echo) -> complex:
     return cmath.rect(amplitude(path.level_db), path.phase_rad)
 
 
-def _path_gain(link: Link, paths: list[Echo]) -> complex:
+def _geometry(link: Link) -> list[float]:
+    return [link.rate_hz, link.oversample, link.delay, *(path.delay for path in link.paths)]
+
+
+def _path_gain(link: Link) -> complex:
     """The gain that brings a nominal Gaussian tx to rx_rms."""
+    paths = link.paths
     quantiles = (np.arange(4096) + 0.5) / 4096
     envelope = link.tx_rms * np.sqrt(-np.log(quantiles)) + 0j
     amplified = impairments.rapp(envelope, link.saturation, link.smoothness)

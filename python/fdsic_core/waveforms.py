@@ -73,9 +73,13 @@ WAVEFORMS: dict[str, Callable[[int, float, Seed], np.ndarray]] = {
 }
 
 
-def make(name: str, samples: int, bandwidth: float = 0.65, seed: Seed = 0) -> np.ndarray:
+def check_name(name: str) -> None:
     if name not in WAVEFORMS:
         raise InputError(f"unknown waveform {name!r}; choose from {', '.join(WAVEFORMS)}")
+
+
+def make(name: str, samples: int, bandwidth: float = 0.65, seed: Seed = 0) -> np.ndarray:
+    check_name(name)
     return WAVEFORMS[name](samples, bandwidth, seed)
 
 

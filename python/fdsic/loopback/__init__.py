@@ -1,0 +1,1 @@
+"""What `apps/fd_loopback.py` and `apps/fd_capture.py` are made of."""

@@ -1,0 +1,119 @@
+"""Transmit, receive and cancel, live: on a USRP, or on the simulated radio with --simulate."""
+
+import argparse
+import contextlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from fdsic_core.console import print_json, run_command
+from fdsic_core.errors import InputError
+
+from .options import FRACTION, add_radio_options, number, open_front_end
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="fd_loopback.py", description=__doc__)
+    add_radio_options(parser)
+    signal = parser.add_argument_group("transmit signal")
+    signal.add_argument(
+        "--waveform",
+        default="gaussian",
+        metavar="NAME|FILE",
+        help="gaussian (default), ofdm, qpsk, multitone, or a recording to loop",
+    )
+    signal.add_argument(
+        "--bandwidth", type=FRACTION, help="occupied fraction of the rate (default 0.65)"
+    )
+    signal.add_argument(
+        "--scale", type=FRACTION, default=0.15, help="RMS; the DAC clips at 1 (default 0.15)"
+    )
+    canceller = parser.add_argument_group("canceller")
+    canceller.add_argument("--model", metavar="FILE", help="default: the shipped model")
+    canceller.add_argument(
+        "--per-sample",
+        action="store_true",
+        help="run a `direct` --model once for every sample, as the paper does; slow",
+    )
+    canceller.add_argument(
+        "--delay", type=int, metavar="N", help="samples from tx to rx (default: search)"
+    )
+    output = parser.add_argument_group("run")
+    output.add_argument(
+        "--duration",
+        type=number(0, 1e8, above=True),
+        metavar="SECONDS",
+        help="on the radio's clock (default: until Ctrl-C)",
+    )
+    output.add_argument("--gui", action="store_true", help="show spectra and cancellation")
+    output.add_argument(
+        "--record", type=Path, metavar="DIR", help="save tx, rx and residual there as SigMF"
+    )
+    output.add_argument("--json", action="store_true", help="print the result as one JSON object")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = make_parser()
+    args = parser.parse_args(argv)
+    return run_command(parser.prog, lambda: run(args))
+
+
+def run(args: argparse.Namespace) -> int:
+    from .front_end import quieten_gnuradio
+    from .meter import Meter
+    from .recorder import recording, recording_paths, room_for
+    from .report import StatusLine, one_line, report
+    from .session import Session, stopping_on_signals
+    from .taps import Consumer
+    from .transmit import open_waveform
+
+    # Everything that can be refused is, before the radio is opened.
+    quieten_gnuradio()
+    if args.gui:
+        from . import gui
+
+        gui.check_display()
+    samples = max(round(args.duration * args.rate), 1) if args.duration else None
+    canceller = _open_canceller(args)
+    transmission = open_waveform(args.waveform, args.bandwidth, args.scale, args.seed)
+    if args.record:
+        samples = room_for(args.record, samples, args.rate)
+    radio = open_front_end(args)
+
+    meter = Meter(radio.rate_hz, samples)
+    consumers: list[Consumer] = [meter]
+    session = Session(radio, transmission, consumers, samples, canceller)
+    with stopping_on_signals(session.interrupt), contextlib.ExitStack() as stack:
+        if args.record:
+            consumers.append(stack.enter_context(recording(args.record, radio, transmission)))
+        status_line = stack.enter_context(contextlib.closing(StatusLine(session, meter)))
+        if args.gui:
+            gui.show(session, meter, status_line.update)
+        else:
+            session.run(status_line.update)
+    if session.error:
+        raise session.error
+
+    facts = report(session, meter)
+    facts["recordings"] = recording_paths(args.record) if args.record else []
+    if args.json:
+        print_json(facts)
+    else:
+        print(one_line(facts), *(f"wrote {path}" for path in facts["recordings"]), sep="\n")
+    return 0
+
+
+def _open_canceller(args: argparse.Namespace) -> Any:
+    from gnuradio import fdsic
+
+    if not args.per_sample:
+        # A simulation can wait for each filter, which makes its result repeatable.
+        return fdsic.canceller(args.rate, args.model, delay=args.delay, live=not args.simulate)
+    if not args.model:
+        raise InputError(
+            "--per-sample needs --model with a `direct` model, which fdsic-train makes"
+        )
+    from .per_sample import PerSampleCanceller
+
+    return PerSampleCanceller(args.rate, args.model, args.delay)

@@ -1,0 +1,66 @@
+"""What the apps need from a radio, and the simulated one. `usrp.py` has the real one."""
+
+from collections.abc import Iterable
+from typing import Any, Protocol
+
+from gnuradio import gr
+
+from ..radio import simulated_radio
+
+RX_BUFFER = 1 << 21
+
+
+class FrontEnd(Protocol):
+    name: str
+    rate_hz: float
+    center_hz: float
+    simulated: bool
+    sink: Any  # takes tx, and publishes `async_msgs`
+    source: Any  # gives rx on output 0; a simulation adds the remote signal and the noise
+
+    def arm(self) -> None:
+        """Make tx and rx start on the same sample. Called just before the flowgraph starts."""
+
+    def time_now(self) -> float:
+        """The device's clock, in seconds from that start. Raises InputError if it has gone."""
+
+    def samples_received(self) -> int: ...
+
+    def restart_rx(self) -> None: ...
+
+
+class SimulatedFrontEnd:
+    name = "simulated radio"
+    simulated = True
+
+    def __init__(
+        self,
+        rate_hz: float,
+        center_hz: float,
+        faults: Iterable[tuple[float, str, float | None]],
+        **link_fields: Any,
+    ) -> None:
+        self.rate_hz, self.center_hz = rate_hz, center_hz
+        in_samples = [(kind, round(seconds * rate_hz), size) for seconds, kind, size in faults]
+        self.sink = self.source = simulated_radio(
+            rate_hz, center_freq=center_hz, faults=in_samples, truth=True, **link_fields
+        )
+        self.source.set_min_output_buffer(RX_BUFFER)
+
+    def arm(self) -> None:
+        pass
+
+    def time_now(self) -> float:
+        return self.source.time_now()
+
+    def samples_received(self) -> int:
+        return self.source.samples_received()
+
+    def restart_rx(self) -> None:
+        self.source.restart_rx()
+
+
+def quieten_gnuradio() -> None:
+    """Its notes on buffer sizes would break up the status line."""
+    gr.logging().set_default_level(gr.log_levels.warn)
+    gr.logging().set_debug_level(gr.log_levels.warn)

@@ -1,0 +1,74 @@
+"""What the loopback app tells its user, while it runs and at the end."""
+
+import shutil
+import sys
+import time
+from typing import Any
+
+from .meter import Meter
+from .session import Session
+
+
+def report(session: Session, meter: Meter) -> dict[str, Any]:
+    radio = session.radio
+    status = session.canceller.status()
+    return {
+        **meter.figures(),
+        "state": status["state"],
+        "reason": status["reason"],
+        "delay": status["delay"],
+        "seconds": session.tap.time / radio.rate_hz,
+        "samples": session.tap.time - session.tap.lost,
+        **session.faults(),
+        "radio": radio.name,
+        "simulated": radio.simulated,
+        "rate_hz": radio.rate_hz,
+        "center_hz": radio.center_hz,
+        "interrupted": session.interrupted,
+    }
+
+
+def one_line(facts: dict[str, Any]) -> str:
+    parts = [f"{facts['seconds']:.3g} s" if facts["seconds"] < 1 else f"{facts['seconds']:.1f} s"]
+    parts.append(facts["state"] + (f" ({facts['reason']})" if facts["reason"] else ""))
+    for key, layout in (
+        ("cancellation_db", "cancellation {:.1f} dB"),
+        ("residual_db", "residual {:.1f} dBFS"),
+        ("noise_rise_db", "noise rise {:.1f} dB"),
+        ("delay", "delay {}"),
+    ):
+        if facts[key] is not None:
+            parts.append(layout.format(facts[key]))
+    for key in ("rx_gaps", "rx_restarts", "tx_underflows", "tx_late_packets", "tx_sequence_errors"):
+        if facts[key]:
+            parts.append(f"{key.replace('_', ' ')} {facts[key]}")
+    return " | ".join(parts)
+
+
+class StatusLine:
+    """Rewrites one line of a terminal; a log gets a line a second."""
+
+    def __init__(self, session: Session, meter: Meter) -> None:
+        self._session, self._meter = session, meter
+        self._terminal = sys.stderr.isatty()
+        self._due = time.monotonic() + 0.2
+
+    def update(self) -> None:
+        if time.monotonic() < self._due:
+            return
+        self._due = time.monotonic() + (0.2 if self._terminal else 1)
+        line = one_line(report(self._session, self._meter))
+        if self._terminal:
+            self._write(f"\r{line[: shutil.get_terminal_size().columns - 1]}\x1b[K")
+        else:
+            self._write(f"{line}\n")
+
+    def close(self) -> None:
+        if self._terminal:
+            self._write("\r\x1b[K")
+
+    def _write(self, text: str) -> None:
+        try:
+            print(text, end="", file=sys.stderr, flush=True)
+        except OSError:  # a closed terminal must not cost the recordings
+            self._session.interrupt()

@@ -1,0 +1,133 @@
+"""One run of a radio: the flowgraph around it, a watchdog, and an orderly stop."""
+
+import contextlib
+import math
+import signal
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from fdsic_core.errors import InputError
+from gnuradio import gr
+
+from .front_end import RX_BUFFER, FrontEnd
+from .taps import Consumer, EventCounter, StreamTap
+from .transmit import Transmission
+
+POLL_S = 0.05
+STALL_S = 0.25  # of device time with no rx
+MAX_FAILED_RESTARTS = 5
+TX_BUFFER_S = 0.6  # covers a full receive socket, so that late rx never starves the transmitter
+
+
+class Session:
+    """tx → radio → rx → consumers; with a canceller, they get its residual after rx.
+
+    A simulation's remote signal and noise come last.
+    """
+
+    def __init__(
+        self,
+        radio: FrontEnd,
+        transmission: Transmission,
+        consumers: Sequence[Consumer],
+        samples: int | None,
+        canceller: Any = None,
+    ) -> None:
+        self.radio, self.canceller = radio, canceller
+        self.interrupted = False
+        self.restarts = 0
+        self.error: Exception | None = None
+        self._received, self._heard_at_s, self._failed_restarts = 0, 0.0, 0
+        self._graph = graph = gr.top_block("full duplex")
+        self._events = EventCounter()
+
+        tx = transmission.source
+        exponent = math.ceil(math.log2(TX_BUFFER_S * radio.rate_hz))
+        tx.set_min_output_buffer(1 << (21 if radio.simulated else min(max(exponent, 21), 25)))
+        graph.connect(tx, radio.sink)
+        graph.msg_connect(radio.sink, "async_msgs", self._events, "async_msgs")
+        watched = [(radio.source, 0)]
+        if canceller:
+            graph.connect(tx, (canceller, 0))
+            graph.connect(radio.source, (canceller, 1))
+            graph.msg_connect(radio.sink, "async_msgs", canceller, "async_msgs")
+            canceller.set_min_output_buffer(RX_BUFFER)
+            watched.append((canceller, 0))
+        if radio.simulated:
+            watched += [(radio.source, 1), (radio.source, 2)]
+        self.tap = StreamTap(len(watched), radio.rate_hz, samples, consumers)
+        for port, output in enumerate(watched):
+            graph.connect(output, (self.tap, port))
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """Whatever ends the body, the transmitter stops."""
+        self.radio.arm()
+        try:
+            self._graph.start()
+            yield
+        finally:
+            self._graph.stop()
+            self._graph.wait()
+            self._graph.disconnect_all()
+            self.error = self.error or self.tap.error
+
+    def run(self, on_poll: Callable[[], None] = lambda: None) -> None:
+        with self.running():
+            while self.poll():
+                on_poll()
+                self.tap.finished.wait(POLL_S)
+
+    def interrupt(self) -> None:
+        self.interrupted = True
+
+    def poll(self) -> bool:
+        """Look after the radio, and say whether the run goes on."""
+        try:
+            self._watch_receiver()
+        except InputError as error:
+            self.error = error
+        return not (self.interrupted or self.error or self.tap.finished.is_set())
+
+    def faults(self) -> dict[str, int]:
+        events = self._events.counts
+        return {
+            "rx_gaps": self.tap.gaps,
+            "rx_lost_samples": self.tap.lost,
+            "rx_restarts": self.restarts,
+            "tx_underflows": events["underflow"] + events["underflow_in_packet"],
+            "tx_late_packets": events["time_error"],
+            "tx_sequence_errors": events["seq_error"] + events["seq_error_in_burst"],
+        }
+
+    def _watch_receiver(self) -> None:
+        now_s, received = self.radio.time_now(), self.radio.samples_received()
+        if received != self._received:
+            self._received, self._heard_at_s, self._failed_restarts = received, now_s, 0
+        elif now_s - self._heard_at_s > STALL_S:
+            if self._failed_restarts == MAX_FAILED_RESTARTS:
+                raise InputError(
+                    "the receiver sends no samples, and restarting it does not help; check that no "
+                    "firewall drops its UDP packets, try a lower --rate, or power-cycle it"
+                )
+            self.radio.restart_rx()
+            self.restarts += 1
+            self._failed_restarts += 1
+            self._heard_at_s = now_s
+
+
+@contextlib.contextmanager
+def stopping_on_signals(stop: Callable[[], None]) -> Iterator[None]:
+    """Ctrl-C, `kill` and a closed terminal ask for a stop, so none can cut a recording short."""
+    numbers = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP]
+    if threading.current_thread() is not threading.main_thread():
+        numbers = []
+    if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:  # under nohup
+        numbers = numbers[:2]
+    previous = [signal.signal(number, lambda *_: stop()) for number in numbers]
+    try:
+        yield
+    finally:
+        for number, handler in zip(numbers, previous, strict=True):
+            signal.signal(number, handler)

@@ -1,0 +1,161 @@
+"""A USRP through gr-uhd: everything in the apps that touches UHD."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from fdsic_core.errors import InputError
+
+from .front_end import RX_BUFFER
+
+START_DELAY_S = 0.5
+RESTART_DELAY_S = 0.1
+LOCK_TIMEOUT_S = 2.0
+SOCKET_BUFFERS = {"rmem_max": 50_000_000, "wmem_max": 1_048_576}
+SAFETY = """\
+About to transmit at {center_mhz:g} MHz with {tx_gain_db:g} dB of gain. Cable TX/RX to RX2 through
+at least 40 dB of attenuation: the transmitter can reach +20 dBm, and more than -15 dBm may damage
+the receiver. Use antennas only where you are licensed to transmit."""
+
+
+class UsrpFrontEnd:
+    simulated = False
+
+    def __init__(
+        self, args: str, rate_hz: float, center_hz: float, tx_gain_db: float, rx_gain_db: float
+    ) -> None:
+        try:
+            from gnuradio import uhd
+        except ImportError as error:
+            raise InputError(
+                "this GNU Radio has no gr-uhd; install it (conda: gnuradio-uhd), or use --simulate"
+            ) from error
+        self._uhd = uhd
+        _say(SAFETY.format(center_mhz=center_hz / 1e6, tx_gain_db=tx_gain_db))
+        if advice := socket_buffer_advice():
+            _say(advice)
+        stream = uhd.stream_args(cpu_format="fc32", otw_format="sc16", channels=[0])
+        try:
+            self.source = uhd.usrp_source(args, stream)
+            self.sink = uhd.usrp_sink(args, stream, "")
+        except (RuntimeError, LookupError, ValueError) as error:
+            raise InputError(
+                f"cannot open a USRP{f' with --args {args}' if args else ''} ({_brief(error)}). "
+                "Check its power and cable, give this machine an address on its subnet (an N210 is "
+                "192.168.10.2) and try uhd_find_devices; or use --simulate"
+            ) from error
+        with _device_errors():
+            info = self.source.get_usrp_info()
+            self.name = f"{info['mboard_id']} {info['mboard_serial']}".strip()
+            self._set_rate(rate_hz)
+            self._tune(center_hz)
+            self._set_gains(tx_gain_db, rx_gain_db)
+        # Whole buffers rather than single packets, and no timeout while the start is still ahead.
+        self.source.set_recv_timeout(START_DELAY_S + 0.5, False)
+        self.source.set_min_output_buffer(RX_BUFFER)
+
+    def arm(self) -> None:
+        with _device_errors():
+            self.source.set_time_now(self._uhd.time_spec(0.0))
+            self._start_s = self._on_a_sample(START_DELAY_S)
+            for block in (self.source, self.sink):
+                block.set_start_time(self._uhd.time_spec(self._start_s))
+
+    def time_now(self) -> float:
+        with _device_errors():
+            return self.source.get_time_now().get_real_secs() - self._start_s
+
+    def samples_received(self) -> int:
+        return self.source.nitems_written(0)
+
+    def restart_rx(self) -> None:
+        """An N2x0 halts on overflow. A timed restart keeps rx on tx's sample grid."""
+        uhd = self._uhd
+        command = uhd.stream_cmd_t(uhd.stream_mode_t.STREAM_MODE_START_CONTINUOUS)
+        command.stream_now = False
+        when = self._start_s + self._on_a_sample(self.time_now() + RESTART_DELAY_S)
+        command.time_spec = uhd.time_spec(when)
+        with _device_errors():
+            self.source.issue_stream_cmd(command)
+
+    def _on_a_sample(self, seconds: float) -> float:
+        return round(seconds * self.rate_hz) / self.rate_hz
+
+    def _set_rate(self, rate_hz: float) -> None:
+        for block in (self.source, self.sink):
+            block.set_samp_rate(rate_hz)
+            self.rate_hz = block.get_samp_rate()
+            if abs(self.rate_hz / rate_hz - 1) > 1e-6:
+                raise InputError(
+                    f"the USRP cannot run at {rate_hz:.10g} S/s (an N210 divides 100e6 by a whole "
+                    f"number, 4 to 512); the nearest it offers is --rate {self.rate_hz:.10g}"
+                )
+
+    def _tune(self, center_hz: float) -> None:
+        for block, antenna in ((self.source, "RX2"), (self.sink, "TX/RX")):
+            if antenna in block.get_antennas(0):
+                block.set_antenna(antenna, 0)
+            block.set_center_freq(center_hz, 0)
+            self.center_hz = block.get_center_freq(0)
+            if abs(self.center_hz - center_hz) > 1e3:
+                span = block.get_freq_range(0)
+                raise InputError(
+                    f"the daughterboard cannot tune to {center_hz / 1e6:g} MHz; give a --freq from "
+                    f"{span.start():g} to {span.stop():g}"
+                )
+            deadline = time.monotonic() + LOCK_TIMEOUT_S
+            has_sensor = "lo_locked" in block.get_sensor_names(0)
+            while has_sensor and not block.get_sensor("lo_locked", 0).to_bool():
+                if time.monotonic() > deadline:
+                    raise InputError(
+                        f"the {antenna} oscillator did not lock at {center_hz / 1e6:g} MHz; "
+                        "check the daughterboard's seating, or try another --freq"
+                    )
+                time.sleep(0.01)
+
+    def _set_gains(self, tx_gain_db: float, rx_gain_db: float) -> None:
+        for block, flag, gain_db in (
+            (self.sink, "--tx-gain", tx_gain_db),
+            (self.source, "--rx-gain", rx_gain_db),
+        ):
+            span = block.get_gain_range(0)
+            if not span.start() <= gain_db <= span.stop():
+                raise InputError(
+                    f"{flag} must be from {span.start():g} to {span.stop():g} on this daughterboard"
+                )
+            block.set_gain(gain_db, 0)
+
+
+def socket_buffer_advice(settings: Path = Path("/proc/sys/net/core")) -> str:
+    """What to run if Linux caps socket buffers below what a networked USRP needs."""
+    fixes = []
+    for name, needed in SOCKET_BUFFERS.items():
+        with contextlib.suppress(OSError):
+            if int((settings / name).read_text()) < needed:
+                fixes.append(f"net.core.{name}={needed}")
+    if not fixes:
+        return ""
+    return (
+        "The socket buffers are too small for a networked USRP, so packets will be lost. Run: "
+        f"sudo sysctl -w {' '.join(fixes)}"
+    )
+
+
+@contextlib.contextmanager
+def _device_errors() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise InputError(
+            f"the USRP stopped answering ({_brief(error)}); check its power and cable"
+        ) from error
+
+
+def _brief(error: Exception) -> str:
+    return " ".join(str(error).split())[:200]
+
+
+def _say(text: str) -> None:
+    print(text, file=sys.stderr)

@@ -1,0 +1,269 @@
+"""`simulated_radio`: one block in place of a USRP sink and source."""
+
+import math
+import queue
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pmt
+from fdsic_core.device import N210_LEAD, Device, Fault, Received, Report
+from fdsic_core.errors import InputError
+from fdsic_core.link import BLOCK, Link
+from gnuradio import blocks, gr
+
+BUFFER = 1 << 17
+PORTS = ("command", "fault")
+
+
+class simulated_radio(gr.hier_block2):
+    """tx in, rx out, through the reference link or any other `Link`.
+
+    Keywords that are not listed here set fields of the link: `drifting=True`, `remote_db=20`.
+
+    lead: samples by which tx must run ahead of rx, as a USRP's transmit buffer makes it.
+    faults: each a `Fault` or a tuple (kind, device time in samples, size).
+    start_time: the device's clock at the first sample, in seconds.
+    realtime: never outrun the wall clock, and keep rx flowing while no burst is waiting.
+        Otherwise only tx moves the clock, and every run gives the same samples.
+    truth: add outputs 1 and 2, the remote signal and the noise that rx holds.
+    """
+
+    def __init__(
+        self,
+        samp_rate: float | None = None,
+        link: Link | None = None,
+        *,
+        lead: int = N210_LEAD,
+        center_freq: float = 915e6,
+        faults: Iterable[Fault | Sequence[Any]] = (),
+        start_time: float = 0.0,
+        realtime: bool = False,
+        truth: bool = False,
+        **fields: Any,
+    ) -> None:
+        if samp_rate is not None:
+            fields["rate_hz"] = float(samp_rate)
+        if not 0 <= start_time < 2**63:
+            raise InputError(f"start_time must be 0 or more seconds, not {start_time}")
+        link = Link(**(vars(link or Link()) | fields))
+        scheduled = [fault if isinstance(fault, Fault) else Fault(*fault) for fault in faults]
+        self._device = Device(link, int(lead), center_freq, scheduled)
+        outputs = 3 if truth else 1
+        size = gr.sizeof_gr_complex
+        signatures = gr.io_signature(1, 1, size), gr.io_signature(outputs, outputs, size)
+        gr.hier_block2.__init__(self, "simulated_radio", *signatures)
+
+        # A Python block cannot ask whether its input has ended, but it can ask the block before it.
+        self._inlet = blocks.copy(size)
+        self._inlet.set_min_output_buffer(BUFFER)
+        self._radio = _Radio(self._device, self._inlet, outputs, start_time, realtime)
+        self._radio.set_min_output_buffer(BUFFER)
+        self.connect(self, self._inlet, self._radio)
+        for port in range(outputs):
+            self.connect((self._radio, port), (self, port))
+        for name in PORTS:
+            self.message_port_register_hier_in(name)
+            self.msg_connect(self, name, self._radio, name)
+        self.message_port_register_hier_out("async_msgs")
+        self.msg_connect(self._radio, "async_msgs", self, "async_msgs")
+
+    @property
+    def link(self) -> Link:
+        return self._device.stream.link
+
+    def time_now(self) -> float:
+        """The device's clock, in seconds."""
+        return self._radio.start_time + self._device.stream.position / self.link.rate_hz
+
+    def samples_received(self) -> int:
+        return self._radio.nitems_written(0)
+
+    def inject(self, kind: str, size: float | None = None) -> None:
+        """Cause a fault now. One on the transmit side is heard a lead later."""
+        fault = Fault(kind, None, size)
+        self._radio.requests.put(lambda: self._device.inject(fault))
+
+    def restart_rx(self) -> None:
+        """Issue a stream command, which restarts a receiver that an overflow halted."""
+        self._radio.requests.put(self._device.restart_rx)
+
+    def set_center_freq(self, center_hz: float) -> None:
+        self._radio.requests.put(lambda: self._radio.tune(center_hz))
+
+    def set_link(self, **fields: Any) -> None:
+        """Change fields of the link while it runs, such as `remote_db`."""
+        self._device.stream.check_change(**fields)  # here, so that the caller gets the error
+        self._radio.requests.put(lambda: self._device.stream.change(**fields))
+
+    def set_min_output_buffer(self, *arguments: int) -> None:
+        self._radio.set_min_output_buffer(*arguments)
+
+    def set_max_noutput_items(self, items: int) -> None:
+        """363 delivers rx one N210 packet at a time."""
+        self._radio.set_max_noutput_items(items)
+
+
+class _Radio(gr.basic_block):
+    def __init__(
+        self, device: Device, inlet: Any, outputs: int, start_time: float, realtime: bool
+    ) -> None:
+        gr.basic_block.__init__(self, "radio", [np.complex64], [np.complex64] * outputs)
+        self.start_time = start_time
+        self.requests: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._device, self._inlet, self._realtime = device, inlet, realtime
+        self._rate_hz = device.stream.link.rate_hz
+        self._ready: deque[Received] = deque()
+        self._epoch = 0.0  # the wall-clock time of sample 0
+        self._overflows = 0
+        self._log = gr.logger("simulated_radio")
+        self.set_tag_propagation_policy(gr.TPP_DONT)
+        self.message_port_register_out(pmt.intern("async_msgs"))
+        for name, handler in zip(PORTS, (self.on_command, self.on_fault), strict=True):
+            self.message_port_register_in(pmt.intern(name))
+            self.set_msg_handler(pmt.intern(name), handler)
+
+    def start(self) -> bool:
+        self._epoch = time.monotonic() - self._device.stream.position / self._rate_hz
+        if self._ready:
+            self._ready[0] = self._ready[0]._replace(tagged=True)
+        else:
+            self._device.needs_tag = True
+        return True
+
+    def tune(self, center_hz: float) -> None:
+        if math.isfinite(center_hz) and 0 < abs(center_hz - self._device.center_hz) <= 1e10:
+            self._device.inject(Fault("retune", None, center_hz - self._device.center_hz))
+
+    def on_command(self, message: Any) -> None:
+        """UHD's command port, of which `freq` and `tag` are followed."""
+        try:
+            command = _fields(message)
+            if "freq" in command:
+                self.tune(float(command["freq"]))
+            self._device.needs_tag |= "tag" in command
+        except (TypeError, ValueError) as error:
+            self._log.warn(f"dropped a command: {error}")
+
+    def on_fault(self, message: Any) -> None:
+        """A kind as a symbol, a pair (kind . size), or a dict of such pairs."""
+        try:
+            for kind, size in _fields(message).items():
+                self._device.inject(Fault(kind, None, size))
+        except (TypeError, ValueError) as error:
+            self._log.warn(f"dropped a fault: {error}")
+
+    def forecast(self, noutput_items: int, ninputs: int) -> list[int]:
+        free_running = self._realtime and not self._device.in_burst and not self._tx_ended()
+        return [0 if self._ready or free_running or self._can_receive() else 1]
+
+    def general_work(self, inputs: list[np.ndarray], outputs: list[np.ndarray]) -> int:
+        while not self.requests.empty():
+            self.requests.get()()
+        if not self._ready:
+            if not self._can_receive():
+                self._take(inputs[0])
+            if self._can_receive():
+                self._advance()
+        return self._emit(outputs)
+
+    def _tx_ended(self) -> bool:
+        return self._inlet.detail().done() and self._inlet.nitems_written(0) == self.nitems_read(0)
+
+    def _can_receive(self) -> bool:
+        return self._device.can_receive() or (self._tx_ended() and self._device.can_receive(True))
+
+    def _take(self, tx: np.ndarray) -> None:
+        device = self._device
+        if not len(tx) and self._realtime and not device.in_burst:
+            device.idle(BLOCK)
+        tx = tx[:BLOCK]
+        first = self.nitems_read(0)
+        marks: dict[int, dict[str, Any]] = {}
+        for tag in self.get_tags_in_window(0, 0, len(tx)):
+            key = str(tag.key)
+            if key == "tx_time" or (key in ("tx_sob", "tx_eob") and pmt.is_true(tag.value)):
+                marks.setdefault(tag.offset - first, {})[key] = tag.value
+        sent = 0
+        for index, mark in sorted(marks.items()):
+            if "tx_sob" in mark or "tx_time" in mark:
+                device.transmit(tx[sent:index])
+                device.start_burst(self._sample_at(mark["tx_time"]) if "tx_time" in mark else None)
+                sent = index
+            if "tx_eob" in mark:
+                device.transmit(tx[sent : index + 1])
+                device.end_burst()
+                sent = index + 1
+        if sent < len(tx):
+            device.transmit(tx[sent:])
+        self.consume(0, len(tx))
+
+    def _sample_at(self, stamp: Any) -> int | None:
+        try:
+            seconds, fraction = pmt.to_python(stamp)
+            whole, part = divmod(self.start_time, 1)
+            sample = round((seconds - int(whole) + (fraction - part)) * self._rate_hz)
+            return min(sample, 1 << 56)
+        except (TypeError, ValueError, OverflowError):
+            self._log.warn(f"ignored a tx_time that is not (seconds, fraction): {stamp}")
+            return None
+
+    def _time_of(self, sample: int) -> tuple[int, float]:
+        whole, part = divmod(self.start_time, 1)
+        seconds, rest = divmod(sample, self._rate_hz)
+        carry, fraction = divmod(part + rest / self._rate_hz, 1)
+        return int(whole) + int(seconds + carry), fraction
+
+    def _advance(self) -> None:
+        self._ready.extend(self._device.receive())
+        for report in self._device.reports():
+            self.message_port_pub(pmt.intern("async_msgs"), self._message(report))
+        if self._realtime:
+            due = self._epoch + self._device.stream.position / self._rate_hz
+            time.sleep(max(due - time.monotonic(), 0))
+
+    def _message(self, report: Report) -> Any:
+        if report.event == "overflow":
+            self._overflows += 1
+            fields = {"overflows": pmt.from_uint64(self._overflows)}
+        else:
+            seconds, fraction = self._time_of(report.time)
+            fields = {
+                "event_code": pmt.list1(pmt.intern(report.event)),
+                "time_spec": pmt.cons(pmt.from_long(seconds), pmt.from_double(fraction)),
+                "channel": pmt.from_uint64(0),
+            }
+        body = pmt.make_dict()
+        for key, value in fields.items():
+            body = pmt.dict_add(body, pmt.intern(key), value)
+        return pmt.cons(pmt.intern("uhd_async_msg"), body)
+
+    def _emit(self, outputs: list[np.ndarray]) -> int:
+        if not self._ready:
+            return 0
+        piece = self._ready.popleft()
+        if piece.tagged:
+            seconds, fraction = self._time_of(piece.time)
+            for key, value in (
+                ("rx_time", pmt.make_tuple(pmt.from_uint64(seconds), pmt.from_double(fraction))),
+                ("rx_rate", pmt.from_double(self._rate_hz)),
+                ("rx_freq", pmt.from_double(piece.center_hz)),
+            ):
+                self.add_item_tag(0, self.nitems_written(0), pmt.intern(key), value)
+        count = min(len(outputs[0]), len(piece.signals[0]))
+        for output, signal in zip(outputs, piece.signals, strict=False):
+            output[:count] = signal[:count]
+        if count < len(piece.signals[0]):
+            rest = tuple(signal[count:] for signal in piece.signals)
+            self._ready.appendleft(Received(piece.time + count, False, piece.center_hz, rest))
+        return count
+
+
+def _fields(message: Any) -> dict[str, Any]:
+    """A symbol, a pair or a dict, as a dict."""
+    value = pmt.to_python(message)
+    if isinstance(value, str):
+        return {value: None}
+    return dict([value] if isinstance(value, tuple) else value)
