@@ -1,0 +1,21 @@
+cmake_minimum_required(VERSION 3.18)
+project(gr-fdsic VERSION 0.1.0 LANGUAGES C CXX)
+
+option(FDSIC_WERROR "Treat compiler warnings as errors" OFF)
+if(NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+add_compile_options(-Wall -Wextra $<$<BOOL:${FDSIC_WERROR}>:-Werror>)
+
+find_package(Gnuradio 3.10 REQUIRED COMPONENTS fft)
+find_package(FFTW3f REQUIRED)
+find_package(hwy REQUIRED)
+find_package(pybind11 REQUIRED)
+
+add_subdirectory(lib)
+
+pybind11_add_module(fdsic_python NO_EXTRAS python/fdsic/bindings/bindings.cc)
+target_include_directories(fdsic_python PRIVATE lib)
+target_link_libraries(fdsic_python PRIVATE gnuradio-fdsic)

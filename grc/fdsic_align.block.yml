@@ -1,0 +1,49 @@
+id: fdsic_align
+label: Align TX to RX
+category: '[fdsic]'
+flags: [python]
+
+parameters:
+- {id: delay, label: Delay, dtype: raw, default: None}
+- {id: max_delay, label: Max Delay, dtype: int, default: '65536'}
+- {id: samp_rate, label: Sample Rate, dtype: real, default: samp_rate}
+- {id: watch, label: Watch for Slips, dtype: bool, default: 'True', options: ['True', 'False'], option_labels: ['Yes', 'No'], hide: part}
+- id: live
+  label: Source
+  dtype: enum
+  default: None
+  options: [None, 'True', 'False']
+  option_labels: [Detect, Live radio, File]
+  hide: part
+
+inputs:
+- {label: tx, domain: stream, dtype: complex}
+- {label: rx, domain: stream, dtype: complex}
+
+outputs:
+- {label: tx, domain: stream, dtype: complex}
+- {label: rx, domain: stream, dtype: complex}
+- {id: backlog, domain: message, optional: true}
+
+asserts:
+- ${ samp_rate > 0 }
+- ${ 1 <= max_delay <= 2097152 }
+- ${ delay is None or isinstance(delay, int) }
+
+templates:
+  imports: from gnuradio import fdsic
+  make: fdsic.align(delay=${delay}, max_delay=${max_delay}, samp_rate=${samp_rate}, watch=${watch}, live=${live})
+
+documentation: |-
+  Lines tx up with rx: the outputs are tx[n - delay] and rx[n]. Output tx is zero until the delay is known, and is tagged fdsic_delay whenever it changes.
+
+  rx_time tags reveal lost rx samples, and as many tx samples are skipped. Timed bursts (tx_time, tx_eob) are placed against rx_time, with zeros between them.
+
+  backlog: connect to Subtract's control port with a live radio. It ends a wait for a filter before the transmitter starves.
+
+  Delay: in samples, of either sign. None searches up to Max Delay on each side.
+  Sample Rate: in Hz; an rx_rate tag overrides it.
+  Watch for Slips: search again when rx stops matching tx.
+  Source: Detect takes rx_time tags to mean a live radio.
+
+file_format: 1

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <gnuradio/block.h>
+#include <gnuradio/fdsic/api.h>
+#include <optional>
+
+namespace gr::fdsic {
+
+/*!
+ * \brief Lines tx up with rx: output 0 is tx[n - delay], output 1 is rx[n].
+ *
+ * Output 0 is zero until the delay is known, and runs 48 samples past the end of rx,
+ * which a filter needs for rx's last samples.
+ */
+class FDSIC_API align : virtual public gr::block
+{
+public:
+    using sptr = std::shared_ptr<align>;
+
+    /*!
+     * \param delay in samples, of either sign; searched for when absent
+     * \param max_delay how far to search on each side
+     * \param samp_rate turns rx_time and tx_time into samples, unless rx has an rx_rate
+     * tag \param watch search again when the streams slip \param live whether a radio
+     * sets the pace; when absent, an rx_time tag says so
+     */
+    static sptr make(std::optional<int64_t> delay = {},
+                     int max_delay = 65536,
+                     double samp_rate = 25e6,
+                     bool watch = true,
+                     std::optional<bool> live = {});
+};
+
+} // namespace gr::fdsic

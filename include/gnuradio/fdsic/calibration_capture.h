@@ -1,0 +1,34 @@
+#pragma once
+
+#include <gnuradio/block.h>
+#include <gnuradio/fdsic/api.h>
+
+namespace gr::fdsic {
+
+/*!
+ * \brief Cuts calibration windows from aligned tx and rx, which pass through.
+ *
+ * The sample at which each window's filter takes effect is tagged on output 0, for
+ * subtract.
+ */
+class FDSIC_API calibration_capture : virtual public gr::block
+{
+public:
+    using sptr = std::shared_ptr<calibration_capture>;
+    using interval = std::pair<int64_t, int64_t>; //!< start and length, in rx samples
+
+    /*!
+     * \param intervals windows to cut; automatic ones begin after the first of them
+     * \param period samples from one automatic window to the next; 0 for none
+     * \param length of automatic windows, and of triggered ones that name none
+     * \param tag key of the stream tag that starts a window; empty for none
+     * \param warm_up begin with short automatic windows, even if the period is 0
+     */
+    static sptr make(const std::vector<interval>& intervals = {},
+                     int64_t period = 0,
+                     int64_t length = 65536,
+                     const std::string& tag = "calibrate",
+                     bool warm_up = false);
+};
+
+} // namespace gr::fdsic

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <gnuradio/block.h>
+#include <gnuradio/fdsic/api.h>
+
+namespace gr::fdsic {
+
+//! \brief Subtracts filtered, aligned tx (input 0) from rx (input 1).
+class FDSIC_API subtract : virtual public gr::block
+{
+public:
+    using sptr = std::shared_ptr<subtract>;
+
+    /*!
+     * \param track follow drift, try automatic filters out first, and never make rx
+     * louder \param status_interval samples between status messages
+     */
+    static sptr make(bool track = true, int64_t status_interval = 1 << 20);
+
+    //! Keep the filter as it is.
+    virtual void set_freeze(bool freeze) = 0;
+    //! Pass rx through, while still learning.
+    virtual void set_bypass(bool bypass) = 0;
+    //! Ask calibration_capture for new windows.
+    virtual void recalibrate() = 0;
+    //! The latest status message.
+    virtual pmt::pmt_t status() const = 0;
+};
+
+} // namespace gr::fdsic

@@ -1,0 +1,199 @@
+#include "aligner.h"
+#include "stream_block.h"
+#include <chrono>
+#include <gnuradio/fdsic/align.h>
+#include <gnuradio/io_signature.h>
+
+namespace gr::fdsic {
+
+namespace {
+using namespace std::chrono_literals;
+using clock = std::chrono::steady_clock;
+
+const pmt::pmt_t BACKLOG = pmt::mp("backlog");
+constexpr int LARGEST_MAX_DELAY = 1 << 21;
+
+// A file that is merely slow to arrive must not be taken for a transmitter that is idle.
+// Once tx has kept rx waiting for this long in all, it is never waited for between
+// bursts.
+constexpr auto IDLE_PATIENCE = 250ms;
+// Files wait this long for each other before one is buffered, which would cost cache.
+constexpr auto FILE_PATIENCE = 2ms;
+// A file would have filled the tx buffer by now; only a radio is still feeding it.
+constexpr auto PACED_AFTER = 20ms;
+} // namespace
+
+class align_impl : public align, public stream_block
+{
+public:
+    align_impl(std::optional<int64_t> delay,
+               int max_delay,
+               double samp_rate,
+               bool watch,
+               std::optional<bool> live)
+        : gr::block("align",
+                    io_signature::make(2, 2, sizeof(gr_complex)),
+                    io_signature::make(2, 2, sizeof(gr_complex))),
+          d_fresh(delay, max_delay, samp_rate, watch),
+          d_live(live),
+          d_aligner(d_fresh)
+    {
+        if (max_delay < 1 || max_delay > LARGEST_MAX_DELAY)
+            throw std::invalid_argument("max_delay must be from 1 to 2097152 samples");
+        if (!(samp_rate > 0 && samp_rate <= 1e12))
+            throw std::invalid_argument(
+                "the sample rate must be above 0 and at most 1e12");
+        if (delay && std::abs(double(*delay)) > 1e15)
+            throw std::invalid_argument("the delay must be within 1e15 samples");
+        set_tag_propagation_policy(TPP_DONT);
+        message_port_register_out(BACKLOG);
+    }
+
+    int general_work(int space,
+                     gr_vector_int& available,
+                     gr_vector_const_void_star& in,
+                     gr_vector_void_star& out) override
+    {
+        const input_view tx = view(0, in, available), rx = view(1, in, available);
+        auto* tx_out = static_cast<gr_complex*>(out[0]);
+        // A block whose output is full is not called, and could not go on taking tx.
+        for (const int port : { 0, 1 })
+            space = std::min(space, detail()->output(port)->space_available() - 1);
+
+        const int count =
+            d_aligner.run(tx, rx, tx_out, static_cast<gr_complex*>(out[1]), space);
+        const auto need = d_aligner.needs();
+        const bool live = d_live.value_or(d_aligner.has_time_stamps());
+        const auto now = clock::now();
+        if (count > 0)
+            d_progress = now;
+        if (count == 0 && need == aligner::need::nothing)
+            return finish(tx_out, space);
+
+        // tx may share its buffer with the radio, or with a model that rx comes from.
+        const bool stuck =
+            now - d_progress > FILE_PATIENCE && need != aligner::need::space;
+        if (live || stuck)
+            d_aligner.absorb_tx(tx);
+        if (stuck && need == aligner::need::tx)
+            d_aligner.absorb_rx(rx);
+        if (live)
+            watch_live_streams(tx, now);
+
+        pass_tags(0, d_aligner.tx_out_tags, count);
+        pass_tags(1, d_aligner.rx_out_tags, count);
+        const int64_t tx_taken = d_aligner.tx_taken() - tx.first;
+        const int64_t rx_taken = d_aligner.rx_taken() - rx.first;
+        d_read[0] += tx_taken, d_read[1] += rx_taken;
+        consume(0, tx_taken);
+        consume(1, rx_taken);
+        if (count == 0 && tx_taken == 0 && rx_taken == 0)
+            wait(need, live, now);
+        return count;
+    }
+
+private:
+    void reset() override
+    {
+        d_aligner = d_fresh;
+        d_read = d_tagged = {};
+        d_tail_written = 0;
+        d_idle_wait = {};
+        d_progress = d_last_call = clock::now();
+    }
+
+    input_view view(int port, gr_vector_const_void_star& in, gr_vector_int& available)
+    {
+        const int64_t first = d_read[port], end = first + available[port];
+        const int64_t shift = nitems_read(port) - first;
+        for (tag_t& t : sorted_tags(port, d_tagged[port] + shift, end + shift)) {
+            t.offset -= shift;
+            port == 0 ? d_aligner.add_tx_tag(t) : d_aligner.add_rx_tag(t);
+        }
+        d_tagged[port] = end;
+        return { static_cast<const gr_complex*>(in[port]),
+                 first,
+                 end,
+                 is_last(port, available[port]) };
+    }
+
+    void pass_tags(int port, std::vector<tag_t>& tags, int count)
+    {
+        for (tag_t& t : tags) {
+            t.offset += nitems_written(port) + count - d_aligner.position();
+            add_item_tag(port, t);
+        }
+        tags.clear();
+    }
+
+    void watch_live_streams(const input_view& tx, clock::time_point now)
+    {
+        const auto need = d_aligner.needs();
+        if (d_was_idle)
+            d_idle_wait += now - d_last_call;
+        d_was_idle = need == aligner::need::tx && d_aligner.between_bursts();
+        d_last_call = now;
+        d_aligner.set_idle_is_silent(d_idle_wait > IDLE_PATIENCE);
+
+        // Waiting any longer for a filter would fill the buffer and starve the
+        // transmitter.
+        const bool urgent = need == aligner::need::space &&
+                            now - d_progress > PACED_AFTER &&
+                            d_aligner.tx_held() > aligner::MAX_HELD / 2 &&
+                            d_aligner.tx_held() < aligner::MAX_HELD && !tx.is_last;
+        if (urgent && !d_was_urgent)
+            message_port_pub(BACKLOG, pmt::mp("hurry"));
+        d_was_urgent = urgent;
+    }
+
+    void wait(aligner::need need, bool live, clock::time_point now)
+    {
+        const bool brief = now - d_progress < FILE_PATIENCE;
+        if (need != aligner::need::space)
+            wait_for_input(brief || d_was_idle ? 2'000 : 100'000);
+        else if (!live)
+            wait_for_space(100'000);
+        else if (now - d_progress < 200us) // a default buffer holds 330 µs of tx
+            wait_for_space(100);
+        else
+            wait_for_input(500);
+    }
+
+    int finish(gr_complex* out, int space)
+    {
+        if (d_tail_written == kernel::MARGIN || d_aligner.position() == 0)
+            return WORK_DONE;
+        gr_complex tail[kernel::MARGIN];
+        d_aligner.read_tail(tail);
+        const int count = std::min(kernel::MARGIN - d_tail_written, space);
+        std::copy_n(tail + d_tail_written, count, out);
+        d_tail_written += count;
+        if (count == 0)
+            wait_for_space(100'000);
+        produce(0, count);
+        return WORK_CALLED_PRODUCE;
+    }
+
+    const aligner d_fresh;
+    const std::optional<bool> d_live;
+    aligner d_aligner;
+    std::array<int64_t, 2> d_read{},
+        d_tagged{}; // samples consumed, and searched for tags
+    int d_tail_written = 0;
+
+    clock::time_point d_progress, d_last_call;
+    clock::duration d_idle_wait{};
+    bool d_was_idle = false, d_was_urgent = false;
+};
+
+align::sptr align::make(std::optional<int64_t> delay,
+                        int max_delay,
+                        double samp_rate,
+                        bool watch,
+                        std::optional<bool> live)
+{
+    return gnuradio::make_block_sptr<align_impl>(
+        delay, max_delay, samp_rate, watch, live);
+}
+
+} // namespace gr::fdsic

@@ -1,0 +1,66 @@
+// When automatic calibration windows fall, and when their filters take effect.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <limits>
+
+namespace gr::fdsic::kernel {
+
+constexpr int64_t NEVER = std::numeric_limits<int64_t>::max();
+
+struct planned_window {
+    int64_t start, length;
+    int64_t due; // the first sample that its filter applies to
+};
+
+// With `warm_up`, short windows come first, back to back, so that cancellation starts
+// early; then full ones at growing gaps, up to the period. Each filter is due before the
+// next window starts, so one request is in flight at a time.
+class refresh_schedule
+{
+public:
+    // A `period` of 0 ends the schedule after its first full window.
+    refresh_schedule(int64_t length, int64_t period, bool warm_up)
+        : d_full(length), d_period(period), d_warm_up(warm_up)
+    {
+    }
+
+    int64_t next_start() const { return d_start; }
+
+    void restart(int64_t start)
+    {
+        d_start = start;
+        d_length = d_warm_up ? std::min(SHORTEST, d_full) : d_full;
+        d_gap = d_warm_up ? d_full : d_period;
+    }
+
+    planned_window take(int64_t start)
+    {
+        const int64_t length = d_length, end = start + length;
+        if (length < d_full) {
+            d_start = end;
+            d_length = std::min(GROWTH * length, d_full);
+            return { start, length, end };
+        }
+        if (d_period == 0) {
+            d_start = NEVER;
+            return { start, length, end };
+        }
+        const int64_t gap = std::min(d_gap, d_period - length);
+        d_start = end + gap;
+        d_gap = std::min(GROWTH * d_gap, d_period);
+        return { start,
+                 length,
+                 end + gap / 2 }; // time to compute, so the stream need not wait
+    }
+
+private:
+    static constexpr int64_t SHORTEST = 512, GROWTH = 4;
+
+    int64_t d_full, d_period;
+    bool d_warm_up;
+    int64_t d_start = NEVER, d_length = 0, d_gap = 0;
+};
+
+} // namespace gr::fdsic::kernel

@@ -1,0 +1,89 @@
+// The vector loops of the sample path, dispatched at run time. All work on one tile.
+#pragma once
+
+#include <array>
+#include <complex>
+#include <string>
+#include <vector>
+
+namespace gr::fdsic::kernel {
+
+using sample = std::complex<float>;
+
+constexpr int TILE = 512;
+constexpr int MARGIN = 48; // tx samples that are read on each side of a tile
+constexpr int SPAN = MARGIN + TILE + MARGIN;
+constexpr int MAX_LAG = 32;
+constexpr int LAGS = 2 * MAX_LAG + 1;
+
+// The branch signals, in the order of fdsic_core.basis.BRANCHES.
+constexpr int LINEAR = 0, IMAGE = 1, AMPLITUDE = 2, HALF_AMPLITUDE = 6, MEMORY = 10;
+constexpr int BRANCHES = 14;
+
+struct tap {
+    int lag;
+    sample weight;
+};
+
+// One FIR filter, over a weighted sum of the branch signals.
+struct fir {
+    std::array<sample, BRANCHES> mix{};
+    std::vector<tap> taps;
+
+    bool uses(int first, int count) const
+    {
+        for (int i = first; i < first + count; i++)
+            if (mix[i] != sample{})
+                return true;
+        return false;
+    }
+};
+
+// Real and imaginary parts apart. The tile's first sample is at index MARGIN.
+struct planes {
+    alignas(64) float re[SPAN];
+    alignas(64) float im[SPAN];
+};
+
+struct workspace {
+    planes x;          // tx at unit power
+    planes half;       // x half a sample later
+    planes prediction; // without DC
+    planes scratch;    // a FIR's input; after compare(), the residual
+    alignas(64) float u[SPAN];
+    alignas(64) float half_u[SPAN];
+};
+
+struct tile_sums {
+    float rx;         // energy as received
+    float rx_ac;      // the same without the filter's DC
+    float prediction; // energy
+    float residual;   // energy
+    sample cross;     // Σ residual · conj(prediction)
+};
+
+// Fills w.x and w.prediction from SPAN samples of tx.
+void predict(const sample* tx,
+             float tx_scale,
+             const std::vector<tap>& linear,
+             const std::vector<fir>& nonlinear,
+             workspace& w);
+
+// Multiplies the prediction by gain·exp(j·turn·n) and forms the residual.
+tile_sums compare(const sample* rx, sample dc, sample gain, float turn, workspace& w);
+
+// out = residual − correction·prediction, which also replaces the residual.
+void emit(sample correction, sample* out, workspace& w);
+
+// sums[k] = Σ a[n]·conj(b[n − first_lag − k]) over the tile. `count` is a multiple of 4.
+void correlate(const planes& a, const planes& b, int first_lag, int count, sample* sums);
+
+// Runs `rounds` rounds of independent multiply-adds, and returns how many it did.
+double multiply_adds(long rounds);
+
+// The instruction sets that this build and this processor share, the one in use first.
+std::vector<std::string> simd_targets();
+// Limits the process to one of them; "" restores the choice. Not while a flowgraph runs.
+void use_simd_target(const std::string& name);
+
+} // namespace gr::fdsic::kernel

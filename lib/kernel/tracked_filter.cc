@@ -1,0 +1,230 @@
+#include "kernel/tracked_filter.h"
+
+#include <cmath>
+#include <stdexcept>
+
+namespace gr::fdsic::kernel {
+
+namespace {
+using complex = std::complex<double>;
+
+// A sample beyond these would overflow the sums, so it is treated like a NaN.
+constexpr float LARGEST_RX = 1e17f, LARGEST_UNIT_TX = 1e6f;
+constexpr double IDLE = 1e-2;     // of the calibrated interference power
+constexpr double DEEPEST = 1e-12; // no residual counts as smaller than this share
+constexpr double CERTAIN = 25;    // squared standard deviations
+constexpr double MAX_TURN = 1;    // radians a tile: 7.8 kHz at 25 MS/s
+constexpr double MAX_LOG_GAIN = 14;
+
+bool within(sample s, float limit)
+{
+    return std::abs(s.real()) < limit && std::abs(s.imag()) < limit; // false for NaN
+}
+
+// Steady rotation at seven paces, then oscillator phase noise at five.
+const std::vector<pace> GAIN_PACES = {
+    { 0, 1e-20 },    { 0, 1e-18 },    { 0, 1e-16 },    { 0, 1e-14 },
+    { 0, 1e-12 },    { 0, 1e-10 },    { 1e-7, 1e-8 },  { 1e-10, 1e-16 },
+    { 3e-9, 3e-15 }, { 1e-7, 1e-13 }, { 3e-6, 3e-12 }, { 1e-4, 1e-10 },
+};
+} // namespace
+
+tracked_filter::tracked_filter(const filter_design& design, bool track)
+    : d_dc(design.dc),
+      d_tx_scale(1 / std::sqrt(design.tx_power)),
+      d_pruning_error(design.pruning_error),
+      d_gain(GAIN_PACES, 1e-2, 1e-4, 512)
+{
+    const size_t firs = design.mixes.size() / BRANCHES;
+    if (design.mixes.size() != firs * BRANCHES || design.taps.size() != firs * LAGS)
+        throw std::invalid_argument("each FIR needs 14 mixing weights and 65 taps");
+    const auto finite = [](sample s) { return within(s, LARGEST_RX); };
+    if (!std::all_of(design.mixes.begin(), design.mixes.end(), finite) ||
+        !std::all_of(design.taps.begin(), design.taps.end(), finite) || !finite(d_dc) ||
+        !std::isnormal(d_tx_scale))
+        throw std::invalid_argument("its values are not all finite");
+
+    std::array<sample, LAGS> linear{};
+    for (size_t row = 0; row < firs; row++) {
+        fir f;
+        std::copy_n(&design.mixes[row * BRANCHES], BRANCHES, f.mix.begin());
+        const bool is_linear = !f.uses(IMAGE, BRANCHES - IMAGE);
+        for (int i = 0; i < LAGS; i++) {
+            const sample weight = design.taps[row * LAGS + i];
+            if (is_linear)
+                linear[i] += f.mix[LINEAR] * weight;
+            else if (weight != sample{})
+                f.taps.push_back({ i - MAX_LAG, weight });
+        }
+        if (!f.taps.empty())
+            d_nonlinear.push_back(std::move(f));
+    }
+    for (int i = 0; i < LAGS; i++) {
+        const int tracked = i - MAX_LAG - channel_tracker::FIRST_LAG;
+        const bool is_tracked = track && tracked >= 0 && tracked < channel_tracker::TAPS;
+        if (tracked == 0)
+            d_first_tracked = d_linear.size();
+        if (is_tracked)
+            d_calibrated[tracked] = linear[i];
+        if (is_tracked || linear[i] != sample{})
+            d_linear.push_back({ i - MAX_LAG, linear[i] });
+        d_amplitude += std::norm(complex(linear[i]));
+    }
+    d_amplitude = std::sqrt(d_amplitude);
+}
+
+int tracked_filter::taps() const
+{
+    size_t count = d_linear.size();
+    for (const fir& f : d_nonlinear)
+        count += f.taps.size();
+    return count;
+}
+
+void tracked_filter::inherit_rotation(const tracked_filter& other)
+{
+    d_gain.constrain([&](auto&, auto& slope) { slope = other.d_gain.slope(); });
+    d_usual_noise = other.d_usual_noise;
+}
+
+tile_sums tracked_filter::compare_tile(const sample* rx, workspace& w) const
+{
+    const double turn = d_gain.slope()[0].imag() / TILE;
+    const complex first = d_gain.value()[0] - complex(0, turn * (TILE - 1) / 2);
+    return compare(rx, d_dc, sample(std::exp(first)), turn, w);
+}
+
+// The slow path, for a short tile or one with NaN: such samples take no part in the sums.
+tile_sums tracked_filter::compare_usable(const sample* tx,
+                                         const sample* rx,
+                                         int count,
+                                         workspace& w)
+{
+    sample clean_tx[SPAN], clean_rx[TILE];
+    for (int i = 0; i < SPAN; i++)
+        clean_tx[i] = within(tx[i] * d_tx_scale, LARGEST_UNIT_TX) ? tx[i] : sample{};
+    predict(clean_tx, d_tx_scale, d_linear, d_nonlinear, w);
+    int unusable = 0;
+    for (int i = 0; i < TILE; i++) {
+        const bool usable = i < count && within(rx[i], LARGEST_RX);
+        clean_rx[i] = usable ? rx[i] : d_dc;
+        if (!usable) {
+            w.prediction.re[MARGIN + i] = w.prediction.im[MARGIN + i] = 0;
+            unusable++;
+        }
+    }
+    tile_sums sums = compare_tile(clean_rx, w);
+    sums.rx = std::max(sums.rx - unusable * std::norm(d_dc), 0.0f);
+    return sums;
+}
+
+// Under a strong remote signal a right prediction makes some tiles louder by chance, so
+// the excess must also be more than chance explains.
+bool tracked_filter::is_louder(const tile_sums& sums, double out_energy, int count) const
+{
+    const double subtracted = sums.prediction + count * std::norm(complex(d_dc));
+    const double excess = out_energy - sums.rx, noise = d_gain.excess() * sums.rx / count;
+    return excess > 0 &&
+           std::pow(excess + subtracted, 2) > CERTAIN * 2 * subtracted * noise;
+}
+
+// False when the tile does not hold this filter's interference at any gain, as happens in
+// a transmit underflow or with the streams misaligned. Nothing is learned from it then.
+bool tracked_filter::follow_gain(const tile_sums& sums, int count)
+{
+    const double predicted = sums.prediction;
+    const complex error = complex(sums.cross) / predicted;
+    const double unexplained =
+        std::max(sums.residual - std::norm(error) * predicted, DEEPEST * predicted);
+    const double noise = unexplained / count, variance = noise / predicted;
+
+    if (std::norm(error) > std::max(0.25, CERTAIN * variance * d_gain.excess())) {
+        const double explained = std::norm(1.0 + error) * predicted;
+        const bool gain_step =
+            explained > 4 * unexplained ||
+            (noise < 2 * d_usual_noise && explained > 4 * CERTAIN * noise);
+        if (!gain_step)
+            return false;
+    }
+    d_usual_noise += (noise - d_usual_noise) / 16;
+
+    // The logarithm of a noisy measurement is biased; of one near 1 it is needless.
+    const bool linear = variance > 1e-2 || std::norm(error) < 1e-6;
+    const complex measured = d_gain.value()[0] + (linear ? error : std::log(1.0 + error));
+    const double weight = 1 / variance;
+    d_gain.measure(
+        { measured }, variance, [&](const auto& e) { return std::norm(e[0]) * weight; });
+    // Phase keeps turning through a gap; amplitude must not keep growing.
+    d_gain.constrain([](auto& value, auto& slope) {
+        value[0].real(std::clamp(value[0].real(), -MAX_LOG_GAIN, MAX_LOG_GAIN));
+        slope[0] = { 0, std::clamp(slope[0].imag(), -MAX_TURN, MAX_TURN) };
+    });
+    return true;
+}
+
+void tracked_filter::apply_channel_change()
+{
+    for (int k = 0; k < channel_tracker::TAPS; k++)
+        d_linear[d_first_tracked + k].weight =
+            d_calibrated[k] + sample(d_amplitude * d_channel.change()[k]);
+}
+
+tile_report tracked_filter::process(
+    const sample* tx, const sample* rx, sample* out, int count, mode m, workspace& w)
+{
+    tile_sums sums{};
+    bool whole = count == TILE;
+    if (whole) {
+        predict(tx, d_tx_scale, d_linear, d_nonlinear, w);
+        sums = compare_tile(rx, w);
+        whole = std::isfinite(sums.rx + sums.prediction + sums.residual);
+    }
+    if (!whole)
+        sums = compare_usable(tx, rx, count, w);
+
+    const complex log_gain = d_gain.value()[0];
+    const double calibrated =
+        count * std::pow(d_amplitude, 2) * std::exp(2 * log_gain.real());
+    const bool finite = std::isfinite(sums.rx + sums.prediction + sums.residual);
+    // Gain at a far lower drive is not the gain in a burst.
+    const bool transmitting = finite && sums.prediction > IDLE * IDLE * calibrated;
+    const bool fitted =
+        m == mode::adaptive && transmitting && count >= 32 && follow_gain(sums, count);
+
+    // The tile is in hand, so it gets the gain that it helped to estimate.
+    const complex step = d_gain.value()[0] - log_gain;
+    const complex correction = std::norm(step) < 1e-8 ? step : std::exp(step) - 1.0;
+    const double out_energy = std::max(
+        sums.residual - 2 * (std::conj(correction) * complex(sums.cross)).real() +
+            std::norm(correction) * sums.prediction,
+        DEEPEST * sums.prediction);
+    const bool passed =
+        m != mode::fixed && (!finite || is_louder(sums, out_energy, count));
+
+    if (passed) {
+        std::copy_n(rx, count, out);
+    } else {
+        emit(sample(correction), out, w);
+        for (int i = 0; !whole && i < count; i++)
+            if (!within(rx[i], LARGEST_RX))
+                out[i] = rx[i];
+    }
+    if (m == mode::adaptive) {
+        if (fitted && whole && !passed && d_channel.wants_tile())
+            d_channel.observe(
+                w, d_amplitude * std::exp(log_gain + step), out_energy / TILE);
+        if (d_channel.advance())
+            apply_channel_change();
+    }
+    skip(count);
+
+    if (!finite)
+        return { 0, 0, 0, false, passed };
+    return { sums.rx_ac,
+             std::min(sums.residual, sums.rx),
+             passed ? sums.rx_ac : out_energy,
+             sums.prediction > IDLE * calibrated,
+             passed };
+}
+
+} // namespace gr::fdsic::kernel

@@ -1,0 +1,62 @@
+// Cuts windows from aligned streams. The result does not depend on how they are chunked.
+#pragma once
+
+#include "kernel/front_end.h"
+#include "kernel/refresh_schedule.h"
+#include <list>
+#include <map>
+
+namespace gr::fdsic::kernel {
+
+constexpr int64_t MAX_WINDOW = 1 << 22;
+
+struct window {
+    planned_window plan;
+    long id;
+    bool automatic;
+    std::vector<sample> tx, rx; // tx has MARGIN more samples at each end
+    double tx_power = 0;
+    std::vector<int64_t> breaks;
+};
+
+class window_cutter
+{
+public:
+    // Automatic windows begin at `automatic_from`, or at the first tx after it.
+    window_cutter(refresh_schedule schedule, int64_t automatic_from, long first_id);
+
+    // A start that has passed means now.
+    void request(int64_t start, int64_t length);
+    // Begins the automatic schedule again at `start`. False if it is not running yet.
+    bool refresh(int64_t start);
+    // The streams are discontinuous here, so the rx samples around it are left out.
+    void mark_break();
+
+    void push(const sample* tx, const sample* rx, int64_t count);
+    // The streams have ended; `tx` is whatever of it follows rx's last sample.
+    void finish(const sample* tx, int64_t count);
+
+    int64_t position() const { return d_position; }
+    long next_id() const { return d_next_id; }
+
+    std::vector<window> complete;     // for the caller to take
+    std::multimap<int64_t, long> due; // the same: sample, and window id
+
+private:
+    void open(planned_window plan, bool automatic);
+    void restart();
+    int64_t open_due_windows(const sample* tx, int64_t count);
+    void collect(const sample* tx, const sample* rx, int64_t count);
+
+    refresh_schedule d_schedule;
+    int64_t d_automatic_from, d_refresh_at = NEVER;
+    std::multimap<int64_t, int64_t> d_requests; // start, length
+    std::list<window> d_open;
+    long d_next_id;
+
+    int64_t d_position = 0, d_last_break = -MARGIN;
+    std::array<sample, MARGIN> d_history{};
+    power_meter d_meter;
+};
+
+} // namespace gr::fdsic::kernel

@@ -1,0 +1,30 @@
+// A block whose message handlers may throw: a bad message is logged and dropped.
+#pragma once
+
+#include <gnuradio/block.h>
+
+namespace gr::fdsic {
+
+class message_block : virtual public gr::block
+{
+protected:
+    void handle(const char* port, std::function<void(const pmt::pmt_t&)> handler)
+    {
+        message_port_register_in(pmt::mp(port));
+        set_msg_handler(pmt::mp(port), [this, port, handler](const pmt::pmt_t& message) {
+            try {
+                handler(message);
+            } catch (const std::exception& error) {
+                d_logger->warn("dropped a {} message: {}", port, error.what());
+            }
+        });
+    }
+
+    void handle_queued(const pmt::pmt_t& port)
+    {
+        while (const pmt::pmt_t message = delete_head_nowait(port))
+            dispatch_msg(port, message);
+    }
+};
+
+} // namespace gr::fdsic

@@ -1,0 +1,65 @@
+#include <pybind11/complex.h>
+#include <pybind11/numpy.h>
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include "kernel/simd.h"
+#include <gnuradio/fdsic/align.h>
+#include <gnuradio/fdsic/alpha_normalizer.h>
+#include <gnuradio/fdsic/calibration_capture.h>
+#include <gnuradio/fdsic/stride_decimator.h>
+#include <gnuradio/fdsic/subtract.h>
+
+namespace py = pybind11;
+using namespace py::literals;
+using namespace gr::fdsic;
+
+template <typename Block>
+using block_class = py::class_<Block, gr::block, gr::basic_block, std::shared_ptr<Block>>;
+
+PYBIND11_MODULE(fdsic_python, m)
+{
+    py::module::import("gnuradio.gr");
+
+    block_class<align>(m, "align", "Lines tx up with rx.")
+        .def(py::init(&align::make),
+             "delay"_a = py::none(),
+             "max_delay"_a = 65536,
+             "samp_rate"_a = 25e6,
+             "watch"_a = true,
+             "live"_a = py::none());
+
+    block_class<calibration_capture>(
+        m, "calibration_capture", "Cuts calibration windows.")
+        .def(py::init(&calibration_capture::make),
+             "intervals"_a = std::vector<calibration_capture::interval>{},
+             "period"_a = 0,
+             "length"_a = 65536,
+             "tag"_a = "calibrate",
+             "warm_up"_a = false);
+
+    block_class<stride_decimator>(m, "stride_decimator", "Picks a window's examples.")
+        .def(py::init(&stride_decimator::make), "bandwidth"_a = 0.0);
+
+    block_class<alpha_normalizer>(
+        m, "alpha_normalizer", "Divides a window's rx by its gain.")
+        .def(py::init(&alpha_normalizer::make));
+
+    block_class<subtract>(m, "subtract", "Subtracts filtered, aligned tx from rx.")
+        .def(py::init(&subtract::make), "track"_a = true, "status_interval"_a = 1 << 20)
+        .def("set_freeze", &subtract::set_freeze, "freeze"_a)
+        .def("set_bypass", &subtract::set_bypass, "bypass"_a)
+        .def("recalibrate", &subtract::recalibrate)
+        .def("status", &subtract::status);
+
+    // pmt's own conversion goes through a Python list, one object per sample.
+    m.def("samples_of", [](const pmt::pmt_t& vector) {
+        size_t length;
+        const gr_complex* samples = pmt::c32vector_elements(vector, length);
+        return py::array_t<gr_complex>(length, samples);
+    });
+
+    m.def("simd_targets", &kernel::simd_targets);
+    m.def("use_simd_target", &kernel::use_simd_target, "name"_a);
+    m.def("multiply_adds", &kernel::multiply_adds, "rounds"_a);
+}

@@ -1,0 +1,25 @@
+"""The compiled blocks."""
+
+from .fdsic_python import (
+    align,
+    alpha_normalizer,
+    calibration_capture,
+    multiply_adds,
+    samples_of,
+    simd_targets,
+    stride_decimator,
+    subtract,
+    use_simd_target,
+)
+
+__all__ = [
+    "align",
+    "alpha_normalizer",
+    "calibration_capture",
+    "multiply_adds",
+    "samples_of",
+    "simd_targets",
+    "stride_decimator",
+    "subtract",
+    "use_simd_target",
+]

@@ -1,0 +1,154 @@
+"""The canceller's flowgraph over arrays and files."""
+
+import threading
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from gnuradio import gr
+from numpy.typing import ArrayLike
+
+from fdsic_core.calibrators import ModelChoice
+from fdsic_core.errors import InputError
+
+from .hierarchy import Intervals, as_intervals, canceller
+
+Read = Callable[[int, int], np.ndarray]
+Write = Callable[[np.ndarray], object]
+
+BUFFER_SAMPLES = 1 << 18  # each call into Python then carries half of this
+WORK_DONE = -1
+
+
+class _Outcome:
+    """An exception in a block's thread would hang the flowgraph, so it is carried out here."""
+
+    def __init__(self) -> None:
+        self.finished = threading.Event()
+        self.error: BaseException | None = None
+
+    def fail(self, error: BaseException) -> int:
+        self.error = self.error or error
+        self.finished.set()
+        return WORK_DONE
+
+
+class _Source(gr.sync_block):
+    def __init__(self, read: Read, length: int, outcome: _Outcome) -> None:
+        super().__init__("source", None, [np.complex64])
+        self.read, self.length, self.outcome, self.position = read, length, outcome, 0
+        self.set_min_output_buffer(0, min(length + 8192, BUFFER_SAMPLES))
+
+    def work(self, _: list[np.ndarray], outputs: list[np.ndarray]) -> int:
+        count = min(len(outputs[0]), self.length - self.position)
+        if count == 0:
+            return WORK_DONE
+        try:
+            outputs[0][:count] = self.read(self.position, count)
+        except BaseException as error:
+            return self.outcome.fail(error)
+        self.position += count
+        return count
+
+
+class _Sink(gr.sync_block):
+    def __init__(self, write: Write, length: int, outcome: _Outcome) -> None:
+        super().__init__("sink", [np.complex64], None)
+        self.write, self.remaining, self.outcome = write, length, outcome
+
+    def work(self, inputs: list[np.ndarray], _: list[np.ndarray]) -> int:
+        try:
+            self.write(inputs[0])
+        except BaseException as error:
+            return self.outcome.fail(error)
+        self.remaining -= len(inputs[0])
+        if self.remaining == 0:
+            self.outcome.finished.set()
+        return len(inputs[0])
+
+
+def run_stream(
+    read_tx: Read, tx_length: int, read_rx: Read, rx_length: int, write: Write, **options: Any
+) -> dict[str, Any]:
+    """Runs `canceller(**options)` to the end of rx, and returns its last status.
+
+    read(start, count) gives samples. write(chunk) gets the output in order, and must copy what it
+    keeps. An exception in either, or Ctrl-C, stops the flowgraph and is raised here.
+    """
+    block = canceller(**{"live": False, **options})
+    if rx_length == 0:
+        return block.status()
+    outcome = _Outcome()
+    tx, rx = _Source(read_tx, tx_length, outcome), _Source(read_rx, rx_length, outcome)
+    sink = _Sink(write, rx_length, outcome)
+    flowgraph = gr.top_block("fdsic")
+    flowgraph.connect(tx, (block, 0))
+    flowgraph.connect(rx, (block, 1))
+    flowgraph.connect(block, sink)
+    flowgraph.start()
+    try:
+        outcome.finished.wait()
+        if outcome.error:
+            raise outcome.error
+    except BaseException:
+        flowgraph.stop()
+        raise
+    finally:
+        flowgraph.wait()
+    status = block.status()
+    late = [end for end in map(sum, as_intervals(options.get("calibrate"))) if end >= rx_length]
+    if late and not status["filters"] and status["state"] == "calibrating":
+        status["reason"] = (
+            f"a calibration ends at sample {min(late)}, and rx is too short for it: "
+            f"it has {rx_length} samples"
+        )
+    return status
+
+
+def _vector(samples: ArrayLike, name: str) -> np.ndarray:
+    array = np.asarray(samples)
+    if array.dtype.kind not in "iufc":
+        raise InputError(f"{name} must hold numbers, not {array.dtype}.")
+    if array.ndim == 0 or sum(size > 1 for size in array.shape) > 1:
+        raise InputError(f"{name} must be one row or column of samples, not shape {array.shape}.")
+    return array.reshape(-1)
+
+
+def cancel(
+    tx: ArrayLike,
+    rx: ArrayLike,
+    samp_rate: float = 25e6,
+    calibrate: Intervals = None,
+    delay: int | None = None,
+    track: bool = True,
+    model: ModelChoice = None,
+) -> np.ndarray:
+    """rx with tx's interference removed: complex64, one sample for each of rx's.
+
+    The arguments are `canceller`'s. Warns, with the reason, when rx could only be passed through.
+    """
+    transmitted, received = _vector(tx, "tx"), _vector(rx, "rx")
+    out = np.empty(len(received), np.complex64)
+    written = 0
+
+    def write(chunk: np.ndarray) -> None:
+        nonlocal written
+        out[written : written + len(chunk)] = chunk
+        written += len(chunk)
+
+    status = run_stream(
+        lambda start, count: transmitted[start : start + count],
+        len(transmitted),
+        lambda start, count: received[start : start + count],
+        len(received),
+        write,
+        samp_rate=samp_rate,
+        calibrate=calibrate,
+        delay=delay,
+        track=track,
+        model=model,
+    )
+    if not status["filters"]:
+        warnings.warn(f"rx was passed through unchanged: {status['reason']}", stacklevel=2)
+    return out

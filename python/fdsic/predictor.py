@@ -1,0 +1,73 @@
+"""The block that turns calibration windows into filters."""
+
+import functools
+
+import pmt
+from gnuradio import gr
+from threadpoolctl import ThreadpoolController
+
+from fdsic_core import folding
+from fdsic_core.calibrators import ModelChoice, open_calibrator
+from fdsic_core.filter import NoFilterError
+
+from .messages import Message, field, filter_to_pmt, window_from_pmt
+
+WINDOW, FILTER, SYSTEM, ID = map(pmt.intern, ("window", "filter", "system", "id"))
+
+# A shorter window has not seen enough of tx's peaks to say which terms can go, and a shorter
+# automatic one is replaced before reducing its filter would pay.
+REDUCED_FROM, AUTOMATIC_REDUCED_FROM = 4096, 16384
+
+
+@functools.cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+class icl_predictor(gr.basic_block):
+    """Runs the model on each `window` message and publishes a `filter` message.
+
+    Every window is answered, with a reason when it yields no filter, since subtract waits for it.
+    """
+
+    def __init__(self, model: ModelChoice = None) -> None:
+        self.calibrator = open_calibrator(model)
+        super().__init__(name="icl_predictor", in_sig=None, out_sig=None)
+        self.message_port_register_in(WINDOW)
+        self.message_port_register_out(FILTER)
+        self.set_msg_handler(WINDOW, self._answer)
+        self.set_msg_handler(SYSTEM, self._finish)
+
+    def _answer(self, window: Message) -> None:
+        if not pmt.is_dict(window):
+            self.logger.warn("dropped a window message: it is not a dict")
+            return
+        try:
+            answer = self._calibrate(window)
+        except NoFilterError as error:
+            answer = pmt.to_pmt({"reason": str(error)})
+        except Exception as error:  # one that escaped would end this thread and hang wait()
+            reason = f"the model failed with {type(error).__name__}: {error}"
+            self.logger.error(reason)
+            answer = pmt.to_pmt({"reason": reason})
+        if pmt.dict_has_key(window, ID):
+            answer = pmt.dict_add(answer, ID, pmt.dict_ref(window, ID, pmt.PMT_NIL))
+        self.message_port_pub(FILTER, answer)
+
+    def _calibrate(self, message: Message) -> Message:
+        window = window_from_pmt(message)
+        automatic = field(message, "automatic", False)
+        # More threads would spin on the radio's cores, and make the result depend on their number.
+        with _thread_pools().limit(limits=1, user_api="blas"):
+            filter_ = self.calibrator.calibrate(window)
+            if len(window.rx) >= (AUTOMATIC_REDUCED_FROM if automatic else REDUCED_FROM):
+                bank = folding.reduced(filter_, quiet=not automatic)
+            else:
+                bank = folding.exact(filter_)
+        return filter_to_pmt(filter_, bank, automatic)
+
+    def _finish(self, message: Message) -> None:
+        """The scheduler may deliver upstream's "done" ahead of its last window."""
+        while not self.empty_p(WINDOW):
+            self._answer(self.delete_head_nowait(WINDOW))
+        self.system_handler(message)
