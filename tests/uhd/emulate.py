@@ -25,6 +25,7 @@ UNAVAILABLE = 77
 FAULTS = {
     "drop-rx": "lose AMOUNT receive packets",
     "drop-tx": "lose AMOUNT transmit packets",
+    "drop-control": "lose AMOUNT control packets",
     "underflow": "hold transmit packets back for AMOUNT seconds, so that they come late",
     "overflow": "halt the receiver",
     "vanish": "stop answering, like a radio switched off behind a switch",
@@ -49,7 +50,7 @@ def fault(text: str) -> Fault:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__,
-        epilog="faults:\n" + "\n".join(f"  {kind:10} {text}" for kind, text in FAULTS.items()),
+        epilog="faults:\n" + "\n".join(f"  {kind:13} {text}" for kind, text in FAULTS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument(
@@ -72,6 +73,8 @@ def cause(fault: Fault, device: "N210", host: subprocess.Popen) -> None:
         device.receiver.to_drop += int(fault.amount)
     elif fault.kind == "drop-tx":
         device.transmitter.to_lose += int(fault.amount)
+    elif fault.kind == "drop-control":
+        device.commands_to_lose += int(fault.amount)
     elif fault.kind == "underflow":
         device.transmitter.withheld_until = device.now + round(fault.amount * TICK_RATE)
     elif fault.kind == "overflow":

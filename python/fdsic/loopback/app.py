@@ -85,6 +85,7 @@ def run(args: argparse.Namespace) -> int:
     consumers: list[Consumer] = [meter]
     session = Session(radio, transmission, consumers, samples, canceller)
     with stopping_on_signals(session.interrupt), contextlib.ExitStack() as stack:
+        session.on_unplugged = stack.close
         if args.record:
             consumers.append(stack.enter_context(recording(args.record, radio, transmission)))
         status_line = stack.enter_context(contextlib.closing(StatusLine(session, meter)))

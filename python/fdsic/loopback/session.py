@@ -13,6 +13,7 @@ from gnuradio import gr
 from .front_end import RX_BUFFER, FrontEnd
 from .taps import Consumer, EventCounter, StreamTap
 from .transmit import Transmission
+from .unplugged import exiting_if_unplugged
 
 POLL_S = 0.05
 STALL_S = 0.25  # of device time with no rx
@@ -38,6 +39,7 @@ class Session:
         self.interrupted = False
         self.restarts = 0
         self.error: Exception | None = None
+        self.on_unplugged: Callable[[], None] = lambda: None  # the last chance to close files
         self._received, self._heard_at_s, self._failed_restarts = 0, 0.0, 0
         self._graph = graph = gr.top_block("full duplex")
         self._events = EventCounter()
@@ -63,15 +65,16 @@ class Session:
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
         """Whatever ends the body, the transmitter stops."""
-        self.radio.arm()
-        try:
-            self._graph.start()
-            yield
-        finally:
-            self._graph.stop()
-            self._graph.wait()
-            self._graph.disconnect_all()
-            self.error = self.error or self.tap.error
+        with exiting_if_unplugged(self._abandon):
+            self.radio.arm()
+            try:
+                self._graph.start()
+                yield
+            finally:
+                self._graph.stop()
+                self._graph.wait()
+                self._graph.disconnect_all()
+                self.error = self.error or self.tap.error
 
     def run(self, on_poll: Callable[[], None] = lambda: None) -> None:
         with self.running():
@@ -100,6 +103,10 @@ class Session:
             "tx_late_packets": events["time_error"],
             "tx_sequence_errors": events["seq_error"] + events["seq_error_in_burst"],
         }
+
+    def _abandon(self) -> None:
+        self.tap.finish()
+        self.on_unplugged()
 
     def _watch_receiver(self) -> None:
         now_s, received = self.radio.time_now(), self.radio.samples_received()

@@ -31,16 +31,23 @@ class StreamTap(gr.sync_block):
         self.error: Exception | None = None
         self._rate_hz, self._end, self._consumers = rate_hz, samples or 1 << 62, consumers
         self._origin: tuple[int, float] | None = None
+        self._busy = threading.Lock()
+
+    def finish(self) -> None:
+        """End early. No consumer is called once this has returned."""
+        with self._busy:
+            self.finished.set()
 
     def work(self, inputs: list[np.ndarray], outputs: list[np.ndarray]) -> int:
         count = len(inputs[0])
-        if not self.finished.is_set():
-            try:
-                self._follow(inputs)
-            except Exception as error:  # raised here, it would kill the thread and hang the app
-                self.error = error
-            if self.error or self.time >= self._end:
-                self.finished.set()
+        with self._busy:
+            if not self.finished.is_set():
+                try:
+                    self._follow(inputs)
+                except Exception as error:  # raised here, it would kill the thread and hang the app
+                    self.error = error
+                if self.error or self.time >= self._end:
+                    self.finished.set()
         if count < BATCH:
             time.sleep(0.002)  # let samples gather: a Python call costs more than a packet lasts
         return count

@@ -13,6 +13,7 @@ from .front_end import RX_BUFFER
 START_DELAY_S = 0.5
 RESTART_DELAY_S = 0.1
 LOCK_TIMEOUT_S = 2.0
+CALL_S = 0.004  # of samples in each call to UHD
 SOCKET_BUFFERS = {"rmem_max": 50_000_000, "wmem_max": 1_048_576}
 SAFETY = """\
 About to transmit at {center_mhz:g} MHz with {tx_gain_db:g} dB of gain. Cable TX/RX to RX2 through
@@ -52,8 +53,12 @@ class UsrpFrontEnd:
             self._set_rate(rate_hz)
             self._tune(center_hz)
             self._set_gains(tx_gain_db, rx_gain_db)
-        # Whole buffers rather than single packets, and no timeout while the start is still ahead.
+        # Many packets a call rather than one, and no timeout while the start is still ahead.
         self.source.set_recv_timeout(START_DELAY_S + 0.5, False)
+        # A call cannot be interrupted and shows no progress. Given half a buffer, the source would
+        # look halted to the watchdog, and the sink would transmit for seconds after Ctrl-C.
+        for block in (self.source, self.sink):
+            block.set_max_noutput_items(max(round(CALL_S * self.rate_hz), 1024))
         self.source.set_min_output_buffer(RX_BUFFER)
 
     def arm(self) -> None:
@@ -65,7 +70,11 @@ class UsrpFrontEnd:
 
     def time_now(self) -> float:
         with _device_errors():
-            return self.source.get_time_now().get_real_secs() - self._start_s
+            try:
+                now = self.source.get_time_now()
+            except RuntimeError:  # UHD does not repeat a lost control packet
+                now = self.source.get_time_now()
+        return now.get_real_secs() - self._start_s
 
     def samples_received(self) -> int:
         return self.source.nitems_written(0)

@@ -40,6 +40,7 @@ class N210:
         self.receiver = Receiver(partial(self.network.send, network.RX), self.counts)
         self.transmitter = Transmitter(partial(self.network.send, network.TX), self.counts)
         self.now = 0  # ticks
+        self.commands_to_lose = 0  # fault
         self._firmware = Firmware(self._read, self._write)
         self._time_registers = [0] * 4
         self._air: Air | None = None  # exists while the clock runs
@@ -107,6 +108,9 @@ class N210:
             pass
         elif port == network.TX:
             self.transmitter.accept(vita.parse(datagram))
+        elif port == network.FIFO and self.commands_to_lose:
+            self.commands_to_lose -= 1
+            self.counts["lost_commands"] += 1
         elif port == network.FIFO:
             command, value = struct.unpack(">II", vita.parse(datagram).payload)
             if command & _FIFO_WRITE:
