@@ -38,6 +38,8 @@ class Recording:
 
     def padded(self, start: int, count: int) -> np.ndarray:
         """Exactly `count` samples, with zeros before the recording's start and after its end."""
+        if 0 <= start <= self.length - count:
+            return self.read(start, count)
         samples = np.zeros(count, np.complex64)
         lead = min(max(-start, 0), count)
         inside = self.read(max(start, 0), count - lead)
@@ -94,7 +96,9 @@ def to_complex64(values: np.ndarray) -> np.ndarray:
     return parts.view(np.complex64).reshape(-1)
 
 
-def from_array(array: Sliceable, channel: str | None, time_axis: int | None = None) -> Recording:
+def from_array(
+    array: Sliceable, channel: str | None = None, time_axis: int | None = None
+) -> Recording:
     """A row or column of complex numbers, two of I and Q, or one channel among several."""
     shape, paired = array.shape, not is_complex(array.dtype)
     if paired and array.dtype.kind not in "iuf":

@@ -1,0 +1,93 @@
+"""Say what is in a tx and rx pair, what can be cancelled, and what limits that."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from fdsic_core.console import print_json
+
+from . import options
+
+PLOT = "fdsic-inspect.png"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_pair(parser)
+    options.add_report(parser, PLOT)
+
+
+def run(args: argparse.Namespace) -> int:
+    from fdsic_core.diagnosis.findings import Diagnosis
+
+    pair = options.open_named_pair(args)
+    plot = options.choose_plot(args, Path(PLOT), pair.paths)
+    diagnosis = Diagnosis(pair.tx, pair.rx, pair.rate_hz)
+    report = diagnosis.report()
+    options.print_notes(pair.notes)
+    if plot:
+        from ..plots import plot_diagnosis
+
+        plot_diagnosis(plot, "What is in tx and rx", diagnosis)
+    if args.json:
+        print_json(report | {"plot": plot, "notes": pair.notes})
+    else:
+        _print(report, plot)
+    return 0
+
+
+def _print(report: dict[str, Any], plot: Path | None) -> None:
+    def row(key: str, template: str) -> str | None:
+        return None if report[key] is None else template.format(**report)
+
+    limit = report["limit"]
+    options.print_rows(
+        [
+            ("tx", _recording(report["tx"])),
+            ("rx", _recording(report["rx"])),
+            ("sample rate", row("rate_hz", "{rate_hz:,.0f} Hz") or "not stated (see --rate)"),
+            (
+                "delay",
+                row(
+                    "delay",
+                    "{delay:,} samples, {delay_certainty}: "
+                    "correlation {correlation:.2f}, next best {next_correlation:.2f}",
+                )
+                or "not found",
+            ),
+            ("bandwidth", row("bandwidth", "{bandwidth:.0%} of the sample rate, stride {stride}")),
+            ("DC", ", ".join(f"{side} {_dc(report[side])}" for side in ("tx", "rx"))),
+            ("clipping", ", ".join(f"{side} {_clipped(report[side])}" for side in ("tx", "rx"))),
+            (
+                "drift",
+                row(
+                    "gain_drift_db",
+                    "{gain_drift_db:.2f} dB of gain, {phase_drift_deg:.1f}° of phase",
+                ),
+            ),
+            (
+                "noise floor",
+                row("noise_floor_db", "about {noise_floor_db:.1f} dB, from the empty band"),
+            ),
+            ("linear", row("linear_db", "can cancel {linear_db:.1f} dB")),
+            ("nonlinear", row("nonlinear_db", "can cancel {nonlinear_db:.1f} dB")),
+            *(("fault", fault["message"]) for fault in report["faults"] if fault != limit),
+            ("limit", limit["message"]),
+            ("plot", plot and str(plot)),
+        ]
+    )
+
+
+def _recording(side: dict[str, Any]) -> str:
+    level = "silent" if side["power_db"] is None else f"power {side['power_db']:.1f} dB"
+    return "{file} ({format}), {samples:,} samples, {0}, peak {peak:.4g}".format(level, **side)
+
+
+def _dc(side: dict[str, Any]) -> str:
+    if side["dc_db"] is None or side["power_db"] is None:
+        return "none" if side["dc_db"] is None else "nothing else"
+    relative_db = side["dc_db"] - side["power_db"]
+    return f"{relative_db:+.0f} dB against its signal" if relative_db > -80 else "none"
+
+
+def _clipped(side: dict[str, Any]) -> str:
+    return f"{100 * side['clipped']:.2g} % of samples" if side["clipped"] else "none"

@@ -1,0 +1,111 @@
+"""Options that several commands share, and the way they all report."""
+
+import argparse
+import math
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from fdsic_core.errors import InputError
+
+if TYPE_CHECKING:
+    from fdsic_core.recordings import Pair
+
+PLOT_SUFFIXES = (".png", ".svg", ".pdf")
+
+
+def add_pair(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group(
+        "recordings",
+        "SigMF, .fc32, .cfile, .sc16, GNU Radio file-meta, .npy, .npz, .mat, .wav or .csv. "
+        "FILE:NAME picks a variable, a column or a channel.",
+    )
+    group.add_argument("--tx", required=True, metavar="FILE", help="what was transmitted")
+    group.add_argument("--rx", required=True, metavar="FILE", help="what was received")
+    group.add_argument(
+        "--rate", type=rate, metavar="HZ", help="sample rate, as 25e6 or 25M (default: the files')"
+    )
+    group.add_argument(
+        "--format",
+        type=str.lower,
+        help="of files whose name does not say, like .dat and .bin: fc32, sc16, sc8, fc64, ...",
+    )
+    for side in ("tx", "rx"):
+        group.add_argument(
+            f"--{side}-format", type=str.lower, metavar="FORMAT", help=f"of {side} alone"
+        )
+
+
+def open_named_pair(args: argparse.Namespace) -> "Pair":
+    from fdsic_core.recordings import open_pair
+
+    return open_pair(args.tx, args.rx, args.rate, args.format, args.tx_format, args.rx_format)
+
+
+def add_model(parser: "argparse._ActionsContainer") -> None:
+    parser.add_argument(
+        "--model",
+        metavar="FILE",
+        help="a model file, or a baseline: linear, rls-mp, mp-wl, bayes, wl-als "
+        "(default: the shipped model)",
+    )
+
+
+def add_report(parser: argparse.ArgumentParser, default_plot: str) -> None:
+    group = parser.add_argument_group("report")
+    group.add_argument("--json", action="store_true", help="print one JSON object")
+    group.add_argument(
+        "--plot", type=_plot_path, metavar="FILE", help=f"where it goes (default: {default_plot})"
+    )
+    group.add_argument("--no-plot", action="store_true", help="save no plot")
+
+
+def choose_plot(args: argparse.Namespace, default: Path, inputs: list[Path]) -> Path | None:
+    """A plot that was asked for has to be writable; the default one is merely left out."""
+    from fdsic_core.safe_output import check_outputs
+
+    if args.no_plot:
+        return None
+    try:
+        check_outputs([args.plot or default], inputs)
+    except InputError as error:
+        if args.plot:
+            raise
+        print_notes([f"no plot is saved: {error}"])
+        return None
+    return args.plot or default
+
+
+def rate(text: str) -> float:
+    digits = text.removesuffix("Hz").strip()
+    factor = {"k": 1e3, "M": 1e6, "G": 1e9}.get(digits[-1:])
+    hertz = float(digits[:-1]) * factor if factor else float(digits)
+    if not 0 < hertz <= 1e12:
+        raise argparse.ArgumentTypeError(f"{text} is not a sample rate above 0 and up to 1e12 Hz")
+    return hertz
+
+
+def samples(text: str) -> int:
+    """Takes 1e4 as well as 10000."""
+    number = float(text)
+    if not (math.isfinite(number) and number.is_integer() and abs(number) <= 1e15):
+        raise argparse.ArgumentTypeError(f"{text} is not a whole number of samples")
+    return int(number)
+
+
+def _plot_path(text: str) -> Path:
+    if Path(text).suffix.lower() not in PLOT_SUFFIXES:
+        raise argparse.ArgumentTypeError(f"{text} must end with {', '.join(PLOT_SUFFIXES)}")
+    return Path(text).expanduser()
+
+
+def print_rows(rows: Iterable[tuple[str, str | None]]) -> None:
+    for label, text in rows:
+        if text:
+            print(f"{label:<14}{text}")
+
+
+def print_notes(notes: Iterable[str]) -> None:
+    for note in notes:
+        print(f"fdsic: note: {note}", file=sys.stderr)

@@ -1,0 +1,100 @@
+"""The canceller over a pair of recordings: put right what can be, stream, and measure."""
+
+import dataclasses
+import math
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from fdsic_core.diagnosis.findings import Diagnosis
+from fdsic_core.diagnosis.levels import decibels
+from fdsic_core.diagnosis.match import NEAR, Match
+from fdsic_core.meter import LAST_SAMPLES, Meter
+
+from .offline import Write, run_stream
+
+AS_RECORDED = Match(0, False, 0.0, 0.0, 0.0, 0.0, 0, 0)
+TRACKABLE_TURN = 0.1  # radians over the samples that the match was found on
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: dict[str, Any]  # the canceller's last
+    delay: int | None
+    seconds: float
+    tx: Meter  # all three are on rx's time axis, to within the canceller's own delay
+    rx: Meter
+    out: Meter
+    scored: slice  # of the meters' bins
+
+    @property
+    def span(self) -> tuple[int, int]:
+        return int(self.rx.edges[self.scored.start]), int(self.rx.edges[self.scored.stop])
+
+    @property
+    def cancellation_db(self) -> float:
+        """DC is not counted as cancelled power, but any that is left counts as residual."""
+        if not self.status["filters"] or not self.rx.variance(self.scored):
+            return 0.0
+        return decibels(self.rx.variance(self.scored)) - decibels(self.out.power(self.scored))
+
+
+def choose_correction(diagnosis: Diagnosis) -> Match:
+    """What the canceller cannot follow: conjugation, a frequency offset, a very long delay."""
+    match = diagnosis.match
+    if match is None:
+        return AS_RECORDED
+    turning = 2 * math.pi * abs(match.frequency) * match.length > TRACKABLE_TURN
+    return dataclasses.replace(
+        match,
+        delay=match.delay if abs(match.delay) > NEAR - 1024 else 0,
+        frequency=match.frequency if turning else 0.0,
+    )
+
+
+def cancel_recordings(
+    diagnosis: Diagnosis, correction: Match, write: Write, **options: Any
+) -> Outcome:
+    """`options` are the canceller's. Samples that are not finite come out as zeros."""
+    tx, rx = diagnosis.tx, diagnosis.rx
+    tx_length = max(tx.length + correction.delay, 0)
+    sent, received, cleaned = Meter(tx_length), Meter(rx.length), Meter(rx.length)
+    written = 0
+
+    def read_tx(start: int, count: int) -> np.ndarray:
+        samples = correction.sent(tx, start, count)
+        sent.add(start, samples)
+        return samples
+
+    def read_rx(start: int, count: int) -> np.ndarray:
+        samples = correction.received(rx, start, count)
+        received.add(start, rx.read(start, count) if correction.frequency else samples)
+        return samples
+
+    def write_out(samples: np.ndarray) -> None:
+        nonlocal written
+        if not cleaned.add(written, samples):
+            samples = np.where(np.isfinite(samples), samples, np.complex64(0))
+        write(samples * correction.turn(written, len(samples)) if correction.frequency else samples)
+        written += len(samples)
+
+    began = time.perf_counter()
+    status = run_stream(read_tx, tx_length, read_rx, rx.length, write_out, **options)
+    seconds = time.perf_counter() - began
+    delay = None if status["delay"] is None else status["delay"] + correction.delay
+    ends = [start + length for start, length in options.get("calibrate") or []]
+    start, stop = _scored_span(sent, status["delay"] or 0, rx.length, min(ends, default=0))
+    return Outcome(status, delay, seconds, sent, received, cleaned, received.bins(start, stop))
+
+
+def _scored_span(tx: Meter, delay: int, length: int, calibrated_at: int) -> tuple[int, int]:
+    """The last fifth of rx, or of the part of it during which tx is on."""
+    first, last = (edge + delay for edge in tx.active_span() or (0, length))
+    if last <= 0 or first >= length:
+        first, last = 0, length
+    stop = max(min(last, length) - LAST_SAMPLES, 0)
+    start = length * 4 // 5
+    if last < 0.99 * length or first > start:
+        start = (max(first, 0) + 4 * min(last, length)) // 5
+    return (calibrated_at if start < calibrated_at < stop else start), stop

@@ -1,0 +1,1 @@
+"""What is in a tx and rx pair, measured on excerpts and independently of the canceller."""

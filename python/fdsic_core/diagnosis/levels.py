@@ -1,0 +1,102 @@
+"""What one recording shows by itself: level, DC, clipping and spectrum."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from fdsic_core.recordings import Recording
+
+EXCERPTS = 64
+EXCERPT_LENGTH = 4096
+BINS = 512
+
+
+@dataclass(frozen=True)
+class Levels:
+    power: float  # about the mean, so without DC
+    dc: complex
+    peak: float  # the largest I or Q
+    clipped: float  # the share of samples that sit on a rail
+    spectrum: np.ndarray  # see `power_spectrum`
+    loud_at: int  # where the first excerpt that is about as loud as any begins
+
+    @property
+    def occupied(self) -> float:
+        """The share of the sample rate that holds 99 % of the power."""
+        held = np.cumsum(np.sort(self.spectrum)[::-1])
+        return (int(np.searchsorted(held, 0.99 * held[-1])) + 1) / len(held)
+
+    @property
+    def dynamic_range_db(self) -> float:
+        """How far the emptier part of the spectrum lies below the mean."""
+        return decibels(self.spectrum.mean()) - decibels(np.quantile(self.spectrum, 0.15))
+
+
+def decibels(power: float) -> float:
+    """Silence gives -300."""
+    return 10 * math.log10(max(power, 1e-30))
+
+
+def finite(samples: np.ndarray) -> np.ndarray:
+    """In double precision, with zero for every NaN and infinity."""
+    return np.where(np.isfinite(samples), samples, 0).astype(np.complex128)
+
+
+def measure_levels(recording: Recording, start: int = 0, stop: int | None = None) -> Levels:
+    """From all of a short span, or from excerpts spread over a long one."""
+    stop = recording.length if stop is None else stop
+    length = min(EXCERPT_LENGTH, stop - start)
+    count = min(EXCERPTS, math.ceil((stop - start) / EXCERPT_LENGTH))
+    if count == 0:
+        return Levels(0.0, 0j, 0.0, 0.0, np.zeros(BINS), start)
+    starts = np.linspace(start, stop - length, count).astype(np.int64)
+    excerpts = np.stack([recording.read(int(first), length) for first in starts])
+    usable = np.isfinite(excerpts)
+    values = excerpts[usable]
+    dc = complex(values.mean(dtype=np.complex128)) if len(values) else 0j
+    centred = np.where(usable, finite(excerpts) - dc, 0)
+    powers = centred.var(axis=1)
+    parts = values.view(np.float32)
+    return Levels(
+        power=float(np.vdot(centred, centred).real / max(len(values), 1)),
+        dc=dc,
+        peak=float(np.abs(parts).max(initial=0)),
+        clipped=_clipped_share(parts),
+        spectrum=power_spectrum(centred),
+        loud_at=int(starts[np.argmax(powers >= 0.5 * powers.max())]),
+    )
+
+
+def power_spectrum(samples: np.ndarray, bins: int = BINS) -> np.ndarray:
+    """Welch's estimate along the last axis, lowest frequency first. Its mean is the power."""
+    size = min(bins, samples.shape[-1])
+    window = np.kaiser(size, 12)  # side lobes 90 dB down: the noise lies 50 dB under the signal
+    frames = np.lib.stride_tricks.sliding_window_view(samples, size, axis=-1)[..., :: bins // 2, :]
+    spectra = np.fft.fft(frames * window, bins).reshape(-1, bins)
+    return np.fft.fftshift(np.mean(spectra.real**2 + spectra.imag**2, axis=0)) / np.sum(window**2)
+
+
+def noise_floor(residual_spectrum: np.ndarray, tx_spectrum: np.ndarray) -> float | None:
+    """The power of white noise at the level that the residual has where tx is empty.
+
+    Leftover distortion spills there too, so a low quantile is nearer the truth than the mean.
+    """
+    empty = tx_spectrum < 1e-2 * tx_spectrum.mean()
+    if empty.mean() < 0.05:
+        return None
+    return float(min(np.quantile(residual_spectrum[empty], 0.3), residual_spectrum.mean()))
+
+
+def _clipped_share(parts: np.ndarray) -> float:
+    """A rail is an extreme value that far more samples take than lie just inside it."""
+    clipped = 0
+    for side in (parts, -parts):
+        rail = side.max(initial=0)
+        on_rail = np.count_nonzero(side >= rail * (1 - 1e-6))
+        inside = np.count_nonzero(side >= rail * 0.98) - on_rail
+        # A constellation has its corners too, but nothing just inside them.
+        below = np.count_nonzero(side >= rail * 0.8) - on_rail
+        if on_rail >= 8 and on_rail > 2 * inside and below > 0:
+            clipped += on_rail
+    return min(2 * clipped / max(len(parts), 1), 1.0)
