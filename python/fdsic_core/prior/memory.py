@@ -1,0 +1,78 @@
+"""What is known of a radio between calibrations: a Gaussian over its filter."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import blas, lapack
+
+from fdsic_core.basis import SIZE
+from fdsic_core.prior.solve import Data, cholesky, inverse_root
+
+
+class Belief(NamedTuple):
+    """A batch of posteriors."""
+
+    theta: np.ndarray  # (batch, SIZE)
+    precision: np.ndarray  # (batch, SIZE, SIZE)
+    noise: np.ndarray  # (batch,) power
+
+    def scaled(self, factor: np.ndarray) -> "Belief":
+        """The same radios, with rx multiplied by `factor`, (batch,)."""
+        power = abs(factor) ** 2
+        precision = self.precision / power[:, None, None]
+        return Belief(self.theta * factor[:, None], precision, self.noise * power)
+
+
+def marginalise(data: Data, old: Belief, noise: np.ndarray) -> tuple[Data, np.ndarray, np.ndarray]:
+    """What the data says of a change in θ, once the old posterior's own error is allowed for.
+
+    Also gives C with Cᴴ·C = (noise·precision + FᴴF)⁻¹, which turns what a change leaves
+    unexplained into a correction of that error, and the log evidence that this freedom costs.
+    """
+    grams, roots, log_dets = [], [], []
+    for gram, theta, precision, level in zip(data.gram().copy(), *old[:2], noise, strict=True):
+        gram[:, -1] -= gram[:, :-1] @ theta
+        gram[-1] -= theta.conj() @ gram[:-1]
+        root, log_det = inverse_root(_loaded(level * precision + gram[:-1, :-1]))
+        explained = blas.ztrmm(1, root, gram[:-1], lower=1)
+        grams.append(gram - _hermitian(blas.zherk(1, explained, trans=2, lower=1)))
+        roots.append(root)
+        log_dets.append(log_det - cholesky(_loaded(level * precision))[1])
+    return Data(np.stack(grams), data.count), np.stack(roots), np.array(log_dets)
+
+
+def posterior(
+    data: Data,
+    theta: np.ndarray,
+    atoms: np.ndarray,
+    log_variance: np.ndarray,
+    noise: np.ndarray,
+    old: Belief | None = None,
+) -> Belief:
+    """The belief that a solve with this prior leaves. After `old`, the prior is on the change."""
+    precisions = []
+    for index, (gram, variance) in enumerate(zip(data.gram(), np.exp(log_variance), strict=True)):
+        covariance = (atoms[index].T * variance[SIZE:-1]) @ atoms[index].conj()
+        covariance[np.diag_indices(SIZE)] += variance[:SIZE]
+        if old is not None:
+            covariance += _inverse(old.precision[index])
+        precisions.append(_inverse(covariance) + gram[:-1, :-1] / noise[index])
+    return Belief(theta, np.stack(precisions), noise)
+
+
+def _loaded(matrix: np.ndarray) -> np.ndarray:
+    """A copy for LAPACK, with enough on the diagonal to outweigh rounding."""
+    matrix = np.array(matrix, order="F")
+    matrix[np.diag_indices(len(matrix))] *= 1 + 1e-12
+    return matrix
+
+
+def _hermitian(lower: np.ndarray) -> np.ndarray:
+    """Fill in an upper triangle that holds zeros."""
+    full = lower + lower.conj().T
+    full[np.diag_indices(len(full))] /= 2
+    return full
+
+
+def _inverse(matrix: np.ndarray) -> np.ndarray:
+    return _hermitian(lapack.zpotri(cholesky(_loaded(matrix))[0], lower=1, overwrite_c=1)[0])

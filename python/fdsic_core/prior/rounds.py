@@ -1,0 +1,178 @@
+"""Rounds of solve → tokens → transformer → new prior, for numpy and torch alike.
+
+A cold start has three rounds. With a remembered radio two more follow, on the same atoms and the
+same transformer, in which the variances say how far each part has moved since.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from array_api_compat import array_namespace
+
+from fdsic_core.basis import SIZE, Array
+from fdsic_core.prior import atoms, tokens
+from fdsic_core.prior import coordinates as co
+from fdsic_core.prior.atoms import NOISE, SPAN, TOKEN_OF, Radio
+from fdsic_core.prior.context import Context
+from fdsic_core.prior.memory import Belief, marginalise
+from fdsic_core.prior.solve import Solution, apply, apply_adjoint, host, solve
+
+COLD, WARM = (0, 1, 2), (3, 4)
+STAGES = len(COLD + WARM)
+OUTPUTS = 8  # of each token
+LOG_VARIANCE_LIMITS = (-32.0, 12.0)
+LOG_NOISE_FLOOR = -21.0
+
+_AMPLIFIER_TOKENS = slice(int(TOKEN_OF[SPAN["amplifier"]][0]), int(TOKEN_OF[SPAN["aliasing"]][0]))
+_DISTANCE = np.log1p(np.abs(atoms.LAG_OF))
+_DISTANCE -= (_DISTANCE @ atoms.MEMBERS / atoms.MEMBERS.sum(0))[TOKEN_OF]
+_NOISE_ONLY = np.eye(NOISE + 1)[NOISE]
+_DC_ONLY = np.eye(NOISE + 1)[co.DC]
+# A jump in these is looked for at any size. Other changes start at the least that could be seen.
+JUMPS = np.array([co.DC, SPAN["drift"].start, SPAN["drift"].start + 1])
+
+
+class Tables(NamedTuple):
+    """What a model has learned besides its transformer, in float64."""
+
+    log_variance: Array  # (STAGES, atoms + 1)
+    amplifier_modes: Array  # (STAGES, AMPLIFIER_TERMS, AMPLIFIER_TERMS)
+    amplifier_mean: Array  # (STAGES, AMPLIFIER_TERMS, 2) in hundredths
+    half_share: Array  # (STAGES,)
+
+
+class Network(NamedTuple):
+    tables: Tables
+    read: Callable[[dict[str, np.ndarray]], Array]  # → (batch, TOKENS, OUTPUTS) float64
+    adapts: bool = True  # False keeps the prior fixed, and infers only the noise level
+
+
+class Estimate(NamedTuple):
+    """The last round's result, in the context's scale."""
+
+    thetas: list[Array]  # from each round
+    solution: Solution
+    atoms: Array
+    log_variance: Array
+    log_residual: Array  # expected on new samples, noise included
+    log_misfit: Array  # the part of it that is not noise
+    log_noise: np.ndarray
+    preference: Array  # log odds that a warm estimate is better than the cold one
+
+
+def cold_start(network: Network, context: Context) -> Estimate:
+    tables = network.tables
+    xp = array_namespace(tables.log_variance)
+    batch = len(context.scale)
+    one = xp.ones(batch, dtype=xp.float64)
+    channel = xp.asarray(np.tile(co.LAGS[co.LINEAR] == 0, (batch, 1)) + 0j)
+    expected = 0.01 * _complex(tables.amplifier_mean[0]) * one[:, None]
+    radio = Radio(channel, expected, tables.half_share[0] * one)
+    dc = xp.asarray(np.log1p(100 * abs(context.dc[:, None]) ** 2) * _DC_ONLY)
+    log_variance = tables.log_variance[0] + dc
+    thetas = []
+    for stage in COLD:
+        anchor = atoms.through_channel(radio, 1.0, radio.amplifier)
+        directions = _build(tables, stage, radio, anchor)
+        # Gauss-Newton: a ⊗ h ≈ a₀ ⊗ h + (a − a₀) ⊗ h₀, and the echo atoms span the first term.
+        mean = atoms.through_channel(radio, 0.0, expected - radio.amplifier)
+        solution = solve(context.data, mean, directions, log_variance)
+        thetas.append(solution.theta)
+        radio = atoms.decompose(solution.theta, radio.half_share)
+        seen = tokens.observe(solution, host(log_variance), context.data.count)
+        out = network.read(tokens.encode(stage, context, seen, solution.theta, radio))
+        if stage != COLD[-1]:
+            log_variance = _revise(network, tables.log_variance[stage + 1] + dc, seen, out)
+            expected, share = _expect(network, stage + 1, radio, out)
+            radio = radio._replace(half_share=share)
+    return _conclude(thetas, solution, directions, log_variance, seen, out, np.zeros(batch))
+
+
+def warm_start(network: Network, context: Context, old: Belief, cold: Estimate) -> Estimate:
+    """θ = old θ + its error + a change. `old` is in the context's scale."""
+    tables, count = network.tables, context.data.count
+    xp = array_namespace(tables.log_variance)
+    trust = count / (count + 64)
+    log_noise = trust * cold.log_noise + (1 - trust) * np.log(old.noise)
+    data, roots, log_det = marginalise(context.data, old, np.exp(log_noise))
+    offset = np.repeat((log_noise - np.log(count))[:, None], NOISE + 1, axis=1)
+    offset[:, NOISE] = log_noise
+    first = offset.copy()
+    first[:, JUMPS] = 0
+    log_variance = tables.log_variance[WARM[0]] + xp.asarray(first)
+    start, roots = xp.asarray(old.theta), xp.asarray(roots)
+    radio = atoms.decompose(start, tables.half_share[WARM[0]] * xp.asarray(np.ones(len(count))))
+    directions = _build(tables, WARM[0], radio, start * xp.asarray(np.arange(SIZE) != co.DC))
+    thetas = []
+    for stage in WARM:
+        solution = solve(data, xp.zeros_like(start), directions, log_variance)
+        moved = start + solution.theta
+        thetas.append(moved + apply_adjoint(roots, apply(roots, context.data.misfit(moved)[0])))
+        seen = tokens.observe(solution, host(log_variance), count)
+        odds = np.arcsinh(solution.log_evidence - log_det - cold.solution.log_evidence)
+        levels = np.stack([np.log(old.noise), host(cold.log_residual), seen.log_noise], axis=1)
+        past = np.column_stack([odds / 3, np.arcsinh(levels - log_noise[:, None]), log_det / count])
+        out = network.read(tokens.encode(stage, context, seen, thetas[-1], radio, past))
+        if stage != WARM[-1]:
+            base = tables.log_variance[stage + 1] + xp.asarray(offset)
+            log_variance = _revise(network._replace(adapts=True), base, seen, out)
+    return _conclude(thetas, solution, directions, log_variance, seen, out, odds)
+
+
+def _complex(pairs: Array) -> Array:
+    return pairs[..., 0] + 1j * pairs[..., 1]
+
+
+def _build(tables: Tables, stage: int, radio: Radio, anchor: Array) -> Array:
+    return atoms.build(radio, anchor, tables.amplifier_modes[stage] + 0j)
+
+
+def _revise(network: Network, base: Array, seen: tokens.Seen, out: Array) -> Array:
+    """The next log variances: MacKay's evidence update, corrected by the transformer.
+
+    The update alone lets enough data overrule any prior, at lengths that training never saw.
+    """
+    xp = array_namespace(base)
+    energy = (xp.asarray(seen.energy) * xp.exp(-base)) @ xp.asarray(atoms.MEMBERS)
+    update = xp.log((energy + 0.5) / xp.asarray(seen.learned @ atoms.MEMBERS + 0.5))
+    index = xp.asarray(TOKEN_OF)
+    level = ((1 + out[..., 1] / 2) * update + 3 * out[..., 0])[:, index]
+    own = xp.asarray(seen.log_second_moment) - base
+    change = level + out[:, index, 2] * xp.asarray(_DISTANCE) + out[:, index, 3] * own / 2
+    if not network.adapts:
+        change = change * xp.asarray(_NOISE_ONLY)
+    floor = np.append(np.full(NOISE, LOG_VARIANCE_LIMITS[0]), LOG_NOISE_FLOOR)
+    ceiling = np.full(NOISE + 1, LOG_VARIANCE_LIMITS[1])
+    return xp.minimum(xp.maximum(base + change, xp.asarray(floor)), xp.asarray(ceiling))
+
+
+def _expect(network: Network, stage: int, radio: Radio, out: Array) -> tuple[Array, Array]:
+    """The prior mean of the amplifier, and its share on the half-sample branches."""
+    xp = array_namespace(out)
+    out = out * float(network.adapts)
+    terms = out[:, _AMPLIFIER_TOKENS]
+    third_order = xp.asarray(host(radio.amplifier[:, 1:2]))
+    shift = 0.01 * _complex(terms[..., 4:6]) + 0.3 * _complex(terms[..., 6:8]) * third_order
+    share = network.tables.half_share[stage] + 0.3 * out[:, _AMPLIFIER_TOKENS.stop, 4]
+    return 0.01 * _complex(network.tables.amplifier_mean[stage]) + shift, share
+
+
+def _conclude(
+    thetas: list[Array],
+    solution: Solution,
+    directions: Array,
+    log_variance: Array,
+    seen: tokens.Seen,
+    out: Array,
+    odds: np.ndarray,
+) -> Estimate:
+    xp = array_namespace(out)
+    fitted = solution.learned.sum(axis=1) / seen.count
+    # A long window measures its own residual; the transformer corrects only short ones.
+    correction = xp.asarray(np.minimum(1, 256 / seen.count)) * 2 * out[:, -1, 4]
+    log_residual = xp.asarray(seen.log_noise + np.log1p(fitted)) + correction
+    log_misfit = xp.asarray(seen.log_noise + np.log(fitted)) + 2 * out[:, -1, 5]
+    preference = xp.asarray(odds) + 4 * out[:, -1, 6]
+    levels = (log_residual, log_misfit, seen.log_noise)
+    return Estimate(thetas, solution, directions, log_variance, *levels, preference)

@@ -1,0 +1,137 @@
+"""The Bayesian linear solve (the paper's eq. 11), in float64, for numpy and torch alike.
+
+The factorisation is LAPACK's and carries no gradient. One step of iterative refinement follows it,
+written against the array API. At the solution that step is the implicit-function derivative, so
+torch trains through the very code that numpy runs, at the cost of a few matrix-vector products.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from array_api_compat import array_namespace
+from scipy.linalg import blas, lapack
+
+from fdsic_core.basis import SIZE, Array
+
+MOST_ROWS = 160  # up to here, factoring over the samples is cheaper than over the atoms
+
+
+class Data(NamedTuple):
+    """What a batch of windows says about θ. Features come first, then rx."""
+
+    matrix: np.ndarray  # (batch, n, SIZE + 1) rows, or their (batch, SIZE + 1, SIZE + 1) Gram
+    count: np.ndarray  # (batch,) samples
+
+    @property
+    def is_gram(self) -> bool:
+        return self.matrix.shape[1] > SIZE
+
+    def gram(self) -> np.ndarray:
+        return self.matrix if self.is_gram else self.matrix.conj().swapaxes(1, 2) @ self.matrix
+
+    def misfit(self, theta: Array) -> tuple[Array, Array]:
+        """Fᴴ·e and ‖e‖² for the residual e = rx − F·θ."""
+        xp = array_namespace(theta)
+        matrix = xp.asarray(self.matrix)
+        weights = xp.concat([-theta, xp.ones_like(theta[:, :1])], axis=-1)
+        product = apply(matrix, weights)
+        if not self.is_gram:
+            product = apply_adjoint(matrix, product)
+        return product[:, :-1], xp.real(xp.sum(xp.conj(weights) * product, axis=-1))
+
+
+class Solution(NamedTuple):
+    theta: Array  # (batch, SIZE) the posterior mean; the only field with a gradient
+    weights: np.ndarray  # (batch, atoms) z
+    learned: np.ndarray  # (batch, atoms) the share of each prior variance that the data removed
+    residual: np.ndarray  # (batch,) energy
+    log_evidence: np.ndarray  # (batch,)
+
+
+def host(array: Array) -> np.ndarray:
+    return array if isinstance(array, np.ndarray) else array.detach().resolve_conj().numpy()
+
+
+def apply(matrix: Array, vector: Array) -> Array:
+    return (matrix @ vector[..., None])[..., 0]
+
+
+def apply_adjoint(matrix: Array, vector: Array) -> Array:
+    xp = array_namespace(vector)
+    return xp.conj((xp.conj(vector)[..., None, :] @ matrix)[..., 0, :])
+
+
+def solve(data: Data, mean: Array, atoms: Array, log_variance: Array) -> Solution:
+    """The posterior of θ = mean + Σ z_j·atom_j, where the coordinates are the first atoms.
+
+    `atoms` is (batch, others, SIZE); `log_variance` has one entry an atom, and then the noise's.
+    """
+    xp = array_namespace(mean)
+    spread, noise = xp.exp(log_variance[:, :-1] / 2), xp.exp(log_variance[:, -1:])
+    factor = _factor_atoms if data.is_gram else _factor_rows
+    problems = zip(data.matrix, host(atoms), host(spread / xp.sqrt(noise)), strict=True)
+    roots, log_det = map(np.stack, zip(*(factor(*problem) for problem in problems), strict=True))
+    parts = roots.view(np.float64)
+    diagonal = np.einsum("bij,bij->bj", parts, parts).reshape(len(roots), -1, 2).sum(-1)
+
+    def theta_of(u: Array, mean: Array, atoms: Array, spread: Array) -> Array:
+        z = u * spread
+        return mean + z[:, :SIZE] + (z[:, None, SIZE:] @ atoms)[:, 0]
+
+    def refine(u: Array, root: Array, noise: Array, *prior: Array) -> Array:
+        """A Newton step on u = z / spread, whose prior is white."""
+        xp = array_namespace(u)
+        pull = data.misfit(theta_of(u, *prior))[0] / noise
+        pull = xp.concat([pull, xp.conj(apply(prior[1], xp.conj(pull)))], axis=-1) * prior[2] - u
+        step = apply_adjoint(root, apply(root, pull))
+        return u + (step if data.is_gram else pull - step)
+
+    prior = (mean, atoms, spread)
+    u = refine(np.zeros(spread.shape, complex), roots, host(noise), *map(host, prior))
+    u = refine(xp.asarray(u), xp.asarray(roots), noise, *prior)
+    theta, u = theta_of(u, *prior), host(u)
+    residual = np.maximum(data.misfit(host(theta))[1], 0)
+    level = host(noise)[:, 0]
+    surprise = data.count * np.log(level) + log_det + residual / level + np.sum(abs(u) ** 2, -1)
+    learned = np.clip(1 - diagonal if data.is_gram else diagonal, 1e-10, 1)
+    return Solution(theta, u * host(spread), learned, residual, -surprise)
+
+
+def cholesky(matrix: np.ndarray) -> tuple[np.ndarray, float]:
+    """The lower factor and the log determinant. Overwrites `matrix` if that is in Fortran order."""
+    factor, failed = lapack.zpotrf(matrix, lower=1, overwrite_a=1)
+    if failed:
+        raise np.linalg.LinAlgError("the matrix is not positive definite")
+    return factor, 2 * np.log(factor.diagonal().real).sum()
+
+
+def inverse_root(matrix: np.ndarray) -> tuple[np.ndarray, float]:
+    """C with Cᴴ·C = matrix⁻¹, and the log determinant of the matrix."""
+    factor, log_det = cholesky(matrix)
+    return lapack.ztrtri(factor, lower=1, overwrite_c=1)[0], log_det
+
+
+def _factor_atoms(gram: np.ndarray, atoms: np.ndarray, gain: np.ndarray) -> tuple[Array, float]:
+    """C such that Cᴴ·C is the posterior covariance of u."""
+    size = len(gain)
+    precision = np.zeros((size, size), complex, order="F")  # only the lower triangle is read
+    precision[:SIZE, :SIZE] = gram[:SIZE, :SIZE]
+    precision[SIZE:, :SIZE] = cross = atoms.conj() @ gram[:SIZE, :SIZE]
+    precision[SIZE:, SIZE:] = cross @ atoms.T
+    parts = precision.T.view(np.float64)
+    parts *= np.outer(gain, gain.repeat(2))
+    # The second term outweighs rounding, which matters once a window is all but free of noise.
+    precision[np.diag_indices(size)] += 1 + 1e-13 * precision.diagonal().real
+    root, log_det = inverse_root(precision)
+    return np.ascontiguousarray(root), log_det
+
+
+def _factor_rows(rows: np.ndarray, atoms: np.ndarray, gain: np.ndarray) -> tuple[Array, float]:
+    """W such that I − Wᴴ·W is the posterior covariance of u."""
+    design = np.concatenate([rows[:, :SIZE], rows[:, :SIZE] @ atoms.T], axis=1) * gain
+    # BLAS sees design.T without a copy, so it works on the conjugate of the kernel matrix.
+    kernel = blas.zherk(1, design.T, trans=2, lower=1)
+    kernel[np.diag_indices(len(rows))] += 1 + 1e-13 * kernel.diagonal().real
+    factor, log_det = cholesky(kernel)
+    root = blas.ztrsm(1, factor, design.T, side=1, lower=1, trans_a=2, overwrite_b=1)
+    return root.T, log_det
