@@ -16,6 +16,7 @@ _MODULE_OF = {
     "icl_detector": "detector",
     "canceller": "hierarchy",
     "cancel": "offline",
+    "per_sample_canceller": "per_sample",
     "simulated_radio": "radio",
 }
 __all__ = sorted(_MODULE_OF)

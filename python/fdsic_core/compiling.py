@@ -123,8 +123,7 @@ def prepare(window: Window) -> Calibration:
         raise NoFilterError("rx is silent in the calibration window")
 
     rows = spread(np.flatnonzero(usable), 8 * CHECKS)
-    gain = estimate_alpha(centre[rows] - centre[rows].mean(), rx[rows], 1.0)
-    dc = _evident_mean(rx[rows] - gain * centre[rows])
+    dc = evident_dc(centre[rows], rx[rows])
     alpha = estimate_alpha(centre[examples], rx[examples] - dc, 1.0)
     y = (rx - dc) / alpha
     return Calibration(x, y, np.flatnonzero(usable), examples, alpha, dc, window.tx_power)
@@ -165,6 +164,11 @@ def _probe_signal(x: np.ndarray) -> np.ndarray:
     shape = np.abs(fft.fft(x * np.hanning(len(x) + 2)[1:-1], 4 * PROBES))
     noise = fft.ifft(shape * white_noise(np.random.default_rng(0), len(shape)))
     return noise / np.sqrt(np.mean(np.abs(noise) ** 2))
+
+
+def evident_dc(x: np.ndarray, rx: np.ndarray) -> complex:
+    """From the fit rx ≈ gain·x + DC, for unit-power x."""
+    return _evident_mean(rx - estimate_alpha(x - x.mean(), rx, 1.0) * x)
 
 
 def _evident_mean(values: np.ndarray) -> complex:

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from fdsic_core.errors import InputError
+from fdsic_core.safe_output import is_stream, replacing
 from torch import nn
 
 from fdsic_train import presets
@@ -48,15 +49,11 @@ def load_weights(network: nn.Module, weights: dict[str, torch.Tensor]) -> None:
 
 def replace_file(path: Path, data: bytes) -> None:
     """After a kill or a power cut, `path` holds either the old bytes or the new."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(data)
-            file.flush()
+    with replacing([path]) as (file,):
+        file.write(data)
+        file.flush()
+        if not is_stream(path):
             os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def save(checkpoint: Checkpoint, run: Path) -> None:

@@ -47,9 +47,10 @@ def export(saved: Checkpoint, out: Path) -> model_file.Model:
         "parameters": sum(p.numel() for p in network.parameters()),
         "cpu_seconds": round(saved.cpu_seconds, 1),
         "origin": saved.origin,
+        "on_captures": bool(saved.config.captures),
     }
     # A model gets passed around; where its owner keeps their captures should not go with it.
-    config = dataclasses.asdict(saved.config) | {"captures": Path(saved.config.captures).name}
+    config = dataclasses.asdict(saved.config) | {"captures": "", "hold_out": []}
     metadata = {
         "fdsic.version": str(model_file.VERSION),
         "fdsic.kind": saved.kind,
@@ -65,7 +66,6 @@ def export(saved: Checkpoint, out: Path) -> model_file.Model:
         trial = Path(folder, out.name)
         trial.write_bytes(data)
         model = model_file.load(trial)
-    out.parent.mkdir(parents=True, exist_ok=True)
     checkpoint.replace_file(out, data)
     return dataclasses.replace(model, path=out)
 
@@ -82,7 +82,7 @@ def recover(model: str | os.PathLike[str]) -> tuple[str, TrainingConfig, Start]:
     for name, (initializer, is_complex) in index.items():
         weight = torch.tensor(numpy_helper.to_array(stored[initializer]))
         weights[name] = torch.view_as_complex(weight) if is_complex else weight
-    config = presets.stored_config(loaded.kind, loaded.config | {"captures": ""})
+    config = presets.stored_config(loaded.kind, loaded.config)
     return loaded.kind, config, Start(weights, hashlib.sha256(data).hexdigest())
 
 

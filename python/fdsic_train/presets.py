@@ -3,7 +3,7 @@
 import dataclasses
 import difflib
 import importlib
-import importlib.util
+import json
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -86,6 +86,12 @@ def read_config_file(path: Path) -> dict[str, Any]:
         raise InputError(f"Cannot read the config file {path}: {error.strerror}.") from error
     except ValueError as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from error
+
+
+def as_toml(preset: str, config: TrainingConfig) -> str:
+    """A config file that trains this preset. TOML writes these values as JSON does."""
+    settings = {"preset": preset, **vars(config)}
+    return "\n".join(f"{name} = {json.dumps(value)}" for name, value in settings.items())
 
 
 def parse_setting(text: str) -> tuple[str, Any]:

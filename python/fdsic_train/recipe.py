@@ -38,13 +38,16 @@ class TrainingConfig:
     clip_norm: float = 0.0  # 0 leaves gradients as they are
     precision: str = "float32"  # "mixed" turns `Step.autocast` on
     captures: str = ""  # a folder of the user's captures, for kinds that set `uses_captures`
+    hold_out: tuple[str, ...] = ()  # devices in that folder to leave for `evaluate`
 
     def __post_init__(self) -> None:
         self.require_at_least(1, "steps", "batch_size")
         self.require_at_least(0, "seed", "micro_batch", "warmup_steps", "weight_decay", "clip_norm")
         self.require_at_least(0, "learning_rate", "learning_rate_floor")
-        if not all(0 <= beta < 1 for beta in self.betas):
-            raise InputError(f"betas must lie in [0, 1), not {self.betas}")
+        if len(self.betas) != 2 or not all(0 <= beta < 1 for beta in self.betas):
+            raise InputError(f"betas must be two numbers in [0, 1), not {self.betas}")
+        if self.hold_out and not self.captures:
+            raise InputError("hold_out names devices in a folder of captures: give --captures too")
         if self.precision not in PRECISIONS:
             raise InputError(f"precision must be one of {PRECISIONS}, not {self.precision!r}")
 
@@ -125,7 +128,7 @@ class Recipe(ABC, Generic[Config]):
         """The part of the network that runs in ONNX Runtime."""
 
     def prepare(self) -> None:
-        """Load whatever `loss` needs. Called before anything is written, so bad data stops early."""
+        """Load whatever `loss` needs. Nothing is written before this, so bad data stops early."""
 
     def validate(self, network: Any, device: torch.device) -> Mapping[str, float]:
         """Scores on held-out data, logged with each checkpoint. Runs without gradients."""

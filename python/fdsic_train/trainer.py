@@ -155,6 +155,8 @@ def _claim(run: Path, learner: Learner, held: ExitStack) -> Checkpoint | None:
         fcntl.flock(held.enter_context((run / ".lock").open("w")), fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         raise InputError(f"Another process is training in {run}. Choose another --out.") from None
+    for leftover in run.glob(f".{checkpoint.NAME}.*.partial"):  # of a kill during a save
+        leftover.unlink()
     if not (run / checkpoint.NAME).exists():
         return None
     saved = checkpoint.load(run)

@@ -17,8 +17,9 @@ from fdsic_core.window import estimate_alpha
 
 DRIFT = 0.1  # the paper's σ_a
 MOST_SAMPLES = 8192
+TUNABLE = 8  # with fewer samples, the most cautious choice is made unseen
 LONG = 16  # samples for each coefficient that make a fit good enough to be a*
-WEIGHTS = (1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1.0, 10.0)  # λ, with tx and rx / α̂ at unit power
+WEIGHTS = (1.0, 1e-1, 1e-2, 1e-3, 1e-4, 1e-5)  # λ, with tx and rx / α̂ at unit power
 
 
 def baseline(name: str) -> CompilingCalibrator:
@@ -80,8 +81,8 @@ class PolynomialCanceller(CompilingCalibrator):
             left = [held[:, -1] - held[:, choice[0]] @ step(fit, *choice) for fit, held in splits]
             return float(np.linalg.norm(np.concatenate(left)))
 
-        # Ties, as with one sample, go to the first: the most cautious.
-        terms, weight = min(itertools.product(self._orders(), WEIGHTS[::-1]), key=error)
+        choices = list(itertools.product(self._orders(), WEIGHTS))
+        terms, weight = min(choices, key=error) if len(rows) >= TUNABLE else choices[0]
         coefficients = anchor.copy()
         coefficients[terms] += step(np.concatenate(splits[0]), terms, weight)
         if long:
@@ -119,4 +120,4 @@ class AlsCanceller(CompilingCalibrator):
             left = [y[held] - fit(~held, noise)(windows[held]) for held in folds(len(rows))]
             return float(np.linalg.norm(np.concatenate(left)))
 
-        return fit(slice(None), min(WEIGHTS[-2::-2], key=error) if len(rows) >= 4 else 1.0)
+        return fit(slice(None), min(WEIGHTS[::2], key=error) if len(rows) >= TUNABLE else 1.0)

@@ -4,7 +4,7 @@ A population is a range for each property. Every episode is a new session of a r
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from fdsic_core import impairments
@@ -104,9 +104,6 @@ class Radios:
         positions = np.arange(examples) * (stride if self.stride else np.ones_like(stride))
         later = rng.integers(context_end, n - guard, (batch, queries))
         return Spans(tx, rx, interference, positions, later)
-
-    def at(self, **ranges: Range) -> "Radios":
-        return replace(self, population=replace(self.population, **ranges))  # type: ignore[arg-type]
 
 
 def simulate(

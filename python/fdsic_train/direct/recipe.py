@@ -12,7 +12,9 @@ from fdsic_core.tokens import tokens
 from fdsic_core.window import MAX_EXAMPLES, estimate_alpha
 from torch import Tensor, nn
 
-from fdsic_train.direct import amplifier, radios
+from fdsic_train.captures import load_captures
+from fdsic_train.direct import amplifier, drift_figures, radios, rician_figure, unit_figures
+from fdsic_train.direct.capture_task import CaptureTask
 from fdsic_train.direct.episodes import Episodes, Task
 from fdsic_train.direct.network import CachedNetwork, DirectNetwork
 from fdsic_train.recipe import Export, Recipe, Step, TrainingConfig
@@ -116,21 +118,21 @@ class DirectRecipe(Recipe[DirectConfig]):
         return DirectNetwork(2 * c.taps + 2, c.layers, c.heads, c.width, c.hidden)
 
     def prepare(self) -> None:
-        self.task, validation = self._task("train"), self._task("val")
+        self.task, validation = self._tasks()
         self.held_out = validation.draw(np.random.default_rng(0), 32, self.config.max_examples, 32)
 
-    def _task(self, split: str) -> Task:
-        c = self.config
+    def _tasks(self) -> list[Task]:
+        """To train on, and to validate on."""
+        c, parts = self.config, ("train", "val")
         if c.captures:
-            from fdsic_train.direct.capture_task import CaptureTask
-
-            return CaptureTask(c.captures, split, c.first_lag, c.taps, c.stride)
+            captures = load_captures(c.captures, c.hold_out)
+            return [CaptureTask(captures, part, c.first_lag, c.taps, c.stride) for part in parts]
         if c.task == "drift":
-            return amplifier.Drift(c.taps)
+            return 2 * [amplifier.Drift(c.taps)]
         if c.task == "rician":
-            return amplifier.Rician(c.taps, split)
+            return [amplifier.Rician(c.taps, part) for part in parts]
         population = radios.unit(1) if c.task == "unit" else radios.FAMILY
-        return radios.Radios(population, c.first_lag, c.taps, c.stride)
+        return 2 * [radios.Radios(population, c.first_lag, c.taps, c.stride)]
 
     def loss(self, network: DirectNetwork, step: Step) -> tuple[Tensor, Mapping[str, Any]]:
         c = self.config
@@ -209,4 +211,13 @@ PRESETS = {
     "direct-unit": _UNIT,
     "direct-unit-no-alpha": replace(_UNIT, alpha=False),
     "direct-unit-no-stride": replace(_UNIT, stride=False),
+}
+FIGURES = {
+    "fit": drift_figures.amplifier_fit,
+    "1ab": drift_figures.figure_1ab,
+    "1c": rician_figure.figure_1c,
+    "2": unit_figures.figure_2,
+    "5": drift_figures.figure_5,
+    "stride": unit_figures.stride_ablation,
+    "alpha": unit_figures.alpha_ablation,
 }

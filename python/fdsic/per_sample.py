@@ -1,0 +1,213 @@
+"""The paper's canceller as the paper runs it: one query of the transformer for each sample."""
+
+import dataclasses
+import os
+from typing import Any
+
+import numpy as np
+import pmt
+from fdsic_core import model_file
+from fdsic_core.basis import MARGIN
+from fdsic_core.compiling import Predictor
+from fdsic_core.diagnosis.levels import decibels, finite
+from fdsic_core.direct import DirectCalibrator
+from fdsic_core.errors import InputError
+from fdsic_core.filter import NoFilterError
+from fdsic_core.window import MAX_LENGTH, active_power, cut_window
+from gnuradio import gr
+
+from . import extension
+from .hierarchy import whole_number
+from .messages import Message
+
+CONTROL, STATUS, DELAY_TAG = map(pmt.intern, ("control", "status", "fdsic_delay"))
+PERIOD = 4096
+
+
+class per_sample_subtract(gr.basic_block):
+    """Predicts and subtracts. Its inputs are `align`'s outputs, whose tx runs MARGIN past rx.
+
+    Each `period` samples become the context for the next, whose keys and values are cached.
+    """
+
+    def __init__(self, model: str | os.PathLike[str] | None = None, period: int = PERIOD) -> None:
+        self.calibrator = DirectCalibrator(model_file.load(model or "direct", "direct"))
+        self.period = whole_number(period, "The period")
+        if not 1 <= self.period <= MAX_LENGTH:
+            raise InputError(f"The period must be from 1 to {MAX_LENGTH} samples, not {period}.")
+        super().__init__("per_sample_subtract", [np.complex64] * 2, [np.complex64])
+        self.set_tag_propagation_policy(gr.TPP_DONT)
+        self.message_port_register_in(CONTROL)
+        self.set_msg_handler(CONTROL, self._control)
+        self.message_port_register_out(STATUS)
+        self.frozen = self.bypassed = self.recalibrating = False
+        # The period so far. tx keeps MARGIN samples on each side.
+        self._tx = np.zeros(self.period + 2 * MARGIN, np.complex64)
+        self._rx, self._out = np.zeros((2, self.period), np.complex64)
+        self._filled = self._sample = self._contexts = 0
+        self._tx_energy = self._tx_power = 0.0
+        self._predictor: Predictor | None = None
+        self._delay: int | None = None
+        self._searching = False
+        self._reason = "the first context is not complete"
+        self._levels = {"cancellation_db": 0.0, "residual_db": decibels(0)}
+
+    def status(self) -> dict[str, Any]:
+        if self.bypassed:
+            state = "bypassed"
+        elif self._predictor:
+            state = "frozen" if self.frozen else "cancelling"
+        else:
+            state = "searching" if self._searching else "calibrating"
+        counts = {"sample": self._sample, "filters": self._contexts, "taps": self.calibrator.taps}
+        reason = "" if self._predictor else self._reason
+        return {"state": state, "reason": reason, "delay": self._delay, **self._levels, **counts}
+
+    def forecast(self, count: int, _: int) -> list[int]:
+        return [count + MARGIN, count]
+
+    def general_work(self, inputs: list[np.ndarray], outputs: list[np.ndarray]) -> int:
+        (tx, rx), (out,) = inputs, outputs
+        count = self._until_next_delay(min(len(tx) - MARGIN, len(rx), len(out), self.period))
+        count = min(count, self.period - self._filled)
+        first, last = self._filled, self._filled + count
+        self._tx[first + MARGIN : last + 2 * MARGIN] = tx[: count + MARGIN]
+        self._rx[first:last] = self._out[first:last] = rx[:count]
+        self._guarded(self._subtract, first, last)
+        out[:count] = self._out[first:last]
+        for tag in self.get_tags_in_window(1, 0, count):
+            self.add_item_tag(0, tag)
+        self._filled, self._sample = last, self._sample + count
+        if last == self.period:
+            self._guarded(self._end_period)
+            self._begin_period()
+            self.message_port_pub(STATUS, pmt.to_pmt(self.status()))
+        self.consume_each(count)
+        return count
+
+    def _until_next_delay(self, count: int) -> int:
+        """A new delay starts a new context, so that none mixes two alignments."""
+        for tag in sorted(self.get_tags_in_window(0, 0, count, DELAY_TAG), key=lambda t: t.offset):
+            if ahead := tag.offset - self.nitems_read(0):
+                return int(ahead)
+            self._searching = pmt.is_symbol(tag.value)
+            if self._searching:
+                self._delay, self._reason = None, pmt.symbol_to_string(tag.value)
+            else:
+                self._delay = pmt.to_long(tag.value)
+                self._reason = "the first context is not complete"
+            self._begin_period()
+        return count
+
+    def _subtract(self, first: int, last: int) -> None:
+        if self._predictor and not self.bypassed:
+            self._out[first:last] -= finite(
+                self._predictor.predict(self._tx[first : last + 2 * MARGIN])
+            )
+
+    def _end_period(self) -> None:
+        before, after = (np.mean(np.abs(finite(v)) ** 2) for v in (self._rx, self._out))
+        self._levels = {
+            "cancellation_db": decibels(before) - decibels(after),
+            "residual_db": decibels(after),
+        }
+        # As `active_power` does within a period: weighting by energy leaves the gaps out.
+        energy = float(np.sum(np.abs(finite(self._tx)) ** 2))
+        self._tx_energy += energy
+        if energy:
+            self._tx_power += (active_power(self._tx) - self._tx_power) * energy / self._tx_energy
+        if self._searching or (self.frozen and self._predictor and not self.recalibrating):
+            return
+        window = cut_window(self._tx, np.pad(self._rx, MARGIN), MARGIN, self.period)
+        try:
+            window = dataclasses.replace(window, tx_power=self._tx_power)
+            self._predictor = self.calibrator.predictor(window)
+            self._contexts += 1
+            self.recalibrating = False
+        except NoFilterError as error:
+            self._reason = str(error)
+            if after > 1.1 * before:  # the old context now does harm
+                self._predictor = None
+
+    def _begin_period(self) -> None:
+        self._tx[:MARGIN] = self._tx[self._filled : self._filled + MARGIN]
+        self._filled = 0
+
+    def _guarded(self, action: Any, *arguments: int) -> None:
+        try:
+            with np.errstate(all="ignore"):
+                action(*arguments)
+        except Exception as error:  # one that escaped would end this thread and hang wait()
+            self._predictor = None
+            self._reason = f"the model failed with {type(error).__name__}: {error}"
+
+    def _control(self, message: Message) -> None:
+        """Takes what `subtract` takes: a symbol, a pair or a dict."""
+        try:
+            if pmt.is_symbol(message):
+                commands = {pmt.symbol_to_string(message): True}
+            elif pmt.is_symbol(pmt.car(message)):
+                commands = {pmt.to_python(pmt.car(message)): pmt.to_python(pmt.cdr(message))}
+            else:
+                commands = dict(pmt.to_python(message))
+            for name, on in commands.items():
+                if name in ("freeze", "unfreeze"):
+                    self.frozen = bool(on) == (name == "freeze")
+                elif name in ("bypass", "resume"):
+                    self.bypassed = bool(on) == (name == "bypass")
+                elif name == "recalibrate":
+                    self.recalibrating |= bool(on)
+        except Exception:
+            self.logger.warn("dropped a control message: it is not a symbol, a pair or a dict")
+
+
+class per_sample_canceller(gr.hier_block2):
+    """`canceller`'s ports, with a `direct` model run on every sample: for low rates only.
+
+    Args:
+        samp_rate: in Hz.
+        model: a `direct` model file; None is the shipped one.
+        delay: rx[n] holds tx[n - delay]; None searches for it.
+        period: samples from one context to the next.
+        max_delay, live: as for `canceller`.
+    """
+
+    def __init__(
+        self,
+        samp_rate: float = 25e6,
+        model: str | os.PathLike[str] | None = None,
+        delay: int | None = None,
+        period: int = PERIOD,
+        max_delay: int = 65536,
+        live: bool | None = None,
+    ) -> None:
+        stream = gr.sizeof_gr_complex
+        signatures = gr.io_signature(2, 2, stream), gr.io_signature(1, 1, stream)
+        super().__init__("per_sample_canceller", *signatures)
+        self.subtract = per_sample_subtract(model, period)
+        delay = None if delay is None else whole_number(delay, "The delay")
+        try:
+            reach = min(whole_number(max_delay, "max_delay"), 1 << 30)
+            self.align = extension.align(delay, reach, samp_rate, live=live)
+        except ValueError as error:
+            raise InputError(str(error)) from None
+        for port in (0, 1):
+            self.connect((self, port), (self.align, port), (self.subtract, port))
+        self.connect(self.subtract, self)
+        for name in ("control", "async_msgs"):  # the next context mends a transmit fault anyway
+            self.message_port_register_hier_in(name)
+            self.msg_connect(self, name, self.subtract, "control")
+        self.message_port_register_hier_out("status")
+        self.msg_connect(self.subtract, "status", self, "status")
+
+    def status(self) -> dict[str, Any]:
+        return self.subtract.status()
+
+    def set_freeze(self, freeze: bool) -> None:
+        self.subtract.frozen = bool(freeze)
+
+    def set_bypass(self, bypass: bool) -> None:
+        self.subtract.bypassed = bool(bypass)
+
+    def recalibrate(self) -> None:
+        self.subtract.recalibrating = True

@@ -1,0 +1,151 @@
+"""A folder of the user's captures, split by time and by device so that nothing leaks."""
+
+import json
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from fdsic_core.basis import MARGIN
+from fdsic_core.diagnosis.levels import finite, measure_levels
+from fdsic_core.diagnosis.match import find_match
+from fdsic_core.errors import InputError
+from fdsic_core.recordings import Recording, open_pair
+from fdsic_core.recordings.formats import named_format
+from fdsic_core.window import active_power, choose_stride
+
+PARTS = {"train": (0.0, 0.6), "val": (0.6, 0.8), "test": (0.8, 1.0)}
+SHORTEST = 4096
+SURVEY = 1 << 20  # samples of the training part that set a capture's level and stride
+ATTEMPTS = 200  # at finding a span in which tx is active and everything is finite
+
+_PARTNER = {"tx": "rx", "input": "output"}
+_TX_WORD = re.compile(r"(?<![A-Za-z])(tx|input)(?![A-Za-z])")
+
+
+@dataclass(frozen=True)
+class Capture:
+    name: str
+    device: str
+    tx: Recording
+    rx: Recording
+    delay: int  # rx[n] holds tx[n - delay]
+    tx_rms: float
+    stride: int
+
+    def limits(self, part: str) -> tuple[int, int]:
+        """In rx samples. The gaps keep even the parts' transmit windows apart."""
+        first, last = _overlap(self.tx, self.rx, self.delay)
+        start, stop = (first + int(edge * (last - first)) for edge in PARTS[part])
+        return start + MARGIN, stop - MARGIN
+
+    def room(self, part: str) -> int:
+        start, stop = self.limits(part)
+        return stop - start
+
+    def span(self, rng: np.random.Generator, length: int, part: str) -> tuple[np.ndarray, ...]:
+        """Aligned tx (length + 2·MARGIN,) and rx (length,), both over the RMS of active tx."""
+        first, last = self.limits(part)
+        for start in rng.integers(first, last - length, ATTEMPTS, endpoint=True):
+            tx = self.tx.read(int(start) - self.delay - MARGIN, length + 2 * MARGIN) / self.tx_rms
+            rx = self.rx.read(int(start), length) / self.tx_rms
+            if np.isfinite(tx).all() and np.isfinite(rx).all() and rx.any() and np.std(tx) > 0.3:
+                return tx, rx
+        raise InputError(
+            f"{self.name}: its {part} part has no {length} samples in a row that are finite and "
+            "in which tx is on. Remove it from the folder."
+        )
+
+
+@dataclass(frozen=True)
+class Captures:
+    """Samples stay on disk, so a folder may be any size."""
+
+    all: list[Capture]
+
+    def choose(self, rng: np.random.Generator, count: int, length: int, part: str) -> list[Capture]:
+        """Every capture that has room counts the same, whatever its length."""
+        roomy = [capture for capture in self.all if capture.room(part) >= length]
+        if not roomy:
+            needed = (length + 2 * MARGIN) / (PARTS[part][1] - PARTS[part][0])
+            raise InputError(f"The captures are too short: record at least {needed:,.0f} samples.")
+        return [roomy[index] for index in rng.integers(len(roomy), size=count)]
+
+    def draw(
+        self, rng: np.random.Generator, batch: int, length: int, part: str = "train"
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """tx (batch, length + 2·MARGIN) at unit active power, and rx (batch, length)."""
+        spans = [c.span(rng, length, part) for c in self.choose(rng, batch, length, part)]
+        tx, rx = map(np.stack, zip(*spans, strict=True))
+        return tx, rx
+
+
+def load_captures(folder: Path | str, hold_out: Collection[str] = ()) -> Captures:
+    """Every pair of recordings under `folder`, but for those of the devices in `hold_out`."""
+    folder = Path(folder)
+    if not folder.is_dir():
+        raise InputError(f"The captures folder {folder} does not exist, or is not a folder.")
+    pairs = [(tx, rx, _device(folder, rx)) for tx, rx in _pairs(folder)]
+    if not pairs:
+        raise InputError(
+            f"{folder} holds no captures. Each is two recordings whose names differ only in tx "
+            "and rx, such as a_tx.fc32 and a_rx.fc32."
+        )
+    devices = sorted({device for *_, device in pairs})
+    if unknown := set(hold_out) - set(devices):
+        raise InputError(f"No device is named {min(unknown)!r}. There are: {', '.join(devices)}.")
+    if set(hold_out) == set(devices):
+        raise InputError("Every device is held out, which leaves nothing to train on.")
+    return Captures([_open(folder, *pair) for pair in pairs if pair[2] not in hold_out])
+
+
+def _pairs(folder: Path) -> list[tuple[Path, Path]]:
+    pairs = []
+    for tx in sorted(folder.rglob("*")):
+        words = list(_TX_WORD.finditer(tx.name))
+        if not words or not named_format(tx) or tx.suffix == ".sigmf-data" or tx.name[0] == ".":
+            continue
+        names = [tx.name[: w.start()] + _PARTNER[w[0]] + tx.name[w.end() :] for w in words[::-1]]
+        if found := [name for name in names if tx.with_name(name).is_file()]:
+            pairs.append((tx, tx.with_name(found[0])))
+        elif not re.search("rx|output", tx.name):
+            raise InputError(f"{tx} has no partner: {names[0]} is missing.")
+    return pairs
+
+
+def _device(folder: Path, rx: Path) -> str:
+    """What the capture app recorded, or else the name of the folder that the capture is in."""
+    if rx.suffix == ".sigmf-meta":
+        try:
+            return str(json.loads(rx.read_bytes())["global"]["fdsic:device"])
+        except (ValueError, KeyError, TypeError):
+            pass  # another program's file; the reader reports it if it is damaged
+    return rx.relative_to(folder).parts[0] if rx.parent != folder else folder.resolve().name
+
+
+def _open(folder: Path, tx_path: Path, rx_path: Path, device: str) -> Capture:
+    pair = open_pair(tx_path, rx_path)
+    tx, rx = pair.tx, pair.rx
+    if min(tx.length, rx.length) < SHORTEST:
+        raise InputError(f"{rx_path} is too short: a capture needs {SHORTEST} samples.")
+    match = find_match(tx, rx, measure_levels(tx), measure_levels(rx))
+    if match is None or match.conjugated or abs(match.frequency) > 1e-5:
+        raise InputError(
+            f"{rx_path} does not follow its tx. `fdsic inspect --tx {tx_path} --rx {rx_path}` "
+            "says why."
+        )
+    first, last = _overlap(tx, rx, match.delay)
+    if last - first < SHORTEST:
+        raise InputError(f"{rx_path} shares fewer than {SHORTEST} samples with its tx.")
+    sent = finite(
+        tx.read(first - match.delay, min(SURVEY, int(PARTS["train"][1] * (last - first))))
+    )
+    if not sent.any():
+        raise InputError(f"{tx_path} starts with too long a silence. Cut that off both recordings.")
+    name, level = str(rx_path.relative_to(folder)), active_power(sent) ** 0.5
+    return Capture(name, device, tx, rx, match.delay, level, choose_stride(sent))
+
+
+def _overlap(tx: Recording, rx: Recording, delay: int) -> tuple[int, int]:
+    return max(delay, 0), min(rx.length, tx.length + delay)
