@@ -28,6 +28,9 @@ class FrontEnd(Protocol):
 
     def restart_rx(self) -> None: ...
 
+    def close(self) -> None:
+        """Release the device. Called once the flowgraph has stopped."""
+
 
 class SimulatedFrontEnd:
     name = "simulated radio"
@@ -58,6 +61,9 @@ class SimulatedFrontEnd:
 
     def restart_rx(self) -> None:
         self.source.restart_rx()
+
+    def close(self) -> None:
+        pass
 
 
 def quieten_gnuradio() -> None:

@@ -74,6 +74,8 @@ class Session:
                 self._graph.stop()
                 self._graph.wait()
                 self._graph.disconnect_all()
+                del self._graph  # it still holds the blocks of its last run
+                self.radio.close()
                 self.error = self.error or self.tap.error
 
     def run(self, on_poll: Callable[[], None] = lambda: None) -> None:

@@ -1,0 +1,93 @@
+id: fdsic_simulated_radio
+label: Simulated Full-Duplex Radio
+category: '[fdsic]'
+flags: [python, throttle]
+
+parameters:
+- {id: samp_rate, label: Sample Rate, dtype: real, default: samp_rate}
+- {id: center_freq, label: Center Frequency, dtype: real, default: '915e6', hide: part}
+- {id: drifting, label: Drifting, dtype: bool, default: 'False', options: ['True', 'False'], option_labels: ['Yes', 'No']}
+- {id: remote_db, label: Remote Signal (dB), dtype: raw, default: None}
+- {id: remote_waveform, label: Remote Waveform, dtype: enum, default: gaussian, options: [gaussian, ofdm, qpsk, multitone], option_labels: [Gaussian, OFDM, QPSK, Multitone], hide: part}
+- {id: faults, label: Faults, dtype: raw, default: '[]', hide: part}
+- {id: realtime, label: Real Time, dtype: bool, default: 'False', options: ['True', 'False'], option_labels: ['Yes', 'No'], hide: part}
+- {id: lead, label: Transmit Lead, dtype: int, default: '258456', hide: part}
+- {id: truth, label: Truth Outputs, dtype: enum, default: 'False', options: ['True', 'False'], option_labels: ['Yes', 'No'], hide: part}
+- {id: seed, label: Seed, dtype: int, default: '0', hide: part}
+- {id: tx_rms, label: Nominal TX RMS, category: Link, dtype: real, default: '0.15', hide: part}
+- {id: interference_db, label: Interference (dB), category: Link, dtype: real, default: '50', hide: part}
+- {id: delay, label: Delay, category: Link, dtype: real, default: '137.3', hide: part}
+- {id: echoes, label: Echoes, category: Link, dtype: raw, default: '((1.4, -20, 1), (3.7, -35, -2))', hide: part}
+- {id: saturation, label: Amplifier Saturation, category: Link, dtype: real, default: '0.4', hide: part}
+- {id: image_db, label: I/Q Image (dB), category: Link, dtype: raw, default: '-34', hide: part}
+- {id: tx_noise_db, label: Transmitter Noise (dB), category: Link, dtype: raw, default: None, hide: part}
+- {id: phase_noise_deg, label: Phase Noise (deg RMS), category: Link, dtype: real, default: '0', hide: part}
+- {id: frequency_offset_hz, label: Frequency Offset (Hz), category: Link, dtype: real, default: '0', hide: part}
+
+inputs:
+- {label: tx, domain: stream, dtype: complex}
+- {id: command, domain: message, optional: true}
+- {id: fault, domain: message, optional: true}
+
+outputs:
+- {label: rx, domain: stream, dtype: complex}
+- {label: remote, domain: stream, dtype: complex, hide: "${ truth == 'False' }"}
+- {label: noise, domain: stream, dtype: complex, hide: "${ truth == 'False' }"}
+- {id: async_msgs, domain: message, optional: true}
+
+asserts:
+- ${ samp_rate > 0 }
+- ${ 0 <= lead <= 16777216 }
+- ${ 0 <= delay <= 4194304 }
+- ${ seed >= 0 }
+- ${ tx_rms > 0 }
+- ${ saturation > 0 }
+- ${ all(0 <= echo[0] <= 1024 for echo in echoes) }
+- ${ all(isinstance(fault[0], str) and 1 <= len(fault) <= 3 for fault in faults) }
+
+templates:
+  imports: from gnuradio import fdsic
+  make: |-
+    fdsic.simulated_radio(
+        ${samp_rate}, center_freq=${center_freq}, lead=${lead}, faults=${faults},
+        realtime=${realtime}, truth=${truth}, seed=${seed}, drifting=${drifting},
+        remote_db=${remote_db}, remote_waveform="${remote_waveform}", tx_rms=${tx_rms},
+        interference_db=${interference_db}, delay=${delay}, echoes=${echoes},
+        saturation=${saturation}, image_db=${image_db}, tx_noise_db=${tx_noise_db},
+        phase_noise_deg=${phase_noise_deg}, frequency_offset_hz=${frequency_offset_hz})
+  callbacks:
+  - set_center_freq(${center_freq})
+  - set_link(drifting=${drifting})
+  - set_link(remote_db=${remote_db})
+  - set_link(interference_db=${interference_db})
+  - set_link(saturation=${saturation})
+  - set_link(image_db=${image_db})
+  - set_link(tx_noise_db=${tx_noise_db})
+  - set_link(phase_noise_deg=${phase_noise_deg})
+  - set_link(frequency_offset_hz=${frequency_offset_hz})
+
+documentation: |-
+  Stands in for a USRP Sink and Source in loopback. The defaults are the reference link: 16-bit converters, an I/Q image, an oversampled amplifier, two echoes, and interference 50 dB above the noise.
+
+  tx: full scale is 1.0. tx_sob, tx_time and tx_eob place bursts on the device's clock, with silence between them.
+  rx: tagged with rx_time, rx_rate and rx_freq at the start, after a detected loss and at a retune.
+  remote, noise: those parts of rx, with Truth Outputs on.
+  command: UHD's freq and tag commands.
+  fault: a kind as a symbol, or a pair (kind . size).
+  async_msgs: UHD's underflow, time_error, seq_error and burst_ack events, and overflows.
+
+  Drifting: the phase turns 0.5 rad/s and the last echo has 5 Hz of Doppler.
+  Remote Signal, Interference: dB above the noise. None is no remote signal.
+  Faults: a list of (kind, sample, size), such as [("rx_loss", 1000000, 363)]. The size may be left out.
+      rx_loss, rx_loss_untagged, nan, underflow, late, tx_slip: samples
+      rx_gain, tx_gain: dB
+      retune: Hz
+      overflow: halts rx until restart_rx() is called
+  Real Time: never outrun the wall clock, and keep rx flowing between bursts. Otherwise only tx moves the clock, and runs repeat exactly.
+  Transmit Lead: samples by which tx must run ahead of rx. The default is an N210's buffer.
+  Nominal TX RMS: the level at which the interference is as stated.
+  Echoes: each (delay in samples, level in dB, phase in radians, Doppler in Hz), against the direct path.
+  I/Q Image, Transmitter Noise: dB against the signal, or None.
+  Phase Noise, Frequency Offset: between the tx and rx oscillators.
+
+file_format: 1

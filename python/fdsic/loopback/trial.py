@@ -1,0 +1,79 @@
+"""Runs an array through the simulated radio and the canceller, and keeps the ground truth."""
+
+import tempfile
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pmt
+from fdsic_core.link import Link, Simulation
+from gnuradio import blocks, gr
+
+from ..hierarchy import canceller
+from ..radio import simulated_radio
+
+WINDOW = 4096  # long enough that the noise's own power varies by under 0.1 dB
+
+
+@dataclass(frozen=True)
+class Trial:
+    simulation: Simulation  # as the host received it, so lost samples are missing from all but tx
+    out: np.ndarray
+    statuses: list[dict[str, Any]]
+
+    def recovery(self, start: int, limit_db: float = 3.0) -> int | None:
+        """Samples from `start` until the noise rise stays within the limit; None if it never does."""
+        leftover = _powers(self.out[start:] - self.simulation.remote[start:])
+        within = leftover <= _powers(self.simulation.noise[start:]) * 10 ** (limit_db / 10)
+        if not within[-1]:
+            return None
+        return WINDOW * int(np.flatnonzero(~np.r_[False, within])[-1])
+
+    def loudest_db(self) -> float:
+        """The most by which the output exceeds rx in any window where rx is finite."""
+        before, after = _powers(self.simulation.rx), _powers(self.out)
+        finite = np.isfinite(before)
+        return float(10 * np.log10(np.max(after[finite] / before[finite])))
+
+
+def run_trial(
+    tx: np.ndarray,
+    link: Link,
+    faults: Iterable[Sequence[Any]] = (),
+    tx_tags: Sequence[Any] = (),
+    **canceller_options: Any,
+) -> Trial:
+    size = gr.sizeof_gr_complex
+    radio = simulated_radio(link=link, faults=faults, truth=True)
+    block = canceller(link.rate_hz, **({"live": False} | canceller_options))
+    statuses = blocks.message_debug()
+    graph = gr.top_block()
+    with tempfile.TemporaryDirectory() as folder:
+        # Through files, since vector blocks turn every sample into a Python object.
+        paths = [Path(folder) / name for name in ("tx", "rx", "remote", "noise", "out")]
+        tx.astype(np.complex64, copy=False).tofile(paths[0])
+        if tx_tags:
+            source = blocks.vector_source_c(tx, False, 1, list(tx_tags))
+        else:
+            source = blocks.file_source(size, str(paths[0]))
+        graph.connect(source, radio, (block, 1))
+        graph.connect(source, (block, 0))
+        graph.msg_connect(radio, "async_msgs", block, "async_msgs")
+        graph.msg_connect(block, "status", statuses, "store")
+        sinks = [blocks.file_sink(size, str(path)) for path in paths[1:]]
+        for output, sink in zip(((radio, 0), (radio, 1), (radio, 2), block), sinks, strict=True):
+            graph.connect(output, sink)
+        graph.run()
+        for sink in sinks:
+            sink.close()
+            sink.do_update()
+        rx, remote, noise, out = (np.fromfile(path, np.complex64) for path in paths[1:])
+    messages = [pmt.to_python(statuses.get_message(i)) for i in range(statuses.num_messages())]
+    return Trial(Simulation(tx, rx, rx - remote - noise, remote, noise), out, messages)
+
+
+def _powers(x: np.ndarray) -> np.ndarray:
+    parts = x[: len(x) // WINDOW * WINDOW].view(np.float32).reshape(-1, 2 * WINDOW)
+    return np.einsum("ij,ij->i", parts, parts)
