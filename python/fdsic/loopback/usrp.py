@@ -89,6 +89,10 @@ class UsrpFrontEnd:
         with _device_errors():
             self.source.issue_stream_cmd(command)
 
+    def close(self) -> None:
+        """Let go now: UHD logs many errors as it closes a lost device, and ours must come last."""
+        del self.source, self.sink
+
     def _on_a_sample(self, seconds: float) -> float:
         return round(seconds * self.rate_hz) / self.rate_hz
 
