@@ -58,9 +58,10 @@ class simulated_radio(gr.hier_block2):
 
         # A Python block cannot ask whether its input has ended, but it can ask the block before it.
         self._inlet = blocks.copy(size)
-        self._inlet.set_min_output_buffer(BUFFER)
+        self._inlet.set_min_output_buffer(0, BUFFER)
         self._radio = _Radio(self._device, self._inlet, outputs, start_time, realtime)
-        self._radio.set_min_output_buffer(BUFFER)
+        self._outputs = outputs
+        self.set_min_output_buffer(BUFFER)
         self.connect(self, self._inlet, self._radio)
         for port in range(outputs):
             self.connect((self._radio, port), (self, port))
@@ -99,7 +100,10 @@ class simulated_radio(gr.hier_block2):
         self._radio.requests.put(lambda: self._device.stream.change(**fields))
 
     def set_min_output_buffer(self, *arguments: int) -> None:
-        self._radio.set_min_output_buffer(*arguments)
+        """Takes (samples) or (port, samples), as any block does."""
+        *ports, samples = arguments
+        for port in ports or range(self._outputs):  # by port, or GNU Radio logs it to stdout
+            self._radio.set_min_output_buffer(port, samples)
 
     def set_max_noutput_items(self, items: int) -> None:
         """363 delivers rx one N210 packet at a time."""

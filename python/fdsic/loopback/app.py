@@ -2,19 +2,22 @@
 
 import argparse
 import contextlib
+import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from fdsic_core.console import print_json, run_command
-from fdsic_core.errors import InputError
 
-from .options import FRACTION, add_radio_options, number, open_front_end
+from .options import DEFAULT_RATE_HZ, FRACTION, add_radio_options, number, open_front_end
+
+N210_LOWEST_RATE_HZ = 100e6 / 512
+PER_SAMPLE_RUN = 1 << 17  # samples
 
 
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="fd_loopback.py", description=__doc__)
     add_radio_options(parser)
+    parser.set_defaults(rate=None)  # it depends on --per-sample
     signal = parser.add_argument_group("transmit signal")
     signal.add_argument(
         "--waveform",
@@ -33,7 +36,7 @@ def make_parser() -> argparse.ArgumentParser:
     canceller.add_argument(
         "--per-sample",
         action="store_true",
-        help="run a `direct` --model once for every sample, as the paper does; slow",
+        help="run a `direct` model once for every sample, as the paper does; lowers the default rate",
     )
     canceller.add_argument(
         "--delay", type=int, metavar="N", help="samples from tx to rx (default: search)"
@@ -60,6 +63,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def run(args: argparse.Namespace) -> int:
+    from gnuradio import fdsic
+
     from .front_end import quieten_gnuradio
     from .meter import Meter
     from .recorder import recording, recording_paths, room_for
@@ -74,8 +79,11 @@ def run(args: argparse.Namespace) -> int:
         from . import gui
 
         gui.check_display()
+    args.rate = args.rate or (_per_sample_rate(args) if args.per_sample else DEFAULT_RATE_HZ)
     samples = max(round(args.duration * args.rate), 1) if args.duration else None
-    canceller = _open_canceller(args)
+    # A simulation can wait for each filter, which makes its result repeatable.
+    make = fdsic.per_sample_canceller if args.per_sample else fdsic.canceller
+    canceller = make(args.rate, args.model, delay=args.delay, live=not args.simulate)
     transmission = open_waveform(args.waveform, args.bandwidth, args.scale, args.seed)
     if args.record:
         samples = room_for(args.record, samples, args.rate)
@@ -105,16 +113,12 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _open_canceller(args: argparse.Namespace) -> Any:
-    from gnuradio import fdsic
-
-    if not args.per_sample:
-        # A simulation can wait for each filter, which makes its result repeatable.
-        return fdsic.canceller(args.rate, args.model, delay=args.delay, live=not args.simulate)
-    if not args.model:
-        raise InputError(
-            "--per-sample needs --model with a `direct` model, which fdsic-train makes"
-        )
-    from .per_sample import PerSampleCanceller
-
-    return PerSampleCanceller(args.rate, args.model, args.delay)
+def _per_sample_rate(args: argparse.Namespace) -> float:
+    """The default rate, since the transformer would take hours over one second at 25 MS/s."""
+    rate_hz = N210_LOWEST_RATE_HZ
+    if args.simulate and args.duration:
+        rate_hz = min(max(PER_SAMPLE_RUN / args.duration, 1e3), DEFAULT_RATE_HZ)
+    print(
+        f"--per-sample is slow, so the rate is {rate_hz:.7g} S/s; --rate sets it.", file=sys.stderr
+    )
+    return rate_hz

@@ -8,6 +8,7 @@ from gnuradio import gr
 from ..radio import simulated_radio
 
 RX_BUFFER = 1 << 21
+SIMULATED_BUFFER = 1 << 19  # a simulation waits when one fills, so they can be small
 
 
 class FrontEnd(Protocol):
@@ -48,7 +49,7 @@ class SimulatedFrontEnd:
         self.sink = self.source = simulated_radio(
             rate_hz, center_freq=center_hz, faults=in_samples, truth=True, **link_fields
         )
-        self.source.set_min_output_buffer(RX_BUFFER)
+        self.source.set_min_output_buffer(SIMULATED_BUFFER)
 
     def arm(self) -> None:
         pass

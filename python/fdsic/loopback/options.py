@@ -10,6 +10,7 @@ from fdsic_core.errors import InputError
 if TYPE_CHECKING:
     from .front_end import FrontEnd
 
+DEFAULT_RATE_HZ = 25e6
 # Options that describe the simulated link; each is the `Link` field of the same name.
 _LINK_FIELDS = ("drifting", "remote_db", "phase_noise_deg", "tx_noise_db", "frequency_offset_hz")
 
@@ -50,7 +51,7 @@ def add_radio_options(parser: argparse.ArgumentParser) -> None:
     which.add_argument("--simulate", action="store_true", help="use the simulated radio instead")
     for flag, kind, default, unit, text in (
         ("--freq", number(0, 1e11), 915e6, "HZ", "centre frequency (default 915e6)"),
-        ("--rate", number(1, 1e10), 25e6, "HZ", "sample rate (default 25e6)"),
+        ("--rate", number(1, 1e10), DEFAULT_RATE_HZ, "HZ", "sample rate (default 25e6)"),
         ("--tx-gain", number(-20, 100), 0.0, "DB", "USRP transmit gain (default 0)"),
         ("--rx-gain", number(-20, 100), 0.0, "DB", "USRP receive gain (default 0)"),
     ):

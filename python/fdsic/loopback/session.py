@@ -10,7 +10,7 @@ from typing import Any
 from fdsic_core.errors import InputError
 from gnuradio import gr
 
-from .front_end import RX_BUFFER, FrontEnd
+from .front_end import RX_BUFFER, SIMULATED_BUFFER, FrontEnd
 from .taps import Consumer, EventCounter, StreamTap
 from .transmit import Transmission
 from .unplugged import exiting_if_unplugged
@@ -46,7 +46,10 @@ class Session:
 
         tx = transmission.source
         exponent = math.ceil(math.log2(TX_BUFFER_S * radio.rate_hz))
-        tx.set_min_output_buffer(1 << (21 if radio.simulated else min(max(exponent, 21), 25)))
+        tx_buffer, rx_buffer = 1 << min(max(exponent, 21), 25), RX_BUFFER
+        if radio.simulated:
+            tx_buffer = rx_buffer = SIMULATED_BUFFER
+        tx.set_min_output_buffer(0, tx_buffer)
         graph.connect(tx, radio.sink)
         graph.msg_connect(radio.sink, "async_msgs", self._events, "async_msgs")
         watched = [(radio.source, 0)]
@@ -54,7 +57,7 @@ class Session:
             graph.connect(tx, (canceller, 0))
             graph.connect(radio.source, (canceller, 1))
             graph.msg_connect(radio.sink, "async_msgs", canceller, "async_msgs")
-            canceller.set_min_output_buffer(RX_BUFFER)
+            canceller.set_min_output_buffer(rx_buffer)
             watched.append((canceller, 0))
         if radio.simulated:
             watched += [(radio.source, 1), (radio.source, 2)]

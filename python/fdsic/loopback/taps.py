@@ -12,7 +12,7 @@ from gnuradio import gr
 
 # (device time of the first sample, one array for each input). The arrays are only lent.
 Consumer = Callable[[int, list[np.ndarray]], None]
-BATCH = 1 << 16
+BATCH = 1 << 17
 
 
 class StreamTap(gr.sync_block):
@@ -49,7 +49,7 @@ class StreamTap(gr.sync_block):
                 if self.error or self.time >= self._end:
                     self.finished.set()
         if count < BATCH:
-            time.sleep(0.002)  # let samples gather: a Python call costs more than a packet lasts
+            time.sleep(0.005)  # let samples gather: a Python call costs more than a packet lasts
         return count
 
     def _follow(self, inputs: list[np.ndarray]) -> None:

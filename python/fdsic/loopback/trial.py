@@ -24,7 +24,7 @@ class Trial:
     statuses: list[dict[str, Any]]
 
     def recovery(self, start: int, limit_db: float = 3.0) -> int | None:
-        """Samples from `start` until the noise rise stays within the limit; None if it never does."""
+        """Samples from `start` until the noise rise stays within the limit, or None."""
         leftover = _powers(self.out[start:] - self.simulation.remote[start:])
         within = leftover <= _powers(self.simulation.noise[start:]) * 10 ** (limit_db / 10)
         if not within[-1]:
