@@ -87,21 +87,22 @@ def cause(fault: Fault, device: "N210", host: subprocess.Popen) -> None:
             remove_addresses()
 
 
-def answer_promptly() -> None:
+def set_urgency(urgent: bool) -> None:
     """UHD gives each MTU probe 20 ms, which a busy machine can miss at normal priority."""
-    gc.freeze()
+    policy = os.SCHED_FIFO if urgent else os.SCHED_OTHER
     with contextlib.suppress(PermissionError):
-        os.sched_setscheduler(0, os.SCHED_FIFO | os.SCHED_RESET_ON_FORK, os.sched_param(1))
+        os.sched_setscheduler(0, policy | os.SCHED_RESET_ON_FORK, os.sched_param(int(urgent)))
 
 
 def run(device: "N210", command: list[str], faults: list[Fault]) -> int:
     # The device outlives a Ctrl-C, since the command needs it to shut down. A handler, unlike an
     # ignored signal, is not inherited.
     signal.signal(signal.SIGINT, lambda *_: None)
-    answer_promptly()
+    gc.freeze()  # a full collection would also miss a probe
     with subprocess.Popen(command) as host:
         try:
             while host.poll() is None:
+                set_urgency(not device.streaming)
                 device.serve()
                 while faults and device.streamed_s > faults[0].time_s:
                     cause(faults.pop(0), device, host)

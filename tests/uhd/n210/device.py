@@ -45,6 +45,11 @@ class N210:
         self._time_registers = [0] * 4
         self._air: Air | None = None  # exists while the clock runs
         self._due = self._stepped_at = time.monotonic()
+        self._nap_s = _POLL_S
+
+    @property
+    def streaming(self) -> bool:
+        return self._air is not None
 
     @property
     def streamed_s(self) -> float:
@@ -53,10 +58,9 @@ class N210:
 
     def serve(self) -> None:
         """Answer what has arrived, and advance the clock by at most one step."""
-        wait = self._due - time.monotonic()
-        for port, datagram in self.network.receive(wait if wait > 0 else _POLL_S):
+        for port, datagram in self.network.receive(max(self._due - time.monotonic(), self._nap_s)):
             self._handle(port, datagram)
-        wall = time.monotonic()
+        wall, self._nap_s = time.monotonic(), _POLL_S
         if not (self.receiver.busy or self.transmitter.busy or self.transmitter.in_burst):
             self._air, self._stepped_at = None, wall
         elif wall >= self._due and self.network.connected:
@@ -71,7 +75,7 @@ class N210:
                 return
             self._step(count)
             duration = count * self.transmitter.converter.period / vita.TICK_RATE
-            self._due = max(self._due, wall - duration / 2) + duration
+            self._due, self._nap_s = max(self._due, wall - duration / 2) + duration, 0.0
 
     def play_out(self) -> None:
         """Transmit what the host left behind."""
