@@ -9,13 +9,14 @@ set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 add_compile_options(-Wall -Wextra $<$<BOOL:${FDSIC_WERROR}>:-Werror>)
 
-find_package(Gnuradio 3.10 REQUIRED COMPONENTS fft)
-find_package(FFTW3f REQUIRED)
-find_package(hwy REQUIRED)
-find_package(pybind11 REQUIRED)
+include(GNUInstallDirs)
+include(cmake/dependencies.cmake)
 
 add_subdirectory(lib)
 
 pybind11_add_module(fdsic_python NO_EXTRAS python/fdsic/bindings/bindings.cc)
 target_include_directories(fdsic_python PRIVATE lib)
 target_link_libraries(fdsic_python PRIVATE gnuradio-fdsic)
+target_compile_definitions(fdsic_python PRIVATE ${FDSIC_PYBIND11_DEFINITIONS})
+
+include(cmake/install.cmake)

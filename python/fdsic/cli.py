@@ -13,6 +13,7 @@ COMMANDS = {
     "inspect": "say what is in a tx and rx pair, and what limits its cancellation",
     "link": "receive a remote signal under self-interference and count its bit errors",
     "bench": "measure whether this machine keeps up with the radio",
+    "companion": "start GNU Radio Companion with these blocks",
 }
 
 
@@ -45,7 +46,12 @@ def _dispatch(words: list[str]) -> int:
     if "run" not in args:
         parser.print_help()
         return 2
-    return int(args.run(args))
+    try:
+        return int(args.run(args))
+    except ImportError as error:
+        from .installation import explain
+
+        raise explain(error) from error
 
 
 if __name__ == "__main__":

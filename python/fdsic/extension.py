@@ -1,16 +1,21 @@
 """The compiled blocks."""
 
-from .fdsic_python import (
-    align,
-    alpha_normalizer,
-    calibration_capture,
-    multiply_adds,
-    samples_of,
-    simd_targets,
-    stride_decimator,
-    subtract,
-    use_simd_target,
-)
+from .installation import explain
+
+try:
+    from .fdsic_python import (
+        align,
+        alpha_normalizer,
+        calibration_capture,
+        multiply_adds,
+        samples_of,
+        simd_targets,
+        stride_decimator,
+        subtract,
+        use_simd_target,
+    )
+except ImportError as error:
+    raise explain(error) from error
 
 __all__ = [
     "align",

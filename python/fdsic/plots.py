@@ -98,8 +98,9 @@ def _draw_spectra(axes: Axes, curves: Curves, rate_hz: float | None) -> None:
 
 def _time_axis(axes: Axes, sample: np.ndarray, rate_hz: float | None) -> np.ndarray:
     if rate_hz is None:
-        axes.set_xlabel("Sample")
-        return sample
+        axes.set_xlabel("Thousands of samples")
+        axes.locator_params("x", nbins=6)
+        return sample / 1e3
     long = sample.max(initial=0) > 2 * rate_hz
     axes.set_xlabel("Time (s)" if long else "Time (ms)")
     return sample / rate_hz * (1 if long else 1e3)

@@ -60,11 +60,12 @@ def _plain(value: Any) -> Any:
 @contextlib.contextmanager
 def _reserved_stdout() -> Iterator[None]:
     """Keep stdout for Python's `print`: GNU Radio and UHD log to it from C++, and get stderr."""
-    if sys.stdout is None or sys.stdout is not sys.__stdout__:
+    stdout = sys.__stdout__
+    if stdout is None or sys.stdout is not stdout:
         yield
         return
-    sys.stdout.flush()
-    with open(os.dup(1), "w", buffering=1, encoding=sys.stdout.encoding, errors="replace") as real:
+    stdout.flush()
+    with open(os.dup(1), "w", buffering=1, encoding=stdout.encoding, errors="replace") as real:
         os.dup2(2, 1)
         try:
             with contextlib.redirect_stdout(real):

@@ -176,10 +176,15 @@ def _stream(
             mininterval=5 if log else 0.1,
         ) as progress,
     ):
+
+        def write(samples: Any) -> None:
+            writer.write(samples)
+            progress.update(len(samples))
+
         outcome = cancel_recordings(
             diagnosis,
             correction,
-            lambda samples: (writer.write(samples), progress.update(len(samples))),
+            write,
             samp_rate=diagnosis.rate_hz or DEFAULT_RATE_HZ,
             model=calibrator,
             calibrate=args.calibrate,
@@ -281,7 +286,7 @@ def _print(report: dict[str, Any]) -> None:
             ("delay", None if report["delay"] is None else f"{report['delay']:,} samples"),
             ("speed", speed if report["cancelled"] else None),
             ("output", f"{report['out']}, {report['samples']:,} samples"),
-            ("spectrum", report["plot"] and str(report["plot"])),
+            ("spectrum", report["plot"]),
             *(("diagnosis", line) for line in report["diagnosis"]),
         ]
     )

@@ -107,7 +107,7 @@ def run(args: argparse.Namespace) -> int:
             ("noise rise", f"{report['noise_rise_db']:.1f} dB"),
             ("delay", f"{outcome.delay} samples"),
             ("speed", f"{report['speed_msps']:.3g} MS/s, calibration included"),
-            ("spectrum", plot and str(plot)),
+            ("spectrum", plot),
         ]
     )
     return 0

@@ -72,7 +72,7 @@ def _print(report: dict[str, Any], plot: Path | None) -> None:
             ("nonlinear", row("nonlinear_db", "can cancel {nonlinear_db:.1f} dB")),
             *(("fault", fault["message"]) for fault in report["faults"] if fault != limit),
             ("limit", limit["message"]),
-            ("plot", plot and str(plot)),
+            ("plot", plot),
         ]
     )
 

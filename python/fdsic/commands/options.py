@@ -100,7 +100,7 @@ def _plot_path(text: str) -> Path:
     return Path(text).expanduser()
 
 
-def print_rows(rows: Iterable[tuple[str, str | None]]) -> None:
+def print_rows(rows: Iterable[tuple[str, str | Path | None]]) -> None:
     for label, text in rows:
         if text:
             print(f"{label:<14}{text}")

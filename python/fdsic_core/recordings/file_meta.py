@@ -4,6 +4,7 @@ A header is a serialised PMT dictionary of fixed size. Its few numbers are unpac
 with `pmt`, because training reads recordings on machines that have no GNU Radio.
 """
 
+import itertools
 import struct
 from pathlib import Path
 from typing import Any
@@ -71,7 +72,7 @@ def _header_path(path: Path) -> Path | None:
 
 def _parse(data: Bytes, offset: int) -> dict[str, Any] | None:
     blob = data.read(offset, HEADER_SIZE).tobytes()
-    header = {}
+    header: dict[str, Any] = {}
     for key, layout in FIELDS.items():
         _, found, value = blob.partition(struct.pack(">BH", 2, len(key)) + key.encode())
         if not found or len(value) < struct.calcsize(layout):
@@ -104,7 +105,7 @@ def _segments(header_path: Path, path: Path) -> tuple[list[dict[str, Any]], list
 def _count_gaps(headers: list[dict[str, Any]]) -> int:
     filled = [header for header in headers if header["bytes"]]
     gaps = 0
-    for before, after in zip(filled, filled[1:], strict=False):  # noqa: RUF007
+    for before, after in itertools.pairwise(filled):
         seconds = sum(b - a for a, b in zip(before["rx_time"], after["rx_time"], strict=True))
         gaps += abs(seconds * before["rx_rate"] - before["bytes"] / before["size"]) > 1.5
     return gaps

@@ -51,13 +51,16 @@ class Recording:
             yield self.read(start, size)
 
 
-class Sliceable(Protocol):
-    """What numpy arrays, HDF5 data sets and `DiskArray` have in common."""
-
+class Shaped(Protocol):
     @property
     def shape(self) -> tuple[int, ...]: ...
     @property
     def dtype(self) -> np.dtype: ...
+
+
+class Sliceable(Shaped, Protocol):
+    """What numpy arrays, HDF5 data sets and `DiskArray` have in common."""
+
     def __getitem__(self, index: Any) -> np.ndarray: ...
 
 
@@ -68,7 +71,7 @@ def is_complex(dtype: np.dtype) -> bool:
     return dtype.kind == "c"
 
 
-def holds_samples(array: Sliceable) -> bool:
+def holds_samples(array: Shaped) -> bool:
     """Whether a variable could be a signal, as against a setting, a label or a time axis."""
     sizes = [size for size in array.shape if size != 1]
     if is_complex(array.dtype):

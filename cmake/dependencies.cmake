@@ -1,0 +1,48 @@
+# Finds GNU Radio and the rest, and matches the pybind11 that GNU Radio was built with.
+
+function(fdsic_require package debian conda)
+    if(NOT ${package}_FOUND)
+        message(FATAL_ERROR "${package} was not found. Install it (Debian or Ubuntu: apt install "
+            "${debian}; conda-forge: ${conda}), or add its prefix to CMAKE_PREFIX_PATH.")
+    endif()
+endfunction()
+
+if(NOT PYTHON_EXECUTABLE AND EXISTS "$ENV{VIRTUAL_ENV}/bin/python" AND DEFINED ENV{VIRTUAL_ENV})
+    set(PYTHON_EXECUTABLE "$ENV{VIRTUAL_ENV}/bin/python" CACHE FILEPATH "Python interpreter")
+endif()
+
+set(chosen_python "${PYTHON_EXECUTABLE}")
+find_package(Gnuradio 3.10 COMPONENTS fft)
+fdsic_require(Gnuradio gnuradio-dev "gnuradio-core libboost-devel")
+if(chosen_python) # Debian's GNU Radio sets its own
+    set(PYTHON_EXECUTABLE "${chosen_python}")
+endif()
+
+find_package(FFTW3f)
+fdsic_require(FFTW3f libfftw3-dev fftw)
+find_package(hwy)
+fdsic_require(hwy libhwy-dev libhwy)
+
+# Modules share pybind11 types only when they agree on this key, which is a string in each binary.
+# conda-forge builds GNU Radio with the compiler's part of it left empty, and Debian does not.
+get_target_property(gnuradio_headers gnuradio::gnuradio-runtime INTERFACE_INCLUDE_DIRECTORIES)
+list(GET gnuradio_headers 0 gnuradio_headers)
+get_filename_component(gnuradio_prefix "${gnuradio_headers}" DIRECTORY)
+file(GLOB gnuradio_bindings "${gnuradio_prefix}/lib*/python3*/*-packages/gnuradio/gr/gr_python*.so")
+set(gnuradio_key "")
+if(gnuradio_bindings)
+    list(GET gnuradio_bindings 0 gnuradio_bindings)
+    file(STRINGS "${gnuradio_bindings}" gnuradio_key REGEX "^__pybind11_internals_v" LIMIT_COUNT 1)
+    message(STATUS "GNU Radio's pybind11 key: ${gnuradio_key}")
+endif()
+if(gnuradio_key MATCHES "^__pybind11_internals_v[0-9]+__$")
+    set(FDSIC_PYBIND11_DEFINITIONS
+        PYBIND11_COMPILER_TYPE="" PYBIND11_STDLIB="" PYBIND11_BUILD_ABI="")
+endif()
+
+# The one beside GNU Radio comes before any that pip has installed.
+find_package(pybind11 CONFIG QUIET PATHS "${gnuradio_prefix}" NO_DEFAULT_PATH)
+if(NOT pybind11_FOUND)
+    find_package(pybind11 CONFIG)
+endif()
+fdsic_require(pybind11 pybind11-dev pybind11)

@@ -1,0 +1,59 @@
+# What goes where, for a wheel and for `cmake --install`. Every path is relative to the prefix.
+
+file(GLOB block_definitions CONFIGURE_DEPENDS grc/*.yml)
+set(blocks_dir share/gnuradio/grc/blocks)
+
+if(SKBUILD) # which packs the Python sources itself
+    set_target_properties(fdsic_python PROPERTIES INSTALL_RPATH "$ORIGIN")
+    set_target_properties(gnuradio-fdsic PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+    install(TARGETS fdsic_python gnuradio-fdsic LIBRARY DESTINATION gnuradio/fdsic)
+    install(FILES ${block_definitions} DESTINATION "${SKBUILD_DATA_DIR}/${blocks_dir}")
+    return()
+endif()
+
+# Sets `result` to the way from one install folder to another.
+function(fdsic_route result from to)
+    get_filename_component(from "${from}" ABSOLUTE BASE_DIR "${CMAKE_INSTALL_PREFIX}")
+    get_filename_component(to "${to}" ABSOLUTE BASE_DIR "${CMAKE_INSTALL_PREFIX}")
+    file(RELATIVE_PATH route "${from}" "${to}")
+    set(${result} "${route}" PARENT_SCOPE)
+endfunction()
+
+# The library, for C++ users: find_package(gnuradio-fdsic), gnuradio::gnuradio-fdsic.
+set(config_dir "${CMAKE_INSTALL_LIBDIR}/cmake/gnuradio-fdsic")
+set_target_properties(gnuradio-fdsic PROPERTIES
+    VERSION ${PROJECT_VERSION}
+    SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
+    INSTALL_RPATH_USE_LINK_PATH ON)
+install(TARGETS gnuradio-fdsic EXPORT fdsic LIBRARY DESTINATION "${CMAKE_INSTALL_LIBDIR}")
+install(EXPORT fdsic NAMESPACE gnuradio:: FILE gnuradio-fdsicTargets.cmake DESTINATION "${config_dir}")
+install(FILES cmake/gnuradio-fdsicConfig.cmake DESTINATION "${config_dir}")
+install(DIRECTORY include/ DESTINATION include)
+
+# Python. GR_PYTHON_DIR comes from GNU Radio.
+set(package_dir "${GR_PYTHON_DIR}/gnuradio/fdsic")
+set(sources_only FILES_MATCHING PATTERN *.py PATTERN *.onnx PATTERN *.toml PATTERN *.json
+    PATTERN __pycache__ EXCLUDE PATTERN bindings EXCLUDE)
+fdsic_route(to_library "${package_dir}" "${CMAKE_INSTALL_LIBDIR}")
+set_target_properties(fdsic_python PROPERTIES
+    INSTALL_RPATH "$ORIGIN/${to_library}" INSTALL_RPATH_USE_LINK_PATH ON)
+install(TARGETS fdsic_python LIBRARY DESTINATION "${package_dir}")
+install(DIRECTORY python/fdsic/ DESTINATION "${package_dir}" ${sources_only})
+install(DIRECTORY python/fdsic_core python/fdsic_train DESTINATION "${GR_PYTHON_DIR}" ${sources_only})
+
+fdsic_route(to_packages "${CMAKE_INSTALL_BINDIR}" "${GR_PYTHON_DIR}")
+set(commands fdsic fdsic-train)
+set(modules gnuradio.fdsic.cli fdsic_train.cli)
+foreach(command module IN ZIP_LISTS commands modules)
+    configure_file(cmake/command.py.in commands/${command} @ONLY)
+    install(PROGRAMS "${PROJECT_BINARY_DIR}/commands/${command}" TYPE BIN)
+endforeach()
+install(PROGRAMS apps/fd_loopback.py TYPE BIN)
+
+install(FILES ${block_definitions} DESTINATION "${blocks_dir}")
+install(DIRECTORY examples/ DESTINATION share/gnuradio/examples/fdsic PATTERN __pycache__ EXCLUDE)
+install(FILES MANIFEST.yml DESTINATION share/gnuradio/manifests/fdsic
+    RENAME MANIFEST-${PROJECT_VERSION}.yml)
+
+# CMake cannot install Python's packages, so the last thing it prints is which are missing.
+install(CODE "execute_process(COMMAND [[${PYTHON_EXECUTABLE}]] -B [[${PROJECT_SOURCE_DIR}/install/host.py]])")

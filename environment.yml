@@ -1,0 +1,31 @@
+# conda env create -f environment.yml && conda activate fdsic && pip install .
+name: fdsic
+channels:
+  - conda-forge
+dependencies:
+  - python=3.12
+  - gnuradio-core=3.10.12
+  - gnuradio-grc
+  - gnuradio-qtgui
+  - gnuradio-uhd
+  # To build
+  - cmake
+  - cxx-compiler
+  - fftw
+  - libboost-devel
+  - libhwy
+  - ninja
+  - pip
+  - pkg-config
+  - pybind11
+  - pybind11-abi # holds pybind11 to a release that GNU Radio's bindings can work with
+  # To run
+  - array-api-compat
+  - h5py
+  - matplotlib-base
+  - onnxruntime
+  - pysoundfile
+  - scipy
+  - sigmf
+  - threadpoolctl
+  - tqdm
