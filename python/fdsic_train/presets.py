@@ -4,7 +4,7 @@ import dataclasses
 import difflib
 import importlib
 import json
-import sys
+import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
@@ -13,11 +13,6 @@ from typing import Any
 from fdsic_core.errors import InputError
 
 from fdsic_train.recipe import Recipe, TrainingConfig
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
 
 KINDS = ("direct", "prior", "detector")
 

@@ -1,10 +1,10 @@
 """Where training runs: one CPU or GPU, or one of the processes that `torchrun` started."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from fdsic_core.errors import InputError
@@ -22,11 +22,21 @@ class Processes:
     def share(self, batch_size: int) -> int:
         return batch_size // self.count + (self.rank < batch_size % self.count)
 
-    def from_first(self, value: Value) -> Value:
-        """The first process's value, so that machines need no shared file system."""
-        box = [value]
+    def on_first(self, action: Callable[[], Value]) -> Value:
+        """Only the first process acts, and all get its result or its error.
+
+        Machines therefore need no shared file system.
+        """
+        box: list[Any] = [None]
+        if self.rank == 0:
+            try:
+                box[0] = action()
+            except (InputError, OSError) as error:
+                box[0] = error
         if self.count > 1:
             distributed.broadcast_object_list(box, 0)
+        if isinstance(box[0], Exception):
+            raise box[0]
         return box[0]
 
     def sum_gradients(self, parameters: list[torch.nn.Parameter]) -> None:

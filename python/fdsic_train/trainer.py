@@ -3,9 +3,12 @@
 import dataclasses
 import fcntl
 import json
+import signal
 import sys
+import threading
 import time
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -138,10 +141,9 @@ def train(
         if start:
             checkpoint.load_weights(learner.network, start.weights)
             learner.origin = start.origin
-        first = processes.rank == 0
-        if saved := processes.from_first(_claim(run, learner, held) if first else None):
+        if saved := processes.on_first(lambda: _claim(run, learner, held)):
             learner.resume(saved)
-        if first:
+        if processes.rank == 0:
             return _lead(learner, run, checkpoint_seconds)
         while learner.done < config.steps:
             learner.step()
@@ -179,6 +181,23 @@ def require_same_run(
         )
 
 
+@contextmanager
+def _deferred_interrupt() -> Iterator[threading.Event]:
+    """The first Ctrl-C or SIGTERM lets the step end, so that it can be saved. A second does not."""
+    asked = threading.Event()
+
+    def ask(*_: Any) -> None:
+        if asked.is_set():
+            raise KeyboardInterrupt
+        asked.set()
+
+    with ExitStack() as restore:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                restore.callback(signal.signal, number, signal.signal(number, ask))
+        yield asked
+
+
 def _lead(learner: Learner, run: Path, checkpoint_seconds: float) -> dict[str, Any]:
     """The first process's loop, which also reports and saves."""
     config = learner.config
@@ -198,12 +217,14 @@ def _lead(learner: Learner, run: Path, checkpoint_seconds: float) -> dict[str, A
     every = max(1, config.steps // METRIC_ROWS)
     saved_at = plotted_at = time.monotonic()
     refresh = 0.2 if sys.stderr.isatty() else 30
-    with tqdm(total=config.steps, initial=resumed_at, unit="step", mininterval=refresh) as bar:
+    progress = tqdm(total=config.steps, initial=resumed_at, unit="step", mininterval=refresh)
+    with progress as bar, _deferred_interrupt() as interrupt:
         while learner.done < config.steps:
             metrics.add(learner.step())
             now = time.monotonic()
             last = learner.done == config.steps
-            saving = last or now - saved_at >= checkpoint_seconds
+            stopping = interrupt.is_set() and not last
+            saving = last or stopping or now - saved_at >= checkpoint_seconds
             if saving or learner.done % every == 0:
                 scores = learner.validate() if saving else {}
                 row = metrics.flush(learner.done, cpu_seconds=learner.cpu_seconds, **scores)
@@ -212,9 +233,14 @@ def _lead(learner: Learner, run: Path, checkpoint_seconds: float) -> dict[str, A
             if saving:
                 checkpoint.save(learner.snapshot(), run)
                 saved_at = now
-            if last or (saving and now - plotted_at >= 300):
+            if last or stopping or (saving and now - plotted_at >= 300):
                 metrics.plot()
                 plotted_at = now
             bar.update()
+            if stopping:
+                bar.write(
+                    f"Saved step {learner.done}. Run the command again to resume.", sys.stderr
+                )
+                raise KeyboardInterrupt
     final = metrics.rows[-1] if metrics.rows else {"step": learner.done}
     return {"kind": learner.kind, "parameters": parameters, "out": str(run), **final}

@@ -22,7 +22,6 @@ from fdsic_train.soap import Soap
 
 TASKS = ("radios", "unit", "drift", "rician")
 OPTIMISERS = ("adam", "soap")
-BURST_EXAMPLES = (2, 4)
 
 
 @dataclass(frozen=True)
@@ -49,7 +48,8 @@ class DirectConfig(TrainingConfig):
     max_examples: int = MAX_EXAMPLES
     ramp: float = 0.5  # the fraction of the steps over which the longest context grows
     hold: float = 0.25  # the last fraction, with long contexts only
-    burst: float = 0.1  # the chance of a 2 to 4 example context, after the ramp
+    burst: float = 0.1  # the chance of a short context, after the ramp
+    burst_examples: tuple[int, int] = (2, 4)
 
     task: str = "radios"
     alpha: bool = True  # eq. 14
@@ -68,6 +68,11 @@ class DirectConfig(TrainingConfig):
             (self.optimiser in OPTIMISERS, f"optimiser must be one of {OPTIMISERS}"),
             (self.width % self.heads == 0, "width must be a multiple of heads"),
             (self.ramp + self.hold <= 1 and self.burst <= 1, "ramp + hold and burst cannot pass 1"),
+            (
+                len(self.burst_examples) == 2
+                and 1 <= self.burst_examples[0] <= self.burst_examples[1],
+                "burst_examples must be a least and a most, from 1 up",
+            ),
             (1 <= self.max_examples <= MAX_EXAMPLES, f"max_examples must be 1 to {MAX_EXAMPLES}"),
             (
                 -MARGIN <= self.first_lag <= 0 <= last_lag <= MARGIN,
@@ -88,7 +93,7 @@ def context_length(config: DirectConfig, progress: float, rng: np.random.Generat
     if progress < config.ramp:
         low, high = 1, round(1 + (longest - 1) * progress / config.ramp)
     elif rng.random() < config.burst:
-        low, high = (min(limit, longest) for limit in BURST_EXAMPLES)
+        low, high = (min(limit, longest) for limit in config.burst_examples)
     else:
         low, high = (1 if progress < 1 - config.hold else max(longest // 2, 1)), longest
     return int(rng.integers(low, high, endpoint=True))
@@ -205,8 +210,10 @@ _UNIT = replace(_SMALL, task="unit", steps=4000, queries=48)
 RECIPE = DirectRecipe
 PRESETS = {
     "paper": DirectConfig(),
-    "direct": _SMALL,
-    "direct-drift": replace(_SYNTHETIC, task="drift", steps=4000, queries=32),
+    "direct": replace(_SMALL, layers=4, steps=18_000, ramp=0.1),
+    "direct-drift": replace(
+        _SYNTHETIC, task="drift", steps=7000, queries=32, burst=0.5, burst_examples=(1, 8)
+    ),
     "direct-rician": replace(_SYNTHETIC, task="rician", batch_size=16, queries=16, delta=0.2),
     "direct-unit": _UNIT,
     "direct-unit-no-alpha": replace(_UNIT, alpha=False),
