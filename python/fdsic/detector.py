@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +13,8 @@ from fdsic_core.qpsk import DEFAULT_FRAME_LENGTH, DEFAULT_PILOTS
 from gnuradio import gr
 
 FRAME_START = pmt.intern("frame_start")
-JUDGED_FRAMES = 32  # a verdict on the framing rests on this many
+JUDGED_FRAMES = 32  # a verdict on the pilots rests on this many
+REPEATED_GAPS = 5
 
 # Not GNU Radio's logger, which writes to stdout.
 logger = logging.getLogger(__name__)
@@ -49,6 +51,7 @@ class icl_detector(gr.basic_block):
         self._reason = ""
         self._reported: set[str] = set()
         self._matches = np.zeros(0)
+        self._short_gaps: deque[int] = deque(maxlen=REPEATED_GAPS)
         # A frame may outgrow the scheduler's buffers on either side, so both ends are held here.
         self._held = np.zeros((0, antennas), np.complex64)  # the start of an unfinished frame
         self._soft = np.zeros(0, np.float32)  # detected, and not yet written
@@ -100,12 +103,14 @@ class icl_detector(gr.basic_block):
         marks = {tag.offset - origin for tag in tags} | ({0} if len(self._held) else set())
         starts = np.array(sorted(marks), int)
         gaps = np.diff(starts, append=count + length)
-        if short := gaps[gaps < length].tolist():
-            self._dropped += len(short)
-            if self._dropped > self._frames + 2:  # a correlator's odd false alarm is no news
+        for gap in gaps[gaps < length].tolist():
+            self._dropped += 1
+            self._short_gaps.append(gap)
+            # A correlator's false alarms come at random; a wrong length gives one gap every time.
+            if self._short_gaps.count(gap) == REPEATED_GAPS and gap > len(self._detector.pilots):
                 self._complain(
                     "spacing",
-                    f"frame tags come {short[-1]} symbols apart, but frame_length is {length}. "
+                    f"frame tags come {gap} symbols apart, but frame_length is {length}. "
                     "Frames that are cut short are dropped.",
                 )
         return starts[gaps >= length]
