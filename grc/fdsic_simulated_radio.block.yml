@@ -55,16 +55,17 @@ templates:
         interference_db=${interference_db}, delay=${delay}, echoes=${echoes},
         saturation=${saturation}, image_db=${image_db}, tx_noise_db=${tx_noise_db},
         phase_noise_deg=${phase_noise_deg}, frequency_offset_hz=${frequency_offset_hz})
+  # Companion would turn a keyword that shares a variable's name into self.name.
   callbacks:
   - set_center_freq(${center_freq})
-  - set_link(drifting=${drifting})
-  - set_link(remote_db=${remote_db})
-  - set_link(interference_db=${interference_db})
-  - set_link(saturation=${saturation})
-  - set_link(image_db=${image_db})
-  - set_link(tx_noise_db=${tx_noise_db})
-  - set_link(phase_noise_deg=${phase_noise_deg})
-  - set_link(frequency_offset_hz=${frequency_offset_hz})
+  - "set_link(**{'drifting': ${drifting}})"
+  - "set_link(**{'remote_db': ${remote_db}})"
+  - "set_link(**{'interference_db': ${interference_db}})"
+  - "set_link(**{'saturation': ${saturation}})"
+  - "set_link(**{'image_db': ${image_db}})"
+  - "set_link(**{'tx_noise_db': ${tx_noise_db}})"
+  - "set_link(**{'phase_noise_deg': ${phase_noise_deg}})"
+  - "set_link(**{'frequency_offset_hz': ${frequency_offset_hz}})"
 
 documentation: |-
   Stands in for a USRP Sink and Source in loopback. The defaults are the reference link: 16-bit converters, an I/Q image, an oversampled amplifier, two echoes, and interference 50 dB above the noise.

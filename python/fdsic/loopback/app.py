@@ -36,7 +36,7 @@ def make_parser() -> argparse.ArgumentParser:
     canceller.add_argument(
         "--per-sample",
         action="store_true",
-        help="run a `direct` model once for every sample, as the paper does; lowers the default rate",
+        help="run a `direct` model on every sample, as the paper does; lowers the default rate",
     )
     canceller.add_argument(
         "--delay", type=int, metavar="N", help="samples from tx to rx (default: search)"

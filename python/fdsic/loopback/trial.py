@@ -14,7 +14,8 @@ from gnuradio import blocks, gr
 from ..hierarchy import canceller
 from ..radio import simulated_radio
 
-WINDOW = 4096  # long enough that the noise's own power varies by under 0.1 dB
+WINDOW = 2500
+SPAN = 10 * WINDOW  # 1 ms; what the filter misses comes in rare peaks, so less would be erratic
 
 
 @dataclass(frozen=True)
@@ -24,9 +25,15 @@ class Trial:
     statuses: list[dict[str, Any]]
 
     def recovery(self, start: int, limit_db: float = 3.0) -> int | None:
-        """Samples from `start` until the noise rise stays within the limit, or None."""
-        leftover = _powers(self.out[start:] - self.simulation.remote[start:])
-        within = leftover <= _powers(self.simulation.noise[start:]) * 10 ** (limit_db / 10)
+        """Samples from `start` until every later SPAN's noise rise is within the limit, or None."""
+        leftover, noise = (
+            np.convolve(_powers(signal), np.ones(SPAN // WINDOW), "valid")
+            for signal in (
+                self.out[start:] - self.simulation.remote[start:],
+                self.simulation.noise[start:],
+            )
+        )
+        within = leftover <= noise * 10 ** (limit_db / 10)
         if not within[-1]:
             return None
         return WINDOW * int(np.flatnonzero(~np.r_[False, within])[-1])
