@@ -35,8 +35,8 @@ set(package_dir "${GR_PYTHON_DIR}/gnuradio/fdsic")
 set(sources_only FILES_MATCHING PATTERN *.py PATTERN *.onnx PATTERN *.toml PATTERN *.json
     PATTERN __pycache__ EXCLUDE PATTERN bindings EXCLUDE)
 fdsic_route(to_library "${package_dir}" "${CMAKE_INSTALL_LIBDIR}")
-set_target_properties(fdsic_python PROPERTIES
-    INSTALL_RPATH "$ORIGIN/${to_library}" INSTALL_RPATH_USE_LINK_PATH ON)
+set_property(TARGET fdsic_python APPEND PROPERTY INSTALL_RPATH "$ORIGIN/${to_library}")
+set_target_properties(fdsic_python PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS fdsic_python LIBRARY DESTINATION "${package_dir}")
 install(DIRECTORY python/fdsic/ DESTINATION "${package_dir}" ${sources_only})
 install(DIRECTORY python/fdsic_core python/fdsic_train DESTINATION "${GR_PYTHON_DIR}" ${sources_only})
