@@ -1,5 +1,6 @@
 """What the apps need from a radio, and the simulated one. `usrp.py` has the real one."""
 
+import math
 from collections.abc import Iterable
 from typing import Any, Protocol
 
@@ -7,7 +8,7 @@ from gnuradio import gr
 
 from ..radio import simulated_radio
 
-RX_BUFFER = 1 << 21
+RX_BUFFER_S = 0.08
 SIMULATED_BUFFER = 1 << 19  # a simulation waits when one fills, so they can be small
 
 
@@ -65,6 +66,11 @@ class SimulatedFrontEnd:
 
     def close(self) -> None:
         pass
+
+
+def buffer_items(seconds: float, rate_hz: float) -> int:
+    """A buffer for that long. One sized for 25 MS/s would put a slow radio seconds behind."""
+    return 1 << min(max(math.ceil(math.log2(seconds * rate_hz)), 17), 25)
 
 
 def quieten_gnuradio() -> None:

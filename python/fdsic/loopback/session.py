@@ -1,7 +1,6 @@
 """One run of a radio: the flowgraph around it, a watchdog, and an orderly stop."""
 
 import contextlib
-import math
 import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -10,7 +9,7 @@ from typing import Any
 from fdsic_core.errors import InputError
 from gnuradio import gr
 
-from .front_end import RX_BUFFER, SIMULATED_BUFFER, FrontEnd
+from .front_end import RX_BUFFER_S, SIMULATED_BUFFER, FrontEnd, buffer_items
 from .taps import Consumer, EventCounter, StreamTap
 from .transmit import Transmission
 from .unplugged import exiting_if_unplugged
@@ -45,8 +44,7 @@ class Session:
         self._events = EventCounter()
 
         tx = transmission.source
-        exponent = math.ceil(math.log2(TX_BUFFER_S * radio.rate_hz))
-        tx_buffer, rx_buffer = 1 << min(max(exponent, 21), 25), RX_BUFFER
+        tx_buffer, rx_buffer = (buffer_items(s, radio.rate_hz) for s in (TX_BUFFER_S, RX_BUFFER_S))
         if radio.simulated:
             tx_buffer = rx_buffer = SIMULATED_BUFFER
         tx.set_min_output_buffer(0, tx_buffer)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fdsic_core.errors import InputError
 
-from .front_end import RX_BUFFER
+from .front_end import RX_BUFFER_S, buffer_items
 
 START_DELAY_S = 0.5
 RESTART_DELAY_S = 0.1
@@ -59,7 +59,7 @@ class UsrpFrontEnd:
         # look halted to the watchdog, and the sink would transmit for seconds after Ctrl-C.
         for block in (self.source, self.sink):
             block.set_max_noutput_items(max(round(CALL_S * self.rate_hz), 1024))
-        self.source.set_min_output_buffer(RX_BUFFER)
+        self.source.set_min_output_buffer(buffer_items(RX_BUFFER_S, self.rate_hz))
 
     def arm(self) -> None:
         with _device_errors():
