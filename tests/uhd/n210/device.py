@@ -17,9 +17,10 @@ from .firmware import Firmware
 from .receiver import Receiver
 from .transmitter import Transmitter
 
-PATIENCE_S = 10.0
+PATIENCE_S = 60.0
 _STEP = 4096  # samples
 _POLL_S = 0.005
+_UNWATCHED_TICKS = vita.TICK_RATE // 20
 _UNREAD_LIMIT = 128 * 1024  # with one more burst, still well inside Linux's default socket buffer
 
 # Where each part's settings registers begin
@@ -46,6 +47,7 @@ class N210:
         self._air: Air | None = None  # exists while the clock runs
         self._due = self._stepped_at = time.monotonic()
         self._nap_s = _POLL_S
+        self._read_at = 0  # the time that the host last saw
 
     @property
     def streaming(self) -> bool:
@@ -90,6 +92,9 @@ class N210:
             return 0
         if self.receiver.busy and self.network.unread_bytes(network.RX) > _UNREAD_LIMIT:
             return 0
+        # However slow the host's watchdog is, it sees a halt early, and its restart is on time.
+        if self.receiver.overflowed and self.now - self._read_at > _UNWATCHED_TICKS:
+            return 0
         supply = self.transmitter.supply(self.now)
         return _STEP if supply is None else min(supply, _STEP)
 
@@ -129,6 +134,7 @@ class N210:
         if register == _TICKS_LOW:
             if self._air is None:
                 self.now += 12_345  # even an idle clock is never on a round number for long
+            self._read_at = self.now
             return self.now % 2**32
         return _FIXED_READBACK.get(register, 0)
 

@@ -23,6 +23,7 @@ class Receiver:
     def __init__(self, send: Callable[[bytes], None], counts: Counter[str]) -> None:
         self.converter = Converter(cic_order=4)
         self.to_drop = 0  # fault: this many packets never reach the host
+        self.overflowed = False  # and has had no command since
         self._send, self._counts = send, counts
         self._commands: deque[_Command] = deque()
         self._next_tick: int | None = None  # of the next sample to send, while streaming
@@ -52,6 +53,7 @@ class Receiver:
     def overflow(self, now: int) -> None:
         """Stop as the FPGA does when its FIFO fills. Only a new command restarts it."""
         self._fail("overflow", _OVERFLOW, now)
+        self.overflowed = True
 
     def deliver(self, air: Air) -> None:
         """Send every packet whose last sample has been received."""
@@ -74,6 +76,7 @@ class Receiver:
                 self._finish(tick)
 
     def _command(self, tick: int, now: int) -> None:
+        self.overflowed = False
         if self._word & _STOP:
             self._counts["rx_stops"] += 1
             self._halt()
