@@ -18,14 +18,21 @@ Curves = dict[str, tuple[np.ndarray, str]]  # label → values and colour
 
 
 def plot_cancellation(
-    path: Path, title: str, spectra: Curves, rx: Meter, out: Meter, rate_hz: float | None
+    path: Path,
+    title: str,
+    spectra: Curves,
+    rx: Meter,
+    out: Meter,
+    rate_hz: float | None,
+    time_scale: str = "linear",
 ) -> None:
     with _figure(path, title, rows=1) as (left, right):
         _draw_spectra(left, spectra, rate_hz)
         time = _time_axis(right, (rx.edges[:-1] + rx.edges[1:]) / 2, rate_hz)
         for meter, colour in ((rx, BEFORE), (out, AFTER)):
             right.plot(time, _db(meter.energies / np.maximum(meter.counts, 1)), colour, lw=1)
-        right.set_ylabel("Power (dB)")
+        right.set(xscale=time_scale, ylabel="Power (dB)")
+        right.xaxis.set_major_formatter("{x:g}")
 
 
 def plot_diagnosis(path: Path, title: str, diagnosis: Diagnosis) -> None:

@@ -1,7 +1,9 @@
 """The canceller over a pair of recordings: put right what can be, stream, and measure."""
 
 import dataclasses
+import itertools
 import math
+import statistics
 import time
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +17,7 @@ from fdsic_core.meter import LAST_SAMPLES, Meter
 from .offline import Write, run_stream
 
 AS_RECORDED = Match(0, False, 0.0, 0.0, 0.0, 0.0, 0, 0)
+STRETCH = 1 << 19  # samples
 TRACKABLE_TURN = 0.1  # radians over the samples that the match was found on
 
 
@@ -22,7 +25,8 @@ TRACKABLE_TURN = 0.1  # radians over the samples that the match was found on
 class Outcome:
     status: dict[str, Any]  # the canceller's last
     delay: int | None
-    seconds: float
+    speed_msps: float  # from building the flowgraph to its end
+    steady_msps: float | None  # the median over stretches, which leaves calibrations out
     tx: Meter  # all three are on rx's time axis, to within the canceller's own delay
     rx: Meter
     out: Meter
@@ -61,6 +65,7 @@ def cancel_recordings(
     tx_length = max(tx.length + correction.delay, 0)
     sent, received, cleaned = Meter(tx_length), Meter(rx.length), Meter(rx.length)
     written = 0
+    progress: list[tuple[int, float]] = []
 
     def read_tx(start: int, count: int) -> np.ndarray:
         samples = correction.sent(tx, start, count)
@@ -78,14 +83,19 @@ def cancel_recordings(
             samples = np.where(np.isfinite(samples), samples, np.complex64(0))
         write(samples * correction.turn(written, len(samples)) if correction.frequency else samples)
         written += len(samples)
+        if not progress or written - progress[-1][0] >= STRETCH:
+            progress.append((written, time.perf_counter()))
 
     began = time.perf_counter()
     status = run_stream(read_tx, tx_length, read_rx, rx.length, write_out, **options)
-    seconds = time.perf_counter() - began
+    speed = rx.length / (time.perf_counter() - began) / 1e6
+    rates = [(m - n) / (b - a) / 1e6 for (n, a), (m, b) in itertools.pairwise(progress)]
+    steady = statistics.median(rates) if len(rates) >= 8 else None
     delay = None if status["delay"] is None else status["delay"] + correction.delay
     ends = [start + length for start, length in options.get("calibrate") or []]
     start, stop = _scored_span(sent, status["delay"] or 0, rx.length, min(ends, default=0))
-    return Outcome(status, delay, seconds, sent, received, cleaned, received.bins(start, stop))
+    scored = received.bins(start, stop)
+    return Outcome(status, delay, speed, steady, sent, received, cleaned, scored)
 
 
 def _scored_span(tx: Meter, delay: int, length: int, calibrated_at: int) -> tuple[int, int]:

@@ -9,8 +9,10 @@ LAST_SAMPLES = 64  # never scored: their interference depends on tx that the rec
 class Meter:
     """Sums over fixed bins. Chunks may come in any size; NaNs and infinities are left out."""
 
-    def __init__(self, length: int) -> None:
+    def __init__(self, length: int, geometric: bool = False) -> None:
         edges = [length * k // BINS for k in range(BINS + 1)]
+        if geometric:  # to show the first microseconds beside the last second
+            edges = [0, *np.geomspace(128, length, BINS // 5).round().astype(int)]
         self.edges = np.unique([*edges, max(length - LAST_SAMPLES, 0)])
         self.counts = np.zeros(len(self.edges) - 1)
         self.energies = np.zeros(len(self.counts))

@@ -210,7 +210,8 @@ def _report(args: argparse.Namespace, diagnosis: "Diagnosis", outcome: "Outcome"
         "delay": outcome.delay,
         "samples": diagnosis.rx.length,
         "rate_hz": diagnosis.rate_hz,
-        "speed_msps": diagnosis.rx.length / outcome.seconds / 1e6,
+        "speed_msps": outcome.speed_msps,
+        "steady_msps": outcome.steady_msps,
         "out": args.out,
         "plot": None,
     }
@@ -273,18 +274,15 @@ def _compare_spectra(
 
 
 def _print(report: dict[str, Any]) -> None:
-    (start, stop), rise, rate_hz = report["span"], report["noise_rise_db"], report["rate_hz"]
+    (start, stop), rise = report["span"], report["noise_rise_db"]
     cancellation = f"{report['cancellation_db']:.1f} dB over samples {start:,} to {stop:,}"
     noise = "{:.1f} dB" if report["noise_measured"] else "about {:.1f} dB, from the empty band"
-    speed = f"{report['speed_msps']:.3g} MS/s, calibration included"
-    if rate_hz:
-        speed += f"; the recording is at {rate_hz / 1e6:g} MS/s"
     options.print_rows(
         [
             ("cancellation", cancellation if report["cancelled"] else "none"),
             ("noise rise", None if rise is None else noise.format(rise)),
             ("delay", None if report["delay"] is None else f"{report['delay']:,} samples"),
-            ("speed", speed if report["cancelled"] else None),
+            ("speed", options.speed_text(report) if report["cancelled"] else None),
             ("output", f"{report['out']}, {report['samples']:,} samples"),
             ("spectrum", report["plot"]),
             *(("diagnosis", line) for line in report["diagnosis"]),

@@ -1,6 +1,7 @@
 """Simulate the reference link, and cancel its self-interference in the real flowgraph."""
 
 import argparse
+import io
 from pathlib import Path
 
 from fdsic_core.console import print_json
@@ -36,6 +37,7 @@ def run(args: argparse.Namespace) -> int:
     from fdsic_core.diagnosis.findings import Diagnosis
     from fdsic_core.diagnosis.levels import measure_levels
     from fdsic_core.link import Link, cancellation_db, noise_rise_db, simulate
+    from fdsic_core.meter import Meter
     from fdsic_core.recordings import create_recording
     from fdsic_core.recordings.recording import from_array
 
@@ -54,15 +56,15 @@ def run(args: argparse.Namespace) -> int:
                 writer.write(samples)
             options.print_notes(f"the earlier {name} is kept as {path}" for path in writer.moved)
 
-    pieces: list[np.ndarray] = []
+    output = io.BytesIO()
     outcome = cancel_recordings(
         Diagnosis(from_array(simulation.tx), from_array(simulation.rx)),
         AS_RECORDED,
-        lambda samples: pieces.append(samples.copy()),
+        lambda samples: output.write(samples.data),
         samp_rate=link.rate_hz,
         model=calibrator,
     )
-    out, span = np.concatenate(pieces), slice(*outcome.span)
+    out, span = np.frombuffer(output.getbuffer(), np.complex64), slice(*outcome.span)
     report = {
         "cancellation_db": cancellation_db(out, simulation, span),
         "noise_rise_db": noise_rise_db(out, simulation, span),
@@ -70,7 +72,8 @@ def run(args: argparse.Namespace) -> int:
         "delay": outcome.delay,
         "samples": len(out),
         "rate_hz": link.rate_hz,
-        "speed_msps": len(out) / outcome.seconds / 1e6,
+        "speed_msps": outcome.speed_msps,
+        "steady_msps": outcome.steady_msps,
         "plot": plot,
     }
     if not outcome.status["filters"]:
@@ -91,7 +94,10 @@ def run(args: argparse.Namespace) -> int:
             f"Simulated link: {report['cancellation_db']:.1f} dB of cancellation, "
             f"{report['noise_rise_db']:.1f} dB of noise rise"
         )
-        plots.plot_cancellation(plot, title, spectra, outcome.rx, outcome.out, link.rate_hz)
+        before, after = Meter(len(out), geometric=True), Meter(len(out), geometric=True)
+        before.add(0, simulation.rx)
+        after.add(0, out)
+        plots.plot_cancellation(plot, title, spectra, before, after, link.rate_hz, "log")
 
     if args.json:
         print_json(report)
@@ -106,7 +112,7 @@ def run(args: argparse.Namespace) -> int:
             ("cancellation", f"{report['cancellation_db']:.1f} dB over the last 20 %"),
             ("noise rise", f"{report['noise_rise_db']:.1f} dB"),
             ("delay", f"{outcome.delay} samples"),
-            ("speed", f"{report['speed_msps']:.3g} MS/s, calibration included"),
+            ("speed", options.speed_text(report)),
             ("spectrum", plot),
         ]
     )

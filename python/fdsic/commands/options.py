@@ -5,7 +5,7 @@ import math
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from fdsic_core.errors import InputError
 
@@ -104,6 +104,15 @@ def print_rows(rows: Iterable[tuple[str, str | Path | None]]) -> None:
     for label, text in rows:
         if text:
             print(f"{label:<14}{text}")
+
+
+def speed_text(report: dict[str, Any]) -> str:
+    overall = f"{report['speed_msps']:.3g} MS/s"
+    if report["steady_msps"] is None:
+        return f"{overall}, with the waits for calibration"
+    return (
+        f"{report['steady_msps']:.3g} MS/s between calibrations, {overall} with the waits for them"
+    )
 
 
 def print_notes(notes: Iterable[str]) -> None:

@@ -55,8 +55,10 @@ def open_recording(spec: str | os.PathLike[str], format: str | None = None) -> R
         if format not in ("sigmf", "csv") and path.stat().st_size == 0:
             format = "fc32"  # a recorder that never started: no header, no samples
         recording = READERS[format](path, selector)
-    except (MemoryError, ImportError):
+    except ImportError:
         raise
+    except MemoryError:
+        raise InputError(f"{path}: is damaged, or too large for this machine's memory") from None
     except InputError as error:
         raise InputError(f"{path}: {str(error).replace('FILE:', f'{path}:')}") from None
     except Exception as error:  # every library has its own exceptions for a damaged file

@@ -4,6 +4,7 @@ The layout is worked out from the first lines. The rest is parsed a block at a t
 temporary binary file, so memory does not grow with the file.
 """
 
+import cmath
 import csv
 import itertools
 import json
@@ -22,7 +23,10 @@ from fdsic_core.recordings.storage import spill
 HEAD_LINES = 200
 BLOCK_LINES = 1 << 15
 MAX_LINE = 1 << 25  # characters; a row vector is one line, and a line has to fit in memory
-COMMENT_MARKS = ("#", "%", "//")
+SPREADSHEET_ERROR = r"#N/A|#[A-Z/0]+[!?]"
+MISSING = re.compile(rf"|NA|N/A|NULL|{SPREADSHEET_ERROR}", re.I)
+COMMENT = re.compile(rf"\s*(?!{SPREADSHEET_ERROR})(#|%|//)")
+IMAGINARY = r"[ij]m?\)?$"
 IN_PHASE = {"i", "re", "real", "inphase"}
 QUADRATURE = {"q", "im", "imag", "imaginary", "quadrature"}
 
@@ -48,8 +52,10 @@ class Dialect:
 
     def numbers(self, line: str) -> list[complex] | None:
         """A line's numbers, text cells left out, if it is a line of data."""
-        values = [_number(cell) for cell in self.cells(line)]
+        values = [_number_or_gap(cell) for cell in self.cells(line)]
         numbers = [value for value in values if value is not None]
+        if len(numbers) < len(values) and not any(map(cmath.isfinite, numbers)):
+            return None
         return numbers if numbers and (len(numbers) > 1 or len(values) == 1) else None
 
 
@@ -76,12 +82,17 @@ def _lines(source: Iterable[str]) -> Iterator[Line]:
 def _number(cell: str) -> complex | None:
     """1.5, 1,5, 1+2j, (1+2j), 1 + 2i, 1+-2i or NaN."""
     text = "".join(cell.split()).lower().replace(",", ".").replace("−", "-").replace("+-", "-")
-    if text.strip("()+-") in ("i", "j") or "_" in text:  # Python reads these as numbers
+    # Python reads these as numbers: a heading, 1_0, and an accountant's negative as a positive.
+    if text.strip("()+-") in ("i", "j", "im") or "_" in text or re.fullmatch(r"\([^ij]*\)", text):
         return None
     try:
         return complex(re.sub(r"\*?(i|im|j)(?=\)?$)", "j", text))
     except ValueError:
         return None
+
+
+def _number_or_gap(cell: str) -> complex | None:
+    return complex("nan") if MISSING.fullmatch(cell) else _number(cell)
 
 
 def _find_dialect(head: list[Line]) -> Dialect:
@@ -112,7 +123,7 @@ def _parse(
 ) -> Iterator[np.ndarray]:
     if any("\0" in line for _, line in head):
         raise InputError("is not UTF-8 text; save it as UTF-8, or give its real --format")
-    uncommented = [line for line in head if not line[1].lstrip().startswith(COMMENT_MARKS)]
+    uncommented = [line for line in head if not COMMENT.match(line[1])]
     dialect = _find_dialect(uncommented)
     rows = [line for line in uncommented if dialect.numbers(line[1])]
     if not rows:
@@ -120,15 +131,22 @@ def _parse(
             raise InputError("holds no lines of numbers; expected I and Q columns, or 1+2j")
         return
     width = len(dialect.cells(rows[len(rows) // 2][1]))
-    rows = list(itertools.dropwhile(lambda row: len(dialect.cells(row[1])) < min(width, 2), rows))
+    while len(rows) > 1 and _is_heading(rows[0][1], rows[1][1], dialect, width):
+        del rows[0]
     above = [line for number, line in head if number < rows[0][0]]
     names = dialect.cells(above[-1].lstrip("#%/ ")) if above else []
     if len(rows) <= 2 and width > 2 and len(names) != width:
         yield _row_vector([dialect.numbers(line) or [] for _, line in rows])
         return
-    if len(names) != width:
+    if len(names) != width or names[-1].isdigit():
         names = []
-    columns = _choose_columns(names, [dialect.cells(line) for _, line in rows], width, selector)
+    elif any(_number(name) is not None for name in names):
+        notes.append(f"the line {above[-1].strip()[:40]!r} is taken as a heading, not a sample")
+    table = [dialect.cells(line) for _, line in rows]
+    columns = _choose_columns(names, table, width, selector)
+    _refuse_grouped_digits(
+        [row[column] for row in table if len(row) == width for column in columns]
+    )
     body = itertools.chain((line for line in head if line[0] >= rows[0][0]), rest)
     block = list(itertools.islice(body, BLOCK_LINES))
     while block:
@@ -137,6 +155,15 @@ def _parse(
             notes.append(f"its last line, {block.pop()[0]}, is truncated and is left out")
         yield _parse_block(block, dialect, columns, width)
         block = following
+
+
+def _is_heading(line: str, following: str, dialect: Dialect, width: int) -> bool:
+    """A lone number above the table, or the 0, 1 that pandas writes for unnamed columns."""
+    if width > 1 and len(dialect.cells(line)) == 1:
+        return not line.rstrip("\r\n ").endswith(dialect.delimiter or "\n")
+    cells = [cell for cell in dialect.cells(line) if cell]
+    numbered = cells == [str(column) for column in range(len(cells))]
+    return numbered and not all(cell.lstrip("+-").isdigit() for cell in dialect.cells(following))
 
 
 def _row_vector(rows: list[list[complex]]) -> np.ndarray:
@@ -162,7 +189,7 @@ def _choose_columns(
     real = []
     for column, label in enumerate(labels):
         cells = [row[column] for row in rows if _number(row[column]) is not None]
-        if any(re.search(r"[ij]m?\)?$", cell, re.I) for cell in cells):
+        if any(re.search(IMAGINARY, cell, re.I) for cell in cells):
             signals[label] = [column]
         elif 2 * len(cells) > len(rows):
             real.append(column)
@@ -204,11 +231,21 @@ def _is_axis(cells: list[str]) -> bool:
     return len(steps) >= 4 and steps.min() > 0 and steps.max() < 1.2 * steps.min()
 
 
+def _refuse_grouped_digits(cells: list[str]) -> None:
+    """Among whole numbers such as 986, a 1,019 is more likely a thousand than a one."""
+    grouped = [cell for cell in cells if re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", cell)]
+    whole = [cell for cell in cells if re.fullmatch(r"-?\d{1,3}", cell)]
+    if grouped and len(whole) > 2 and len(grouped) + len(whole) == len(cells):
+        raise InputError(f"{grouped[0]} seems to have a thousands separator; save without them")
+
+
 def _is_cut_off(line: str, dialect: Dialect, columns: list[int], width: int) -> bool:
     cells = dialect.cells(line)
     if line.endswith("\n"):
         return False
-    return len(cells) < width or any(_number(cells[column]) is None for column in columns)
+    if len(cells) < width or any(_number(cells[column]) is None for column in columns):
+        return True
+    return len(columns) == 1 and not re.search(IMAGINARY, cells[columns[0]], re.I)
 
 
 def _parse_block(block: list[Line], dialect: Dialect, columns: list[int], width: int) -> np.ndarray:
@@ -235,17 +272,16 @@ def _parse_block(block: list[Line], dialect: Dialect, columns: list[int], width:
 
 def _parse_line(line: Line, dialect: Dialect, columns: list[int], width: int) -> list[complex]:
     number, text = line
-    if text.lstrip().startswith(COMMENT_MARKS):
+    if COMMENT.match(text):
         return []
     cells = dialect.cells(text)
     if len(cells) > width or (len(cells) <= max(columns) and dialect.delimiter not in set(text)):
-        raise InputError(f"line {number} has {len(cells)} values, where the others have {width}")
+        raise InputError(f"line {number} has {len(cells)} value(s), where the others have {width}")
     cells += [""] * (width - len(cells))
     values = []
     for cell in (cells[column] for column in columns):
-        missing = cell.upper() in ("", "NA", "N/A", "#N/A", "NULL")
-        value = complex("nan") if missing else _number(cell)
-        if value is None:
+        value = _number_or_gap(cell)
+        if value is None or (value.imag and len(columns) == 2):
             raise InputError(f"line {number} has {cell[:40]!r} where a number should be")
         values.append(value)
     return values

@@ -1,0 +1,66 @@
+"""The file-meta reader, against what GNU Radio's own sink writes."""
+
+import os
+
+import numpy as np
+import pmt
+import pytest
+from fdsic_core.errors import InputError
+from fdsic_core.recordings import open_recording
+from gnuradio import blocks, gr
+
+INTEGERS = np.random.default_rng(0).normal(0, 4000, 2 * 2500).astype(np.int16)
+SIGNAL = (INTEGERS / 32768).astype(np.float32).view(np.complex64)
+
+
+def record(path, detached=False, short=False, tags=()):
+    tags = [
+        gr.python_to_tag((offset, pmt.intern(key), value, pmt.PMT_F)) for offset, key, value in tags
+    ]
+    if short:
+        source, size, kind = (
+            blocks.vector_source_s(INTEGERS.tolist(), vlen=2),
+            4,
+            blocks.GR_FILE_SHORT,
+        )
+    else:
+        source, size, kind = blocks.vector_source_c(SIGNAL, tags=tags), 8, blocks.GR_FILE_FLOAT
+    extra = pmt.to_pmt({"rx_freq": 915e6, "comment": "bytes and size"})
+    sink = blocks.file_meta_sink(size, str(path), 2e6, 1, kind, True, 1000, extra, detached)
+    flowgraph = gr.top_block()
+    flowgraph.connect(source, sink)
+    flowgraph.run()
+    sink.close()
+    return path
+
+
+@pytest.mark.parametrize("name", ["a.dat", "a.fc32", "a.meta"])
+@pytest.mark.parametrize("short", [False, True])
+@pytest.mark.parametrize("detached", [False, True])
+def test_headers_are_found_and_left_out(tmp_path, name, detached, short):
+    recording = open_recording(record(tmp_path / name, detached, short))
+    np.testing.assert_array_equal(recording.read(), SIGNAL)
+    np.testing.assert_array_equal(recording.read(990, 20), SIGNAL[990:1010])
+    assert (recording.rate_hz, recording.notes) == (2e6, [])
+    assert set(recording.paths) == set(tmp_path.iterdir())
+
+
+def test_a_truncated_recording_is_read_up_to_there(tmp_path):
+    path = record(tmp_path / "a.dat")
+    os.truncate(path, path.stat().st_size - 3)
+    recording = open_recording(path)
+    np.testing.assert_array_equal(recording.read(), SIGNAL[:-1])
+    assert "truncated" in recording.notes[0]
+
+
+def test_lost_samples_are_noted(tmp_path):
+    later = pmt.make_tuple(pmt.from_uint64(3), pmt.from_double(0.5))
+    recording = open_recording(record(tmp_path / "a.dat", tags=[(1200, "rx_time", later)]))
+    np.testing.assert_array_equal(recording.read(), SIGNAL)
+    assert "lost samples" in recording.notes[0]
+
+
+def test_a_change_of_rate_is_refused(tmp_path):
+    path = record(tmp_path / "a.dat", tags=[(1200, "rx_rate", pmt.from_double(4e6))])
+    with pytest.raises(InputError, match="sample rate changes"):
+        open_recording(path)

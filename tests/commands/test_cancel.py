@@ -1,0 +1,273 @@
+"""`fdsic cancel`, from the command line to the file it leaves."""
+
+import json
+import os
+import resource
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from fdsic_core.link import Link, power_db, simulate
+from fdsic_core.recordings import load_public, open_recording, write_recording
+from gnuradio import fdsic
+from gnuradio.fdsic.cli import main
+from scipy.signal import resample_poly
+
+LINK = simulate(Link(), 20_000)
+TX, RX = LINK.tx, LINK.rx
+SCORED = slice(16_000, -64)
+COMMAND = [sys.executable, "-m", "gnuradio.fdsic.cli"]
+FILES = ["--tx", "tx.fc32", "--rx", "rx.fc32"]
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    TX.tofile("tx.fc32")
+    RX.tofile("rx.fc32")
+    return tmp_path
+
+
+@pytest.fixture
+def cancel(capsys):
+    def run(*options, tx=TX, rx=RX):
+        tx.astype(np.complex64).tofile("tx.fc32")
+        rx.astype(np.complex64).tofile("rx.fc32")
+        assert main(["cancel", *FILES, "--out", "out.fc32", "--json", "--no-plot", *options]) == 0
+        report = json.loads(capsys.readouterr().out)
+        out = np.fromfile("out.fc32", np.complex64)
+        assert len(out) == len(rx)
+        return out, report, " ".join(report["notes"] + report["diagnosis"])
+
+    return run
+
+
+@pytest.fixture
+def refusal(capsys, folder):
+    def contents():
+        return {path: path.is_file() and path.read_bytes() for path in folder.iterdir()}
+
+    def run(*options):
+        before = contents()
+        assert main(["cancel", *options]) == 2
+        assert contents() == before
+        printed = capsys.readouterr()
+        assert not printed.out
+        assert printed.err.count("\n") == 1
+        return printed.err
+
+    return run
+
+
+def achieved_db(out, rx=RX, span=SCORED):
+    return 10 * np.log10(rx[span].var()) - power_db(out[span])
+
+
+def test_stdout_is_one_json_object_and_the_output_is_the_blocks():
+    words = [*COMMAND, "cancel", *FILES, "--out", "out.npy", "--json"]
+    result = subprocess.run(words, capture_output=True, text=True, check=True)
+    report, out = json.loads(result.stdout), np.load("out.npy")
+    np.testing.assert_array_equal(out, fdsic.cancel(TX, RX))
+    assert report["cancellation_db"] == pytest.approx(achieved_db(out), abs=0.01)
+    assert report["cancellation_db"] > 44
+    assert (report["span"], report["delay"], report["diagnosis"]) == ([16_000, 19_936], 137, [])
+    assert not result.stderr
+    with open(report["plot"], "rb") as plot:
+        assert plot.read(4) == b"\x89PNG"
+
+
+def test_the_measured_radio(cancel, data_dir):
+    capture = load_public("fd-testbed", data_dir=data_dir)
+    span = slice(16_384, -64)
+    out, report, words = cancel(tx=capture.tx, rx=capture.rx)
+    assert achieved_db(out, capture.rx, span) >= 43.5
+    assert report["cancellation_db"] == pytest.approx(achieved_db(out, capture.rx, span), abs=0.01)
+    assert not words
+    residuals = [
+        cancel("--calibrate", f"{start}:64", "--no-track", tx=capture.tx, rx=capture.rx)[0][span]
+        for start in np.linspace(0, 16_320, 16, dtype=int)
+    ]
+    assert 10 * np.log10(capture.rx[span].var()) - power_db(np.concatenate(residuals)) >= 41
+
+
+def test_the_report_is_readable(capsys):
+    LINK.noise.tofile("noise.fc32")
+    assert main(["cancel", *FILES, "--out", "o.fc32", "--noise", "noise.fc32", "--no-plot"]) == 0
+    out, printed = np.fromfile("o.fc32", np.complex64), capsys.readouterr().out
+    assert f"{achieved_db(out):.1f} dB over samples 16,000 to 19,936" in printed
+    assert f"noise rise    {power_db(out[SCORED]) - power_db(LINK.noise):.1f} dB" in printed
+
+
+def test_with_a_given_delay_and_no_tracking_only_the_calibration_counts(cancel):
+    options = ("--calibrate", "1e3:512", "--delay", "137", "--no-track", "--overwrite")
+    other = RX.conj() * np.exp(0.01j * np.arange(len(RX))).astype(np.complex64)
+    other[1000:1512] = RX[1000:1512]
+    predictions = [rx - cancel(*options, rx=rx)[0] for rx in (RX, other)]
+    assert not predictions[0][:1512].any()
+    np.testing.assert_allclose(*predictions, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("tx", "rx", "cause"),
+    [
+        (TX[:0], RX, "tx is empty"),
+        (TX, RX[:0], "rx is empty"),
+        (TX[:10], RX[:10], "too short"),
+        (TX[:300], RX[:300], "too short"),
+        (0 * TX, RX, "tx is silent"),
+        (TX, 0 * RX, "rx is silent"),
+        (simulate(Link(seed=1), 20_000).tx, RX, "unrelated"),
+        (resample_poly(TX, 4, 5), RX, "different sample rates: rx's is 1.25 times"),
+    ],
+    ids=range(8),
+)
+def test_rx_comes_through_intact_with_the_reason(cancel, tx, rx, cause):
+    out, report, words = cancel(tx=tx, rx=rx)
+    np.testing.assert_array_equal(out, rx)
+    assert (report["cancelled"], report["cancellation_db"]) == (False, 0)
+    assert cause in words
+
+
+@pytest.mark.parametrize(
+    ("tx", "rx", "cause"),
+    [
+        (TX, RX.conj(), "conjugated"),
+        (TX.imag + 1j * TX.real, RX, "I and Q are swapped"),
+        (
+            TX,
+            (RX + 0.02) * np.exp(2j * np.pi * 3e3 / 25e6 * np.arange(20_000)),
+            "frequency offset of +",
+        ),
+        (
+            TX,
+            RX * np.exp(-2j * np.pi * 1e6 / 25e6 * np.arange(20_000)) + 0.02,
+            "offset of -1e+06 Hz",
+        ),
+        (np.r_[np.zeros(100_000), TX], RX, "rx leads tx by 99,863"),
+        (np.r_[TX, TX], 3e4 * RX, "differ in length"),
+    ],
+    ids=range(6),
+)
+def test_what_can_be_allowed_for_is_and_is_named(cancel, tx, rx, cause):
+    out, report, words = cancel("--rate", "25M", tx=tx, rx=rx)
+    assert achieved_db(out, rx) > 44
+    assert report["cancellation_db"] == pytest.approx(achieved_db(out, rx), abs=0.2)
+    assert cause in words
+
+
+def test_a_remote_signal_keeps_its_frequency_when_an_offset_is_allowed_for(cancel):
+    time = np.arange(len(RX))
+    remote = 3e-3 * np.exp(0.7j * time)
+    out, _, _ = cancel(rx=RX * np.exp(2e-3j * time) + remote)
+    assert power_db((out - remote)[SCORED]) < power_db(remote) - 10
+
+
+def test_the_figure_covers_the_part_where_tx_is_on(cancel):
+    out, report, _ = cancel(tx=TX[:10_000])
+    start, stop = report["span"]
+    assert 8000 <= start < stop <= 10_137
+    assert report["cancellation_db"] == pytest.approx(
+        achieved_db(out, span=slice(start, stop)), abs=0.01
+    )
+    assert report["cancellation_db"] > 42
+
+
+def test_a_few_nans_cost_only_their_own_samples(cancel):
+    tx, rx = TX.copy(), RX.copy()
+    tx[[300, 9000]], rx[[400, 5000, 17_000]] = np.nan, np.inf
+    out, report, words = cancel(tx=tx, rx=rx)
+    assert np.isfinite(out).all()
+    assert min(achieved_db(out), report["cancellation_db"]) > 44
+    assert "rx has 3 NaN" in words
+    assert "tx has 2 NaN" in words
+
+
+@pytest.mark.parametrize(
+    ("options", "tx", "rx", "cause"),
+    [
+        ((), RX, TX, "tx and rx look swapped"),
+        (("--delay", "40"), TX, RX, "tx lies at 137"),
+        (("--model", "linear"), TX, RX, "dB nonlinear"),
+        ((), TX, simulate(Link(remote_db=30), 20_000).rx, "remote transmitter"),
+        (("--calibrate", "30000:64", "--no-track"), TX, RX, "too short"),
+    ],
+    ids=range(5),
+)
+def test_a_poor_or_suspect_result_is_explained(cancel, options, tx, rx, cause):
+    assert cause in cancel(*options, tx=tx, rx=rx)[2]
+
+
+def test_a_saved_calibration_lifts_a_short_one(cancel):
+    cancel("--save-calibration", "radio.npz")
+    options = ("--calibrate", "1000:16", "--delay", "137", "--no-track")
+    cold = cancel(*options)[1]["cancellation_db"]
+    both = ("--load-calibration", "radio.npz", "--save-calibration", "radio.npz")
+    assert cancel(*options, *both)[1]["cancellation_db"] > cold + 6
+
+
+@pytest.mark.parametrize("alias", ["rx.fc32", "./sub/../tx.fc32", "soft.fc32", "hard.npy"])
+def test_no_alias_of_an_input_is_overwritten(refusal, alias):
+    os.mkdir("sub")
+    os.symlink("rx.fc32", "soft.fc32")
+    os.link("tx.fc32", "hard.npy")
+    assert "overwrite an input" in refusal(*FILES, "--out", alias, "--overwrite")
+
+
+def test_nor_is_any_other_file_that_belongs_to_an_input(refusal):
+    write_recording("rx.sigmf-meta", RX)
+    np.savez("both.npz", tx=TX, rx=RX)
+    os.symlink("rx.sigmf-data", "picture.png")
+    for rx, *outputs in [
+        ("rx.sigmf-meta", "--out", "rx.sigmf-data"),
+        ("rx.sigmf-data", "--out", "rx.sigmf-meta"),
+        ("rx", "--out", "o.fc32", "--plot", "picture.png"),
+        ("both.npz:rx", "--out", "o.fc32", "--save-calibration", "both.npz"),
+    ]:
+        assert "overwrite an input" in refusal(
+            "--tx", "tx.fc32", "--rx", rx, *outputs, "--overwrite"
+        )
+    assert "not a calibration" in refusal(
+        *FILES, "--out", "o.npy", "--save-calibration", "both.npz"
+    )
+
+
+def test_an_earlier_output_is_kept(cancel):
+    TX[:5].tofile("out.fc32")
+    assert "out.old1.fc32" in cancel(rx=RX[:10])[2]
+    np.testing.assert_array_equal(open_recording("out.old1.fc32").read(), TX[:5])
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--out", "out.csv"], ".fc32, .npy"),
+        (["--out", "absent/out.fc32"], "does not exist"),
+        (["--out", "."], "is a folder"),
+        (["--out", "o.fc32", "--model", "tx.fc32"], "tx.fc32"),
+        (["--out", "o.fc32", "--format", "int"], "unknown format"),
+        (["--out", "o.fc32", "--calibrate", "0:5e6"], "4194304"),
+        (["--out", "o.fc32", "--model", "linear", "--save-calibration", "c"], "no calibration"),
+    ],
+    ids=range(7),
+)
+def test_a_bad_option_is_one_line_and_leaves_nothing(refusal, options, cause):
+    assert cause in refusal(*FILES, *options)
+
+
+def test_a_disk_that_fills_leaves_the_old_output_and_nothing_else(folder):
+    (folder / "out.fc32").write_bytes(b"earlier")
+    for name in ("tx.fc32", "rx.fc32"):
+        os.truncate(name, 100_000_000)
+    # GNU Radio's buffers are files too, so the limit has to lie above their size.
+    result = subprocess.run(
+        [*COMMAND, "cancel", *FILES, "--out", "out.fc32", "--model", "linear"],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (20_000_000,) * 2),
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 2
+    assert "disk is full" in result.stderr
+    assert "Traceback" not in result.stderr
+    assert sorted(os.listdir()) == ["out.fc32", "rx.fc32", "tx.fc32"]
+    assert (folder / "out.fc32").read_bytes() == b"earlier"

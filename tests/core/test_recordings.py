@@ -1,0 +1,309 @@
+"""Every format, written by its own library, reads back as the same samples."""
+
+import io
+import json
+import os
+import tarfile
+import wave
+import zipfile
+
+import h5py
+import numpy as np
+import pytest
+import scipy.io
+import sigmf
+from fdsic_core.errors import InputError
+from fdsic_core.recordings import (
+    PUBLIC_CAPTURES,
+    create_recording,
+    load_public,
+    open_pair,
+    open_recording,
+    write_recording,
+)
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.io import wavfile
+
+INTEGERS = np.random.default_rng(0).normal(0, 4000, (3000, 2)).astype(np.int16)
+COLUMNS = (INTEGERS / 32768).astype(np.float32)
+SIGNAL = COLUMNS.view(np.complex64).ravel()
+
+
+def write_sigmf(path, datatype="cf32_le", data=SIGNAL, captures=None, **fields):
+    path.with_suffix(".sigmf-data").write_bytes(bytes(data))
+    fields = {"datatype": datatype, "sample_rate": 2e6, "version": "1.0.0", **fields}
+    metadata = {
+        "global": {f"core:{key}": value for key, value in fields.items()},
+        "captures": captures or [{"core:sample_start": 0}],
+        "annotations": [],
+    }
+    path.with_suffix(".sigmf-meta").write_text(json.dumps(metadata))
+
+
+def write_archive(path, mode="w"):
+    write_sigmf(path.with_name("inner"))
+    members = sorted(path.parent.glob("inner.*"))
+    with zipfile.ZipFile(path, "w") if mode == "zip" else tarfile.open(path, mode) as archive:
+        for member in members:
+            (archive.write if mode == "zip" else archive.add)(member, f"inner/{member.name}")
+            member.unlink()
+
+
+def write_v73(path, **variables):
+    with h5py.File(path, "w", userblock_size=512) as file:
+        for name, value in variables.items():
+            if np.iscomplexobj(value):
+                value = value.astype(complex).view([("real", "<f8"), ("imag", "<f8")])
+            file.create_dataset(name, data=value, compression="gzip")
+    with path.open("r+b") as file:
+        file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\0\2IM")
+
+
+def write_wav24(path):
+    with wave.open(str(path), "wb") as file:
+        file.setparams((2, 3, 2_000_000, 0, "NONE", ""))
+        words = (INTEGERS.astype("<i4") << 16).view(np.uint8).reshape(-1, 4)
+        file.writeframes(words[:, 1:].tobytes())
+
+
+# What the user types → how the file was made
+FORMS = {
+    "a.fc32": SIGNAL.tofile,
+    "a.cfile": SIGNAL.tofile,
+    "A.FC32": SIGNAL.tofile,
+    "12:30.fc32": SIGNAL.tofile,
+    "a.dat": SIGNAL.tofile,
+    "a.sc16": INTEGERS.tofile,
+    "a.fc64": SIGNAL.astype(complex).tofile,
+    "a.sigmf-meta": write_sigmf,
+    "a.sigmf-data": write_sigmf,
+    "stem": write_sigmf,
+    "ci16.sigmf-meta": lambda p: write_sigmf(p, "ci16_le", INTEGERS),
+    "big-endian.sigmf-meta": lambda p: write_sigmf(p, "cf64_be", SIGNAL.astype(">c16")),
+    "ci32.sigmf-meta": lambda p: write_sigmf(p, "ci32_be", (INTEGERS * 65536.0).astype(">i4")),
+    "cu16.sigmf-meta": lambda p: write_sigmf(p, "cu16_le", (INTEGERS + 32768.0).astype("<u2")),
+    "two.sigmf-meta:1": lambda p: write_sigmf(p, data=np.c_[-SIGNAL, SIGNAL], num_channels=2),
+    "headers.sigmf-meta": lambda p: write_sigmf(
+        p,
+        data=b"abc" + bytes(SIGNAL[:10]) + b"defgh" + bytes(SIGNAL[10:]) + b"z",
+        captures=[
+            {"core:sample_start": 0, "core:header_bytes": 3},
+            {"core:sample_start": 10, "core:header_bytes": 5},
+        ],
+        trailing_bytes=1,
+    ),
+    "a.sigmf": write_archive,
+    "a.sigmf.gz": lambda p: write_archive(p, "w:gz"),
+    "a.sigmf.zip": lambda p: write_archive(p, "zip"),
+    "a.npy": lambda p: np.save(p, SIGNAL),
+    "row.npy": lambda p: np.save(p, SIGNAL[None].astype(">c16")),
+    "column.npy": lambda p: np.save(p, SIGNAL[:, None]),
+    "columns.npy": lambda p: np.save(p, COLUMNS),
+    "rows.npy": lambda p: np.save(p, COLUMNS.T.copy()),
+    "fortran.npy": lambda p: np.save(p, np.asfortranarray(INTEGERS)),
+    "records.npy": lambda p: np.save(p, INTEGERS.view([("re", "<i2"), ("im", "<i2")])),
+    "channels.npy:1": lambda p: np.save(p, [-SIGNAL, SIGNAL]),
+    "a.npz": lambda p: np.savez(p, x=SIGNAL, time=np.arange(3000), fs=2e6),
+    "packed.npz:rx": lambda p: np.savez_compressed(p, tx=-SIGNAL, rx=SIGNAL),
+    "a.mat": lambda p: scipy.io.savemat(p, {"x": SIGNAL, "Fs": 2e6, "label": "run 1"}),
+    "column.mat:rx": lambda p: scipy.io.savemat(
+        p, {"tx": -SIGNAL, "rx": SIGNAL}, oned_as="column", do_compression=True
+    ),
+    "v4.mat": lambda p: scipy.io.savemat(p, {"x": SIGNAL.astype(complex)}, format="4"),
+    "struct.mat:run.rx": lambda p: scipy.io.savemat(p, {"run": {"tx": -SIGNAL, "rx": SIGNAL}}),
+    "v73.mat": lambda p: write_v73(p, x=SIGNAL[None], fs=np.array([[2e6]])),
+    "v73-row.mat:rx": lambda p: write_v73(p, tx=-SIGNAL[:, None], rx=SIGNAL[:, None]),
+    "v73-columns.mat": lambda p: write_v73(p, iq=COLUMNS.T),
+    "a.wav": lambda p: wavfile.write(p, 2_000_000, INTEGERS),
+    "float.wav": lambda p: wavfile.write(p, 2_000_000, COLUMNS),
+    "24-bit.wav": write_wav24,
+    "a.csv": lambda p: np.savetxt(p, COLUMNS, delimiter=","),
+}
+WITH_RATE = ("sigmf", "stem", "wav", "a.npz", "a.mat", "v73.mat")
+
+
+def make(folder, spec):
+    FORMS[spec](folder / (spec if spec[0].isdigit() else spec.partition(":")[0]))
+    return f"{folder}/{spec}"
+
+
+@pytest.mark.parametrize("spec", FORMS)
+def test_every_form_gives_the_same_samples(tmp_path, spec):
+    recording = open_recording(make(tmp_path, spec))
+    assert recording.read().dtype == np.complex64
+    np.testing.assert_array_equal(recording.read(), SIGNAL)
+    np.testing.assert_array_equal(np.concatenate(list(recording.chunks(7 * 13))), SIGNAL)
+    np.testing.assert_array_equal(recording.read(2999, 5), SIGNAL[-1:])
+    assert recording.rate_hz == (2e6 if any(mark in spec for mark in WITH_RATE) else None)
+    assert set(recording.paths) == set(tmp_path.iterdir())
+    assert len(recording.notes) == (spec == "a.dat")
+
+
+@pytest.mark.parametrize("spec", ["a.fc32", "a.sc16", "a.sigmf-data", "a.npy", "row.npy", "a.wav"])
+def test_a_truncated_last_sample_is_left_out_with_a_note(tmp_path, spec):
+    path = make(tmp_path, spec)
+    os.truncate(path, os.path.getsize(path) - 3)
+    recording = open_recording(path)
+    np.testing.assert_array_equal(recording.read(), SIGNAL[:-1])
+    assert "truncated" in recording.notes[0]
+
+
+@pytest.mark.parametrize("spec", FORMS)
+def test_a_damaged_file_is_read_or_refused_by_name(tmp_path, spec):
+    named = make(tmp_path, spec)
+    path = max(tmp_path.iterdir(), key=lambda p: p.suffix != ".sigmf-data")
+    original, rng = np.fromfile(path, np.uint8), np.random.default_rng(1)
+    for size in (0, 5, 100, 200, len(original) // 2):
+        damaged = original[:size].copy()
+        if size == 200:
+            damaged[rng.integers(len(damaged), size=8)] = 0x41
+        damaged.tofile(path)
+        try:
+            recording = open_recording(named)
+            assert len(recording.read()) == recording.length
+        except InputError as error:
+            assert str(tmp_path) in str(error)
+
+
+@given(start=st.integers(-4000, 4000), count=st.integers(0, 5000))
+def test_padding_is_zero_outside_the_recording(tmp_path_factory, start, count):
+    recording = open_recording(make(tmp_path_factory.mktemp("padded"), "a.sc16"))
+    expected = np.pad(SIGNAL, 10_000)[10_000 + start :][:count]
+    np.testing.assert_array_equal(recording.padded(start, count), expected)
+
+
+@pytest.mark.parametrize(
+    ("values", "format"),
+    [(INTEGERS, "sc16"), (INTEGERS // 200, "sc16"), (INTEGERS.astype("<i4"), "sc32")]
+    + [((INTEGERS // 256).astype("i1"), "sc8"), (COLUMNS.astype(float) * np.pi, "fc64")],
+)
+@pytest.mark.parametrize("name", ["a.fc32", "a.bin"])
+def test_other_types_labelled_as_floats_are_named(tmp_path, values, format, name):
+    values.tofile(tmp_path / name)
+    with pytest.raises(InputError, match="integers.*--format sc16"):
+        open_recording(tmp_path / name)
+    assert open_recording(tmp_path / name, format).length == 3000
+
+
+def test_floats_labelled_as_integers_are_named(tmp_path):
+    SIGNAL.tofile(tmp_path / "a.sc16")
+    with pytest.raises(InputError, match="--format fc32"):
+        open_recording(tmp_path / "a.sc16")
+
+
+@pytest.mark.parametrize("scale", [1e-9, 32768, 1e9])
+def test_floats_of_any_scale_with_nans_are_not_mistaken(tmp_path, scale):
+    samples = SIGNAL * np.float32(scale)
+    samples[:1000] = np.nan
+    samples.tofile(tmp_path / "a.fc32")
+    np.testing.assert_array_equal(open_recording(tmp_path / "a.fc32").read(), samples)
+
+
+@pytest.mark.parametrize(
+    ("spec", "message"),
+    [
+        ("column.mat:rx", r"more than one variable.*tx, rx.*column\.mat:tx"),
+        ("packed.npz:rx", "more than one variable.*tx, rx"),
+        ("v73-row.mat:rx", "more than one variable.*rx, tx"),
+        ("two.sigmf-meta:1", "more than one channel"),
+    ],
+)
+def test_several_candidates_are_listed(tmp_path, spec, message):
+    path = make(tmp_path, spec).rpartition(":")[0]
+    with pytest.raises(InputError, match=message):
+        open_recording(path)
+    with pytest.raises(InputError, match="has no .* 'other'"):
+        open_recording(f"{path}:other")
+
+
+@pytest.mark.parametrize(
+    ("name", "write", "message"),
+    [
+        ("real.npy", lambda p: np.save(p, COLUMNS.ravel()), "I and Q are needed"),
+        ("cube.npy", lambda p: np.save(p, SIGNAL.reshape(10, 10, -1)), "shape"),
+        ("pickle.npy", lambda p: np.save(p, np.array([{}])), "pickled"),
+        ("mono.wav", lambda p: wavfile.write(p, 8000, INTEGERS[:, 0]), "need two"),
+        ("real.sigmf-meta", lambda p: write_sigmf(p, "rf32_le"), "real samples"),
+        ("typo.sigmf-meta", lambda p: write_sigmf(p, "complex"), "datatype"),
+        ("alone.sigmf-data", SIGNAL.tofile, "alone.sigmf-meta, is missing"),
+        ("folder", lambda p: p.mkdir(), "is a folder"),
+        ("pipe", os.mkfifo, "pipe"),
+        ("absent.fc32", lambda p: None, "no such file"),
+    ],
+)
+def test_what_is_not_a_recording_is_refused_with_the_cause(tmp_path, name, write, message):
+    write(tmp_path / name)
+    with pytest.raises(InputError, match=message):
+        open_recording(tmp_path / name)
+
+
+def test_the_format_option_goes_to_the_file_whose_name_gives_none(tmp_path):
+    INTEGERS.tofile(tmp_path / "rx.dat")
+    pair = open_pair(make(tmp_path, "a.fc32"), tmp_path / "rx.dat", format="sc16")
+    np.testing.assert_array_equal(pair.tx.read(), pair.rx.read())
+
+
+def test_different_sample_rates_are_refused_unless_one_is_given(tmp_path):
+    write_sigmf(tmp_path / "tx", sample_rate=20e6)
+    write_sigmf(tmp_path / "rx", sample_rate=25e6)
+    with pytest.raises(InputError, match="different sample rates, 20000000 and 25000000"):
+        open_pair(tmp_path / "tx", tmp_path / "rx")
+    assert open_pair(tmp_path / "tx", tmp_path / "rx", 25e6).rate_hz == 25e6
+
+
+@pytest.mark.parametrize("length", [0, 64, 3000])
+@pytest.mark.parametrize("suffix", [".fc32", ".npy", ".sigmf-meta", ".sigmf-data", ".sigmf"])
+def test_what_is_written_is_read_by_the_formats_own_library(tmp_path, suffix, length):
+    path = tmp_path / f"out{suffix}"
+    with create_recording(path, 2e6, frequency_hz=915e6) as writer:
+        writer.write(SIGNAL[:length][:10])
+        writer.write(SIGNAL[10:length].astype(complex))
+        assert not path.exists()
+    np.testing.assert_array_equal(open_recording(path).read(), SIGNAL[:length])
+    if "sigmf" not in suffix:
+        read = np.load(path) if suffix == ".npy" else np.fromfile(path, np.complex64)
+        np.testing.assert_array_equal(read, SIGNAL[:length])
+    elif length:  # the library cannot open an empty data set
+        recording = sigmf.fromfile(path)
+        recording.validate()
+        np.testing.assert_array_equal(recording.read_samples(), SIGNAL[:length])
+        assert recording.get_global_field("core:sample_rate") == 2e6
+
+
+def test_a_marked_gap_is_noted_on_reading(tmp_path):
+    with create_recording(tmp_path / "a.sigmf-meta") as writer:
+        writer.write(SIGNAL)
+        writer.mark_gap(3363)
+        writer.write(SIGNAL)
+    assert "lost samples" in open_recording(tmp_path / "a").notes[0]
+
+
+def test_a_failed_write_leaves_only_the_old_file(tmp_path):
+    path = tmp_path / "out.npy"
+    path.write_bytes(b"old")
+    with pytest.raises(KeyboardInterrupt), create_recording(path, overwrite=True) as writer:
+        writer.write(SIGNAL)
+        raise KeyboardInterrupt
+    assert [p.read_bytes() for p in tmp_path.iterdir()] == [b"old"]
+
+
+def test_earlier_recordings_are_kept_unless_overwriting_is_asked_for(tmp_path):
+    for length in (1, 2, 3):
+        write_recording(tmp_path / "a.sigmf-meta", SIGNAL[:length])
+    write_recording(tmp_path / "a.sigmf-meta", SIGNAL[:4], overwrite=True)
+    lengths = {path.stem: open_recording(path).length for path in tmp_path.iterdir()}
+    assert lengths == {"a.old1": 1, "a.old2": 2, "a": 4}
+
+
+def test_a_stored_npz_member_is_not_unpacked(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.TemporaryFile", io.UnsupportedOperation)
+    assert open_recording(make(tmp_path, "a.npz")).length == 3000
+
+
+@pytest.mark.parametrize("name", PUBLIC_CAPTURES)
+def test_public_captures_load_as_downloaded(data_dir, name):
+    capture = load_public(name, data_dir=data_dir)
+    x, y = capture.aligned_tx, capture.rx - capture.rx.mean()
+    assert abs(np.vdot(x, y)) > 0.98 * np.linalg.norm(x) * np.linalg.norm(y)
+    assert capture.rate_hz in (20e6, 800e6, 983.04e6)
