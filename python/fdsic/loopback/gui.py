@@ -9,7 +9,7 @@ from fdsic_core.errors import InputError
 from scipy import fft
 
 from .meter import SNAPSHOT, Meter
-from .report import one_line, report
+from .report import LIVE_S, one_line, report
 from .session import Session
 
 try:
@@ -47,8 +47,8 @@ class Window(QtWidgets.QWidget):
         self._frequency_mhz = (
             fft.fftshift(radio.center_hz + fft.fftfreq(BINS) * radio.rate_hz) / 1e6
         )
-        spectra.setYRange(-110, -30)
-        history = _plot("Cancellation", "time (s)", "received over residual (dB)")
+        spectra.setYRange(-115, -20)
+        history = _plot("Cancellation", "time (s)", "rx over residual (dB)")
         history.setYRange(0, 60)
         self._history = history.plot(pen=COLOURS["after cancellation"])
 
@@ -66,7 +66,7 @@ class Window(QtWidgets.QWidget):
         layout.addLayout(controls)
 
     def refresh(self) -> None:
-        self.status.setText(one_line(report(self._session, self._meter)))
+        self.status.setText(one_line(report(self._session, self._meter, LIVE_S)))
         self._history.setData(*self._meter.history())
         recent = self._meter.snapshot()
         if recent.shape[1] == SNAPSHOT and np.isfinite(recent).all():

@@ -51,10 +51,10 @@ class Meter:
         rows = rows[(rows[:, 2] > 0) & (rows[:, 3] > 0)]
         return rows[:, 0], 10 * np.log10(rows[:, 2] / rows[:, 3])
 
-    def figures(self) -> dict[str, float | None]:
-        """Levels over the last FINAL_S, or the second half of a shorter run. None is unknown."""
+    def figures(self, seconds: float = FINAL_S) -> dict[str, float | None]:
+        """Levels over the last `seconds`, or the second half of a shorter run. None is unknown."""
         with self._lock:
-            bins = min(-(-len(self._rows) // 2), math.ceil(FINAL_S * self._rate_hz / self._bin))
+            bins = min(-(-len(self._rows) // 2), math.ceil(seconds * self._rate_hz / self._bin))
             _, count, rx, residual, leftover, noise = sum(self._rows[-1 - i] for i in range(bins))
         return {
             "cancellation_db": _ratio_db(rx, residual),

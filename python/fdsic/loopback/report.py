@@ -5,15 +5,17 @@ import sys
 import time
 from typing import Any
 
-from .meter import Meter
+from .meter import FINAL_S, Meter
 from .session import Session
 
+LIVE_S = 0.02  # that a live reading averages
 
-def report(session: Session, meter: Meter) -> dict[str, Any]:
+
+def report(session: Session, meter: Meter, seconds: float = FINAL_S) -> dict[str, Any]:
     radio = session.radio
     status = session.canceller.status()
     return {
-        **meter.figures(),
+        **meter.figures(seconds),
         "state": status["state"],
         "reason": status["reason"],
         "delay": status["delay"],
@@ -57,7 +59,7 @@ class StatusLine:
         if time.monotonic() < self._due:
             return
         self._due = time.monotonic() + (0.2 if self._terminal else 1)
-        line = one_line(report(self._session, self._meter))
+        line = one_line(report(self._session, self._meter, LIVE_S))
         if self._terminal:
             self._write(f"\r{line[: shutil.get_terminal_size().columns - 1]}\x1b[K")
         else:

@@ -1,0 +1,74 @@
+"""Compiles the GRC examples, and runs those that need no radio."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+NAMES = ("simulation", "separate_blocks", "usrp_canceller")
+
+# Works the controls as a user would, and prints the canceller's status after each.
+DRIVE_SIMULATION = """
+import json, time
+from PyQt5 import Qt
+application = Qt.QApplication([])
+from simulation import simulation
+graph = simulation()
+graph.start()
+
+def until(condition):
+    while not condition(status := graph.canceller.status()):
+        application.processEvents()
+        time.sleep(0.02)
+    print("status", json.dumps(status))
+
+until(lambda status: status["cancellation_db"] > 40)
+graph.set_remote_db(30)
+graph.lose.click()
+until(lambda status: status["delay"] == 137 - 5808 and 15 < status["cancellation_db"] < 22)
+graph.set_bypass(True)
+until(lambda status: status["state"] == "bypassed" and graph.shown.startswith("bypassed"))
+graph.stop()
+graph.wait()
+"""
+
+
+@pytest.fixture(scope="module")
+def compiled(tmp_path_factory):
+    pytest.importorskip("gnuradio.grc")
+    pytest.importorskip("gnuradio.qtgui")
+    pytest.importorskip("gnuradio.uhd")
+    folder = tmp_path_factory.mktemp("examples")
+    run(folder, "grcc", "-o", folder, *(ROOT / "examples" / f"{name}.grc" for name in NAMES))
+    return folder
+
+
+def run(folder, *command):
+    settings = {"GRC_BLOCKS_PATH": str(ROOT / "grc"), "QT_QPA_PLATFORM": "offscreen"}
+    environment = os.environ | settings | {"HOME": str(folder)}
+    done = subprocess.run(
+        command, cwd=folder, env=environment, capture_output=True, text=True, timeout=200
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_compiles_to_valid_python(name, compiled):
+    assert compile((compiled / f"{name}.py").read_text(), name, "exec")
+
+
+def test_the_separate_blocks_cancel(compiled):
+    printed = run(compiled, sys.executable, "separate_blocks.py", "--seconds", "0.06")
+    assert float(re.findall(r"cancellation_db \. (\S+?)\)", printed)[-1]) > 44
+
+
+def test_the_simulation_cancels_and_follows_its_controls(compiled):
+    printed = run(compiled, sys.executable, "-c", DRIVE_SIMULATION)
+    states = [json.loads(line)["state"] for line in re.findall("^status (.*)", printed, re.M)]
+    assert states == ["cancelling", "cancelling", "bypassed"]

@@ -1,0 +1,185 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import sigmf
+from fdsic_core import waveforms
+from fdsic_core.link import power_db
+from fdsic_core.recordings import open_recording
+from gnuradio import fdsic
+from gnuradio.fdsic.loopback import app
+from gnuradio.fdsic.loopback.front_end import SimulatedFrontEnd
+from gnuradio.fdsic.loopback.meter import Meter
+from gnuradio.fdsic.loopback.session import Session
+from gnuradio.fdsic.loopback.transmit import Transmission, open_waveform
+from hypothesis import given
+from hypothesis import strategies as st
+from radio_rig import wait_for
+
+# Every run here is simulated: a test must never look for a device.
+COMMAND = [sys.executable, Path(__file__).parents[2] / "apps" / "fd_loopback.py", "--simulate"]
+
+
+def simulate(capsys, *options):
+    assert app.main(["--simulate", "--json", *map(str, options)]) == 0
+    return json.loads(capsys.readouterr().out)
+
+
+def recorded(folder):
+    return [
+        open_recording(folder / f"{name}.sigmf-meta").read() for name in ("tx", "rx", "residual")
+    ]
+
+
+def test_cancels_the_reference_link_and_prints_only_json():
+    done = subprocess.run(
+        [*COMMAND, "--duration", "0.02", "--json"], capture_output=True, check=True
+    )
+    result = json.loads(done.stdout)
+    assert result["cancellation_db"] > 44
+    assert (result["state"], result["delay"], result["samples"]) == ("cancelling", 137, 500_000)
+
+
+def test_recordings_line_up_across_a_gap_and_bear_out_the_result(capsys, tmp_path):
+    options = ["--duration", "0.02", "--waveform", "ofdm", "--bandwidth", "0.4", "--scale", "0.1", "--freq", "2.4e9"]
+    faults = ["--fault", "0.004:rx_loss:1000", "--fault", "0.006:underflow:726"]
+    result = simulate(capsys, *options, *faults, "--record", tmp_path)
+    assert (result["rx_gaps"], result["rx_lost_samples"]) == (1, 1000)
+    assert (result["tx_underflows"], result["tx_late_packets"]) == (1, 2)
+    tx, rx, residual = recorded(tmp_path)
+    assert len(tx) == len(rx) == len(residual) == 499_000
+    assert power_db(tx) == pytest.approx(-20, abs=0.1)
+    measured = power_db(rx[-240_000:]) - power_db(residual[-240_000:])
+    assert result["cancellation_db"] == pytest.approx(measured, abs=0.2)
+    assert measured > 42
+    for start in (0, 400_000):
+        x, y = tx[start:][:5000], rx[start + 137 :][:5000]
+        assert abs(np.vdot(x, y)) > 0.9 * np.linalg.norm(x) * np.linalg.norm(y)
+    metadata = sigmf.fromfile(str(tmp_path / "rx.sigmf-meta"))
+    metadata.validate()
+    segment = metadata.get_captures()[1]
+    assert (segment["core:sample_start"], segment["core:global_index"]) == (100_000, 101_000)
+    assert segment["core:frequency"] == 2.4e9
+
+    simulate(capsys, "--duration", 1e-4, "--record", tmp_path)
+    np.testing.assert_array_equal(open_recording(tmp_path / "rx.old1.sigmf-meta").read(), rx)
+
+
+def test_ctrl_c_leaves_whole_recordings_even_when_pressed_twice(tmp_path):
+    command = [*COMMAND, "--json", "--record", tmp_path]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+        try:
+            wait_for(lambda: any(path.stat().st_size > 1e5 for path in tmp_path.iterdir()), 120)
+        finally:
+            process.send_signal(signal.SIGINT)
+            process.send_signal(signal.SIGTERM)
+        result = json.load(process.stdout)
+    assert process.returncode == 0
+    assert result["interrupted"]
+    assert [len(samples) for samples in recorded(tmp_path)] == [result["samples"]] * 3
+    assert len(list(tmp_path.iterdir())) == 6
+
+
+def test_the_watchdog_restarts_a_halted_receiver():
+    radio = SimulatedFrontEnd(1e6, 915e6, [(0.2, "overflow", None)])
+    meter, canceller = Meter(1e6, None), fdsic.canceller(1e6, live=False)
+    session = Session(radio, open_waveform("gaussian", None, 0.15, 0), [meter], None, canceller)
+    with session.running():
+        wait_for(lambda: not session.poll() or session.tap.time - session.tap.lost > 500_000)
+    assert session.restarts >= 1
+    assert session.tap.lost > 250_000
+    assert meter.figures()["cancellation_db"] > 44
+
+
+def test_gives_up_on_a_receiver_that_will_not_restart():
+    radio = SimulatedFrontEnd(1e4, 915e6, [(0, "overflow", None)])
+    radio.restart_rx = lambda: None
+    session = Session(radio, Transmission([np.ones(8)]), [], None)
+    session.run()
+    assert "restarting it does not help" in str(session.error)
+
+
+def test_a_failing_consumer_ends_the_run_and_is_reported():
+    def full_disk(time, signals):
+        raise OSError("no space")
+
+    session = Session(
+        SimulatedFrontEnd(25e6, 915e6, []), Transmission([np.ones(8)]), [full_disk], None
+    )
+    session.run()
+    assert str(session.error) == "no space"
+
+
+def test_per_sample_runs_the_direct_model(capsys):
+    result = simulate(capsys, "--per-sample", "--duration", 0.0005, "--delay", 137)
+    assert (result["state"], result["samples"]) == ("cancelling", 12_500)
+    assert result["cancellation_db"] > 15
+
+
+def test_a_file_is_scaled_by_its_active_part_clipped_and_looped(tmp_path, capsys):
+    burst = np.r_[3000 * waveforms.gaussian(1000), np.zeros(9000)].astype(np.complex64)
+    np.save(tmp_path / "burst.npy", burst)
+    sent = open_waveform(str(tmp_path / "burst.npy"), None, 0.1, 0).read(10**9 + 5000, 15_000)
+    np.testing.assert_allclose(sent[5000:], burst / 30_000, rtol=1e-5)
+    loud = open_waveform(str(tmp_path / "burst.npy"), None, 0.9, 0).read(0, 1000)
+    assert np.abs(loud.view(np.float32)).max() == 1
+    assert "clips at the DAC" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("options", "advice"),
+    [
+        ("--waveform square", "gaussian, ofdm"),
+        ("--waveform silent.npy", "is silent"),
+        ("--waveform nan.npy", "NaN"),
+        ("--waveform nan.npy --bandwidth 0.5", "sent as it is"),
+        ("--model missing.onnx", "does not exist"),
+        ("--per-sample --model default", "direct"),
+        ("--fault 1:gremlin", "rx_loss"),
+        ("--remote-db nan", "remote_db"),
+        ("--record . --duration 1e7", "shorten --duration"),
+        ("--record nan.npy", "nan.npy"),
+        ("--gui", "display"),
+    ],
+)
+def test_refuses_in_one_line(options, advice, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"):
+        monkeypatch.delenv(name, raising=False)
+    np.save("silent.npy", np.zeros(100, np.complex64))
+    np.save("nan.npy", np.full(100, np.nan, np.complex64))
+    assert app.main(["--simulate", "--rate", "25e6", *options.split()]) == 2
+    out, err = capsys.readouterr()
+    assert out == ""
+    assert advice in err.splitlines()[-1]
+
+
+@pytest.mark.parametrize("options", ["--duration 0", "--rate nan", "--scale 2", "--args x"])
+def test_refuses_impossible_options(options):
+    with pytest.raises(SystemExit, match="2"):
+        app.make_parser().parse_args(["--simulate", *options.split()])
+
+
+def test_the_window_shows_the_run():
+    pytest.importorskip("pyqtgraph")
+    command = [*COMMAND, "--gui", "--duration", "0.02", "--json"]
+    environment = os.environ | {"QT_QPA_PLATFORM": "offscreen"}
+    done = subprocess.run(command, capture_output=True, check=True, env=environment)
+    assert json.loads(done.stdout)["cancellation_db"] > 44
+
+
+@given(st.lists(st.integers(0, 4000), max_size=8))
+def test_the_meter_scores_the_second_half_however_it_is_fed(cuts):
+    rx = waveforms.gaussian(4000)
+    residual = np.r_[rx[:2000], rx[2000:] / 100]
+    rx[3000] = np.nan
+    meter, time = Meter(1e6, 4000), 0
+    for pair in zip(np.split(rx, sorted(cuts)), np.split(residual, sorted(cuts)), strict=True):
+        meter(time, list(pair))
+        time += len(pair[0])
+    assert meter.figures()["cancellation_db"] == pytest.approx(40, abs=1e-3)
