@@ -14,8 +14,6 @@ from fdsic_core.errors import InputError
 from fdsic_core.link import BLOCK, Link
 from gnuradio import blocks, gr
 
-from .lifetime import keep_while_connected
-
 BUFFER = 1 << 17
 PORTS = ("command", "fault")
 
@@ -130,7 +128,6 @@ class _Radio(gr.basic_block):
         for name, handler in zip(PORTS, (self.on_command, self.on_fault), strict=True):
             self.message_port_register_in(pmt.intern(name))
             self.set_msg_handler(pmt.intern(name), handler)
-        keep_while_connected(self)
 
     def start(self) -> bool:
         self._epoch = time.monotonic() - self._device.stream.position / self._rate_hz

@@ -46,7 +46,18 @@ def test_cancels_the_reference_link_and_prints_only_json():
 
 
 def test_recordings_line_up_across_a_gap_and_bear_out_the_result(capsys, tmp_path):
-    options = ["--duration", "0.02", "--waveform", "ofdm", "--bandwidth", "0.4", "--scale", "0.1", "--freq", "2.4e9"]
+    options = [
+        "--duration",
+        "0.02",
+        "--waveform",
+        "ofdm",
+        "--bandwidth",
+        "0.4",
+        "--scale",
+        "0.1",
+        "--freq",
+        "2.4e9",
+    ]
     faults = ["--fault", "0.004:rx_loss:1000", "--fault", "0.006:underflow:726"]
     result = simulate(capsys, *options, *faults, "--record", tmp_path)
     assert (result["rx_gaps"], result["rx_lost_samples"]) == (1, 1000)
