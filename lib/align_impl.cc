@@ -19,7 +19,7 @@ constexpr int LARGEST_MAX_DELAY = 1 << 21;
 constexpr auto IDLE_PATIENCE = 250ms;
 // Files wait this long for each other before one is buffered, which would cost cache.
 constexpr auto FILE_PATIENCE = 2ms;
-// A file would have filled the tx buffer by now; only a radio is still feeding it.
+// A file would have filled the buffer by now; only a radio is still feeding it.
 constexpr auto PACED_AFTER = 20ms;
 } // namespace
 
@@ -71,14 +71,13 @@ public:
             return finish(tx_out, space);
 
         // tx may share its buffer with the radio, or with a model that rx comes from.
-        const bool stuck =
-            now - d_progress > FILE_PATIENCE && need != aligner::need::space;
-        if (live || stuck)
+        const bool stuck = now - d_progress > FILE_PATIENCE;
+        if (live || (stuck && need != aligner::need::space))
             d_aligner.absorb_tx(tx);
-        if (stuck && need == aligner::need::tx)
+        if (live ? stuck || d_aligner.rx_held() > 0 : stuck && need == aligner::need::tx)
             d_aligner.absorb_rx(rx);
         if (live)
-            watch_live_streams(tx, now);
+            watch_live_streams(rx, now);
 
         pass_tags(0, d_aligner.tx_out_tags, count);
         pass_tags(1, d_aligner.rx_out_tags, count);
@@ -105,9 +104,8 @@ private:
     input_view view(int port, gr_vector_const_void_star& in, gr_vector_int& available)
     {
         const int64_t first = d_read[port], end = first + available[port];
-        const int64_t shift = nitems_read(port) - first;
-        for (tag_t& t : sorted_tags(port, d_tagged[port] + shift, end + shift)) {
-            t.offset -= shift;
+        for (tag_t& t : tags_between(port, d_tagged[port] - first, available[port])) {
+            t.offset += first;
             port == 0 ? d_aligner.add_tx_tag(t) : d_aligner.add_rx_tag(t);
         }
         d_tagged[port] = end;
@@ -119,28 +117,27 @@ private:
 
     void pass_tags(int port, std::vector<tag_t>& tags, int count)
     {
-        for (tag_t& t : tags) {
-            t.offset += nitems_written(port) + count - d_aligner.position();
-            add_item_tag(port, t);
-        }
+        for (tag_t& t : tags)
+            t.offset += count - d_aligner.position();
+        forward(tags, port);
         tags.clear();
     }
 
-    void watch_live_streams(const input_view& tx, clock::time_point now)
+    void watch_live_streams(const input_view& rx, clock::time_point now)
     {
         const auto need = d_aligner.needs();
         if (d_was_idle)
             d_idle_wait += now - d_last_call;
         d_was_idle = need == aligner::need::tx && d_aligner.between_bursts();
         d_last_call = now;
-        d_aligner.set_idle_is_silent(d_idle_wait > IDLE_PATIENCE);
+        d_aligner.set_live(d_idle_wait > IDLE_PATIENCE);
 
         // Waiting any longer for a filter would fill the buffer and starve the
         // transmitter.
         const bool urgent = need == aligner::need::space &&
                             now - d_progress > PACED_AFTER &&
-                            d_aligner.tx_held() > aligner::MAX_HELD / 2 &&
-                            d_aligner.tx_held() < aligner::MAX_HELD && !tx.is_last;
+                            d_aligner.rx_held() > aligner::MAX_HELD / 2 &&
+                            d_aligner.rx_held() < aligner::MAX_HELD && !rx.is_last;
         if (urgent && !d_was_urgent)
             message_port_pub(BACKLOG, pmt::mp("hurry"));
         d_was_urgent = urgent;

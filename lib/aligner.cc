@@ -5,6 +5,8 @@ namespace gr::fdsic {
 namespace {
 using kernel::MARGIN, kernel::NEVER;
 
+constexpr int LONGEST_LEAD = 1 << 19; // of tx over the air: twice an N210's buffer
+
 const pmt::pmt_t RX_TIME = pmt::mp("rx_time"), RX_RATE = pmt::mp("rx_rate");
 const pmt::pmt_t TX_TIME = pmt::mp("tx_time"), TX_EOB = pmt::mp("tx_eob");
 } // namespace
@@ -55,9 +57,14 @@ void aligner::pass_rx_tags()
     }
     if (const int64_t lost =
             stamp ? d_clock.observe_rx(stamp, rate, d_position + d_lost) : 0) {
+        // The stamp counts losses that a search has already taken up as delay.
+        const int64_t found = lost >= d_untagged - 2 ? std::min(lost, d_untagged) : 0;
+        d_delay.shift(found);
         d_lost += lost;
-        announce(tag::LOST, pmt::from_long(lost));
+        announce(tag::LOST, pmt::from_long(lost - found));
     }
+    if (stamp)
+        d_untagged = 0;
     d_rx_started = true;
 }
 
@@ -112,7 +119,7 @@ int64_t aligner::reach_tx(const input_view& tx, int64_t time)
 {
     while (d_tx.known_until() < time && d_tx.pushed() < tx.end)
         take_tx(tx, time - d_tx.known_until());
-    d_tx.drop_before(tx_time() - d_delay.history());
+    d_tx.drop_before(tx_time() - std::max(d_delay.history(), d_live ? LONGEST_LEAD : 0));
     if (d_tx.known_until() >= time || tx.is_last)
         return time;
     if (!d_idle_is_silent || !between_bursts())
@@ -149,10 +156,36 @@ bool aligner::look(const input_view& tx, const input_view& rx)
     d_rx.read(d_position, count, rx_samples.data());
     const auto before = d_delay.delay();
     d_delay.look(std::move(tx_samples), std::move(rx_samples));
-    if (before && before != d_delay.delay())
-        announce(tag::LOST,
-                 pmt::from_long(std::max<int64_t>(*before - *d_delay.delay(), 0)));
+    if (d_live && d_delay.take_out_of_range())
+        search_newest(tx, rx);
+    if (before && before != d_delay.delay()) {
+        const int64_t lost = std::max<int64_t>(*before - *d_delay.delay(), 0);
+        d_untagged += lost;
+        announce(tag::LOST, pmt::from_long(lost));
+    }
     return true;
+}
+
+// A radio's streams that were not started together can be any distance apart. But the
+// newest rx always holds some of the newest tx, since the radio paces both.
+void aligner::search_newest(const input_view& tx, const input_view& rx)
+{
+    absorb_tx(tx);
+    absorb_rx(rx);
+    if (next_time_stamp() != NEVER)
+        return;
+    const int64_t count =
+        std::min<int64_t>(d_rx.size(), kernel::delay_tracker::SEARCH_LENGTH);
+    std::vector<gr_complex> tx_samples(count + LONGEST_LEAD), rx_samples(count);
+    const int64_t tx_first = d_tx.known_until() - tx_samples.size(),
+                  rx_first = d_rx.end() - count;
+    d_tx.read(tx_first, tx_samples.size(), tx_samples.data());
+    d_rx.read(rx_first, count, rx_samples.data());
+    const auto result = kernel::search_delay(
+        std::move(tx_samples), std::move(rx_samples), LONGEST_LEAD / 2, false);
+    if (result.outcome == kernel::search_result::found)
+        d_delay.set_delay(rx_first + d_lost - tx_first - LONGEST_LEAD / 2 + result.shift,
+                          result.coherence);
 }
 
 int aligner::run(const input_view& tx,

@@ -40,8 +40,13 @@ public:
     void absorb_tx(const input_view& tx);
     void absorb_rx(const input_view& rx);
 
-    // Whether tx that has not arrived may be taken for silence, while between_bursts().
-    void set_idle_is_silent(bool silent) { d_idle_is_silent = silent; }
+    // A radio sets the pace. With `idle_is_silent`, tx that has not arrived is taken for
+    // silence while between_bursts().
+    void set_live(bool idle_is_silent)
+    {
+        d_live = true;
+        d_idle_is_silent = idle_is_silent;
+    }
     bool between_bursts() const;
 
     need needs() const { return d_need; }
@@ -49,7 +54,7 @@ public:
     int64_t position() const { return d_position; }
     int64_t tx_taken() const { return d_tx.pushed(); }
     int64_t rx_taken() const { return d_rx.end(); }
-    int64_t tx_held() const { return d_tx.held(); }
+    int64_t rx_held() const { return d_rx.size(); }
 
     static constexpr int64_t MAX_HELD = 1 << 23; // samples of each stream
 
@@ -61,6 +66,7 @@ private:
     void pass_tx_tags(int64_t count);
     void place_bursts();
     bool look(const input_view& tx, const input_view& rx);
+    void search_newest(const input_view& tx, const input_view& rx);
     int64_t reach_tx(const input_view& tx, int64_t time);
     void take_tx(const input_view& tx, int64_t count);
     int64_t next_time_stamp() const;
@@ -70,14 +76,15 @@ private:
     kernel::delay_tracker d_delay;
     device_clock d_clock;
     kernel::tx_timeline d_tx;
-    kernel::sample_queue d_rx; // only while looking ahead, or waiting for tx
+    kernel::sample_queue d_rx; // only while looking ahead, or held up
     std::deque<tag_t> d_tx_tags, d_rx_tags;
     std::deque<tag_t> d_unplaced; // tx_time tags
 
     int64_t d_position = 0; // the next output index
     int64_t d_lost = 0;     // rx samples that never arrived
+    int64_t d_untagged = 0; // of those, the ones that only a search has found so far
     bool d_rx_started = false;
-    bool d_timed_bursts = false, d_idle_is_silent = false;
+    bool d_live = false, d_timed_bursts = false, d_idle_is_silent = false;
     int64_t d_burst_end = 0;    // the index after the latest tx_eob
     int64_t d_silent_until = 0; // the time up to which missing tx was taken for silence
     pmt::pmt_t d_announced = pmt::PMT_NIL;

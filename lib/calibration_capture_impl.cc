@@ -43,7 +43,7 @@ public:
             if (start < 0)
                 throw std::invalid_argument("a calibration cannot start before sample 0");
         }
-        set_tag_propagation_policy(TPP_ONE_TO_ONE);
+        set_tag_propagation_policy(TPP_DONT);
         message_port_register_out(WINDOW);
         handle("trigger", [this](const pmt::pmt_t& message) { trigger(message); });
         reset();
@@ -76,7 +76,7 @@ public:
         std::copy_n(rx, count, static_cast<gr_complex*>(out[1]));
 
         int done = 0;
-        for (const auto& [index, t] : events(given, count)) {
+        for (const auto& [index, t] : forward_tags(given, count)) {
             d_cutter->push(tx + done, rx + done, index - done);
             done = index;
             if (t.key == d_tag)
@@ -134,16 +134,18 @@ private:
         }
     }
 
-    // The tags that matter, by their index in this call.
-    std::multimap<int, tag_t> events(int tx_count, int rx_count)
+    // Returns those that matter here, by their index in this call.
+    std::multimap<int, tag_t> forward_tags(int tx_count, int rx_count)
     {
         std::multimap<int, tag_t> found;
         for (const auto& [port, count] :
-             { std::pair(0, tx_count), std::pair(1, rx_count) })
-            for (const tag_t& t :
-                 sorted_tags(port, nitems_read(port), nitems_read(port) + count))
+             { std::pair(0, tx_count), std::pair(1, rx_count) }) {
+            const auto tags = tags_between(port, 0, count);
+            forward(tags, port);
+            for (const tag_t& t : tags)
                 if (t.key == d_tag || t.key == tag::LOST)
-                    found.emplace(t.offset - nitems_read(port), t);
+                    found.emplace(t.offset, t);
+        }
         return found;
     }
 

@@ -73,6 +73,8 @@ private:
             return "no rx samples have arrived";
         if (searching)
             return search_reason;
+        if (filter_reason.empty() && late_filters > 0)
+            return "the model has not answered yet; the machine may be too busy";
         return filter_reason.empty() ? "no calibration window with tx in it is complete: "
                                        "the input is too short, or tx is silent"
                                      : filter_reason;

@@ -23,8 +23,9 @@ public:
     // After lock() and unlock() the streams carry on. After stop() they begin again.
     bool start() override
     {
-        if (nitems_read(0) == 0 && nitems_read(1) == 0)
+        if (d_streams.lock() != detail())
             reset();
+        d_streams = detail();
         return true;
     }
 
@@ -58,12 +59,34 @@ protected:
         wait(thread.output_changed, thread.output_cond, microseconds);
     }
 
-    std::vector<tag_t> sorted_tags(int port, uint64_t first, uint64_t end)
+    // The tags of this call's items [first, end), in order, with offsets counted from
+    // item 0.
+    std::vector<tag_t> tags_between(int port, int64_t first, int64_t end)
     {
+        // unlock() zeroes the reader's and the writer's counts with items still between
+        // them, so nitems_read() may not be the offset that the writer knew item 0 by.
+        const auto reader = detail()->input(port);
+        int64_t origin = history() - 1;
+        {
+            const gr::thread::scoped_lock lock(*reader->mutex());
+            origin += reader->buffer()->nitems_written() - reader->items_available();
+        }
         std::vector<tag_t> tags;
-        get_tags_in_range(tags, port, first, end);
+        if (origin + end > 0)
+            get_tags_in_range(
+                tags, port, std::max<int64_t>(origin + first, 0), origin + end);
+        for (tag_t& t : tags)
+            t.offset -= origin;
         std::stable_sort(tags.begin(), tags.end(), tag_t::offset_compare);
         return tags;
+    }
+
+    void forward(const std::vector<tag_t>& tags, int port)
+    {
+        for (tag_t t : tags) {
+            t.offset += nitems_written(port);
+            add_item_tag(port, t);
+        }
     }
 
 private:
@@ -77,6 +100,8 @@ private:
         if (!changed)
             condition.timed_wait(lock, boost::posix_time::microseconds(microseconds));
     }
+
+    std::weak_ptr<block_detail> d_streams;
 };
 
 } // namespace gr::fdsic

@@ -67,10 +67,10 @@ public:
             publish_status();
             return WORK_DONE;
         }
-        const auto tags =
-            sorted_tags(0, nitems_read(0), nitems_read(0) + std::max(tx_count, 0));
+        const auto tags = tags_between(0, 0, std::max(tx_count, 0));
         auto next_tag = tags.begin();
-        const auto index_of = [&](auto t) { return int(t->offset - nitems_read(0)); };
+        const auto index_of = [](auto t) { return int(t->offset); };
+        install_missed_filters();
 
         // Tiles begin at 0 and at each filter or loss, wherever the scheduler cuts.
         int done = 0;
@@ -103,10 +103,7 @@ public:
             wait_for_input(100'000);
             return 0;
         }
-        for (tag_t& t : sorted_tags(1, nitems_read(1), nitems_read(1) + done)) {
-            t.offset += nitems_written(0) - nitems_read(1);
-            add_item_tag(0, t);
-        }
+        forward(tags_between(1, 0, done), 0);
         // If tx ends first, its last samples are history until they have slid out.
         d_tx_deficit += done - std::clamp(tx_count, 0, done);
         consume(0, std::clamp(tx_count, 0, done));
@@ -205,7 +202,7 @@ private:
             d_waiting_since.reset();
             d_hurry = false;
             if (const auto node = d_arrived.extract(pmt::to_long(t.value)))
-                install(node.mapped());
+                install(node.mapped().message);
         } else if (t.key == tag::LOST) {
             d_path->skip(pmt::to_long(t.value));
         } else if (t.key == tag::DELAY) {
@@ -217,14 +214,24 @@ private:
         }
     }
 
+    // Those that were late, and those whose tags unlock() has cleared.
+    void install_missed_filters()
+    {
+        for (auto it = d_arrived.begin(); it != d_arrived.end();)
+            if (it->second.due < d_position)
+                install(d_arrived.extract(it++).mapped().message);
+            else
+                ++it;
+    }
+
     void receive_filter(const pmt::pmt_t& message)
     {
         d_abandoned = false;
-        if (!has_field(message, "id") ||
-            d_overdue.erase(pmt::to_long(field(message, "id"))))
-            install(message);
-        else
-            d_arrived[pmt::to_long(field(message, "id"))] = message;
+        if (!has_field(message, "id"))
+            return install(message);
+        const long id = pmt::to_long(field(message, "id"));
+        d_arrived[id] = { to_integer(field(message, "due")), message };
+        d_overdue.erase(id);
     }
 
     void install(const pmt::pmt_t& message)
@@ -239,6 +246,7 @@ private:
             pmt::c32vector_elements(field(message, "mixes")),
             pmt::c32vector_elements(field(message, "taps")),
             gr_complex(pmt::to_complex(field(message, "dc"))),
+            gr_complex(pmt::to_complex(field(message, "image"))),
             pmt::to_double(field(message, "tx_power")),
             pmt::to_double(field(message, "pruning_error")),
         };
@@ -327,7 +335,11 @@ private:
     std::array<gr_complex, SPAN> d_padded_tx;
     int64_t d_position = 0, d_tx_deficit = 0;
 
-    std::map<long, pmt::pmt_t> d_arrived; // filters that are not due yet, by window id
+    struct pending_filter {
+        int64_t due;
+        pmt::pmt_t message;
+    };
+    std::map<long, pending_filter> d_arrived; // by window id
     std::set<long> d_overdue;
     std::optional<clock::time_point> d_waiting_since;
     bool d_hurry = false, d_abandoned = false;

@@ -15,7 +15,7 @@ using complex = std::complex<double>;
 
 constexpr double SIGNIFICANT = 30; // times the mean coherence; chance gives about 12
 constexpr double EVIDENT = 0.5;    // a periodic signal is coherent at many lags at once
-constexpr double TIE = 0.98;
+constexpr double TIE = 0.98, EXACT_TIE = 0.999;
 constexpr double GOOD_ENOUGH = 0.8; // for the delay in use
 
 // gr::fft measures its plans, which takes seconds at these sizes on a new machine.
@@ -57,15 +57,15 @@ bool normalise(std::vector<sample>& samples, bool remove_dc)
     double energy = 0;
     size_t count = 0;
     for (const sample s : samples)
-        if (const double power = std::norm(complex(s)); std::isfinite(power))
-            sum += s, energy += power, count++;
+        if (is_usable(s))
+            sum += s, energy += std::norm(complex(s)), count++;
     const complex dc = remove_dc && count ? sum / double(count) : 0;
     const double varying = energy - count * std::norm(dc);
     if (varying <= 1e-12 * energy)
         return false;
     const double scale = 1 / std::sqrt(varying);
     for (sample& s : samples)
-        s = std::isfinite(s.real() + s.imag()) ? sample((complex(s) - dc) * scale) : 0;
+        s = is_usable(s) ? sample((complex(s) - dc) * scale) : 0;
     return true;
 }
 
@@ -124,6 +124,20 @@ double peak_boost(const std::vector<sample>& correlation, int peak)
     }
     return highest / std::norm(correlation[peak]);
 }
+
+struct peak {
+    int shift;
+    double height;
+};
+
+void keep_highest(std::vector<peak>& peaks, double share)
+{
+    double highest = 0;
+    for (const peak& p : peaks)
+        highest = std::max(highest, p.height);
+    const auto low = [&](const peak& p) { return p.height < share * highest; };
+    peaks.erase(std::remove_if(peaks.begin(), peaks.end(), low), peaks.end());
+}
 } // namespace
 
 search_result
@@ -152,27 +166,28 @@ search_delay(std::vector<sample> tx, std::vector<sample> rx, int reach, bool tru
     if (best <= std::min(SIGNIFICANT * sum / std::max(overlapping, 1.0), EVIDENT))
         return { search_result::unrelated };
     if (trust_centre && score[reach] >= GOOD_ENOUGH * best)
-        return { search_result::found, 0 };
+        return { search_result::found, 0, score[reach] };
 
-    std::vector<std::pair<int, double>> peaks; // shift, height
-    double highest = 0;
+    std::vector<peak> peaks;
     for (int k = 0; k < lags; k++) {
         if (score[k] < 0.35 * best || (k > 0 && score[k - 1] > score[k]) ||
             (k + 1 < lags && score[k + 1] > score[k]))
             continue;
-        peaks.emplace_back(reach - k, score[k] * peak_boost(correlation, k));
-        highest = std::max(highest, peaks.back().second);
+        peaks.push_back({ reach - k, score[k] * peak_boost(correlation, k) });
     }
-    // A periodic signal ties at every period. The shortest causal delay is the likeliest,
-    // and stays right up to the end of a finite stream.
-    const auto rank = [&](const std::pair<int, double>& peak) {
-        const auto [shift, height] = peak;
-        return std::tuple(
-            height < TIE * highest, !trust_centre && shift < 0, std::abs(shift));
-    };
-    const auto chosen = std::min_element(
-        peaks.begin(), peaks.end(), [&](auto& a, auto& b) { return rank(a) < rank(b); });
-    return { search_result::found, chosen->first };
+    // A periodic signal ties at every period. A causal delay is the likeliest, and stays
+    // right to the end of a finite stream. Of those, the true one also fits rx's onset.
+    keep_highest(peaks, TIE);
+    if (!trust_centre) {
+        const auto acausal = [](const peak& p) { return p.shift < 0; };
+        if (!std::all_of(peaks.begin(), peaks.end(), acausal))
+            peaks.erase(std::remove_if(peaks.begin(), peaks.end(), acausal), peaks.end());
+        keep_highest(peaks, EXACT_TIE);
+    }
+    const int shift = std::min_element(peaks.begin(), peaks.end(), [](auto& a, auto& b) {
+                          return std::abs(a.shift) < std::abs(b.shift);
+                      })->shift;
+    return { search_result::found, shift, score[reach - shift] };
 }
 
 double coherence(const sample* tx, const sample* rx, int count)

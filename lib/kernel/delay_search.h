@@ -8,6 +8,7 @@ namespace gr::fdsic::kernel {
 struct search_result {
     enum { found, silent_tx, silent_rx, unrelated } outcome;
     int shift = 0; // to add to the delay that the search was centred on
+    double coherence = 0;
 };
 
 // `tx` holds `reach` more samples than `rx` at each end. With `trust_centre`, a shift of

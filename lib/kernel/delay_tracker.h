@@ -4,6 +4,7 @@
 #include "kernel/delay_search.h"
 #include "kernel/refresh_schedule.h"
 #include <optional>
+#include <utility>
 
 namespace gr::fdsic::kernel {
 
@@ -11,6 +12,7 @@ class delay_tracker
 {
 public:
     static constexpr int SHORTEST = 64; // rx samples that a search needs
+    static constexpr int SEARCH_LENGTH = 1 << 14;
 
     delay_tracker(std::optional<int64_t> given, int max_delay, bool watch)
         : d_delay(given),
@@ -49,8 +51,28 @@ public:
         }
     }
 
+    // True now and then, while search after search finds nothing.
+    bool take_out_of_range() { return std::exchange(d_out_of_range, false); }
+
+    void shift(int64_t samples)
+    {
+        if (d_delay)
+            *d_delay += samples;
+    }
+
+    void set_delay(int64_t delay, double coherence)
+    {
+        d_delay = delay;
+        d_usual = coherence;
+        d_searching = false;
+        d_found = true;
+        d_failures = 0;
+        if (!d_watch)
+            d_next = NEVER;
+    }
+
 private:
-    static constexpr int SEARCH_LENGTH = 1 << 14, STEP = SEARCH_LENGTH / 2;
+    static constexpr int STEP = SEARCH_LENGTH / 2;
     static constexpr int CHECK_LENGTH = 1 << 10, CHECK_EVERY = 1 << 15;
     // A search takes milliseconds, so those that change nothing are spaced ever wider.
     static constexpr int MAX_PAUSE = 1 << 19;
@@ -62,16 +84,10 @@ private:
             search_delay(std::move(tx), std::move(rx), d_max_delay, d_delay.has_value());
         if (result.outcome == search_result::found) {
             const bool changed = !d_delay || result.shift != 0;
-            d_delay = d_delay.value_or(0) + result.shift;
-            d_usual = 0;
-            d_searching = false;
-            if (!d_watch)
-                d_next = NEVER;
-            else if (changed)
+            if (changed)
                 d_pause = STEP;
-            else
-                pause();
-            return;
+            pause();
+            return set_delay(d_delay.value_or(0) + result.shift, result.coherence);
         }
         if (result.outcome == search_result::unrelated)
             d_reason = "rx does not correlate with tx at any delay in range";
@@ -85,8 +101,11 @@ private:
         else if (d_searching &&
                  d_prompt_attempts-- > 0) // tx may still be on its way to rx
             d_next += STEP;
-        else
+        else {
             pause();
+            d_failures++;
+d_out_of_range = d_failures > 2 && d_failures % (d_failures < 12 ? 2 : 16) == 1;
+        }
     }
 
     void pause()
@@ -97,8 +116,10 @@ private:
 
     void check(double now, size_t samples)
     {
-        // Below 30/samples a coherence is chance, and its fall means nothing.
-        if (now >= 0 && now < SLIPPED * d_usual && d_usual * samples > 30) {
+        // So short a look cannot tell a faint interference from chance; a search must.
+        const bool faint = d_usual * samples < 30;
+        if (now >= 0 &&
+            (faint ? d_found && ++d_faint_checks % 64 == 0 : now < SLIPPED * d_usual)) {
             d_searching = true;
             return;
         }
@@ -117,7 +138,9 @@ private:
     bool d_searching;
     int d_pause = STEP;
     double d_usual = 0;
-    bool d_heard_both = false;
+    int d_failures = 0;
+    unsigned d_faint_checks = 0;
+    bool d_found = false, d_heard_both = false, d_out_of_range = false;
     const char* d_reason = "";
 };
 

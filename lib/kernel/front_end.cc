@@ -12,27 +12,28 @@ constexpr int MAX_EXAMPLES = 128, MAX_STRIDE = 64;
 constexpr double POWER_STEP = 8; // no steady signal's block exceeds its mean so
 constexpr double POWER_KEPT = 1 - 1.0 / 8192; // of the history, at each block
 
-bool finite(complex s) { return std::isfinite(s.real() + s.imag()); }
 } // namespace
 
 void power_meter::add(const sample* tx, int count)
 {
     for (int i = 0; i < count; i++)
-        if (const double power = std::norm(complex(tx[i]));
-            power > 0 && std::isfinite(power))
-            d_energy += power, d_count++;
+        if (const double power = std::norm(complex(tx[i])); power > 0 && is_usable(tx[i]))
+            d_energy += power, d_peak = std::max(d_peak, power), d_count++;
 }
 
 bool power_meter::end_block()
 {
-    if (d_count == 0)
+    // A lone spike is a damaged sample, beside which all later tx would seem idle.
+    if (d_count == 0 || (d_count > 1 && d_peak > 0.9 * d_energy)) {
+        d_energy = d_count = d_peak = 0;
         return false;
+    }
     const double block_power = d_energy / d_count;
     const bool stepped = block_power * d_weight > POWER_STEP * d_weighted;
     const double kept = stepped ? 0 : POWER_KEPT;
     d_weighted = kept * d_weighted + d_energy * block_power;
     d_weight = kept * d_weight + d_energy;
-    d_energy = d_count = 0;
+    d_energy = d_count = d_peak = 0;
     return stepped;
 }
 
@@ -46,7 +47,7 @@ double power_meter::power() const
 
 double measure_bandwidth(const sample* tx, size_t count)
 {
-    const auto at = [&](size_t i) { return finite(tx[i]) ? complex(tx[i]) : 0; };
+    const auto at = [&](size_t i) { return is_usable(tx[i]) ? complex(tx[i]) : 0; };
     complex cross = 0;
     double earlier = 0, later = 0;
     for (size_t i = 1; i < count; i++) {
@@ -91,7 +92,7 @@ complex estimate_alpha(const sample* tx,
     double tx_energy = 0, rx_energy = 0, count = 0;
     for (const int32_t i : examples) {
         const complex x = tx[i], y = rx[i];
-        if (!finite(x) || !finite(y))
+        if (!is_usable(tx[i]) || !is_usable(rx[i]))
             continue;
         cross += std::conj(x) * y;
         tx_energy += std::norm(x), rx_energy += std::norm(y), count++;

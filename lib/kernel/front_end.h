@@ -22,8 +22,8 @@ public:
     double power() const;
 
 private:
-    double d_energy = 0, d_count = 0;    // the open block
-    double d_weighted = 0, d_weight = 0; // the history
+    double d_energy = 0, d_count = 0, d_peak = 0; // the open block
+    double d_weighted = 0, d_weight = 0;          // the history
 };
 
 // β of the flat spectrum that has tx's correlation between neighbours, which is sinc(β).

@@ -189,15 +189,18 @@ void convolve(const planes& in, const std::vector<tap>& taps, planes& out)
 }
 
 void predict(const sample* tx,
-             float tx_scale,
+             const tx_front& front,
              const std::vector<tap>& linear,
              const std::vector<fir>& nonlinear,
              workspace& w)
 {
-    const V scale = Set(d, tx_scale);
+    const V re_re = Set(d, front.scale * (1 + front.image.real()));
+    const V im_im = Set(d, front.scale * (1 - front.image.real()));
+    const V leak = Set(d, front.scale * front.image.imag());
     for (int i = 0; i < SPAN; i += LANES) {
         const complex_v raw = load(tx + i);
-        const complex_v x{ Mul(raw.re, scale), Mul(raw.im, scale) };
+        const complex_v x{ MulAdd(raw.re, re_re, Mul(raw.im, leak)),
+                           MulAdd(raw.im, im_im, Mul(raw.re, leak)) };
         store(x, w.x, i);
         hn::Store(envelope(x), d, w.u + i);
     }
@@ -302,12 +305,12 @@ HWY_EXPORT(correlate);
 HWY_EXPORT(multiply_adds);
 
 void predict(const sample* tx,
-             float tx_scale,
+             const tx_front& front,
              const std::vector<tap>& linear,
              const std::vector<fir>& nonlinear,
              workspace& w)
 {
-    HWY_DYNAMIC_DISPATCH(predict)(tx, tx_scale, linear, nonlinear, w);
+    HWY_DYNAMIC_DISPATCH(predict)(tx, front, linear, nonlinear, w);
 }
 
 tile_sums compare(const sample* rx, sample dc, sample gain, float turn, workspace& w)

@@ -10,6 +10,12 @@ namespace gr::fdsic::kernel {
 
 using sample = std::complex<float>;
 
+// False for NaN, Inf, and values so large that a sum of their squares would overflow.
+inline bool is_usable(sample s, float limit = 1e17f)
+{
+    return std::abs(s.real()) < limit && std::abs(s.imag()) < limit;
+}
+
 constexpr int TILE = 512;
 constexpr int MARGIN = 48; // tx samples that are read on each side of a tile
 constexpr int SPAN = MARGIN + TILE + MARGIN;
@@ -54,6 +60,12 @@ struct workspace {
     alignas(64) float half_u[SPAN];
 };
 
+// x = scale·(tx + image·conj(tx))
+struct tx_front {
+    float scale;
+    sample image;
+};
+
 struct tile_sums {
     float rx;         // energy as received
     float rx_ac;      // the same without the filter's DC
@@ -64,7 +76,7 @@ struct tile_sums {
 
 // Fills w.x and w.prediction from SPAN samples of tx.
 void predict(const sample* tx,
-             float tx_scale,
+             const tx_front& front,
              const std::vector<tap>& linear,
              const std::vector<fir>& nonlinear,
              workspace& w);

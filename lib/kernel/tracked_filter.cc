@@ -8,18 +8,12 @@ namespace gr::fdsic::kernel {
 namespace {
 using complex = std::complex<double>;
 
-// A sample beyond these would overflow the sums, so it is treated like a NaN.
-constexpr float LARGEST_RX = 1e17f, LARGEST_UNIT_TX = 1e6f;
+constexpr float LARGEST_UNIT_TX = 1e6f;
 constexpr double IDLE = 1e-2;     // of the calibrated interference power
 constexpr double DEEPEST = 1e-12; // no residual counts as smaller than this share
 constexpr double CERTAIN = 25;    // squared standard deviations
 constexpr double MAX_TURN = 1;    // radians a tile: 7.8 kHz at 25 MS/s
 constexpr double MAX_LOG_GAIN = 14;
-
-bool within(sample s, float limit)
-{
-    return std::abs(s.real()) < limit && std::abs(s.imag()) < limit; // false for NaN
-}
 
 // Steady rotation at seven paces, then oscillator phase noise at five.
 const std::vector<pace> GAIN_PACES = {
@@ -31,17 +25,17 @@ const std::vector<pace> GAIN_PACES = {
 
 tracked_filter::tracked_filter(const filter_design& design, bool track)
     : d_dc(design.dc),
-      d_tx_scale(1 / std::sqrt(design.tx_power)),
+      d_front{ float(1 / std::sqrt(design.tx_power)), design.image },
       d_pruning_error(design.pruning_error),
       d_gain(GAIN_PACES, 1e-2, 1e-4, 512)
 {
     const size_t firs = design.mixes.size() / BRANCHES;
     if (design.mixes.size() != firs * BRANCHES || design.taps.size() != firs * LAGS)
         throw std::invalid_argument("each FIR needs 14 mixing weights and 65 taps");
-    const auto finite = [](sample s) { return within(s, LARGEST_RX); };
+    const auto finite = [](sample s) { return is_usable(s); };
     if (!std::all_of(design.mixes.begin(), design.mixes.end(), finite) ||
         !std::all_of(design.taps.begin(), design.taps.end(), finite) || !finite(d_dc) ||
-        !std::isnormal(d_tx_scale))
+        !finite(d_front.image) || !std::isnormal(d_front.scale))
         throw std::invalid_argument("its values are not all finite");
 
     std::array<sample, LAGS> linear{};
@@ -102,11 +96,12 @@ tile_sums tracked_filter::compare_usable(const sample* tx,
 {
     sample clean_tx[SPAN], clean_rx[TILE];
     for (int i = 0; i < SPAN; i++)
-        clean_tx[i] = within(tx[i] * d_tx_scale, LARGEST_UNIT_TX) ? tx[i] : sample{};
-    predict(clean_tx, d_tx_scale, d_linear, d_nonlinear, w);
+        clean_tx[i] =
+            is_usable(tx[i] * d_front.scale, LARGEST_UNIT_TX) ? tx[i] : sample{};
+    predict(clean_tx, d_front, d_linear, d_nonlinear, w);
     int unusable = 0;
     for (int i = 0; i < TILE; i++) {
-        const bool usable = i < count && within(rx[i], LARGEST_RX);
+        const bool usable = i < count && is_usable(rx[i]);
         clean_rx[i] = usable ? rx[i] : d_dc;
         if (!usable) {
             w.prediction.re[MARGIN + i] = w.prediction.im[MARGIN + i] = 0;
@@ -175,7 +170,7 @@ tile_report tracked_filter::process(
     tile_sums sums{};
     bool whole = count == TILE;
     if (whole) {
-        predict(tx, d_tx_scale, d_linear, d_nonlinear, w);
+        predict(tx, d_front, d_linear, d_nonlinear, w);
         sums = compare_tile(rx, w);
         whole = std::isfinite(sums.rx + sums.prediction + sums.residual);
     }
@@ -206,7 +201,7 @@ tile_report tracked_filter::process(
     } else {
         emit(sample(correction), out, w);
         for (int i = 0; !whole && i < count; i++)
-            if (!within(rx[i], LARGEST_RX))
+            if (!is_usable(rx[i]))
                 out[i] = rx[i];
     }
     if (m == mode::adaptive) {

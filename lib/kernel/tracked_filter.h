@@ -9,7 +9,7 @@ namespace gr::fdsic::kernel {
 struct filter_design {
     std::vector<sample> mixes; // (FIRs, BRANCHES)
     std::vector<sample> taps;  // (FIRs, LAGS), from lag −MAX_LAG; zeros cost nothing
-    sample dc;
+    sample dc, image;
     double tx_power;
     double pruning_error; // power that was given up for speed
 };
@@ -59,7 +59,7 @@ private:
     std::array<sample, channel_tracker::TAPS> d_calibrated{}; // the tracked taps at first
     size_t d_first_tracked = 0;                               // their place in d_linear
     sample d_dc;
-    float d_tx_scale;
+    tx_front d_front;
     double d_amplitude = 0; // of the interference at unit tx power
     double d_pruning_error;
 

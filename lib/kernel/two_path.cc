@@ -9,14 +9,17 @@ constexpr double CONVINCING = 20; // nats
 constexpr int TRIAL_TILES = 1024; // while transmitting
 constexpr double RAISED = 2;      // times the usual residual power
 constexpr int RAISED_TILES = 16;  // before it counts as a jump
+constexpr int FALLBACK_TILES = 1 << 17, PROBE_EVERY = 32;
 } // namespace
 
 void two_path::offer(std::unique_ptr<tracked_filter> filter, bool trusted)
 {
     if (d_current)
         filter->inherit_rotation(*d_current);
-    if (trusted || !d_current)
-        return adopt(std::move(filter));
+    if (trusted || !d_current) {
+        adopt(std::move(filter));
+        return d_fallback.reset();
+    }
     d_candidate = std::move(filter);
     d_evidence = 0;
     d_trial_tiles = 0;
@@ -24,6 +27,10 @@ void two_path::offer(std::unique_ptr<tracked_filter> filter, bool trusted)
 
 void two_path::adopt(std::unique_ptr<tracked_filter> filter)
 {
+    if (std::exchange(d_jumped, false) && !d_fallback) {
+        d_fallback = std::move(d_current);
+        d_fallback_tiles = 0;
+    }
     d_current = std::move(filter);
     d_candidate.reset();
     d_installed++;
@@ -31,7 +38,8 @@ void two_path::adopt(std::unique_ptr<tracked_filter> filter)
 
 void two_path::skip(double samples)
 {
-    for (tracked_filter* filter : { d_current.get(), d_candidate.get() })
+    for (tracked_filter* filter :
+         { d_current.get(), d_candidate.get(), d_fallback.get() })
         if (filter)
             filter->skip(samples);
 }
@@ -59,7 +67,27 @@ two_path::process(const sample* tx, const sample* rx, sample* out, int count, mo
         judge(
             report, d_candidate->process(tx, rx, unheard, count, m, d_workspace), count);
     }
+    if (d_fallback && count == TILE)
+        probe_fallback(tx, rx, report);
     return report;
+}
+
+void two_path::probe_fallback(const sample* tx,
+                              const sample* rx,
+                              const tile_report& current)
+{
+    if (++d_fallback_tiles > FALLBACK_TILES)
+        return d_fallback.reset();
+    if (d_fallback_tiles % PROBE_EVERY != 0)
+        return;
+    sample unheard[TILE];
+    d_fallback->skip((PROBE_EVERY - 1) * TILE);
+    const tile_report probe =
+        d_fallback->process(tx, rx, unheard, TILE, mode::adaptive, d_workspace);
+    if (probe.transmitting && RAISED * probe.out < current.out) {
+        d_jumped = true; // so the two can swap again
+        offer(std::move(d_fallback), false);
+    }
 }
 
 // Page's cumulative-sum test on the log-likelihood ratio of the two residuals.
@@ -100,6 +128,7 @@ void two_path::watch(const tile_report& report, int count)
         d_usual += (power - d_usual) / (RAISED * power < d_usual ? 8 : 1024);
     }
     d_request = d_raised_tiles == RAISED_TILES;
+    d_jumped |= d_request;
     if (d_request && d_held_for <= 0 && !report.passed)
         d_usual = power;
 }

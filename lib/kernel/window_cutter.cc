@@ -103,6 +103,12 @@ void window_cutter::collect(const sample* tx, const sample* rx, int64_t count)
                       w->rx.begin() + std::clamp<int64_t>(row + MARGIN, 0, length),
                       sample(NAN, NAN));
         }
+        for (auto* samples : { &w->tx, &w->rx })
+            std::replace_if(
+                samples->begin(),
+                samples->end(),
+                [](sample s) { return !is_usable(s); },
+                sample(NAN, NAN));
         w->tx_power = d_meter.power();
         complete.push_back(std::move(*w));
         w = d_open.erase(w);

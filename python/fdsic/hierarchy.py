@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 import pmt
-from gnuradio import gr
-
 from fdsic_core.calibrators import ModelChoice
 from fdsic_core.errors import InputError
+from gnuradio import gr
 
 from . import extension
+from .lifetime import KeptWhileConnected
 from .predictor import icl_predictor
 
 Interval = tuple[int, int]
@@ -44,7 +44,7 @@ def as_intervals(calibrate: Intervals) -> list[Interval]:
     ]
 
 
-class canceller(gr.hier_block2):
+class canceller(KeptWhileConnected, gr.hier_block2):
     """Removes tx (input 0) from rx (input 1). The output has rx's samples, indices and tags.
 
     Args:
@@ -112,6 +112,10 @@ class canceller(gr.hier_block2):
             self.msg_connect(self, name, self.subtract, name)
         self.message_port_register_hier_out("status")
         self.msg_connect(self.subtract, "status", self, "status")
+        self._constructed()
+
+    def _release(self) -> None:
+        self.disconnect_all()  # its own message ports refer to it, so it would never be freed
 
     def status(self) -> dict[str, Any]:
         """The latest status message."""

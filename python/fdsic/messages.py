@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import pmt
-
 from fdsic_core.filter import Filter
 from fdsic_core.folding import FirBank
 from fdsic_core.window import Window
@@ -43,6 +42,7 @@ def filter_to_pmt(filter_: Filter, bank: FirBank, automatic: bool = False) -> Me
             "mixes": bank.mixes.astype(np.complex64).ravel(),
             "taps": bank.taps.astype(np.complex64).ravel(),
             "dc": bank.dc,
+            "image": complex(filter_.image),
             "pruning_error": bank.error,
             "tx_power": float(filter_.tx_power),
             "predicted_residual": float(filter_.predicted_residual) + bank.error,

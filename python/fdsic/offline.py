@@ -6,11 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from gnuradio import gr
-from numpy.typing import ArrayLike
-
 from fdsic_core.calibrators import ModelChoice
 from fdsic_core.errors import InputError
+from gnuradio import gr
+from numpy.typing import ArrayLike
 
 from .hierarchy import Intervals, as_intervals, canceller
 
@@ -96,6 +95,7 @@ def run_stream(
         raise
     finally:
         flowgraph.wait()
+        del flowgraph  # first, so that the block's buffers are freed on return
     status = block.status()
     late = [end for end in map(sum, as_intervals(options.get("calibrate"))) if end >= rx_length]
     if late and not status["filters"] and status["state"] == "calibrating":

@@ -3,16 +3,16 @@
 import functools
 
 import pmt
-from gnuradio import gr
-from threadpoolctl import ThreadpoolController
-
 from fdsic_core import folding
 from fdsic_core.calibrators import ModelChoice, open_calibrator
 from fdsic_core.filter import NoFilterError
+from gnuradio import gr
+from threadpoolctl import ThreadpoolController
 
+from .lifetime import KeptWhileConnected
 from .messages import Message, field, filter_to_pmt, window_from_pmt
 
-WINDOW, FILTER, SYSTEM, ID = map(pmt.intern, ("window", "filter", "system", "id"))
+WINDOW, FILTER, SYSTEM = map(pmt.intern, ("window", "filter", "system"))
 
 # A shorter window has not seen enough of tx's peaks to say which terms can go, and a shorter
 # automatic one is replaced before reducing its filter would pay.
@@ -24,7 +24,7 @@ def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-class icl_predictor(gr.basic_block):
+class icl_predictor(KeptWhileConnected, gr.basic_block):
     """Runs the model on each `window` message and publishes a `filter` message.
 
     Every window is answered, with a reason when it yields no filter, since subtract waits for it.
@@ -37,6 +37,7 @@ class icl_predictor(gr.basic_block):
         self.message_port_register_out(FILTER)
         self.set_msg_handler(WINDOW, self._answer)
         self.set_msg_handler(SYSTEM, self._finish)
+        self._constructed()
 
     def _answer(self, window: Message) -> None:
         if not pmt.is_dict(window):
@@ -50,8 +51,9 @@ class icl_predictor(gr.basic_block):
             reason = f"the model failed with {type(error).__name__}: {error}"
             self.logger.error(reason)
             answer = pmt.to_pmt({"reason": reason})
-        if pmt.dict_has_key(window, ID):
-            answer = pmt.dict_add(answer, ID, pmt.dict_ref(window, ID, pmt.PMT_NIL))
+        for key in map(pmt.intern, ("id", "due")):
+            if pmt.dict_has_key(window, key):
+                answer = pmt.dict_add(answer, key, pmt.dict_ref(window, key, pmt.PMT_NIL))
         self.message_port_pub(FILTER, answer)
 
     def _calibrate(self, message: Message) -> Message:

@@ -20,10 +20,14 @@ class Filter:
     # were seen to know it. With it, the filter is cut down to the taps that matter.
     gram: np.ndarray | None = None
     noise_power: float | None = None  # the part of the residual that no filter removes
+    # The transmitter's I/Q image goes through its amplifier, so the basis is built on
+    # tx + image·conj(tx), and `gram` is too.
+    image: complex = 0j
 
     def predict(self, tx: np.ndarray) -> np.ndarray:
         """The interference under aligned tx: (n,) → (n,). The plain reference for the kernel."""
         x = np.pad(np.asarray(tx, np.complex128), basis.MARGIN) / np.sqrt(self.tx_power)
+        x = x + self.image * x.conj()
         out = np.full(len(tx), self.coefficients[-1], np.complex128)
         used = 0
         for branch, signal in zip(basis.BRANCHES, basis.signals(x), strict=True):

@@ -59,6 +59,10 @@ PYBIND11_MODULE(fdsic_python, m)
         return py::array_t<gr_complex>(length, samples);
     });
 
+    m.def("owners", [](const gr::basic_block& block) {
+        return block.weak_from_this().use_count();
+    });
+
     m.def("simd_targets", &kernel::simd_targets);
     m.def("use_simd_target", &kernel::use_simd_target, "name"_a);
     m.def("multiply_adds", &kernel::multiply_adds, "rounds"_a);

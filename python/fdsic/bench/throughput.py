@@ -1,0 +1,114 @@
+"""Whole flowgraphs, flat out, and the kernel against the core's peak."""
+
+import dataclasses
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pmt
+from fdsic_core import basis, folding
+from fdsic_core.calibrators import open_calibrator
+from fdsic_core.filter import Filter
+from fdsic_core.window import Window
+from gnuradio import blocks, gr
+
+from .. import extension
+from ..hierarchy import canceller
+from ..messages import filter_to_pmt
+from .recording import BUFFER_SAMPLES, LoopedLink
+from .stock import TAPS, StockCanceller
+
+
+class Timing(NamedTuple):
+    msps: float
+    cpu_ns: float  # process time per sample
+
+
+def time_block(block: Any, tx: Any, rx: Any, samples: int) -> Timing:
+    """From start() to the end of `samples`, so start-up and every recalibration count."""
+    top, head = gr.top_block(), blocks.head(gr.sizeof_gr_complex, samples)
+    head.set_min_output_buffer(0, BUFFER_SAMPLES)
+    top.connect(tx, (block, 0))
+    top.connect(rx, (block, 1))
+    top.connect(block, head, blocks.null_sink(gr.sizeof_gr_complex))
+    wall, cpu = time.perf_counter(), time.process_time()
+    top.run()
+    wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+    return Timing(samples / wall / 1e6, cpu / samples * 1e9)
+
+
+def compare(link: LoopedLink, samples: int, runs: int, model: str | None) -> dict[str, Any]:
+    """Ours, the stock blocks and the largest filter, taking turns; medians, less a bare sub_cc."""
+    early_tx = np.roll(link.tx, round(link.link.delay) - TAPS // 2)
+    status: dict[str, Any] = {}
+
+    def timed(block: Any, count: int = samples, tx: np.ndarray = link.tx) -> Timing:
+        return time_block(block, link.source(tx), link.source(link.rx), count)
+
+    def bare() -> Timing:
+        block = blocks.sub_cc()
+        block.set_min_output_buffer(0, BUFFER_SAMPLES)
+        return timed(block)
+
+    def ours() -> Timing:
+        block = canceller(model=model)
+        timing = timed(block)
+        status.update(block.status())
+        return timing
+
+    def stock() -> Timing:
+        return timed(StockCanceller(early_tx, link.rx), samples // 4, early_tx)
+
+    def largest() -> Timing:
+        block = canceller(model=_LargestFilter())
+        return timed(block, samples // 4)
+
+    subjects: dict[str, Callable[[], Timing]] = {
+        "bare": bare,
+        "fdsic": ours,
+        "stock": stock,
+        "largest_filter": largest,
+    }
+    rounds = [{name: run() for name, run in subjects.items()} for _ in range(runs)]
+    report: dict[str, Any] = {}
+    for name in subjects:
+        overhead = 0 if name == "bare" else report["bare"]["cpu_ns"]
+        report[name] = {
+            "msps": statistics.median(r[name].msps for r in rounds),
+            "cpu_ns": statistics.median(r[name].cpu_ns for r in rounds) - overhead,
+        }
+    report["fdsic"] |= {key: status[key] for key in ("cancellation_db", "taps")}
+    report["speedup"] = report["fdsic"]["msps"] / report["stock"]["msps"]
+    report["cpu_ratio"] = report["stock"]["cpu_ns"] / report["fdsic"]["cpu_ns"]
+    return report
+
+
+class _LargestFilter:
+    """The shipped model, with every tap of the basis kept."""
+
+    def __init__(self) -> None:
+        self._model = open_calibrator()
+        self.forget = self._model.forget
+
+    def calibrate(self, window: Window) -> Filter:
+        return dataclasses.replace(self._model.calibrate(window), gram=None)
+
+
+def kernel_share(link: LoopedLink, samples: int) -> dict[str, float]:
+    """The largest filter's multiply-adds a second in `subtract`, and what the core can do."""
+    filter_ = Filter(np.ones(basis.SIZE), link.link.tx_rms**2, 1.0)
+
+    def cpu_ns(filtered: bool) -> float:
+        block = extension.subtract(track=False) if filtered else blocks.sub_cc()
+        block.set_min_output_buffer(0, BUFFER_SAMPLES)
+        if filtered:
+            message = filter_to_pmt(filter_, folding.exact(filter_))
+            block.to_basic_block()._post(pmt.intern("filter"), message)
+        return time_block(block, link.source(link.tx), link.source(link.rx), samples).cpu_ns
+
+    rate = 4 * (basis.SIZE - 1) / (cpu_ns(True) - cpu_ns(False))
+    began = time.thread_time()
+    peak = extension.multiply_adds(20_000_000) / (time.thread_time() - began) / 1e9
+    return {"gmacs": rate, "peak_gmacs": peak, "share": rate / peak}

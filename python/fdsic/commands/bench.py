@@ -1,0 +1,77 @@
+"""Measure whether this machine keeps up with a radio, beside a canceller of stock blocks."""
+
+import argparse
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from fdsic_core.console import print_json
+from fdsic_core.errors import InputError
+
+_LIMITS = {"samples": (1e5, 1e11), "runs": (1, 99), "paced": (0, 3600), "rate": (1e4, 1e9)}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--rate", type=float, default=25e6, metavar="HZ", help="the radio's rate (default 25e6)")
+    add("--samples", type=float, default=4e8, metavar="N", help="in each run (default 4e8)")
+    add("--runs", type=int, default=3, metavar="N", help="to take medians of (default 3)")
+    add(
+        "--paced",
+        type=float,
+        default=3,
+        metavar="SECONDS",
+        help="how long to feed packets at the radio's pace; 0 skips it (default 3)",
+    )
+    add("--simd", default="", metavar="NAME", help="force an instruction set, such as AVX2")
+    add("--model", metavar="FILE", help="a model other than the shipped one")
+    add("--json", action="store_true", help="print one JSON object")
+
+
+def run(args: argparse.Namespace) -> int:
+    for name, (low, high) in _LIMITS.items():
+        if not low <= getattr(args, name) <= high:
+            raise InputError(f"--{name} must be from {low:g} to {high:g}")
+    from .. import extension
+    from ..bench import paced, recording, throughput
+
+    try:
+        extension.use_simd_target(args.simd.upper())
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    report: dict[str, Any] = {"simd": extension.simd_targets()[0]}
+    with tempfile.TemporaryDirectory() as folder:
+        link = recording.LoopedLink(Path(folder))
+        report |= throughput.compare(link, int(args.samples), args.runs, args.model)
+        report["kernel"] = throughput.kernel_share(link, int(args.samples) // 4)
+        if args.paced:
+            report["paced"] = paced.run_paced(link, args.rate, args.paced, args.model)
+    if args.json:
+        print_json(report)
+    else:
+        _print(report, args.rate)
+    return 0
+
+
+def _print(report: dict[str, Any], rate_hz: float) -> None:
+    ours, kernel = report["fdsic"], report["kernel"]
+    print(f"{'Reference link, ' + report['simd']:34}{'MS/s':>6}  CPU ns/sample")
+    for key, name in (
+        ("fdsic", f"fdsic, {ours['taps']} taps, {ours['cancellation_db']:.1f} dB"),
+        ("largest_filter", "fdsic, largest filter"),
+        ("stock", "stock blocks, fixed taps"),
+    ):
+        print(f"{name:34}{report[key]['msps']:6.0f}  {report[key]['cpu_ns']:6.1f}")
+    print(
+        f"\nfdsic has {report['speedup']:.1f}× the stock blocks' throughput, for "
+        f"{report['cpu_ratio']:.1f}× less CPU. Its kernel runs at {kernel['share']:.0%} of this "
+        f"core's peak of {kernel['peak_gmacs']:.0f} billion multiply-adds a second."
+    )
+    if paced := report.get("paced"):
+        verdict = "keeps up" if paced["keeps_up"] else f"FALLS BEHIND at {paced['msps']:.1f} MS/s"
+        print(
+            f"In 363-sample packets at {rate_hz / 1e6:g} MS/s it {verdict}, on "
+            f"{paced['cores']:.2f} cores with the sources. Delay {paced['median_delay_ms']:.2f} ms; "
+            f"longest stall {paced['longest_stall_ms']:.1f} ms, and "
+            f"{paced['start_up_stall_ms']:.0f} ms at start-up."
+        )

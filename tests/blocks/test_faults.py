@@ -1,0 +1,179 @@
+"""The whole canceller, on a radio that misbehaves. Every fault strikes at sample AT."""
+
+import threading
+
+import numpy as np
+import pmt
+import pytest
+from fdsic_core import impairments, waveforms
+from fdsic_core.calibrators import open_calibrator
+from fdsic_core.link import Echo, Link, simulate
+from flowgraphs import Bench, power_db, run_canceller, time_tag, wait_until
+from gnuradio import fdsic
+
+LINK, LENGTH, AT = Link(), 700_000, 300_007
+SIM = simulate(LINK, LENGTH)
+END = slice(-100_000, None)
+
+
+def rise_db(out, span):
+    return power_db(out[span]) - 10 * np.log10(LINK.noise_power)
+
+
+def after(first, last=None):
+    return slice(AT + first, None if last is None else AT + last)
+
+
+def spliced(later_rx):
+    return np.concatenate([SIM.rx[:AT], later_rx[AT:]]).astype(np.complex64)
+
+
+def assert_never_louder(out, rx):
+    def energies(x):
+        return np.sum(abs(x[: len(x) // 2048 * 2048].reshape(-1, 2048)) ** 2, axis=1)
+
+    assert np.all(energies(out) <= 1.03 * energies(rx))
+
+
+@pytest.mark.parametrize("lost", [363, 100_000])
+def test_tagged_loss(lost):
+    rx = np.delete(SIM.rx, slice(AT, AT + lost))
+    tags = [time_tag(0, "rx_time", 0), time_tag(AT, "rx_time", AT + lost)]
+    out = run_canceller(SIM.tx, rx, rx_tags=tags).out
+    assert rise_db(out, after(64, 2000)) < 3
+    assert rise_db(out, after(64)) < 2.5
+
+
+@pytest.mark.parametrize("slip", [16 * 363, -1000, 1])
+def test_untagged_slip(slip):
+    rx = spliced(np.roll(SIM.rx, -slip))[:-6000]
+    result = run_canceller(SIM.tx, rx)
+    assert result.status["delay"] == pytest.approx(137.3 - slip, abs=1)
+    assert rise_db(result.out, after(200_000)) < 3
+    assert_never_louder(result.out, rx)
+
+
+def test_transmit_underflow_passes_rx_and_keeps_the_filter():
+    rx = SIM.rx.copy()
+    rx[after(0, 200_000)] = SIM.noise[after(0, 200_000)]
+    result = run_canceller(SIM.tx, rx)
+    np.testing.assert_array_equal(result.out[after(512, 199_000)], rx[after(512, 199_000)])
+    assert rise_db(result.out, after(200_512, 205_000)) < 2.7
+    assert rise_db(result.out, END) < 2.5
+    passing = [s for s in result.history if s["state"] == "passing"]
+    assert "louder" in passing[0]["reason"]
+    assert AT < passing[0]["sample"] < AT + 10_000
+
+
+def test_async_messages_are_counted():
+    bench = Bench(fdsic.subtract(), SIM.tx[:2000], SIM.rx[:2000])
+    for code in ("underflow", "burst_ack", "time_error"):
+        details = pmt.dict_add(
+            pmt.make_dict(), pmt.intern("event_code"), pmt.list1(pmt.intern(code))
+        )
+        bench.post("async_msgs", pmt.cons(pmt.intern("uhd_async_msg"), details))
+    bench.post("async_msgs", pmt.PMT_T)
+    bench.run()
+    assert pmt.to_python(bench.block.status())["tx_faults"] == 2
+
+
+@pytest.mark.parametrize("gain", [0.5, 3.0, -1.0, 0.1j])
+def test_gain_and_phase_steps(gain):
+    out = fdsic.cancel(SIM.tx, spliced(gain * SIM.rx))
+    assert rise_db(out / gain, after(1024, 10_000)) < 2.7
+    assert rise_db(out / gain, END) < 2.5
+
+
+def test_retune_to_another_channel():
+    other = Link(delay=139.8, phase_rad=3, echoes=(Echo(2.2, -6, 1), Echo(17, -25)))
+    retuned = simulate(other, tx=SIM.tx).rx
+    rx = spliced(retuned)
+    out, never_moved = fdsic.cancel(SIM.tx, rx), fdsic.cancel(SIM.tx, retuned)
+    assert rise_db(out, after(250_000)) < rise_db(never_moved, after(250_000)) + 0.2 < 4
+    assert_never_louder(out, rx)
+
+
+@pytest.mark.parametrize(("before_db", "after_db"), [(-10, 0), (0, -10)])
+def test_power_step(before_db, after_db):
+    level = np.where(np.arange(LENGTH) < AT, before_db, after_db)
+    tx = (SIM.tx * impairments.amplitude(level)).astype(np.complex64)
+    assert rise_db(fdsic.cancel(tx, simulate(LINK, tx=tx).rx), after(100_000)) < 3
+
+
+@pytest.mark.parametrize("floor", [0, 1e-4])
+def test_bursts_and_a_late_start(floor):
+    n = np.arange(LENGTH)
+    on = (n > 200_000) & (n % 30_000 < 4000)
+    tx = (SIM.tx * np.where(on, 1, floor)).astype(np.complex64)
+    rx = simulate(LINK, tx=tx).rx
+    out = fdsic.cancel(tx, rx)
+    assert rise_db(out, np.roll(on, 137) & (n > 400_000)) < 3.5
+    assert_never_louder(out, rx)
+
+
+def test_a_spell_of_tone_does_not_spoil_the_filter():
+    tx = SIM.tx.copy()
+    tx[after(0, 200_000)] = 0.15 * waveforms.tone(200_000, 0.07)
+    out = fdsic.cancel(tx, simulate(LINK, tx=tx).rx)
+    assert rise_db(out, after(5000, 195_000)) < 3
+    assert rise_db(out, END) < 3
+
+
+def test_multitone_needs_no_delay():
+    sim = simulate(Link(waveform="multitone"), 200_000)
+    found, given = fdsic.cancel(sim.tx, sim.rx), fdsic.cancel(sim.tx, sim.rx, delay=137)
+    assert rise_db(found, END) < rise_db(given, END) + 1 < 4
+
+
+@pytest.mark.parametrize("converter", ["dac", "adc"])
+def test_a_spell_of_clipping(converter):
+    sent, span = SIM.tx.copy(), after(0, 150_000)
+    if converter == "dac":
+        sent[span] = 0.15 * impairments.clip(sent[span] / 0.15)
+    rx = simulate(LINK, tx=sent).rx
+    if converter == "adc":
+        rx[span] = 0.1 * impairments.clip(rx[span] / 0.1)
+    out = fdsic.cancel(SIM.tx, rx)
+    assert rise_db(out, END) < 3
+    assert_never_louder(out, rx)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, 1e30])
+@pytest.mark.parametrize("track", [True, False])
+def test_values_that_are_not_samples(value, track):
+    tx, rx = SIM.tx[:200_000].copy(), SIM.rx[:200_000].copy()
+    bad_tx, bad_rx = [3, 1000, 60_000, 150_000], [5, 2000, 70_000, 170_000, 199_999]
+    tx[bad_tx], rx[bad_rx] = value, value
+    out = fdsic.cancel(tx, rx, track=track)
+    np.testing.assert_array_equal(out[bad_rx], rx[bad_rx])
+    assert np.isfinite(np.delete(out, bad_rx)).all()
+    assert rise_db(out, slice(171_000, 199_000)) < 2.7
+
+
+def test_a_remote_station_that_comes_and_goes():
+    remote = simulate(Link(remote_db=35), LENGTH).remote * (np.arange(LENGTH) % 100_000 > 60_000)
+    out = fdsic.cancel(SIM.tx, SIM.rx + remote)
+    assert rise_db(out - remote, after(0)) < 3.5
+
+
+def test_a_live_stream_goes_on_without_a_late_filter():
+    release, model = threading.Event(), open_calibrator()
+
+    class Slow:
+        def calibrate(self, window):
+            release.wait(60)
+            return model.calibrate(window)
+
+    # rx stops at a backlog that only a radio's pace would leave.
+    tx, rx = np.resize(SIM.tx, 5_100_000), np.resize(SIM.rx, 5_000_000)
+    bench = Bench(fdsic.canceller(model=Slow(), live=True), tx, rx)
+    bench.sources[1].ends = False
+    bench.top.start()
+    try:
+        wait_until(lambda: sum(map(len, bench.sinks[0].chunks)) > 4_900_000)
+    finally:
+        release.set()
+        bench.top.stop()
+        bench.top.wait()
+    np.testing.assert_array_equal(bench.sinks[0].data[:4_900_000], rx[:4_900_000])
+    assert bench.block.status()["late_filters"] >= 1
