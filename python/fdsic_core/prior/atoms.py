@@ -71,8 +71,8 @@ _MEMORY = np.array([0, 0, 0, 0, 0, 1, 1, 1, 1.0])
 # Which amplifier terms take part in the aliasing, skew and own atoms.
 _TERMS = np.array([_AMPLITUDE] * 3 + [_MEMORY] + [_AMPLITUDE + _MEMORY] * len(_OWN_LAGS))
 _STRUCTURED = np.arange(SIZE, SPAN["drift"].start)
-_IS_ECHO = (_STRUCTURED < SPAN["echo"].stop).astype(float)[:, None]
-_IS_ALIASING = (_STRUCTURED == SPAN["aliasing"].start).astype(float)[:, None]
+_IS_ECHO = (SPAN["echo"].stop > _STRUCTURED).astype(float)[:, None]
+_IS_ALIASING = (SPAN["aliasing"].start == _STRUCTURED).astype(float)[:, None]
 
 
 class Radio(NamedTuple):

@@ -1,26 +1,41 @@
 """The `prior` kind at run time: a window in, a filter out, and a memory of the radio between."""
 
+import contextlib
+import dataclasses
 import functools
 import math
 import os
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from fdsic_core import model_file
 from fdsic_core.errors import InputError
 from fdsic_core.filter import Filter, NoFilterError
+from fdsic_core.prior import caution, gram, image, memory, rounds, saved, screening, tokens
 from fdsic_core.prior import coordinates as co
-from fdsic_core.prior import memory, rounds, saved, tokens
 from fdsic_core.prior.atoms import NOISE, TOKENS
 from fdsic_core.prior.context import Context, make_context
-from fdsic_core.prior.screening import Screened, screen
+from fdsic_core.prior.screening import Screened
 from fdsic_core.window import Window, active_power
 
-GRAM_ROWS = 256  # from here on, a window's Gram matrix stands for that of later samples
-IDLE = 0.02  # tx below this share of its usual power is a gap between bursts
-WORST_MISFIT = 0.25  # of the predicted interference; a filter less sure than this is withheld
-LEAST_EVIDENCE = 10.0  # log odds of the fit against "rx has nothing to do with tx"
+
+class _Fit(NamedTuple):
+    screened: Screened
+    context: Context
+    estimate: rounds.Estimate
+    old: memory.Belief | None  # what the estimate started from, in the context's scale
+
+    @property
+    def unit(self) -> np.ndarray:
+        """rx in the stream's own units, over rx in the context's."""
+        return self.screened.unit * self.context.scale
+
+    def belief(self) -> memory.Belief:
+        e = self.estimate
+        prior = (e.atoms, e.log_variance, np.exp(e.log_noise), self.old)
+        return memory.posterior(self.context.data, e.thetas[-1], *prior).scaled(self.unit)
 
 
 class PriorCalibrator:
@@ -31,34 +46,53 @@ class PriorCalibrator:
             model = model_file.load(model, "prior")
         self._network = _open_network(model)
         self.forget()
+        # glibc maps and unmaps each large array, and the page faults were a third of a
+        # calibration. Freeing one block this big makes it keep smaller ones on its heap.
+        np.empty(24 << 20, np.uint8)
 
     def forget(self) -> None:
         # The posterior is formed only when it is needed, so that no filter waits for it.
         self._belief: Callable[[], memory.Belief] | None = None
-        self._tx_power = 0.0
+        self._tx_power, self._image = 0.0, image.Image()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write what is known of the radio, for `load` to start from."""
         if self._belief is None:
             raise InputError(f"there is no calibration to save to {path}: none has succeeded")
-        saved.write(path, self._belief(), self._tx_power)
+        saved.write(path, self._belief(), self._tx_power, self._image.gain)
 
     def load(self, path: str | os.PathLike[str]) -> None:
         """Start from a saved calibration. One that no longer fits the radio is outvoted."""
-        belief, self._tx_power = saved.read(path)
-        self._belief = lambda: belief
+        belief, self._tx_power, gain = saved.read(path)
+        self._belief, self._image = lambda: belief, image.Image(gain)
 
     def calibrate(self, window: Window) -> Filter:
-        tx_power, remembered = self._choose_power(window)
-        screened = screen(window, tx_power)
-        _require_activity(screened)
         try:
-            return self._fit(screened, tx_power, remembered)
+            tx_power, belief = self._recall(window)
+            screen = functools.partial(screening.screen, window, tx_power)
+            fit = self._fit(screen(self._image.gain), belief)
+            theta = fit.estimate.thetas[-1][0]
+            mirror, screened = image.reconsider(self._image, theta, fit.screened, screen)
+            if step := mirror.gain - self._image.gain:
+                fit = self._fit(screened, belief and image.rebase(belief, step))
         except np.linalg.LinAlgError as error:
             raise NoFilterError("the calibration samples are too degenerate to fit") from error
+        self._belief, self._tx_power, self._image = functools.cache(fit.belief), tx_power, mirror
 
-    def _choose_power(self, window: Window) -> tuple[float, bool]:
-        """The power that the basis is built on, and whether the memory shares that basis."""
+        estimate, unit = fit.estimate, complex(fit.unit[0])
+        residual = abs(unit) ** 2 * math.exp(estimate.log_residual[0])
+        long = screened.count >= caution.LONG
+        return Filter(
+            coefficients=unit * (co.TO_BASIS @ caution.tame(estimate)),
+            tx_power=tx_power,
+            predicted_residual=residual + screened.burst_power * abs(screened.unit) ** 2,
+            gram=screened.data[:-1, :-1] / screened.count if long else None,
+            noise_power=min(abs(unit) ** 2 * math.exp(estimate.log_noise[0]), residual),
+            image=mirror.gain,
+        )
+
+    def _recall(self, window: Window) -> tuple[float, memory.Belief | None]:
+        """The power to build the basis on, and the memory if it can share that basis."""
         power = window.tx_power
         if not 0 < power < math.inf or not len(window.rx):
             raise NoFilterError("tx is silent during the calibration")
@@ -68,36 +102,33 @@ class PriorCalibrator:
             power = own if 2 * power < own < 1e4 * power else power
         slack = 1.6 if long else 5.0
         if self._belief is not None and 1 / slack < power / self._tx_power < slack:
-            return self._tx_power, True
-        return power, False
+            with contextlib.suppress(np.linalg.LinAlgError):
+                return self._tx_power, self._belief()
+        return power, None
 
-    def _fit(self, screened: Screened, tx_power: float, remembered: bool) -> Filter:
+    def _fit(self, screened: Screened, belief: memory.Belief | None, retried: bool = False) -> _Fit:
+        caution.require_activity(screened)
         worth = 1 / screened.colour
         context = make_context(
             screened.x, screened.data * worth, screened.count * worth, screened.examples
         )
-        unit = screened.unit * context.scale
-        estimate, old = rounds.cold_start(self._network, context), None
-        if remembered and self._belief is not None:
-            belief = self._belief().scaled(1 / unit)
-            warm = rounds.warm_start(self._network, context, belief, estimate)
-            if warm.preference[0] > 0:
-                estimate, old = warm, belief
-        _require_confidence(context, estimate, old is not None)
-
-        theta, noise = estimate.thetas[-1], np.exp(estimate.log_noise)
-        ingredients = (context.data, theta, estimate.atoms, estimate.log_variance, noise, old)
-        self._belief = functools.cache(lambda: memory.posterior(*ingredients).scaled(unit))
-        self._tx_power = tx_power
-        power = float(abs(unit[0]) ** 2)
-        residual = power * math.exp(estimate.log_residual[0])
-        return Filter(
-            co.TO_BASIS @ theta[0] * unit[0],
-            tx_power,
-            residual + screened.burst_power * abs(screened.unit) ** 2,
-            screened.data[:-1, :-1] / screened.count if screened.count >= GRAM_ROWS else None,
-            min(power * float(noise[0]), residual),
-        )
+        try:
+            fit = _Fit(screened, context, rounds.cold_start(self._network, context), None)
+        except np.linalg.LinAlgError:
+            if retried or not screened.is_gram:
+                raise
+            # Rounding does not average out over a long periodic signal, and needs more loading.
+            loaded = screened.data + 100 * gram.LOADING * np.diag(screened.data.diagonal())
+            return self._fit(dataclasses.replace(screened, data=loaded), belief, retried=True)
+        if belief is not None:
+            old = belief.scaled(1 / fit.unit)
+            # A memory that cannot be reconciled with the window leaves the cold start standing.
+            with contextlib.suppress(np.linalg.LinAlgError):
+                warm = rounds.warm_start(self._network, context, old, fit.estimate)
+                if warm.preference[0] > 0:
+                    fit = fit._replace(estimate=warm, old=old)
+        caution.require_confidence(context, fit.estimate, fit.old is not None)
+        return fit
 
 
 def _open_network(model: model_file.Model) -> rounds.Network:
@@ -118,40 +149,3 @@ def _open_network(model: model_file.Model) -> rounds.Network:
         return model.session.run(["revision"], inputs)[0].astype(float)
 
     return rounds.Network(tables, read, bool(model.config["adapts"]))
-
-
-def _require_activity(screened: Screened) -> None:
-    if screened.is_gram:
-        level = screened.data[co.CENTRE, co.CENTRE].real / screened.count
-    else:
-        power = abs(screened.data[co.CENTRE].astype(complex)) ** 2
-        level = power.mean()
-        if len(power) >= 16 and power.sum() ** 2 < 3 * np.sum(power**2):
-            raise NoFilterError("the calibration caught only the edge of a tx burst")
-    if level < (IDLE if screened.count < GRAM_ROWS else 1e-4):
-        raise NoFilterError("tx is idle during the calibration")
-
-
-def _require_confidence(context: Context, estimate: rounds.Estimate, warm: bool) -> None:
-    """Nothing may be watching the residual, so a filter that could do harm must not leave here."""
-    count = float(context.data.count[0])
-    theta = estimate.thetas[-1][0]
-    # DC, rx and the prediction without DC, as combinations of the columns.
-    picks = np.zeros((len(theta) + 1, 4), complex)
-    picks[co.DC, 0], picks[-1, 1], picks[: co.DC, 2], picks[co.CENTRE, 3] = 1, 1, theta[:-1], 1
-    product = context.data.matrix[0] @ picks
-    moments = (picks if context.data.is_gram else product).conj().T @ product / count
-    power = moments.diagonal().real
-    variance = np.maximum(power - abs(moments[0]) ** 2, 1e-30)
-    idle = power[3] < IDLE
-    sure = math.exp(estimate.log_misfit[0]) < (0.01 if idle else WORST_MISFIT) * power[2]
-    if sure and count >= 4 and not warm:
-        unrelated = -(count - 1) * (math.log(variance[1]) + 1) - math.log(count)
-        sure = estimate.solution.log_evidence[0] - unrelated > min(LEAST_EVIDENCE, count - 6)
-    if not sure or not np.isfinite(theta).all():
-        raise NoFilterError(
-            "tx is idle during the calibration"
-            if idle
-            else "too little of rx follows tx: they are unrelated or misaligned, "
-            "or the calibration is too short for this much noise"
-        )

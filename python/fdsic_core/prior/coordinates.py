@@ -22,11 +22,15 @@ CENTRE = -basis.BRANCHES[0].first_lag  # the linear tap at lag 0
 REACH = int(np.abs(LAGS).max())
 
 
-def _to_basis() -> sparse.csr_array:
+def _orthonormaliser() -> np.ndarray:
+    """Row k holds the weights of x·u^j, j = 0..k, in the amplitude term of order k."""
     power, weight = np.polynomial.laguerre.laggauss(64)
     terms = np.sqrt(weight * power) * (power / (power + 4)) ** np.arange(ORDERS + 1)[:, None]
-    mix = np.linalg.inv(np.linalg.cholesky(terms @ terms.T))
-    matrix = np.eye(basis.SIZE)
+    return np.linalg.inv(np.linalg.cholesky(terms @ terms.T))
+
+
+def _to_basis() -> sparse.csr_array:
+    mix, matrix = _orthonormaliser(), np.eye(basis.SIZE)
     for k in range(ORDERS):
         for j in range(k + 1):
             matrix[WHOLE[j], WHOLE[k]] = matrix[HALF[j], HALF[k]] = mix[k + 1, j + 1]
@@ -42,6 +46,7 @@ def _to_basis() -> sparse.csr_array:
 
 
 TO_BASIS = _to_basis()  # coefficients = TO_BASIS @ θ
+OVERDRIVEN = _orthonormaliser()[1:].sum(axis=1)  # each order's gain far above tx_power, at u = 1
 # The same with rx as one more column, transposed so that it acts from the left.
 _FROM_BASIS = sparse.csr_array(sparse.block_diag([TO_BASIS.T, [[1.0]]]))
 

@@ -5,6 +5,7 @@ matrix is made of their correlations, which come from FFTs. The rows that those 
 include and the window does not are then taken off, so the result is exact for any set of rows.
 """
 
+import functools
 from collections.abc import Iterator
 
 import numpy as np
@@ -13,18 +14,22 @@ from scipy.linalg import blas
 
 from fdsic_core import basis
 from fdsic_core.prior.coordinates import BRANCH_OF, LAGS, REACH
+from fdsic_core.prior.solve import hermitian
 
-CHUNK = 1 << 14  # rows at a time, so that the work stays in the cache
+CHUNK = 1 << 16  # rows at a time
 DIRECT = 640  # below this many rows, multiplying them out is cheaper
 # Correlations are formed in float32. This much on the diagonal outweighs their rounding.
-LOADING = 1e-7
-_FFT, _SPAN = 1024, 2 * REACH
-_HOP = _FFT - 2 * _SPAN
+LOADING = 3e-7
+_SPAN = 2 * REACH  # the largest lag between two columns
+_BLOCK, _GROUP = 512, 44  # a group of blocks fits in the cache
 _FIRST = basis.MARGIN - basis.REACH  # where the signals hold row 0
 _BRANCHES = len(basis.BRANCHES)
 _NEAR = int(np.abs(LAGS[:-1][BRANCH_OF > 0]).max())
-_SIGNAL_OF, _LAG_OF = np.append(BRANCH_OF, _BRANCHES), LAGS  # rx takes the place of DC
-_GAP = _LAG_OF[:, None] - _LAG_OF
+_SIGNAL_OF, _LAG_OF = np.append(BRANCH_OF, [0, _BRANCHES]), np.append(LAGS, 0)
+_ENTRY = np.ravel_multi_index(
+    np.broadcast_arrays(_SPAN + _LAG_OF[:, None] - _LAG_OF, _SIGNAL_OF[:, None], _SIGNAL_OF),
+    (2 * _SPAN + 1, _BRANCHES + 1, _BRANCHES + 1),
+)
 
 
 def columns(signals: np.ndarray, rx: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -47,8 +52,12 @@ def predict(signals: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
     """The interference without DC, in the precision of the signals."""
     n = signals.shape[1] - 2 * _FIRST
     linear = coefficients[: 2 * REACH + 1]
-    size = fft.next_fast_len(signals.shape[1])
-    out = fft.ifft(fft.fft(signals[0], size) * fft.fft(linear, size))[_FIRST + REACH :][:n]
+    hop = _BLOCK - _SPAN
+    x = np.zeros(-(-n // hop) * hop + _SPAN, signals.dtype)
+    x[: n + _SPAN] = signals[0, _FIRST - REACH : _FIRST + n + REACH]
+    frames = fft.fft(np.lib.stride_tricks.sliding_window_view(x, _BLOCK)[::hop])
+    frames *= fft.fft(linear, _BLOCK)
+    out = fft.ifft(frames, overwrite_x=True)[:, _SPAN:].ravel()[:n]
     taps = np.zeros((2 * _NEAR + 1, _BRANCHES), signals.dtype)
     taps[LAGS[len(linear) : -1] + _NEAR, BRANCH_OF[len(linear) :]] = coefficients[len(linear) : -1]
     for lag, mixed in enumerate(taps @ signals, -_NEAR):
@@ -58,37 +67,41 @@ def predict(signals: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
 
 def outer(columns: np.ndarray) -> np.ndarray:
     """Σ conj(f)·fᵀ over the columns f."""
-    lower = blas.zherk(1, np.asarray(columns, complex).T, trans=2, lower=1)
-    return lower + np.tril(lower, -1).conj().T
+    return hermitian(blas.zherk(1, np.asarray(columns, complex).T, trans=2, lower=1))
 
 
 def gram(signals: np.ndarray, rx: np.ndarray, keep: np.ndarray) -> np.ndarray:
     """Σ conj(f)·fᵀ over the kept rows f of [features, rx], which must be finite everywhere."""
-    kept = np.pad(keep, _SPAN)
-    read = ndimage.maximum_filter1d(kept, 2 * REACH + 1)  # the samples that kept rows read
-    extra = np.flatnonzero(ndimage.maximum_filter1d(read, 2 * REACH + 1) & ~kept)
-    rows = np.flatnonzero(keep)
-    if len(rows) < DIRECT + len(extra):
-        parts = np.array_split(rows, len(rows) // 2048 + 1)
-        return sum(outer(columns(signals, rx, part)) for part in parts)
+    n, count = len(keep), np.count_nonzero(keep)
+    if count == n:
+        extra = np.r_[-_SPAN:0, n : n + _SPAN]
+    else:
+        kept = np.pad(keep, _SPAN)
+        read = ndimage.maximum_filter1d(kept, 2 * REACH + 1)  # the samples that kept rows read
+        extra = np.flatnonzero(ndimage.maximum_filter1d(read, 2 * REACH + 1) & ~kept) - _SPAN
+    if count < DIRECT + len(extra):
+        parts = np.array_split(np.flatnonzero(keep), count // 2048 + 1)
+        return functools.reduce(np.add, (outer(columns(signals, rx, part)) for part in parts))
 
-    blocks = -(-(len(keep) + 2 * REACH) // _HOP)
-    padded = np.zeros((_BRANCHES + 1, blocks * _HOP + 3 * _SPAN), np.complex64)
     origin = _SPAN + REACH  # where `padded` holds row 0
-    inside = slice(_SPAN, origin + len(keep) + REACH)
-    padded[:-1, inside] = signals[:, _FIRST - REACH : _FIRST + len(keep) + REACH]
-    padded[-1, origin : origin + len(keep)] = rx * keep
-    if len(rows) < len(keep):
+    padded = np.empty((_BRANCHES + 1, -(-(n + 2 * origin) // _BLOCK) * _BLOCK), np.complex64)
+    inside = slice(_SPAN, origin + n + REACH)
+    padded[:, : inside.start] = padded[:, inside.stop :] = padded[-1] = 0
+    padded[:-1, inside] = signals[:, _FIRST - REACH : _FIRST + n + REACH]
+    padded[-1, origin : origin + n] = rx * keep
+    if count < n:
         padded[:, inside] *= read[REACH:-REACH]
 
-    surplus = np.zeros((basis.SIZE, len(extra)), complex)
-    surplus[:-1] = _delayed(padded, extra - _SPAN + origin)
-    core = _correlations(padded, blocks)[_GAP, _SIGNAL_OF[:, None], _SIGNAL_OF] - outer(surplus)
-    core[np.diag_indices(basis.SIZE)] *= 1 + LOADING
-    sums = padded.sum(axis=1, dtype=complex)[_SIGNAL_OF] - surplus.sum(axis=1)
-    out = np.insert(np.insert(core, -1, sums, axis=0), -1, 0, axis=1)
+    correlations, sums = _correlations(padded)
+    surplus = np.zeros((basis.SIZE + 1, len(extra)), complex)
+    surplus[:-2], surplus[-2] = _delayed(padded, extra + origin), 1
+    out = correlations.take(_ENTRY)
+    out[-2] = sums[_SIGNAL_OF]
     out[:, -2] = out[-2].conj()
-    out[-2, -2] = len(rows)
+    for start in range(0, len(extra), 2048):
+        out -= outer(surplus[:, start : start + 2048])
+    out[np.diag_indices(len(out))] *= 1 + LOADING
+    out[-2, -2] = count
     return out
 
 
@@ -96,12 +109,24 @@ def _delayed(signals: np.ndarray, at: np.ndarray) -> np.ndarray:
     return signals.ravel().take((BRANCH_OF * signals.shape[1] - LAGS[:-1])[:, None] + at)
 
 
-def _correlations(padded: np.ndarray, blocks: int) -> np.ndarray:
-    """r[lag, a, b] = Σ_n conj(s_a[n])·s_b[n + lag], for lags within ±_SPAN."""
-    frames = np.lib.stride_tricks.sliding_window_view(padded, _FFT, axis=1)[:, ::_HOP][:, :blocks]
-    wide = fft.fft(frames)
-    narrow = frames.copy()
-    narrow[..., :_SPAN] = narrow[..., -_SPAN:] = 0
-    narrow = fft.fft(narrow, overwrite_x=True).conj()
-    spectra = np.ascontiguousarray(narrow.transpose(2, 0, 1)) @ np.ascontiguousarray(wide.T)
-    return fft.ifft(spectra.astype(complex), axis=0, overwrite_x=True)
+def _correlations(padded: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """r[_SPAN + lag, a, b] = Σ_n conj(s_a[n])·s_b[n + lag], and each signal's sum.
+
+    Each block is correlated circularly. Where that pairs its tail with its own head, a second,
+    short correlation swaps in the head of the next block.
+    """
+    blocks = padded.reshape(len(padded), -1, _BLOCK).T  # (time, block, signal)
+    products = np.zeros((_BLOCK, 2 * len(padded), 2 * len(padded)), np.float32)
+    sums = np.zeros(len(padded), complex)
+    for start in range(0, blocks.shape[1], _GROUP):
+        spectra = np.ascontiguousarray(fft.fft(blocks[:, start : start + _GROUP], axis=0))
+        sums += spectra[0].sum(axis=0, dtype=complex)
+        parts = spectra.view(np.float32)
+        products += parts.swapaxes(1, 2) @ parts
+    circular = products[:, ::2].view(np.complex64) - 1j * products[:, 1::2].view(np.complex64)
+    heads, tails = blocks[:_SPAN], fft.fft(blocks[-_SPAN:], 2 * _SPAN, axis=0)
+    swaps = fft.fft(np.roll(heads, -1, axis=1) - heads, 2 * _SPAN, axis=0)
+    ahead = fft.ifft(circular.astype(complex), axis=0, overwrite_x=True)[: _SPAN + 1]
+    seams = fft.ifft(tails.conj().swapaxes(1, 2) @ swaps, axis=0)
+    ahead += np.roll(seams, _SPAN, axis=0)[: _SPAN + 1]
+    return np.concatenate([ahead[:0:-1].conj().swapaxes(1, 2), ahead]), sums

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from fdsic_core.basis import SIZE
-from fdsic_core.prior.solve import Data, cholesky, inverse_root
+from fdsic_core.prior.solve import Data, cholesky, hermitian, inverse_root
 
 
 class Belief(NamedTuple):
@@ -35,10 +35,10 @@ def marginalise(data: Data, old: Belief, noise: np.ndarray) -> tuple[Data, np.nd
         gram[-1] -= theta.conj() @ gram[:-1]
         root, log_det = inverse_root(_loaded(level * precision + gram[:-1, :-1]))
         explained = blas.ztrmm(1, root, gram[:-1], lower=1)
-        grams.append(gram - _hermitian(blas.zherk(1, explained, trans=2, lower=1)))
+        grams.append(gram - hermitian(blas.zherk(1, explained, trans=2, lower=1)))
         roots.append(root)
         log_dets.append(log_det - cholesky(_loaded(level * precision))[1])
-    return Data(np.stack(grams), data.count), np.stack(roots), np.array(log_dets)
+    return Data(np.stack(grams), data.samples), np.stack(roots), np.array(log_dets)
 
 
 def posterior(
@@ -50,6 +50,7 @@ def posterior(
     old: Belief | None = None,
 ) -> Belief:
     """The belief that a solve with this prior leaves. After `old`, the prior is on the change."""
+    log_variance = log_variance - log_variance[:, -1:] + np.log(noise)[:, None]
     precisions = []
     for index, (gram, variance) in enumerate(zip(data.gram(), np.exp(log_variance), strict=True)):
         covariance = (atoms[index].T * variance[SIZE:-1]) @ atoms[index].conj()
@@ -67,12 +68,5 @@ def _loaded(matrix: np.ndarray) -> np.ndarray:
     return matrix
 
 
-def _hermitian(lower: np.ndarray) -> np.ndarray:
-    """Fill in an upper triangle that holds zeros."""
-    full = lower + lower.conj().T
-    full[np.diag_indices(len(full))] /= 2
-    return full
-
-
 def _inverse(matrix: np.ndarray) -> np.ndarray:
-    return _hermitian(lapack.zpotri(cholesky(_loaded(matrix))[0], lower=1, overwrite_c=1)[0])
+    return hermitian(lapack.zpotri(cholesky(_loaded(matrix))[0], lower=1, overwrite_c=1)[0])

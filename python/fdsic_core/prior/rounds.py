@@ -1,9 +1,10 @@
 """Rounds of solve → tokens → transformer → new prior, for numpy and torch alike.
 
-A cold start has three rounds. With a remembered radio two more follow, on the same atoms and the
-same transformer, in which the variances say how far each part has moved since.
+A cold start has two to four rounds. With a remembered radio two more follow, on the same atoms and
+the same transformer, in which the variances say how far each part has moved since.
 """
 
+import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -18,8 +19,9 @@ from fdsic_core.prior.context import Context
 from fdsic_core.prior.memory import Belief, marginalise
 from fdsic_core.prior.solve import Solution, apply, apply_adjoint, host, solve
 
-COLD, WARM = (0, 1, 2), (3, 4)
+COLD, WARM = (0, 1, 2, 3), (4, 5)
 STAGES = len(COLD + WARM)
+VERY_FEW, FEW = 32, 100  # samples. With more, a further round costs more time and gains less.
 OUTPUTS = 8  # of each token
 LOG_VARIANCE_LIMITS = (-32.0, 12.0)
 LOG_NOISE_FLOOR = -21.0
@@ -72,7 +74,9 @@ def cold_start(network: Network, context: Context) -> Estimate:
     dc = xp.asarray(np.log1p(100 * abs(context.dc[:, None]) ** 2) * _DC_ONLY)
     log_variance = tables.log_variance[0] + dc
     thetas = []
-    for stage in COLD:
+    count = context.data.samples[0]
+    stages = (*COLD[: 1 + int(count <= FEW) + int(count <= VERY_FEW)], COLD[-1])
+    for stage, following in itertools.zip_longest(stages, stages[1:]):
         anchor = atoms.through_channel(radio, 1.0, radio.amplifier)
         directions = _build(tables, stage, radio, anchor)
         # Gauss-Newton: a ⊗ h ≈ a₀ ⊗ h + (a − a₀) ⊗ h₀, and the echo atoms span the first term.
@@ -80,18 +84,18 @@ def cold_start(network: Network, context: Context) -> Estimate:
         solution = solve(context.data, mean, directions, log_variance)
         thetas.append(solution.theta)
         radio = atoms.decompose(solution.theta, radio.half_share)
-        seen = tokens.observe(solution, host(log_variance), context.data.count)
+        seen = tokens.observe(solution, host(log_variance), context.data.samples)
         out = network.read(tokens.encode(stage, context, seen, solution.theta, radio))
-        if stage != COLD[-1]:
-            log_variance = _revise(network, tables.log_variance[stage + 1] + dc, seen, out)
-            expected, share = _expect(network, stage + 1, radio, out)
+        if following is not None:
+            log_variance = _revise(network, tables.log_variance[following] + dc, seen, out)
+            expected, share = _expect(network, following, radio, out)
             radio = radio._replace(half_share=share)
     return _conclude(thetas, solution, directions, log_variance, seen, out, np.zeros(batch))
 
 
 def warm_start(network: Network, context: Context, old: Belief, cold: Estimate) -> Estimate:
     """θ = old θ + its error + a change. `old` is in the context's scale."""
-    tables, count = network.tables, context.data.count
+    tables, count = network.tables, context.data.samples
     xp = array_namespace(tables.log_variance)
     trust = count / (count + 64)
     log_noise = trust * cold.log_noise + (1 - trust) * np.log(old.noise)
@@ -112,7 +116,9 @@ def warm_start(network: Network, context: Context, old: Belief, cold: Estimate) 
         seen = tokens.observe(solution, host(log_variance), count)
         odds = np.arcsinh(solution.log_evidence - log_det - cold.solution.log_evidence)
         levels = np.stack([np.log(old.noise), host(cold.log_residual), seen.log_noise], axis=1)
-        past = np.column_stack([odds / 3, np.arcsinh(levels - log_noise[:, None]), log_det / count])
+        past = np.column_stack(
+            [odds / 3, np.arcsinh(levels - log_noise[:, None]), np.log1p(abs(log_det)) - 3]
+        )
         out = network.read(tokens.encode(stage, context, seen, thetas[-1], radio, past))
         if stage != WARM[-1]:
             base = tables.log_variance[stage + 1] + xp.asarray(offset)
@@ -168,11 +174,11 @@ def _conclude(
     odds: np.ndarray,
 ) -> Estimate:
     xp = array_namespace(out)
-    fitted = solution.learned.sum(axis=1) / seen.count
+    fitted = solution.learned.sum(axis=1) / seen.samples
     # A long window measures its own residual; the transformer corrects only short ones.
-    correction = xp.asarray(np.minimum(1, 256 / seen.count)) * 2 * out[:, -1, 4]
-    log_residual = xp.asarray(seen.log_noise + np.log1p(fitted)) + correction
-    log_misfit = xp.asarray(seen.log_noise + np.log(fitted)) + 2 * out[:, -1, 5]
+    correction = 2 * out[:, -1, 4:6] * xp.asarray(np.minimum(1, 512 / seen.samples))[:, None]
+    log_residual = xp.asarray(seen.log_noise + np.log1p(fitted)) + correction[:, 0]
+    log_misfit = xp.asarray(seen.log_noise + np.log(fitted)) + correction[:, 1]
     preference = xp.asarray(odds) + 4 * out[:, -1, 6]
     levels = (log_residual, log_misfit, seen.log_noise)
     return Estimate(thetas, solution, directions, log_variance, *levels, preference)

@@ -5,6 +5,7 @@ theta      (SIZE,) the posterior mean, in the coordinates of `coordinates.py`
 precision  (SIZE, SIZE) the inverse of the posterior covariance
 noise      the noise power that it was measured under
 tx_power   the basis sees tx / sqrt(tx_power)
+image      and is built on tx + image·conj(tx)
 """
 
 import os
@@ -21,16 +22,16 @@ from fdsic_core.safe_output import replacing
 
 VERSION = 1
 MAX_BYTES = 1 << 21  # unpacked
-_SHAPES = {"theta": (SIZE,), "precision": (SIZE, SIZE), "noise": (), "tx_power": ()}
+_SHAPES = {"theta": (SIZE,), "precision": (SIZE, SIZE), "noise": (), "tx_power": (), "image": ()}
 
 
-def write(path: str | os.PathLike[str], belief: Belief, tx_power: float) -> None:
+def write(path: str | os.PathLike[str], belief: Belief, tx_power: float, image: complex) -> None:
     arrays = {name: value[0] for name, value in belief._asdict().items()}
     with replacing([Path(path)]) as (file,):
-        np.savez(file, version=VERSION, tx_power=tx_power, **arrays)
+        np.savez(file, version=VERSION, tx_power=tx_power, image=image, **arrays)
 
 
-def read(path: str | os.PathLike[str]) -> tuple[Belief, float]:
+def read(path: str | os.PathLike[str]) -> tuple[Belief, float, complex]:
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
@@ -47,6 +48,8 @@ def read(path: str | os.PathLike[str]) -> tuple[Belief, float]:
         noise, tx_power = float(fields["noise"].real), float(fields["tx_power"].real)
         if noise <= 0 or tx_power <= 0:
             raise ValueError("its powers are not positive")
+        if abs(fields["image"]) >= 1:
+            raise ValueError("its image is stronger than the signal")
         precision = fields["precision"]
         np.linalg.cholesky(precision + 1e-12 * np.diag(precision.diagonal()))
     except InputError:
@@ -65,4 +68,5 @@ def read(path: str | os.PathLike[str]) -> tuple[Belief, float]:
         raise InputError(
             f"{path} is not a saved calibration, or is damaged ({error}). Calibrate and save again."
         ) from error
-    return Belief(fields["theta"][None], precision[None], np.array([noise])), tx_power
+    belief = Belief(fields["theta"][None], precision[None], np.array([noise]))
+    return belief, tx_power, complex(fields["image"])

@@ -22,7 +22,7 @@ from fdsic_core.window import Window
 BLOCK = 64  # rows whose residual power and phase are judged together
 PASSES = 5
 IMPULSE = 40  # times the typical residual power
-BURST = 16  # times that of the quieter blocks
+BURST = 8  # times that of the quieter blocks
 FASTEST_TURN = 1e-3  # radians a sample: 4 kHz at 25 MS/s
 TRAINED_LENGTH = 1024  # up to here, the transformer has learned to allow for coloured noise
 _KEPT_SIGNALS = 1 << 18  # longer windows form their branch signals again for each pass
@@ -39,6 +39,7 @@ class Screened:
     examples: np.ndarray  # columns
     unit: complex  # rx in the stream's own units, over rx here
     colour: float  # how many of these samples are worth one with white noise
+    pilot_misfit: float  # the pilot fit's residual power over its prediction's; long windows only
     burst_power: float  # what the bursts that were left out add to the mean residual
 
     @property
@@ -50,15 +51,17 @@ class Screened:
 class _Residual:
     power: np.ndarray  # (n,)
     match: np.ndarray  # (blocks,) Σ conj(prediction)·rx over kept rows, without DC
+    sums: np.ndarray  # (blocks,) Σ prediction over kept rows
     energy: float  # of the prediction over kept rows
     colour: float
-    dc: complex
 
 
-def screen(window: Window, tx_power: float) -> Screened:
+def screen(window: Window, tx_power: float, image: complex = 0j) -> Screened:
     x, rx, usable, unit = _clean(window, tx_power)
+    if image:
+        x += image * x.conj()
     kept_pieces = list(gram.pieces(x)) if len(rx) <= _KEPT_SIGNALS else None
-    keep, colour, burst_power = usable, 1.0, 0.0
+    keep, colour, misfit, burst_power = usable, 1.0, np.inf, 0.0
     for attempt in range(PASSES):
         count = int(np.count_nonzero(keep))
         data = _gather(kept_pieces or gram.pieces(x), rx, keep, count)
@@ -67,8 +70,9 @@ def screen(window: Window, tx_power: float) -> Screened:
         residual = _residual(kept_pieces or gram.pieces(x), rx, keep, _pilot(data, count))
         colour = float(np.clip(residual.colour, 1, max(1, count / TRAINED_LENGTH)))
         left = float(residual.power.sum(where=keep, dtype=float))
+        misfit = left / (residual.energy + 1e-30)
         if rate := _turn_rate(residual, left, count):
-            _turn_back(rx, rate, residual.dc)
+            _turn_back(rx, rate, residual, complex(rx.sum(where=keep, dtype=complex)), count)
             continue
         trusted, bursts = _trust(residual, x, usable, count)
         removed = float(residual.power.sum(where=keep & ~trusted, dtype=float))
@@ -77,7 +81,7 @@ def screen(window: Window, tx_power: float) -> Screened:
         keep, burst_power = trusted, bursts
         del residual
     examples = _examples(x, rx, keep, window.examples, kept_pieces)
-    return Screened(x, data, count, examples, unit * window.alpha, colour, burst_power)
+    return Screened(x, data, count, examples, unit * window.alpha, colour, misfit, burst_power)
 
 
 def _clean(window: Window, tx_power: float) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
@@ -93,6 +97,7 @@ def _clean(window: Window, tx_power: float) -> tuple[np.ndarray, np.ndarray, np.
         rx = (window.rx / unit).astype(np.complex64, copy=False)
         broken, usable = ~(np.abs(x) < 1e3), np.abs(rx) < 1e7
     rx[~usable] = 0
+    _drop_clipped(rx, window.alpha, usable)
     if (zero := rx == 0).any():  # samples that a driver filled in
         usable &= ~ndimage.binary_opening(zero, np.ones(8, bool))
     if broken.any():
@@ -109,6 +114,15 @@ def _clean(window: Window, tx_power: float) -> tuple[np.ndarray, np.ndarray, np.
     if not usable.any():
         raise NoFilterError("no sample of the calibration has both a finite tx and a finite rx")
     return x, rx, usable, unit
+
+
+def _drop_clipped(rx: np.ndarray, alpha: complex, usable: np.ndarray) -> None:
+    """A converter's rail shows as a largest I or Q value that comes up again and again."""
+    parts = (rx * complex(np.exp(1j * np.angle(alpha)))).view(np.float32)
+    np.abs(parts, out=parts)
+    at_rail = np.flatnonzero(parts > (1 - 2e-6) * parts.max())
+    if 3 <= len(at_rail) < 0.5 * np.count_nonzero(usable):
+        usable[at_rail // 2] = False
 
 
 def _drop_cut_end(x: np.ndarray, rx: np.ndarray, usable: np.ndarray) -> None:
@@ -137,7 +151,7 @@ def _gather(
 
 
 def _pilot(data: np.ndarray, count: int) -> np.ndarray:
-    chosen = np.append(_PILOT_ORDER[: count // 4], SIZE)
+    chosen = np.append(_PILOT_ORDER[: min(count // 4, 24 + count // 20)], SIZE)
     normal = data[np.ix_(chosen, chosen)] if count > MOST_ROWS else gram.outer(data[chosen])
     matrix = normal[:-1, :-1] + np.diag(1e-6 * normal.diagonal()[:-1] + 1e-9)
     coefficients = np.zeros(SIZE, np.complex64)
@@ -149,7 +163,7 @@ def _residual(
     pieces: Iterable[tuple[slice, np.ndarray]], rx: np.ndarray, keep: np.ndarray, taps: np.ndarray
 ) -> _Residual:
     power = np.empty(len(rx), np.float32)
-    match = np.zeros(-(-len(rx) // BLOCK), complex)
+    match, sums = np.zeros((2, -(-len(rx) // BLOCK)), complex)
     energy, spectra = 0.0, np.zeros((2, BLOCK))
     for at, signals in pieces:
         prediction = gram.predict(signals, taps)
@@ -157,15 +171,16 @@ def _residual(
         power[at] = error.real**2 + error.imag**2
         if len(rx) >= TRAINED_LENGTH:
             prediction *= keep[at]
-            sums = _block_sums(prediction.conj() * (rx[at] - taps[-1]))
-            match[at.start // BLOCK :][: len(sums)] = sums
+            blocks = slice(at.start // BLOCK, -(-at.stop // BLOCK))
+            match[blocks] = _block_sums(prediction.conj() * (rx[at] - taps[-1]))
+            sums[blocks] = _block_sums(prediction)
             energy += float(np.vdot(prediction, prediction).real)
             both = np.stack([prediction, error * keep[at]])[:, : len(error) // BLOCK * BLOCK]
             frames = both.reshape(2, -1, BLOCK)[:, :: len(error) // 2048 + 1]
             spectra += np.sum(abs(fft.fft(frames)) ** 2, axis=1)
     # Noise that shares the interference's band is denser there than its power suggests.
     colour = BLOCK * (spectra[0] @ spectra[1]) / (spectra.sum(axis=1).prod() + 1e-300)
-    return _Residual(power, match, energy, colour, complex(taps[-1]))
+    return _Residual(power, match, sums, energy, colour)
 
 
 def _block_sums(values: np.ndarray) -> np.ndarray:
@@ -191,8 +206,13 @@ def _turn_rate(residual: _Residual, left: float, count: int) -> float:
     return float(rate) / BLOCK if worthwhile else 0.0
 
 
-def _turn_back(rx: np.ndarray, rate: float, dc: complex) -> None:
+def _turn_back(
+    rx: np.ndarray, rate: float, residual: _Residual, total: complex, count: int
+) -> None:
     """Give every sample the phase that the last one has. Receiver DC does not turn."""
+    turn = phasor(rate * BLOCK * np.arange(len(residual.match)))
+    gain = np.vdot(turn, residual.match) / residual.energy
+    dc = complex(total - gain * (turn @ residual.sums)) / count
     for start in range(0, len(rx), gram.CHUNK):
         part = rx[start : start + gram.CHUNK]
         part[:] = (part - dc) * phasor(rate * (len(rx) - start - np.arange(len(part)))) + dc

@@ -5,6 +5,7 @@ written against the array API. At the solution that step is the implicit-functio
 torch trains through the very code that numpy runs, at the cost of a few matrix-vector products.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,12 +16,14 @@ from fdsic_core.basis import SIZE, Array
 
 MOST_ROWS = 160  # up to here, factoring over the samples is cheaper than over the atoms
 
+_Factor = tuple[np.ndarray, np.ndarray, float]  # a root, `Solution.learned`, a log determinant
+
 
 class Data(NamedTuple):
     """What a batch of windows says about θ. Features come first, then rx."""
 
     matrix: np.ndarray  # (batch, n, SIZE + 1) rows, or their (batch, SIZE + 1, SIZE + 1) Gram
-    count: np.ndarray  # (batch,) samples
+    samples: np.ndarray  # (batch,)
 
     @property
     def is_gram(self) -> bool:
@@ -70,9 +73,8 @@ def solve(data: Data, mean: Array, atoms: Array, log_variance: Array) -> Solutio
     spread, noise = xp.exp(log_variance[:, :-1] / 2), xp.exp(log_variance[:, -1:])
     factor = _factor_atoms if data.is_gram else _factor_rows
     problems = zip(data.matrix, host(atoms), host(spread / xp.sqrt(noise)), strict=True)
-    roots, log_det = map(np.stack, zip(*(factor(*problem) for problem in problems), strict=True))
-    parts = roots.view(np.float64)
-    diagonal = np.einsum("bij,bij->bj", parts, parts).reshape(len(roots), -1, 2).sum(-1)
+    factors = zip(*(factor(*problem) for problem in problems), strict=True)
+    roots, learned, log_det = map(_batch, factors)
 
     def theta_of(u: Array, mean: Array, atoms: Array, spread: Array) -> Array:
         z = u * spread
@@ -83,18 +85,23 @@ def solve(data: Data, mean: Array, atoms: Array, log_variance: Array) -> Solutio
         xp = array_namespace(u)
         pull = data.misfit(theta_of(u, *prior))[0] / noise
         pull = xp.concat([pull, xp.conj(apply(prior[1], xp.conj(pull)))], axis=-1) * prior[2] - u
-        step = apply_adjoint(root, apply(root, pull))
-        return u + (step if data.is_gram else pull - step)
+        if data.is_gram:
+            return u + apply(root, apply_adjoint(root, pull))
+        return u + pull - apply_adjoint(root, apply(root, pull))
 
     prior = (mean, atoms, spread)
     u = refine(np.zeros(spread.shape, complex), roots, host(noise), *map(host, prior))
     u = refine(xp.asarray(u), xp.asarray(roots), noise, *prior)
     theta, u = theta_of(u, *prior), host(u)
     residual = np.maximum(data.misfit(host(theta))[1], 0)
-    level = host(noise)[:, 0]
-    surprise = data.count * np.log(level) + log_det + residual / level + np.sum(abs(u) ** 2, -1)
-    learned = np.clip(1 - diagonal if data.is_gram else diagonal, 1e-10, 1)
-    return Solution(theta, u * host(spread), learned, residual, -surprise)
+    # Only the ratios of the variances shape θ, so the evidence is taken at their best scale.
+    unexplained = residual + host(noise)[:, 0] * np.sum(abs(u) ** 2, -1) + 1e-30
+    surprise = data.samples * (np.log(unexplained / data.samples) + 1) + log_det
+    return Solution(theta, u * host(spread), np.maximum(learned, 1e-10), residual, -surprise)
+
+
+def _batch(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    return np.stack(arrays) if len(arrays) > 1 else np.asarray(arrays[0])[None]
 
 
 def cholesky(matrix: np.ndarray) -> tuple[np.ndarray, float]:
@@ -111,27 +118,50 @@ def inverse_root(matrix: np.ndarray) -> tuple[np.ndarray, float]:
     return lapack.ztrtri(factor, lower=1, overwrite_c=1)[0], log_det
 
 
-def _factor_atoms(gram: np.ndarray, atoms: np.ndarray, gain: np.ndarray) -> tuple[Array, float]:
-    """C such that Cᴴ·C is the posterior covariance of u."""
-    size = len(gain)
-    precision = np.zeros((size, size), complex, order="F")  # only the lower triangle is read
+def hermitian(lower: np.ndarray) -> np.ndarray:
+    """Fill in an upper triangle that holds zeros."""
+    full = lower.T.conj()
+    full += lower
+    _diagonal(full)[:] /= 2
+    return full
+
+
+def _diagonal(matrix: np.ndarray) -> np.ndarray:
+    return np.einsum("ii->i", matrix)  # a view that can be written to
+
+
+def _add_identity(matrix: np.ndarray) -> None:
+    """And enough to outweigh rounding, which matters once a window is all but free of noise."""
+    diagonal = _diagonal(matrix)
+    diagonal += 1 + 1e-13 * diagonal.real
+
+
+# LAPACK reads a C-ordered Hermitian matrix as its conjugate. Both factorisations let it, and
+# transpose what it gives back, which saves the copies.
+
+
+def _factor_atoms(gram: np.ndarray, atoms: np.ndarray, gain: np.ndarray) -> _Factor:
+    """R such that R·Rᴴ is the posterior covariance of u."""
+    precision = np.zeros((len(gain), len(gain)), complex)  # only the upper triangle is read
     precision[:SIZE, :SIZE] = gram[:SIZE, :SIZE]
-    precision[SIZE:, :SIZE] = cross = atoms.conj() @ gram[:SIZE, :SIZE]
-    precision[SIZE:, SIZE:] = cross @ atoms.T
-    parts = precision.T.view(np.float64)
-    parts *= np.outer(gain, gain.repeat(2))
-    # The second term outweighs rounding, which matters once a window is all but free of noise.
-    precision[np.diag_indices(size)] += 1 + 1e-13 * precision.diagonal().real
-    root, log_det = inverse_root(precision)
-    return np.ascontiguousarray(root), log_det
+    precision[:SIZE, SIZE:] = cross = gram[:SIZE, :SIZE] @ atoms.T
+    precision[SIZE:, SIZE:] = atoms.conj() @ cross
+    parts = precision.view(np.float64)
+    parts *= gain[:, None]
+    parts *= gain.repeat(2)
+    _add_identity(precision)
+    root, log_det = inverse_root(precision.T)
+    parts = root.T.view(np.float64)
+    return root.T, 1 - np.einsum("ij,ij->i", parts, parts), log_det
 
 
-def _factor_rows(rows: np.ndarray, atoms: np.ndarray, gain: np.ndarray) -> tuple[Array, float]:
+def _factor_rows(rows: np.ndarray, atoms: np.ndarray, gain: np.ndarray) -> _Factor:
     """W such that I − Wᴴ·W is the posterior covariance of u."""
-    design = np.concatenate([rows[:, :SIZE], rows[:, :SIZE] @ atoms.T], axis=1) * gain
-    # BLAS sees design.T without a copy, so it works on the conjugate of the kernel matrix.
+    design = np.concatenate([rows[:, :SIZE], rows[:, :SIZE] @ atoms.T], axis=1)
+    design.view(np.float64)[:] *= gain.repeat(2)
     kernel = blas.zherk(1, design.T, trans=2, lower=1)
-    kernel[np.diag_indices(len(rows))] += 1 + 1e-13 * kernel.diagonal().real
+    _add_identity(kernel)
     factor, log_det = cholesky(kernel)
-    root = blas.ztrsm(1, factor, design.T, side=1, lower=1, trans_a=2, overwrite_b=1)
-    return root.T, log_det
+    root = blas.ztrsm(1, factor, design.T, side=1, lower=1, trans_a=2, overwrite_b=1).T
+    parts = root.view(np.float64)
+    return root, np.einsum("ij,ij->j", parts, parts).reshape(-1, 2).sum(axis=1), log_det

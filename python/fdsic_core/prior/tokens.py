@@ -25,7 +25,7 @@ class Seen(NamedTuple):
     log_second_moment: np.ndarray  # of z under the posterior
     weights: np.ndarray  # z
     log_noise: np.ndarray  # (batch,) the noise power that the residual suggests
-    count: np.ndarray  # (batch,)
+    samples: np.ndarray  # (batch,)
 
 
 def observe(solution: Solution, log_variance: np.ndarray, count: np.ndarray) -> Seen:
@@ -49,7 +49,7 @@ def encode(
     past: np.ndarray | None = None,
 ) -> dict[str, np.ndarray]:
     """The transformer's inputs. None of them depends on the phase or the scale of tx or rx."""
-    theta, batch = host(theta), len(seen.count)
+    theta, batch = host(theta), len(seen.samples)
     radio = Radio(*map(host, radio))
     turn = np.exp(-1j * np.angle(theta[:, co.CENTRE - 1 : co.CENTRE + 2].sum(1, keepdims=True)))
     power = abs(radio.channel) ** 2
@@ -59,7 +59,7 @@ def encode(
         np.log(total + 1e-3),
         power[:, co.CENTRE] / total,
         np.arcsinh(power @ co.LAGS[co.LINEAR] / total),
-        np.minimum(seen.learned[:, -1] / seen.count, 1) * 2 - 1,
+        np.minimum(seen.learned[:, -1] / seen.samples, 1) * 2 - 1,
     ]
     past = np.zeros((batch, PAST)) if past is None else np.arcsinh(past)
     inputs = {
@@ -91,7 +91,7 @@ def _parts(seen: Seen, radio: Radio, turn: np.ndarray) -> np.ndarray:
     features = [
         level / 5 + 2,
         fitted / 5 + 2,
-        (fitted - (seen.log_noise - np.log(seen.count))[:, None]) / 5,
+        (fitted - (seen.log_noise - np.log(seen.samples))[:, None]) / 5,
         np.log(capped + 1e-6) / 3,
         np.minimum(learned / _SIZES, 1) * 2 - 1,
         np.log(np.maximum(1 - learned / _SIZES, 1e-6)) / 4,

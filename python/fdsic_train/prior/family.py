@@ -7,10 +7,9 @@ samples and frequency in cycles a sample. tx is near unit power, and so is the i
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import fft
-
 from fdsic_core import impairments, waveforms
 from fdsic_core.impairments import phasor, white_noise
+from scipy import fft
 
 
 class Dice:
@@ -61,9 +60,11 @@ def draw_radio(dice: Dice, samples: int) -> Radio:
     return _draw_hardware(dice, _waveform(dice, samples, bandwidth), bandwidth)
 
 
-def change(dice: Dice, radio: Radio) -> Radio:
-    """The same radio at the next calibration."""
+def change(dice: Dice, radio: Radio, steady: bool = False) -> Radio:
+    """The same radio at the next calibration. One in `steady` operation mostly just drifts."""
     what = dice.pick(nothing=25, gain=32, echo=20, amplifier=6, channel=8, everything=9)
+    if steady and dice.chance(0.7):
+        what = dice.pick(nothing=40, gain=25, echo=35)
     if what == "everything":
         return _draw_hardware(dice, radio.tx, radio.bandwidth)
     f = _frequencies(len(radio.tx))
@@ -94,11 +95,11 @@ def change(dice: Dice, radio: Radio) -> Radio:
 
 
 def disturbance(dice: Dice, radio: Radio, interference: np.ndarray) -> np.ndarray:
-    """What no filter can predict: noise, a remote signal, phase noise and impulses."""
+    """What no filter can predict: noise, a remote signal, phase noise, flicker and impulses."""
     rng, n = dice.rng, len(interference)
     f = _frequencies(n)
     noise = white_noise(rng, n)
-    if dice.chance(0.35):
+    if dice.chance(0.7 if radio.noise_level > 0.04 else 0.3):
         floor = dice.level(-30, 0)
         if dice.chance(0.6):
             colour = floor + abs(radio.radiated) ** 0.5 / np.mean(abs(radio.radiated) ** 0.5)
@@ -108,6 +109,9 @@ def disturbance(dice: Dice, radio: Radio, interference: np.ndarray) -> np.ndarra
     if dice.chance(0.25):
         wander = fft.ifft(white_noise(rng, n) / (abs(f) + dice.ratio(1e-3, 0.05))).real
         noise = noise + 1j * dice.level(-12, 3) * _unit(wander) * (interference - radio.dc)
+    if dice.chance(0.2):  # flicker noise, which makes DC wander
+        flicker = fft.ifft(white_noise(rng, n) / (abs(f) + dice.ratio(5e-4, 0.02)))
+        noise = noise + dice.level(-14, 0) * _unit(flicker)
     if dice.chance(0.04):
         noise = noise * np.where(rng.random(n) < dice.ratio(0.003, 0.05), dice.level(6, 18), 1)
     return (noise * radio.noise_level).astype(np.complex64)
@@ -117,7 +121,7 @@ def _draw_hardware(dice: Dice, tx: np.ndarray, bandwidth: float) -> Radio:
     radiated = fft.fft(_amplifier(dice, tx, bandwidth))
     channel = _unit_gain(_channel(dice, _frequencies(len(tx))), radiated)
     dc = {"none": 0j, "usual": dice.gain(-50, -3), "strong": dice.gain(-5, 25)}
-    noise = {"usual": (-56, -28), "remote": (-30, -6), "swamped": (-8, 10), "quiet": (-75, -55)}
+    noise = {"usual": (-56, -28), "remote": (-30, -6), "swamped": (-8, 24), "quiet": (-75, -55)}
     return Radio(
         tx,
         bandwidth,
@@ -125,7 +129,7 @@ def _draw_hardware(dice: Dice, tx: np.ndarray, bandwidth: float) -> Radio:
         channel,
         image=dice.gain(-60, -22) * dice.chance(0.25),
         dc=dc[dice.pick(none=45, usual=51, strong=4)],
-        noise_level=dice.level(*noise[dice.pick(usual=78, remote=12, swamped=4, quiet=6)]),
+        noise_level=dice.level(*noise[dice.pick(usual=79, remote=10, swamped=5, quiet=6)]),
     )
 
 
@@ -176,7 +180,8 @@ def _amplifier(dice: Dice, tx: np.ndarray, bandwidth: float) -> np.ndarray:
         """A response that is 0 at DC, with a memory of about `reach`."""
         size = dice.level(low_db, high_db)
         delays = (reach * dice.between(0.3, 1.2), reach * dice.between(-1, 2.5))
-        return sum(size * dice.gain() * (_delay(f, delay) - 1) for delay in delays)
+        first, second = (size * dice.gain() * (_delay(f, delay) - 1) for delay in delays)
+        return first + second
 
     def filtered(signal: np.ndarray, response: np.ndarray) -> np.ndarray:
         return fft.ifft(fft.fft(signal) * response)
@@ -187,16 +192,22 @@ def _amplifier(dice: Dice, tx: np.ndarray, bandwidth: float) -> np.ndarray:
     if dice.chance(0.06):
         return impairments.downsample(x, factor)
     driven = filtered(x, 1 + ripple(-35, -9)) if dice.chance(0.55) else x
-    saturation = dice.level(3, 14) if dice.chance(0.65) else dice.level(10, 26)
-    am_pm = dice.between(-1, 1) * dice.ratio(0.1, 1.2)
-    y = impairments.rapp(driven, saturation, dice.ratio(0.8, 3.5), am_pm)
+    saturation = dice.level(4, 14) if dice.chance(0.25) else dice.level(11, 25)
+    am_pm = dice.between(-1, 1) * dice.ratio(0.4, 1.5)
+    # Well below saturation, most amplifiers follow their third-order intercept and do little else.
+    gentle = saturation > 4.5
+    cubic = dice.chance(0.85 if gentle else 0.4)
+    smoothness = dice.ratio(0.9, 1.15) if cubic else dice.ratio(0.8, 3.5)
+    y = impairments.rapp(driven, saturation, smoothness, am_pm)
+    if dice.chance(0.4 if gentle else 0.12):
+        return impairments.downsample(y, factor)
     r = abs(driven)
-    strength = min(1.0, 6 / saturation**2)
+    strength = min(1.0, 8 / saturation**2)
     if dice.chance(0.45):  # a Doherty's peaking amplifier turns on
         knee = np.tanh((r - dice.between(0.5, 1.9)) / dice.between(0.3, 1.2))
         y = y * (1 + strength * dice.gain(-36, -16) * knee)
     if dice.chance(0.45):  # crossover, or a polar transmitter's trouble near zero
-        y = y * (1 + strength**0.5 * dice.gain(-38, -12) * np.exp(-r * dice.ratio(0.7, 5)))
+        y = y * (1 + strength**0.7 * dice.gain(-38, -12) * np.exp(-r * dice.ratio(0.7, 5)))
     envelope = r * r / (r * r + dice.ratio(1, 12)) if dice.chance(0.7) else r / 3
     envelope = strength * (envelope - envelope.mean()) / (4 * envelope.std() + 1e-6)
     if dice.chance(0.75):
@@ -212,23 +223,26 @@ def _amplifier(dice: Dice, tx: np.ndarray, bandwidth: float) -> np.ndarray:
 def _channel(dice: Dice, f: np.ndarray) -> np.ndarray:
     rng, n = dice.rng, len(f)
     response = np.ones(n, np.complex64)
-    crowded = dice.chance(0.1)
+    surroundings = dice.pick(cable=32, room=60, crowded=8)
+    crowded, echoing = surroundings == "crowded", surroundings != "cable"
     if crowded and dice.chance(0.5):  # what an analog canceller leaves of the main path
         response -= (1 + dice.gain(-30, -10)) * _delay(f, dice.between(-0.4, 0.4))
     size, spread = dice.level(-14, 3) if crowded else dice.level(-45, -8), dice.ratio(0.4, 4)
-    for _ in range(rng.integers(0, 7)):
+    for _ in range(rng.integers(0, 7) * echoing):
         delay = min(spread * float(rng.exponential()), 14) * (-0.5 if dice.chance(0.2) else 1)
         response += size * dice.gain() * np.exp(-abs(delay) / 6).item() * _delay(f, delay)
-    for _ in range(rng.integers(1, 4) if dice.chance(0.2) else 0):
+    for _ in range(rng.integers(1, 4) if echoing and dice.chance(0.25) else 0):
         response += dice.gain(-55, -18) * _delay(f, dice.between(5, 30))
-    if dice.chance(0.45):  # reverberation, or the ripple of sharp filters, which rings both ways
+    if echoing and dice.chance(
+        0.55
+    ):  # reverberation, or the ripple of sharp filters, which rings both ways
         lags = np.arange(-40, 41)
         early = dice.level(-10, 0) * dice.chance(0.6)
         taps = np.exp(-abs(lags) / dice.ratio(2, 30)) * np.where(lags < 0, early, 1)
         impulse = np.zeros(n, np.complex64)
         impulse[lags] = white_noise(rng, len(lags)) * taps / np.linalg.norm(taps)
         response += dice.level(-48, -18) * fft.fft(impulse)
-    if dice.chance(0.35):  # analog poles, less their delay
+    if dice.chance(0.5):  # analog poles, less their delay
         corner = dice.ratio(0.25, 1.5)
         pole = _delay(f, -dice.between(0.5, 1) / (2 * np.pi * corner)) / (1 + 1j * f / corner)
         response *= pole ** int(rng.integers(1, 4))

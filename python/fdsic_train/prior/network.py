@@ -2,14 +2,14 @@
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.nn import functional
-
 from fdsic_core.prior import atoms, rounds
 from fdsic_core.prior import coordinates as co
 from fdsic_core.prior.atoms import AMPLIFIER_TERMS, ECHO_DELAYS, SPAN, TOKENS
 from fdsic_core.prior.rounds import COLD, OUTPUTS, STAGES, WARM
 from fdsic_core.prior.tokens import FEATURES
+from torch import Tensor, nn
+from torch.nn import functional
+
 from fdsic_train.transformer import Transformer, mlp
 
 

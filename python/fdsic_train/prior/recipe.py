@@ -6,12 +6,15 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
-
+from fdsic_core.errors import InputError
 from fdsic_core.prior import memory, rounds
 from fdsic_core.prior.atoms import TOKENS
+from fdsic_core.prior.rounds import FEW
 from fdsic_core.prior.solve import host
 from fdsic_core.prior.tokens import FEATURES
+from torch import Tensor
+
+from fdsic_train.captures import Captures, load_captures
 from fdsic_train.prior import family, tasks
 from fdsic_train.prior.network import PriorNetwork
 from fdsic_train.recipe import Export, Recipe, Step, TrainingConfig
@@ -24,22 +27,48 @@ TABLE_RATES = {"log_variance": 8, "amplifier_modes": 0.7, "amplifier_mean": 2, "
 
 @dataclass(frozen=True)
 class PriorConfig(TrainingConfig):
-    steps: int = 12000
-    batch_size: int = 8  # radios
-    learning_rate: float = 2e-3
+    steps: int = 13000
+    batch_size: int = 6  # radios
+    learning_rate: float = 2.5e-3
     betas: tuple[float, float] = (0.9, 0.98)
     clip_norm: float = 8.0
     layers: int = 2
-    heads: int = 2
-    width: int = 48
+    heads: int = 4
+    width: int = 64
     adapts: bool = True  # False: the same prior for every radio
-    windows: int = 2  # of each radio; their residuals are averaged as powers, as they are scored
+    windows: int = 4  # short ones of each radio, whose residuals are averaged as powers
     shortest: int = 3
     longest: int = 1024
-    warm_share: float = 0.15  # of the steps, which train recalibration from memory
+    warm_share: float = 0.16  # of the steps, which train recalibration from memory
+    capture_share: float = 0.7  # of the other steps, when there are captures; the rest simulate
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_at_least(0, "layers", "warm_share", "capture_share")
+        self.require_at_least(1, "heads", "width", "windows", "shortest")
+        if not self.shortest <= self.longest <= 2048:
+            raise InputError(f"longest must lie between shortest and 2048, not {self.longest}")
+        if self.width % (2 * self.heads):
+            raise InputError(f"width must be a multiple of twice the heads, not {self.width}")
 
 
 class PriorRecipe(Recipe[PriorConfig]):
+    uses_captures = True
+    captures: Captures | None = None
+
+    def prepare(self) -> None:
+        if self.config.captures:
+            self.captures = load_captures(self.config.captures, self.config.hold_out)
+
+    def records(
+        self, dice: family.Dice, count: int, length: int, part: str | None
+    ) -> list[tasks.Record]:
+        """Where windows of `length` come from: that part of the captures, if any, or simulation."""
+        if self.captures is not None and part is not None:
+            return tasks.measured(dice.rng, self.captures, count, length, part)
+        samples = 2048 if length <= 512 else 4096
+        return [tasks.record(dice, family.draw_radio(dice, samples)) for _ in range(count)]
+
     def network(self) -> PriorNetwork:
         return PriorNetwork(self.config.layers, self.config.heads, self.config.width)
 
@@ -57,10 +86,10 @@ class PriorRecipe(Recipe[PriorConfig]):
         if dice.chance(self.config.warm_share):
             return self._recalibration_loss(solver, dice, step.batch_size)
         length = self._length(dice)
-        samples = 2048 if length <= 512 else 4096
-        radios = [family.draw_radio(dice, samples) for _ in range(step.batch_size)]
-        records = [tasks.record(dice, radio) for radio in radios]
-        batch = tasks.cut(step.rng, records, length, self.config.windows if length <= 160 else 1)
+        part = "train" if dice.chance(self.config.capture_share) else None
+        records = self.records(dice, step.batch_size, length, part)
+        windows = min(max(2 * FEW // length, 1), self.config.windows)
+        batch = tasks.cut(step.rng, records, length, windows)
         losses, honesty = score(batch, rounds.cold_start(solver, batch.context))
         return _overall(losses).mean() + honesty, {"residual_db": losses[-1].mean()}
 
@@ -68,7 +97,7 @@ class PriorRecipe(Recipe[PriorConfig]):
         scores = {}
         for length in (16, 64, 256):
             dice = family.Dice(np.random.default_rng((1 << 40, length)))
-            records = [tasks.record(dice, family.draw_radio(dice, 2048)) for _ in range(32)]
+            records = self.records(dice, 32, length, "val")
             batch = tasks.cut(dice.rng, records, length, 2 if length < 256 else 1)
             estimate = rounds.cold_start(network.for_solver(self.config.adapts), batch.context)
             scores[f"from_{length}_db"] = float(score(batch, estimate)[0][-1].mean())
@@ -88,32 +117,44 @@ class PriorRecipe(Recipe[PriorConfig]):
     def _length(self, dice: family.Dice) -> int:
         """Any length, but mostly those at which a prior matters most."""
         c = self.config
-        if dice.chance(0.5):
-            return min(max(int(dice.ratio(12, 300)), c.shortest), c.longest)
-        return int(dice.ratio(c.shortest, c.longest + 1))
+        spans = {"few": (11, 33), "some": (33, 300), "any": (c.shortest, c.longest + 1)}
+        length = int(dice.ratio(*spans[dice.pick(few=30, some=25, any=45)]))
+        return min(max(length, c.shortest), c.longest)
 
     def _recalibration_loss(
         self, solver: rounds.Network, dice: family.Dice, count: int
     ) -> tuple[Tensor, dict[str, Any]]:
         radios = [family.draw_radio(dice, 4096) for _ in range(count)]
-        lengths = (int(dice.ratio(24, 2048)) if dice.chance(0.4) else 1024, self._length(dice))
+        lengths = [int(dice.ratio(24, 2048)) if dice.chance(0.4) else 768, self._length(dice)]
+        history = np.ones(count)  # how many windows like the first the memory stands for
+        if steady := dice.chance(0.3):  # automatic refreshes under a remote signal
+            lengths, history = [768, min(768, self.config.longest)], 40 ** dice.rng.random(count)
+            radios = [replace(radio, noise_level=dice.level(-32, -3)) for radio in radios]
+        changed = [family.change(dice, radio, steady) for radio in radios]
+        radios = [
+            replace(radio, noise_level=radio.noise_level / math.sqrt(windows))
+            for radio, windows in zip(radios, history, strict=True)
+        ]
         first, second = (
             tasks.cut(dice.rng, [tasks.record(dice, radio) for radio in group], length, 1)
-            for group, length in zip(
-                (radios, [family.change(dice, radio) for radio in radios]), lengths, strict=True
-            )
+            for group, length in zip((radios, changed), lengths, strict=True)
         )
         with torch.no_grad():
             past = rounds.cold_start(solver, first.context)
-        prior = (host(part) for part in (past.thetas[-1], past.atoms, past.log_variance))
-        old = memory.posterior(first.context.data, *prior, np.exp(past.log_noise))
+        theta, atoms, log_variance = map(host, (past.thetas[-1], past.atoms, past.log_variance))
+        old = memory.posterior(
+            first.context.data, theta, atoms, log_variance, np.exp(past.log_noise)
+        )
+        old = old._replace(noise=old.noise * history)
         old = old.scaled(first.context.scale / second.context.scale)
         cold = rounds.cold_start(solver, second.context)
         warm = rounds.warm_start(solver, second.context, old, cold)
-        (cold_db, cold_honesty), (warm_db, warm_honesty) = score(second, cold), score(second, warm)
+        cold_db, cold_honesty = score(second, cold, 2)
+        warm_db, warm_honesty = score(second, warm, 2)
         # Logistic regression on which is better, weighted by how much the choice matters.
+        # Memory that misleads counts double: a cold start is what users can always have.
         gain = (cold_db[-1] - warm_db[-1]).detach()
-        choice = gain.abs().clamp(max=6) * torch.nn.functional.softplus(
+        choice = torch.maximum(gain, -2 * gain).clamp(max=6) * torch.nn.functional.softplus(
             -gain.sign() * warm.preference
         )
         chosen = torch.sigmoid(warm.preference.detach())
@@ -122,7 +163,9 @@ class PriorRecipe(Recipe[PriorConfig]):
         return loss.mean() + (cold_honesty + warm_honesty) / 2, {"memory_gain_db": gained}
 
 
-def score(batch: tasks.Tasks, estimate: rounds.Estimate) -> tuple[Tensor, Tensor]:
+def score(
+    batch: tasks.Tasks, estimate: rounds.Estimate, slack: float = 16
+) -> tuple[Tensor, Tensor]:
     """Each round's residual in dB, (rounds, radios), and the loss of the predicted residual."""
     queries, radios = torch.from_numpy(batch.queries), len(batch.queries)
     scale = torch.from_numpy(batch.context.scale).view(radios, -1)
@@ -130,11 +173,13 @@ def score(batch: tasks.Tasks, estimate: rounds.Estimate) -> tuple[Tensor, Tensor
     error = thetas.flatten(1, 2) @ queries[:, :-1] - queries[:, -1:]
     misfit = torch.view_as_real(error).square().sum(-1).mean(-1).view(thetas.shape[:3])
     noise = torch.from_numpy(batch.noise)[:, None]
-    # Under a remote signal the misfit matters even when it is far below what hides it.
-    floor = noise * min(1, 24 / float(batch.context.data.count[0])) + 1e-9
+    # Under a remote signal the misfit matters even when it is far below what hides it: down to
+    # the error that fitting `slack` coefficients would leave.
+    floor = noise * min(1, slack / float(batch.context.data.samples[0])) + 1e-9
     honesty = torch.zeros(())
     last = misfit[..., -1].detach() + 1e-9
-    for predicted, actual in ((estimate.log_residual, last + noise), (estimate.log_misfit, last)):
+    pairs = [(estimate.log_residual, last + noise), (estimate.log_misfit, last)]
+    for predicted, actual in pairs if noise.any() else pairs[:1]:  # captures hide their noise
         # The Gamma likelihood, least at the mean, with its exponential side tamed.
         excess = (actual / scale**2).log().flatten() - predicted
         tamed = excess.clamp(max=2)
@@ -149,6 +194,6 @@ def _overall(losses: Tensor) -> Tensor:
 RECIPE = PriorRecipe
 PRESETS = {
     "prior": PriorConfig(),
-    "prior-evidence": replace(PriorConfig(), layers=0, steps=2500),
-    "prior-fixed": replace(PriorConfig(), layers=0, steps=2500, adapts=False),
+    "prior-evidence": replace(PriorConfig(), layers=0, steps=1500),
+    "prior-fixed": replace(PriorConfig(), layers=0, steps=1500, adapts=False),
 }

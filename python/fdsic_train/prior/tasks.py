@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-
 from fdsic_core import basis
 from fdsic_core.basis import MARGIN
 from fdsic_core.prior import coordinates as co
@@ -11,19 +10,23 @@ from fdsic_core.prior import gram
 from fdsic_core.prior.context import Context, make_context, stack
 from fdsic_core.prior.solve import MOST_ROWS
 from fdsic_core.window import choose_examples, choose_stride
+
+from fdsic_train.captures import Captures
 from fdsic_train.prior import family
 
-QUERIES = 320
-QUERY_SPAN = 3 * QUERIES
+QUERIES = 360
+QUERY_SPAN = 2 * QUERIES
 EXAMPLES = 32  # attention averages over them, so a few train it as well as all 128
 
 
 class Record(NamedTuple):
-    """A stretch of one radio. The last QUERY_SPAN samples are for scoring."""
+    """Two stretches of one radio: one to cut windows from, and one to score their filters on."""
 
     tx: np.ndarray  # (n + 2·MARGIN,) near unit power
     rx: np.ndarray  # (n,)
-    interference: np.ndarray  # (n,) rx without its noise, or rx itself where that is unknown
+    query_tx: np.ndarray  # (QUERY_SPAN + 2·MARGIN,)
+    query_rx: np.ndarray  # (QUERY_SPAN,) without its noise, where that can be known
+    noise: float  # the power that was left out of query_rx
 
 
 class Tasks(NamedTuple):
@@ -34,21 +37,35 @@ class Tasks(NamedTuple):
 
 def record(dice: family.Dice, radio: family.Radio) -> Record:
     interference = radio.interference()
-    rx = interference + family.disturbance(dice, radio, interference)
-    return Record(np.pad(radio.tx, MARGIN, "wrap"), rx, interference)
+    noise = family.disturbance(dice, radio, interference)
+    tx, split = np.pad(radio.tx, MARGIN, "wrap"), len(noise) - QUERY_SPAN
+    early = (tx[: split + 2 * MARGIN], (interference + noise)[:split])
+    return Record(*early, tx[split:], interference[split:], float(np.mean(abs(noise) ** 2)))
+
+
+def measured(
+    rng: np.random.Generator, captures: Captures, count: int, length: int, part: str
+) -> list[Record]:
+    """A window and, from anywhere else in the same part of its capture, the samples that score."""
+    records = []
+    for capture in captures.choose(rng, count, max(length, QUERY_SPAN), part):
+        room = capture.room(part)
+        spans = [capture.span(rng, n, part) for n in (min(length + 512, room), QUERY_SPAN)]
+        (tx, rx), (query_tx, query_rx) = spans
+        records.append(Record(tx, rx / rx.std(), query_tx, query_rx / rx.std(), 0.0))
+    return records
 
 
 def cut(rng: np.random.Generator, records: list[Record], length: int, windows: int) -> Tasks:
     contexts, queries = [], []
-    for tx, rx, interference in records:
-        signals, room = basis.signals(tx), len(rx) - QUERY_SPAN
+    scored = np.arange(0, QUERY_SPAN, QUERY_SPAN // QUERIES)
+    for tx, rx, query_tx, query_rx, _ in records:
+        signals = basis.signals(tx)
         for _ in range(windows):
-            start = _active_start(rng, tx[MARGIN : MARGIN + room], length)
+            start = _active_start(rng, tx[MARGIN:-MARGIN], length)
             contexts.append(_context(rng, tx, signals, rx, start, length))
-        scored = room + np.arange(0, QUERY_SPAN, QUERY_SPAN // QUERIES)
-        queries.append(co.convert(gram.columns(signals, interference, scored)))
-    noise = [np.mean(abs(r.rx - r.interference) ** 2, dtype=float) for r in records]
-    return Tasks(stack(contexts), np.stack(queries), np.array(noise))
+        queries.append(co.convert(gram.columns(basis.signals(query_tx), query_rx, scored)))
+    return Tasks(stack(contexts), np.stack(queries), np.array([r.noise for r in records]))
 
 
 def _active_start(rng: np.random.Generator, tx: np.ndarray, length: int) -> int:

@@ -1,0 +1,204 @@
+"""Cancellation per calibration sample. Prints the tables of docs/cancellation.md."""
+
+import argparse
+import copy
+import functools
+import time
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from fdsic_core import scoring
+from fdsic_core.baselines.polynomial import MemoryPolynomial, ridge
+from fdsic_core.calibrators import open_calibrator
+from fdsic_core.console import run_command
+from fdsic_core.filter import Calibrator
+from fdsic_core.impairments import fractional_delay
+from fdsic_core.link import Link, power_db, simulate
+from fdsic_core.prior import PriorCalibrator
+from fdsic_core.recordings import PUBLIC_CAPTURES, load_public
+from fdsic_core.window import cut_window, estimate_alpha
+from gnuradio import fdsic
+from threadpoolctl import threadpool_limits
+
+LENGTHS = (8, 16, 32, 64, 128, 256, 512, 1024, 4096, None)
+REMEMBERED = 12_000  # samples of the first calibration
+DELAY = 137  # of the reference link
+COLOURS = {"baseline": "#898781", "shipped": "#2a78d6", "fixed": "#eb6834", "evidence": "#1baf7a"}
+
+Row = Sequence[object]
+Curves = dict[str, dict[str, list[float]]]  # capture → canceller → dB at each of LENGTHS
+
+
+def through_flowgraph(calibrator: Calibrator) -> scoring.Canceller:
+    def cancel(tx: np.ndarray, rx: np.ndarray, start: int, length: int) -> np.ndarray:
+        calibrator.forget()
+        with warnings.catch_warnings(action="ignore"):  # a refusal is scored, as 0 dB
+            out = fdsic.cancel(
+                tx, rx, calibrate=(start, length), delay=0, track=False, model=calibrator
+            )
+        return out[scoring.scored(len(rx))]
+
+    return cancel
+
+
+def curves_table(args: argparse.Namespace) -> Iterator[Row]:
+    models = {"shipped": args.model} | dict(pair.split("=", 1) for pair in args.compare)
+    scorers = {"baseline": scoring.tuned_baseline} | {
+        name: functools.partial(scoring.score, through_flowgraph(open_calibrator(model)))
+        for name, model in models.items()
+    }
+    yield "dB, N =", *(length or "whole" for length in LENGTHS)
+    curves: Curves = {}
+    for name in PUBLIC_CAPTURES:
+        capture = load_public(name, args.split)
+        for label, scorer in scorers.items():
+            scores = [scorer(capture.aligned_tx, capture.rx, length) for length in LENGTHS]
+            curves.setdefault(name, {})[label] = scores
+            yield f"`{name}` {label}", *scores
+    for label in scorers:
+        yield f"Mean, {label}", *np.mean([curve[label] for curve in curves.values()], axis=0)
+    if args.plot:
+        plot(curves, args.plot)
+
+
+def memory_table(args: argparse.Namespace) -> Iterator[Row]:
+    capture = load_public("fd-testbed")
+    tx, rx = capture.aligned_tx, capture.rx
+    taught = PriorCalibrator(args.model)
+    taught.calibrate(cut_window(tx, rx, 0, REMEMBERED))
+    cold = scoring.cold(PriorCalibrator(args.model))
+
+    def moved(*paths: tuple[complex, float]) -> np.ndarray:
+        return rx.mean() + sum(g * fractional_delay(rx - rx.mean(), delay) for g, delay in paths)
+
+    def warm(tx: np.ndarray, rx: np.ndarray, start: int, length: int) -> np.ndarray:
+        return scoring.residual(
+            copy.copy(taught).calibrate(cut_window(tx, rx, start, length)), tx, rx
+        )
+
+    changes = {
+        "nothing": rx,
+        "−2 dB, 1 rad, 0.02 samples": moved((10**-0.1 * np.exp(1j), 0.02)),
+        "a new echo at −30 dB": moved((1, 0), (0.032, 3.3)),
+        "the whole channel": moved((0.5j, 0.4), (0.4, 2.3), (-0.2, 4)),
+    }
+    yield "What changed", "N", "from memory", "cold start", "RLS from α̂", "RLS from α̂ × old fit"
+    for name, changed in changes.items():
+        for length in (16, 64):
+            starts = np.linspace(REMEMBERED, scoring.scored(len(rx)).start - length, 16).astype(int)
+            ours = [[way(tx, changed, start, length) for start in starts] for way in (warm, cold)]
+            scores = [scoring.cancellation_db(changed, np.mean(np.abs(e) ** 2)) for e in ours]
+            yield name, length, *scores, *warm_started_rls(tx, rx, changed, starts, length)
+
+
+def warm_started_rls(
+    tx: np.ndarray, before: np.ndarray, after: np.ndarray, starts: np.ndarray, length: int
+) -> list[float]:
+    """The paper's warm start, and one that scales the old fit, each at its best size and ridge."""
+    x, span = tx.astype(complex) / (2 * tx.std()), scoring.scored(len(tx))
+    best = np.full(2, -np.inf)
+    for order, taps in ((1, 3), (1, 5), (3, 3), (3, 5), (3, 7), (7, 21)):
+        model = MemoryPolynomial(order, taps, -(taps // 2), conjugate=taps > 5, dc=True)
+        features = model.features(x, np.arange(len(x)))
+        old = ridge(features[scoring.EDGE : REMEMBERED], before[scoring.EDGE : REMEMBERED], 1e-6)
+        dc = np.eye(model.size)[-1] * old[-1]
+        rows = starts[:, None] + np.arange(length)
+        for index, shape in enumerate((model.identity(), old - dc)):
+            alphas = [
+                estimate_alpha(features[at] @ shape, after[at] - old[-1], 1e-9) for at in rows
+            ]
+            for weight in np.logspace(-5, 4, 10):
+                fits = ridge(features[rows], after[rows], weight, np.outer(alphas, shape) + dc)
+                left = np.mean(abs(after[span, None] - features[span] @ fits.T) ** 2)
+                best[index] = max(best[index], scoring.cancellation_db(after, left))
+    return list(best)
+
+
+def honesty_table(args: argparse.Namespace) -> Iterator[Row]:
+    lengths = (16, 64, 256, 4096)
+    yield "Predicted less measured residual, dB, N =", *lengths
+    for name in PUBLIC_CAPTURES:
+        capture, calibrator = load_public(name, args.split), open_calibrator(args.model)
+        tx, rx, errors = capture.aligned_tx, capture.rx, []
+        for length in lengths:
+            predicted, measured = [], []
+            for interval in scoring.intervals(len(rx), length):
+                calibrator.forget()
+                fitted = calibrator.calibrate(cut_window(tx, rx, *interval))
+                predicted.append(fitted.predicted_residual)
+                measured.append(scoring.residual(fitted, tx, rx))
+            errors.append(10 * np.log10(np.mean(predicted)) - power_db(np.ravel(measured)))
+        yield f"`{name}`", *(f"{error:+.1f}" for error in errors)
+
+
+def time_table(args: argparse.Namespace) -> Iterator[Row]:
+    lengths = (16, 128, 256, 2048, 65536, 1 << 20)
+    link = simulate(Link(), max(lengths) + 1000)
+    calibrator = open_calibrator(args.model)
+    windows = [cut_window(link.tx, link.rx[DELAY:], 500, length) for length in lengths]
+    yield "CPU ms from window to filter, N =", *lengths
+    for name, remember in (("cold start", False), ("from memory", True)):
+        medians = []
+        for window in windows:
+            spent = []
+            for _ in range(12):
+                if not remember:
+                    calibrator.forget()
+                began = time.process_time()
+                calibrator.calibrate(window)
+                spent.append(time.process_time() - began)
+            medians.append(1e3 * np.median(spent[1:]))
+        yield name, *medians
+
+
+def plot(curves: Curves, path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(9, 6.2), layout="constrained")
+    places = [length or 16384 for length in LENGTHS]
+    for axes, (name, curve) in zip(figure.subplots(2, 2).flat, curves.items(), strict=True):
+        for label, scores in curve.items():
+            style = {"zorder": 3, "linewidth": 2} if label == "shipped" else {"linewidth": 1.3}
+            axes.plot(places, scores, "o-", ms=3.5, color=COLOURS.get(label), label=label, **style)
+        axes.set_xscale("log", base=2)
+        axes.set_xticks(places[1::2], [str(length or "whole") for length in LENGTHS[1::2]])
+        axes.set(title=name, ylim=(curve["shipped"][-1] - 22, curve["shipped"][-1] + 1))
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(color="0.92")
+    figure.axes[0].legend(frameon=False, loc="lower right")
+    figure.supxlabel("Calibration samples")
+    figure.supylabel("Cancellation (dB)")
+    figure.savefig(path, dpi=90)
+
+
+TABLES = {
+    "curves": curves_table,
+    "memory": memory_table,
+    "honesty": honesty_table,
+    "time": time_table,
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--table", action="append", choices=TABLES, help="default: all of them")
+    parser.add_argument("--model", default="default", help="a model of the prior kind")
+    parser.add_argument("--compare", action="append", default=[], metavar="NAME=MODEL")
+    parser.add_argument("--split", default="train", choices=("train", "val", "test"))
+    parser.add_argument("--plot", type=Path, metavar="PNG", help="draw the curves")
+    args = parser.parse_args()
+    with threadpool_limits(1):
+        for name in args.table or TABLES:
+            for index, row in enumerate(TABLES[name](args)):
+                cells = [f"{cell:.1f}" if isinstance(cell, float) else str(cell) for cell in row]
+                print("|", " | ".join(cells), "|", flush=True)
+                if index == 0:
+                    print("|---" * len(cells) + "|")
+            print()
+    return 0
+
+
+if __name__ == "__main__":
+    raise SystemExit(run_command("cancellation", main))

@@ -1,0 +1,74 @@
+"""With tracking off nothing watches the residual, so no filter that could do harm may leave."""
+
+import math
+
+import numpy as np
+
+from fdsic_core.filter import NoFilterError
+from fdsic_core.prior import coordinates as co
+from fdsic_core.prior import rounds
+from fdsic_core.prior.context import Context
+from fdsic_core.prior.screening import Screened
+
+LONG = 256  # samples that are enough to stand for those that follow
+IDLE = 0.02  # tx below this share of its usual power is a gap between bursts
+WORST_MISFIT = 0.25  # of the predicted interference; a filter less sure than this is withheld
+LEAST_EVIDENCE = 10.0  # log odds of the fit against "rx has nothing to do with tx"
+OVERDRIVE_SWING = 0.4  # how far the gain may move between usual tx levels and far higher ones
+OVERDRIVE_COST = 0.02  # the share of the residual that may be spent on holding it there
+
+
+def require_activity(screened: Screened) -> None:
+    if screened.is_gram:
+        level = screened.data[co.CENTRE, co.CENTRE].real / screened.count
+    else:
+        power = abs(screened.data[co.CENTRE].astype(complex)) ** 2
+        level = power.mean()
+        if len(power) >= 16 and power.sum() ** 2 < 3 * np.sum(power**2):
+            raise NoFilterError("the calibration caught only the edge of a tx burst")
+    if level < (IDLE if screened.count < LONG else 1e-4):
+        raise NoFilterError("tx is idle during the calibration")
+
+
+def require_confidence(context: Context, estimate: rounds.Estimate, warm: bool) -> None:
+    count = float(context.data.samples[0])
+    theta = estimate.thetas[-1][0]
+    # DC, rx and the prediction without DC, as combinations of the columns.
+    picks = np.zeros((len(theta) + 1, 4), complex)
+    picks[co.DC, 0], picks[-1, 1], picks[: co.DC, 2], picks[co.CENTRE, 3] = 1, 1, theta[:-1], 1
+    product = context.data.matrix[0] @ picks
+    moments = (picks if context.data.is_gram else product).conj().T @ product / count
+    power = moments.diagonal().real
+    variance = np.maximum(power - abs(moments[0]) ** 2, 1e-30)
+    idle = power[3] < IDLE
+    sure = math.exp(estimate.log_misfit[0]) < (0.01 if idle else WORST_MISFIT) * power[2]
+    if sure and count >= 4 and not warm:
+        unrelated = -(count - 1) * (math.log(variance[1]) + 1) - math.log(count)
+        sure = estimate.solution.log_evidence[0] - unrelated > min(LEAST_EVIDENCE, count - 6)
+    if not sure or not np.isfinite(theta).all():
+        raise NoFilterError(
+            "tx is idle during the calibration"
+            if idle
+            else "too little of rx follows tx: they are unrelated or misaligned, "
+            "or the calibration is too short for this much noise"
+        )
+
+
+def tame(estimate: rounds.Estimate) -> np.ndarray:
+    """Keep the filter near its linear part at tx levels far above any seen so far.
+
+    A capture may begin in a gap, whose level is then taken for tx's usual one. The highest order
+    is all but invisible at that level and dominates far above it, so a tiny change is enough.
+    """
+    theta = estimate.thetas[-1][0]
+    taps = np.hstack([co.WHOLE, co.HALF])  # (orders, taps)
+    overdriven = co.OVERDRIVEN @ theta[taps]
+    swing = np.linalg.norm(overdriven.reshape(2, -1), axis=1).sum()
+    excess = 1 - OVERDRIVE_SWING * np.linalg.norm(theta[co.LINEAR]) / (swing + 1e-30)
+    if excess <= 0:
+        return theta
+    change = np.outer(co.OVERDRIVEN / np.sum(co.OVERDRIVEN**2), excess * overdriven)
+    affordable = math.sqrt(OVERDRIVE_COST * math.exp(estimate.log_residual[0]))
+    tamed = theta.copy()
+    tamed[taps] -= change * min(1, affordable / np.linalg.norm(change))
+    return tamed

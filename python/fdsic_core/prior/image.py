@@ -1,0 +1,62 @@
+"""The modulator's I/Q image, which passes through the amplifier with the signal.
+
+The x* branch removes the image's linear part wherever it arises, but not the distortion that it
+causes. So the basis is built on z = tx + gain·conj(tx). A receiver's image looks the same in the
+linear part and must not move that gain, which is why each change has to earn its place in a fit.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from fdsic_core.prior import coordinates as co
+from fdsic_core.prior.memory import Belief
+from fdsic_core.prior.screening import Screened
+
+SHORTEST = 2000  # samples
+FAINTEST = 3e-5  # the power of an image whose distortion is worth a second fit
+LARGEST = 0.3
+_UNDER = co.CENTRE + co.LAGS[co.IMAGE]  # the linear taps at the image's lags
+
+
+class Image(NamedTuple):
+    gain: complex = 0j
+    ignored: complex = 0j  # what the x* branch held when a fit last showed it best left there
+    resolution: float = np.inf  # that fit's noise power over its length
+
+
+def reconsider(
+    image: Image, theta: np.ndarray, screened: Screened, screen: Callable[[complex], Screened]
+) -> tuple[Image, Screened]:
+    """The image to go on with, and the window under it. A steady radio costs no further work."""
+    if screened.count < SHORTEST:
+        return image, screened
+    metric = screened.data[np.ix_(co.IMAGE, co.IMAGE)] @ theta[_UNDER]
+    leftover = complex(np.vdot(metric, theta[co.IMAGE]) / (np.vdot(metric, theta[_UNDER]) + 1e-30))
+    noise = screened.pilot_misfit * screened.colour / screened.count
+    moved = abs(leftover - image.ignored) ** 2 > max(FAINTEST, 25 * noise)
+    sharper = 30 * noise < image.resolution
+    options = []
+    if abs(leftover) ** 2 > max(FAINTEST, 25 * noise) and (moved or sharper):
+        options.append(image.gain + leftover)
+    if image.gain and sharper:
+        options.append(0j)
+    if not (options := [gain for gain in options if abs(gain) < LARGEST]):
+        return image, screened
+
+    best, gain = screened, image.gain
+    for option in options:
+        trial = screen(option)
+        # Where the fits cannot tell, the image is taken to be the modulator's, as most are.
+        allowance = 5 * noise if option else -5 * noise
+        if trial.pilot_misfit < best.pilot_misfit + allowance:
+            best, gain = trial, option
+    return Image(gain, leftover + image.gain - gain, noise), best
+
+
+def rebase(belief: Belief, step: complex) -> Belief:
+    """The same radio, to first order, once the image's gain has moved by `step`."""
+    theta = belief.theta.copy()
+    theta[:, co.IMAGE] -= step * theta[:, _UNDER]
+    return belief._replace(theta=theta)

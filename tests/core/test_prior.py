@@ -1,0 +1,350 @@
+"""The shipped model as a calibrator, on simulated links: depth, bad windows, caution, memory."""
+
+import copy
+import dataclasses
+import functools
+import tracemalloc
+
+import numpy as np
+import pytest
+from fdsic_core import basis, waveforms
+from fdsic_core.basis import MARGIN
+from fdsic_core.errors import InputError
+from fdsic_core.filter import NoFilterError
+from fdsic_core.impairments import clip, fractional_delay, white_noise
+from fdsic_core.link import Link, power_db, simulate
+from fdsic_core.prior import PriorCalibrator
+from fdsic_core.window import cut_window
+from hypothesis import given
+from hypothesis import strategies as st
+
+DELAY = 137
+LATE = slice(36_000, 39_800)
+
+
+@functools.cache
+def link(samples=40_000, **settings):
+    """Aligned tx, rx, and the interference in rx."""
+    made = simulate(Link(**settings), samples + DELAY)
+    return made.tx[:samples], made.rx[DELAY:], made.interference[DELAY:]
+
+
+@functools.cache
+def shipped():
+    return PriorCalibrator()
+
+
+def fresh():
+    return copy.copy(shipped())
+
+
+def fit(tx, rx, start, length, calibrator=None):
+    return (calibrator or fresh()).calibrate(cut_window(tx, rx, start, length))
+
+
+def left_db(fitted, tx, target, span=LATE):
+    predicted = fitted.predict(tx[span.start - MARGIN : span.stop + MARGIN])[MARGIN:-MARGIN]
+    return power_db(target[span] - predicted)
+
+
+def depth(fitted, tx, target, span=LATE):
+    return power_db(target[span]) - left_db(fitted, tx, target, span)
+
+
+@pytest.mark.parametrize(("length", "least"), [(8, 20), (32, 35), (128, 43), (2048, 47)])
+def test_more_samples_cancel_deeper(length, least):
+    tx, rx, _ = link()
+    assert np.median([depth(fit(tx, rx, s, length), tx, rx) for s in (500, 5000, 9000)]) > least
+
+
+@pytest.mark.parametrize("settings", [{}, {"bandwidth": 0.04}, {"interference_db": 90}], ids=str)
+def test_the_prior_gives_way_to_data(settings):
+    tx, rx, _ = link(**settings)
+    features = basis.features(tx[: 12_000 + 2 * MARGIN].astype(complex) / tx.std())
+    best = np.linalg.lstsq(features, rx[MARGIN:][:12_000], rcond=1e-5)[0]
+    fitted = fit(tx, rx, MARGIN, 12_000)
+    plain = dataclasses.replace(fitted, coefficients=best, tx_power=tx.var())
+    assert depth(fitted, tx, rx) > min(depth(plain, tx, rx) - 0.5, 65)
+
+
+@given(st.floats(-4, 4.6), st.floats(-4, 4.6), st.sampled_from([16, 200, 1500]))
+def test_scale_does_not_matter(tx_exponent, rx_exponent, length):
+    tx, rx, _ = link()
+    scaled = tx * 10**tx_exponent, rx * 10**rx_exponent
+    expected = depth(fit(tx, rx, 700, length), tx, rx)
+    assert depth(fit(*scaled, 700, length), *scaled) == pytest.approx(expected, abs=0.02)
+
+
+def test_the_same_window_gives_the_same_filter():
+    tx, rx, _ = link()
+    assert np.array_equal(*(fit(tx, rx, 700, 3000).coefficients for _ in range(2)))
+
+
+def spoil_with_nans(tx, rx):
+    rx[1000::97], tx[1200], rx[1300] = np.nan, np.inf, np.inf
+
+
+def spoil_with_impulses(tx, rx):
+    rx[1010::211] += 1
+    rx[1100] = 1e30
+
+
+def spoil_with_a_dropout(tx, rx):
+    rx[1100:1200] = 0
+
+
+def spoil_with_remote_bursts(tx, rx):
+    on = np.arange(len(rx)) % 400 < 150
+    rx += 0.03 * on * waveforms.gaussian(len(rx), 0.5, seed=9)
+
+
+def spoil_with_clipping(tx, rx):
+    rx[:] = clip(rx, 0.19)
+
+
+def spoil_by_cutting_tx(tx, rx):
+    tx[:1100] = 0
+
+
+@pytest.mark.parametrize("length", [700, 6000])
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        spoil_with_nans,
+        spoil_with_impulses,
+        spoil_with_a_dropout,
+        spoil_with_remote_bursts,
+        spoil_with_clipping,
+        spoil_by_cutting_tx,
+    ],
+)
+def test_bad_samples_do_not_spoil_the_fit(spoil, length):
+    tx, rx, _ = link()
+    bad = tx.copy(), rx.copy()
+    spoil(*bad)
+    assert depth(fit(*bad, 1000, length), tx, rx) > depth(fit(tx, rx, 1000, length), tx, rx) - 3
+
+
+def test_one_impulse_does_not_spoil_a_short_window():
+    tx, rx, _ = link()
+    struck = rx.copy()
+    struck[1030] += 3
+    assert depth(fit(tx, struck, 1000, 64), tx, rx) > 38
+
+
+@pytest.mark.parametrize("length", [64, 4000])
+def test_a_receiver_dc_far_above_the_signal(length):
+    tx, rx, _ = link()
+    assert left_db(fit(tx, rx + 3j, 1000, length), tx, rx + 3j) < power_db(rx) - 38
+
+
+@pytest.mark.parametrize("offset", [-3, 4])
+def test_a_delay_that_is_a_little_off(offset):
+    tx, rx, _ = link()
+    rx = np.roll(rx, offset)
+    assert depth(fit(tx, rx, 1000, 2048), tx, rx) > 41
+
+
+def test_a_turning_phase_is_referred_to_the_end_of_the_window():
+    tx, rx, _ = link()
+    turn = np.exp(2j * np.pi * 500 / 25e6 * (np.arange(len(rx)) - 33_000))
+    assert depth(fit(tx, rx * turn + 0.02, 1000, 32_000), tx, rx + 0.02) > 45
+
+
+@pytest.mark.parametrize(
+    "tx", [waveforms.tone(40_000, 0.11), waveforms.multitone(40_000, period=16)]
+)
+def test_periodic_signals(tx):
+    made = simulate(Link(), tx=0.15 * tx)
+    tx, rx = made.tx[:-DELAY], made.rx[DELAY:]
+    assert depth(fit(tx, rx, 1000, 4096), tx, rx) > 48
+
+
+def test_a_remote_signal_louder_than_the_interference():
+    tx, rx, interference = link(remote_db=55)
+    assert depth(fit(tx, rx, 200, 32_000), tx, interference) > 20
+
+
+@pytest.mark.parametrize("length", [32, 512, 8192])
+def test_nothing_to_learn_is_refused_in_words(length):
+    tx, rx, _ = link()
+    unrelated = 0.1 * waveforms.gaussian(len(rx), 0.65, seed=5)
+    cases = [
+        (0 * tx, rx, "tx is silent"),
+        (tx, 0 * rx, "rx is silent"),
+        (tx, np.nan * rx, "not finite"),
+        (tx, unrelated, "unrelated"),
+    ]
+    for sent, received, reason in cases:
+        with pytest.raises(NoFilterError, match=reason):
+            fit(sent, received, 1000, length)
+
+
+@given(st.integers(1, 7), st.integers(100, 30_000))
+def test_a_few_samples_give_a_filter_that_helps_or_none(length, start):
+    tx, rx, _ = link()
+    try:
+        assert depth(fit(tx, rx, start, length), tx, rx) > 0
+    except NoFilterError as error:
+        assert "tx" in str(error)
+
+
+@pytest.mark.parametrize(
+    ("gap", "leakage", "starts_on"),
+    [(0, 0, True), (1e-4, 0, False), (1e-3, 3, False), (0.03, 0, False)],
+)
+def test_a_short_calibration_anywhere_in_a_bursty_signal_is_never_louder(gap, leakage, starts_on):
+    n = 4000
+    idle = gap * (white_noise(np.random.default_rng(3), n) + leakage)
+    on = (np.arange(n) // 400 % 2 == 0) == starts_on
+    made = simulate(Link(interference_db=40), tx=0.15 * np.where(on, waveforms.ofdm(n, 0.8), idle))
+    tx, rx = made.tx[:-DELAY], made.rx[DELAY:] + 0.003
+    depths = []
+    for start in [*range(0, 340, 20), *range(340, 420, 3), *range(750, 820, 3)]:
+        try:
+            depths.append(depth(fit(tx, rx, start, 32), tx, rx, slice(1000, 3700)))
+        except NoFilterError:
+            continue
+    assert len(depths) > 10
+    assert min(depths) > 0
+
+
+@pytest.mark.parametrize("length", [16, 64, 256, 4096])
+@pytest.mark.parametrize("settings", [{}, {"remote_db": 25}, {"bandwidth": 0.2}], ids=str)
+def test_the_predicted_residual_is_honest(settings, length):
+    tx, rx, _ = link(**settings)
+    filters = [fit(tx, rx, start, length) for start in range(500, 30_000, 3000)]
+    predicted = np.mean([fitted.predicted_residual for fitted in filters])
+    measured = np.mean([10 ** (left_db(fitted, tx, rx) / 10) for fitted in filters])
+    assert abs(10 * np.log10(predicted / measured)) < (4 if length < 256 else 2)
+    assert all(fitted.noise_power <= fitted.predicted_residual for fitted in filters)
+
+
+def test_the_gram_matrix_comes_with_long_windows():
+    tx, rx, _ = link()
+    fitted = fit(tx, rx, 1000, 2000)
+    x = tx[1000 - MARGIN : 3000 + MARGIN] / np.sqrt(fitted.tx_power)
+    features = basis.features(x + fitted.image * x.conj())
+    assert np.allclose(fitted.gram, features.conj().T @ features / 2000, atol=1e-4)
+    assert fit(tx, rx, 1000, 32).gram is None
+
+
+def test_the_modulators_image_goes_into_the_basis_and_the_receivers_does_not():
+    tx, rx, interference = link()
+    fitted = fit(tx, rx, 1000, 8000)
+    assert 20 * np.log10(abs(fitted.image)) == pytest.approx(-34, abs=1)
+    assert depth(fitted, tx, interference) > 54
+    tx, rx, _ = link(image_db=-90)
+    assert fit(tx, rx + 0.03 * rx.conj(), 1000, 8000).image == 0
+
+
+def test_a_long_window_takes_little_memory():
+    tx, rx, _ = link()
+    window = cut_window(*(np.tile(v[200:], 27) for v in (tx, rx)), 100, 1 << 20)
+    tracemalloc.start()
+    fitted = fresh().calibrate(window)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 80e6
+    assert depth(fitted, tx, rx) > 47
+
+
+@pytest.fixture
+def taught():
+    calibrator = fresh()
+    fit(*link()[:2], 200, 12_000, calibrator)
+    return calibrator
+
+
+def jumped(rx):
+    return fractional_delay(rx, 0.02) * (0.8 * np.exp(1j)).item()
+
+
+def mean_depth(calibrator, tx, rx, length):
+    filters = [fit(tx, rx, s, length, copy.copy(calibrator)) for s in range(13_000, 35_000, 2000)]
+    left = np.mean([10 ** (left_db(fitted, tx, rx) / 10) for fitted in filters])
+    return power_db(rx[LATE]) - 10 * np.log10(left)
+
+
+def test_memory_recovers_from_a_jump_in_sixteen_samples(taught):
+    tx, rx, _ = link()
+    assert mean_depth(taught, tx, jumped(rx), 16) > 45
+
+
+@pytest.mark.parametrize("length", [16, 64, 512])
+def test_memory_of_another_radio_does_no_harm(taught, length):
+    tx, rx, _ = link(saturation=0.7, delay=136.6, image_db=-45)
+    rx = 0.6j * rx + 0.3 * np.roll(rx, 2)
+    assert mean_depth(taught, tx, rx, length) > mean_depth(fresh(), tx, rx, length) - 0.5
+
+
+def test_windows_under_a_strong_remote_signal_add_up():
+    tx, rx, interference = link(remote_db=40)
+    calibrator = fresh()
+    for start in range(200, 33_000, 4096):
+        last = fit(tx, rx, start, 4096, calibrator)
+    assert depth(last, tx, interference) > depth(fit(tx, rx, start, 4096), tx, interference) + 3
+
+
+def test_memory_follows_a_moving_echo():
+    tx, rx, _ = link()
+    calibrator, echo = fresh(), 0.02 * np.roll(rx, 5)
+    for step in range(8):
+        moved = rx + np.exp(0.15j * step) * echo
+        assert depth(fit(tx, moved, 200 + 4096 * step, 4096, calibrator), tx, moved) > 46.5
+
+
+def test_memory_outlasts_a_corrupt_window(taught):
+    tx, rx, _ = link()
+    with pytest.raises(NoFilterError):
+        fit(tx, waveforms.gaussian(len(rx), 1.0, seed=4), 13_000, 4096, taught)
+    assert mean_depth(taught, tx, rx, 16) > 45
+
+
+@pytest.mark.parametrize("step_db", [-10, 10])
+def test_a_step_in_tx_power(step_db):
+    level = np.where(np.arange(40_000) < 15_000, 10 ** (-step_db / 40), 10 ** (step_db / 40))
+    made = simulate(Link(), tx=0.085 * level * waveforms.gaussian(40_000))
+    tx, rx, calibrator = made.tx[:-DELAY], made.rx[DELAY:], fresh()
+    fit(tx, rx, 200, 12_000, calibrator)
+    assert depth(fit(tx, rx, 15_200, 4096, calibrator), tx, made.interference[DELAY:]) > 47
+
+
+def test_forgetting(taught):
+    tx, rx, _ = link()
+    taught.forget()
+    filters = [fit(tx, rx, 15_000, 32, calibrator) for calibrator in (taught, fresh())]
+    assert np.array_equal(*(fitted.coefficients for fitted in filters))
+
+
+def test_a_saved_calibration_is_as_good_as_the_memory(taught, tmp_path):
+    tx, rx, _ = link()
+    taught.save(tmp_path / "radio.cal")
+    loaded = fresh()
+    loaded.load(tmp_path / "radio.cal")
+    filters = [fit(tx, jumped(rx), 15_000, 16, calibrator) for calibrator in (taught, loaded)]
+    assert np.allclose(*(fitted.coefficients for fitted in filters))
+
+
+def test_bad_calibration_files_are_refused(taught, tmp_path):
+    path = tmp_path / "radio.npz"
+    with pytest.raises(InputError, match="no calibration to save"):
+        fresh().save(path)
+    with pytest.raises(InputError, match="cannot read"):
+        fresh().load(path)
+    taught.save(path)
+    data, good = path.read_bytes(), dict(np.load(path))
+    for change, reason in [
+        ({"version": 99}, "Upgrade"),
+        ({"theta": np.ones(5)}, "do not fit"),
+        ({"theta": np.array([{}])}, "damaged"),
+        ({"precision": -good["precision"]}, "damaged"),
+        ({"noise": 0}, "not positive"),
+    ]:
+        np.savez(path, **good | change)
+        with pytest.raises(InputError, match=reason):
+            fresh().load(path)
+    for content in (b"", data[:5000], data[:5000] + b"x" + data[5001:]):
+        path.write_bytes(content)
+        with pytest.raises(InputError, match="damaged"):
+            fresh().load(path)

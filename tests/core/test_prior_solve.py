@@ -1,0 +1,107 @@
+"""The linear algebra of the prior kind, against the plain formulas."""
+
+import numpy as np
+import pytest
+from fdsic_core import basis, waveforms
+from fdsic_core.basis import MARGIN, SIZE
+from fdsic_core.impairments import fractional_delay, white_noise
+from fdsic_core.prior import atoms, gram, memory
+from fdsic_core.prior import coordinates as co
+from fdsic_core.prior.solve import Data, apply, apply_adjoint, solve
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+
+def noise(rng, *shape):
+    return white_noise(rng, shape).astype(complex)
+
+
+@settings(max_examples=12)
+@given(
+    st.integers(1, 5000), st.floats(0.04, 1), st.sampled_from([0, 0.001, 0.5]), st.integers(0, 99)
+)
+def test_the_gram_matrix_is_that_of_exactly_the_kept_rows(n, bandwidth, dropped, seed):
+    rng = np.random.default_rng(seed)
+    x = waveforms.gaussian(n + 2 * MARGIN, bandwidth, rng)
+    rx = x[MARGIN:-MARGIN] + 0.1 * white_noise(rng, n)
+    keep = rng.random(n) >= dropped
+    keep[0] = True
+    rows = np.column_stack([basis.features(x.astype(complex)), rx])[keep]
+    expected = rows.conj().T @ rows
+    size = np.sqrt(expected.diagonal().real)
+    error = (gram.gram(basis.signals(x), rx, keep) - expected) / np.outer(size, size)
+    assert abs(error).max() < 2e-5
+
+
+def test_the_fast_prediction_is_the_design_matrix_times_the_taps():
+    x, taps = waveforms.gaussian(1500), white_noise(np.random.default_rng(0), SIZE)
+    taps[-1] = 0
+    assert np.allclose(gram.predict(basis.signals(x), taps), basis.features(x) @ taps, atol=1e-4)
+
+
+def test_the_amplitude_orders_are_orthonormal_for_a_gaussian_signal():
+    features = basis.features(waveforms.gaussian(40_000, 1.0)) @ co.TO_BASIS.toarray()
+    orders = features[:, [co.CENTRE, *(taps[5] for taps in co.WHOLE)]]
+    assert np.allclose(orders.conj().T @ orders / len(orders), np.eye(5), atol=0.15)
+
+
+def test_the_delay_atom_delays():
+    x = waveforms.gaussian(2048, 0.7)
+    radio = atoms.Radio(np.eye(65)[[co.CENTRE]] + 0j, np.zeros((1, 9), complex), np.array([0.5]))
+    anchor = atoms.through_channel(radio, 1.0, radio.amplifier)
+    delay = atoms.build(radio, anchor, np.eye(9) + 0j)[0, -2]
+    moved = basis.features(x) @ (anchor[0] + 0.01 * delay)
+    assert np.std(moved - fractional_delay(x, 0.01)[MARGIN:-MARGIN]) < 2e-4
+
+
+def problem(count, seed=0):
+    rng = np.random.default_rng(seed)
+    log_variance = rng.uniform(-8, 0, (1, SIZE + 6))
+    return noise(rng, 1, count, SIZE + 1), noise(rng, 1, SIZE), noise(rng, 1, 5, SIZE), log_variance
+
+
+def covariance(directions, log_variance):
+    every = np.vstack([np.eye(SIZE), directions[0]]).T
+    return (every * np.exp(log_variance[0, :-1])) @ every.conj().T
+
+
+def conditioned(rows, mean, prior, noise_power):
+    """The posterior mean, and the log evidence at the best common scale of prior and noise."""
+    features, innovation = rows[0, :, :-1], rows[0, :, -1] - rows[0, :, :-1] @ mean[0]
+    kernel = features @ prior @ features.conj().T + noise_power * np.eye(len(features))
+    weights = np.linalg.solve(kernel, innovation)
+    scale = np.vdot(innovation, weights).real / len(kernel)
+    evidence = -np.linalg.slogdet(scale * kernel)[1] - len(kernel)
+    return mean[0] + prior @ features.conj().T @ weights, evidence
+
+
+@pytest.mark.parametrize("count", [1, 40])
+def test_both_forms_of_the_solve_are_bayes_rule(count):
+    rows, mean, directions, log_variance = problem(count)
+    prior = covariance(directions, log_variance)
+    theta, evidence = conditioned(rows, mean, prior, np.exp(log_variance[0, -1]))
+    data = Data(rows, np.array([count]))
+    forms = (data, data._replace(matrix=data.gram()))
+    by_rows, by_gram = (solve(form, mean, directions, log_variance) for form in forms)
+    for solution in (by_rows, by_gram):
+        assert np.allclose(solution.theta[0], theta, atol=1e-7)
+        assert solution.log_evidence[0] == pytest.approx(evidence, rel=1e-5)
+    assert np.allclose(by_rows.learned, by_gram.learned, atol=1e-6)
+
+
+def test_a_warm_solve_is_bayes_rule_on_the_old_posterior_plus_the_change():
+    rows, mean, directions, log_variance = problem(30)
+    level = np.exp(log_variance[:, -1])
+    earlier = Data(problem(100, seed=1)[0], np.array([100]))
+    old = memory.posterior(earlier, mean, directions, log_variance, level)
+    prior = np.linalg.inv(old.precision[0]) + covariance(directions, log_variance - 2)
+    theta, evidence = conditioned(rows, mean, prior, level[0])
+
+    data = Data(rows, np.array([30]))
+    whitened, roots, log_det = memory.marginalise(data, old, level)
+    log_variance[:, :-1] -= 2
+    change = solve(whitened, 0 * mean, directions, log_variance)
+    moved = mean + change.theta
+    corrected = moved + apply_adjoint(roots, apply(roots, data.misfit(moved)[0]))
+    assert np.allclose(corrected[0], theta, atol=1e-6)
+    assert change.log_evidence[0] - log_det[0] == pytest.approx(evidence, rel=1e-5)
