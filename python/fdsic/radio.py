@@ -14,11 +14,13 @@ from fdsic_core.errors import InputError
 from fdsic_core.link import BLOCK, Link
 from gnuradio import blocks, gr
 
+from .lifetime import KeptWhileConnected
+
 BUFFER = 1 << 17
 PORTS = ("command", "fault")
 
 
-class simulated_radio(gr.hier_block2):
+class simulated_radio(KeptWhileConnected, gr.hier_block2):
     """tx in, rx out, through the reference link or any other `Link`.
 
     Keywords that are not listed here set fields of the link: `drifting=True`, `remote_db=20`.
@@ -70,6 +72,10 @@ class simulated_radio(gr.hier_block2):
             self.msg_connect(self, name, self._radio, name)
         self.message_port_register_hier_out("async_msgs")
         self.msg_connect(self._radio, "async_msgs", self, "async_msgs")
+        self._constructed()
+
+    def _release(self) -> None:
+        self.disconnect_all()
 
     @property
     def link(self) -> Link:
@@ -110,7 +116,7 @@ class simulated_radio(gr.hier_block2):
         self._radio.set_max_noutput_items(items)
 
 
-class _Radio(gr.basic_block):
+class _Radio(KeptWhileConnected, gr.basic_block):
     def __init__(
         self, device: Device, inlet: Any, outputs: int, start_time: float, realtime: bool
     ) -> None:
@@ -128,6 +134,7 @@ class _Radio(gr.basic_block):
         for name, handler in zip(PORTS, (self.on_command, self.on_fault), strict=True):
             self.message_port_register_in(pmt.intern(name))
             self.set_msg_handler(pmt.intern(name), handler)
+        self._constructed()
 
     def start(self) -> bool:
         self._epoch = time.monotonic() - self._device.stream.position / self._rate_hz

@@ -68,7 +68,7 @@ def test_timed_bursts_are_placed_and_their_gaps_left_alone():
 
 
 class Loop:
-    """One default-buffered source feeds both the radio and the canceller, as a user would wire it."""
+    """One source with a default buffer feeds both radio and canceller, as a user would wire it."""
 
     def __init__(self, source, **radio_options):
         self.graph, self.canceller = gr.top_block(), fdsic.canceller(1e6, live=False)

@@ -1,3 +1,4 @@
+import gc
 import time
 
 import numpy as np
@@ -25,6 +26,14 @@ def test_gives_the_link_sample_for_sample(lead, packet):
     np.testing.assert_array_equal(run.remote, CLEAN.remote)
     np.testing.assert_array_equal(run.noise, CLEAN.noise)
     assert run.tags == {0: {"rx_time": (0, 0.0), "rx_rate": 25e6, "rx_freq": 915e6}}
+
+
+def test_runs_when_only_the_flowgraph_holds_it():
+    graph, sink = gr.top_block(), blocks.vector_sink_c()
+    graph.connect(blocks.vector_source_c(TX[:1000]), fdsic.simulated_radio(), sink)
+    gc.collect()
+    graph.run()
+    assert len(sink.data()) == 1000
 
 
 def test_empty_tx_ends_the_flowgraph():

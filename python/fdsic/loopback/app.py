@@ -118,7 +118,9 @@ def _per_sample_rate(args: argparse.Namespace) -> float:
     rate_hz = N210_LOWEST_RATE_HZ
     if args.simulate and args.duration:
         rate_hz = min(max(PER_SAMPLE_RUN / args.duration, 1e3), DEFAULT_RATE_HZ)
-    print(
-        f"--per-sample is slow, so the rate is {rate_hz:.7g} S/s; --rate sets it.", file=sys.stderr
-    )
+    if rate_hz < DEFAULT_RATE_HZ:
+        print(
+            f"--per-sample is slow, so the rate is {rate_hz:.7g} S/s; --rate sets it.",
+            file=sys.stderr,
+        )
     return rate_hz
