@@ -5,8 +5,6 @@ channels:
 dependencies:
   - python=3.12
   - gnuradio-core=3.10.12
-  - gnuradio-grc
-  - gnuradio-qtgui
   - gnuradio-uhd
   # To build
   - cmake
@@ -19,13 +17,12 @@ dependencies:
   - pkg-config
   - pybind11
   - pybind11-abi # holds pybind11 to a release that GNU Radio's bindings can work with
-  # To run
+  # To run. pip adds sigmf, which conda-forge lacks.
   - array-api-compat
   - h5py
   - matplotlib-base
   - onnxruntime
   - pysoundfile
   - scipy
-  - sigmf
   - threadpoolctl
   - tqdm

@@ -63,7 +63,7 @@ def cancel_recordings(
     """`options` are the canceller's. Samples that are not finite come out as zeros."""
     tx, rx = diagnosis.tx, diagnosis.rx
     tx_length = max(tx.length + correction.delay, 0)
-    sent, received, cleaned = Meter(tx_length), Meter(rx.length), Meter(rx.length)
+    sent, received, cleaned = Meter(tx_length), Meter(rx.length, with_mean=True), Meter(rx.length)
     written = 0
     progress: list[tuple[int, float]] = []
 

@@ -9,7 +9,7 @@ LAST_SAMPLES = 64  # never scored: their interference depends on tx that the rec
 class Meter:
     """Sums over fixed bins. Chunks may come in any size; NaNs and infinities are left out."""
 
-    def __init__(self, length: int, geometric: bool = False) -> None:
+    def __init__(self, length: int, geometric: bool = False, with_mean: bool = False) -> None:
         edges = [length * k // BINS for k in range(BINS + 1)]
         if geometric:  # to show the first microseconds beside the last second
             edges = [0, *np.geomspace(128, length, BINS // 5).round().astype(int)]
@@ -17,6 +17,7 @@ class Meter:
         self.counts = np.zeros(len(self.edges) - 1)
         self.energies = np.zeros(len(self.counts))
         self.sums = np.zeros(len(self.counts), complex)
+        self.with_mean = with_mean  # which `variance` needs, and which doubles the cost
         self.not_finite = 0
 
     def add(self, start: int, samples: np.ndarray) -> bool:
@@ -33,7 +34,8 @@ class Meter:
                 energy = np.vdot(piece, piece).real
             self.counts[index] += len(piece)
             self.energies[index] += energy
-            self.sums[index] += piece.sum()
+            if self.with_mean:
+                self.sums[index] += piece.sum()
         return self.not_finite == before
 
     def power(self, bins: slice) -> float:

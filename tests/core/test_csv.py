@@ -63,7 +63,8 @@ FORMS = {
 
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_gives_the_same_samples(tmp_path, monkeypatch, form):
-    monkeypatch.setattr(text, "BLOCK_LINES", 64)
+    monkeypatch.setattr(text, "HEAD_LINES", 40)
+    monkeypatch.setattr(text, "BLOCK", 500)
     recording = read(tmp_path, FORMS[form])
     np.testing.assert_array_equal(recording.read(), SIGNAL)
     assert not recording.notes
@@ -133,6 +134,10 @@ def test_a_truncated_last_line_is_left_out_with_a_note(tmp_path, form, tail):
     ],
     ids=range(11),
 )
-def test_what_is_ambiguous_or_wrong_is_refused_with_the_cause(tmp_path, content, message):
+def test_what_is_ambiguous_or_wrong_is_refused_with_the_cause(
+    tmp_path, monkeypatch, content, message
+):
+    monkeypatch.setattr(text, "HEAD_LINES", 40)
+    monkeypatch.setattr(text, "BLOCK", 500)
     with pytest.raises(InputError, match=message):
         read(tmp_path, content)

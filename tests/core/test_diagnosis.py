@@ -117,7 +117,7 @@ def test_correlation_in_pieces_is_the_plain_one(long, short):
 
 @given(length=st.integers(1, 3000), chunk=st.integers(7, 4000))
 def test_the_meter_gives_the_variance_for_any_chunking(length, chunk):
-    samples, meter = LINK.tx[:length] + np.float32(0.1), Meter(length)
+    samples, meter = LINK.tx[:length] + np.float32(0.1), Meter(length, with_mean=True)
     for start in range(0, length, chunk):
         meter.add(start, samples[start : start + chunk])
     start = length * 4 // 5

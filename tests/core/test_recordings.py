@@ -175,13 +175,18 @@ def test_padding_is_zero_outside_the_recording(tmp_path_factory, start, count):
 
 @pytest.mark.parametrize(
     ("values", "format"),
-    [(INTEGERS, "sc16"), (INTEGERS // 200, "sc16"), (INTEGERS.astype("<i4"), "sc32")]
-    + [((INTEGERS // 256).astype("i1"), "sc8"), (COLUMNS.astype(float) * np.pi, "fc64")],
+    [
+        (INTEGERS, "sc16"),
+        (INTEGERS // 200, "sc16"),
+        (INTEGERS.astype("<i4"), "sc32"),
+        ((INTEGERS // 256).astype("i1"), "sc8"),
+        (COLUMNS.astype(float) * np.pi, "fc64"),
+    ],
 )
 @pytest.mark.parametrize("name", ["a.fc32", "a.bin"])
 def test_other_types_labelled_as_floats_are_named(tmp_path, values, format, name):
     values.tofile(tmp_path / name)
-    with pytest.raises(InputError, match="integers.*--format sc16"):
+    with pytest.raises(InputError, match=r"integers.*--format sc16"):
         open_recording(tmp_path / name)
     assert open_recording(tmp_path / name, format).length == 3000
 
@@ -213,7 +218,7 @@ def test_several_candidates_are_listed(tmp_path, spec, message):
     path = make(tmp_path, spec).rpartition(":")[0]
     with pytest.raises(InputError, match=message):
         open_recording(path)
-    with pytest.raises(InputError, match="has no .* 'other'"):
+    with pytest.raises(InputError, match=r"has no .* 'other'"):
         open_recording(f"{path}:other")
 
 

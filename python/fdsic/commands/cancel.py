@@ -171,7 +171,7 @@ def _stream(
             total=diagnosis.rx.length,
             unit="S",
             unit_scale=True,
-            leave=False,
+            leave=log,
             delay=5 if log else 0,
             mininterval=5 if log else 0.1,
         ) as progress,

@@ -12,6 +12,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TextIO
 
 import numpy as np
 
@@ -20,8 +21,8 @@ from fdsic_core.recordings.raw import interleaved
 from fdsic_core.recordings.recording import Recording, choose, to_complex64
 from fdsic_core.recordings.storage import spill
 
-HEAD_LINES = 200
-BLOCK_LINES = 1 << 15
+HEAD_LINES = 300
+BLOCK = 1 << 20  # characters
 MAX_LINE = 1 << 25  # characters; a row vector is one line, and a line has to fit in memory
 SPREADSHEET_ERROR = r"#N/A|#[A-Z/0]+[!?]"
 MISSING = re.compile(rf"|NA|N/A|NULL|{SPREADSHEET_ERROR}", re.I)
@@ -60,23 +61,24 @@ class Dialect:
 
 
 def open_text(path: Path, selector: str | None) -> Recording:
+    notes: list[str] = []
     with path.open(encoding="utf-8-sig", errors="replace") as file:
-        lines = _lines(iter(lambda: file.readline(MAX_LINE), ""))
-        head = list(itertools.islice(lines, HEAD_LINES))
-        notes: list[str] = []
-        data = spill(block.data for block in _parse(head, lines, selector, notes))
+        data = spill(block.data for block in _parse(file, selector, notes))
     recording = interleaved(data, np.dtype("<f4"), 1, None)
     recording.notes += notes
     recording.rate_hz = _opendpd_rate(path)
     return recording
 
 
-def _lines(source: Iterable[str]) -> Iterator[Line]:
-    for number, line in enumerate(source, 1):
-        if len(line) >= MAX_LINE:
-            raise InputError(f"line {number} is over 32 MB long; save the samples as a column")
-        if line.strip(' \t\n,;|"'):
-            yield number, line
+def _read_line(file: TextIO) -> str:
+    line = file.readline(MAX_LINE)
+    if len(line) == MAX_LINE:
+        raise InputError("has a line over 32 MB long; save the samples as a column")
+    return line
+
+
+def _filled(lines: Iterable[str], first: int) -> Iterator[Line]:
+    return ((number, line) for number, line in enumerate(lines, first) if line.strip(' \t\n,;|"'))
 
 
 def _number(cell: str) -> complex | None:
@@ -97,7 +99,7 @@ def _number_or_gap(cell: str) -> complex | None:
 
 def _find_dialect(head: list[Line]) -> Dialect:
     """The delimiter under which most lines are numbers. A comma goes last: it may be a decimal."""
-    sample = [line[:4096] for _, line in head[-20:]]
+    sample = [line[:1024] for _, line in head[-20:]]
 
     def score(dialect: Dialect) -> float:
         rows = [dialect.numbers(line) for line in sample]
@@ -118,14 +120,14 @@ def _find_dialect(head: list[Line]) -> Dialect:
     return max([*dialects, Dialect(","), Dialect(None)], key=score)
 
 
-def _parse(
-    head: list[Line], rest: Iterator[Line], selector: str | None, notes: list[str]
-) -> Iterator[np.ndarray]:
+def _parse(file: TextIO, selector: str | None, notes: list[str]) -> Iterator[np.ndarray]:
+    start = list(itertools.islice(iter(lambda: _read_line(file), ""), HEAD_LINES))
+    head = list(_filled(start, 1))
     if any("\0" in line for _, line in head):
         raise InputError("is not UTF-8 text; save it as UTF-8, or give its real --format")
     uncommented = [line for line in head if not COMMENT.match(line[1])]
     dialect = _find_dialect(uncommented)
-    rows = [line for line in uncommented if dialect.numbers(line[1])]
+    rows = [line for line in uncommented if dialect.numbers(line[1][:4096])]
     if not rows:
         if len(uncommented) > 1:
             raise InputError("holds no lines of numbers; expected I and Q columns, or 1+2j")
@@ -147,14 +149,17 @@ def _parse(
     _refuse_grouped_digits(
         [row[column] for row in table if len(row) == width for column in columns]
     )
-    body = itertools.chain((line for line in head if line[0] >= rows[0][0]), rest)
-    block = list(itertools.islice(body, BLOCK_LINES))
-    while block:
-        following = list(itertools.islice(body, BLOCK_LINES))
-        if not following and len(block) > 1 and _is_cut_off(block[-1][1], dialect, columns, width):
-            notes.append(f"its last line, {block.pop()[0]}, is truncated and is left out")
-        yield _parse_block(block, dialect, columns, width)
-        block = following
+    number = rows[0][0]
+    text = "".join(start[number - 1 :])
+    while text:
+        body, _, unfinished = text.rpartition("\n")
+        if number + len(body) > rows[0][0] and _is_cut_off(unfinished, dialect, columns, width):
+            notes.append("its last line is truncated and is left out")
+            text = body
+        lines = text.split("\n")
+        yield _parse_block(lines, text, number, dialect, columns, width)
+        number += len(lines) - 1
+        text = file.read(BLOCK) + _read_line(file)
 
 
 def _is_heading(line: str, following: str, dialect: Dialect, width: int) -> bool:
@@ -241,20 +246,22 @@ def _refuse_grouped_digits(cells: list[str]) -> None:
 
 def _is_cut_off(line: str, dialect: Dialect, columns: list[int], width: int) -> bool:
     cells = dialect.cells(line)
-    if line.endswith("\n"):
+    if not cells or COMMENT.match(line):
         return False
     if len(cells) < width or any(_number(cells[column]) is None for column in columns):
         return True
     return len(columns) == 1 and not re.search(IMAGINARY, cells[columns[0]], re.I)
 
 
-def _parse_block(block: list[Line], dialect: Dialect, columns: list[int], width: int) -> np.ndarray:
-    text = "".join(line for _, line in block)
-    if dialect.delimiter != ",":
-        text = text.replace(",", ".")
+def _parse_block(
+    lines: list[str], text: str, number: int, dialect: Dialect, columns: list[int], width: int
+) -> np.ndarray:
+    plain = (text if dialect.delimiter == "," else text.replace(",", ".")).replace("i", "j")
+    if not plain.strip():
+        return np.zeros(0, np.complex64)
     try:
         table = np.loadtxt(
-            text.replace("i", "j").splitlines(),
+            lines if plain == text else plain.split("\n"),
             dtype=float if len(columns) == 2 else complex,
             delimiter=dialect.delimiter,
             comments=None,
@@ -265,7 +272,7 @@ def _parse_block(block: list[Line], dialect: Dialect, columns: list[int], width:
     if table is not None and table.shape[1] == width:
         values = table[:, columns]
     else:  # something unusual: go cell by cell, which also names the line at fault
-        rows = (_parse_line(line, dialect, columns, width) for line in block)
+        rows = (_parse_line(line, dialect, columns, width) for line in _filled(lines, number))
         values = np.array([row for row in rows if row], complex).reshape(-1, len(columns))
     return to_complex64(values.real if len(columns) == 2 else values[:, 0])
 
