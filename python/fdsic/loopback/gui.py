@@ -52,14 +52,18 @@ class Window(QtWidgets.QWidget):
         history.setYRange(0, 60)
         self._history = history.plot(pen=COLOURS["after cancellation"])
 
-        self.status = QtWidgets.QLabel(textFormat=QtCore.Qt.PlainText, wordWrap=True)
+        self.status = QtWidgets.QLabel()
+        self.status.setTextFormat(QtCore.Qt.TextFormat.PlainText)
+        self.status.setWordWrap(True)
         controls = QtWidgets.QHBoxLayout()
         controls.addWidget(self.status, stretch=1)
-        if hasattr(canceller, "set_freeze"):
-            again = QtWidgets.QPushButton("Recalibrate", clicked=lambda: canceller.recalibrate())
-            controls.addWidget(again)
-            controls.addWidget(QtWidgets.QCheckBox("Freeze", toggled=canceller.set_freeze))
-            controls.addWidget(QtWidgets.QCheckBox("Bypass", toggled=canceller.set_bypass))
+        again = QtWidgets.QPushButton("Recalibrate")
+        again.clicked.connect(lambda: canceller.recalibrate())
+        controls.addWidget(again)
+        for label, setter in (("Freeze", canceller.set_freeze), ("Bypass", canceller.set_bypass)):
+            box = QtWidgets.QCheckBox(label)
+            box.toggled.connect(setter)
+            controls.addWidget(box)
         layout = QtWidgets.QVBoxLayout(self)
         layout.addWidget(spectra, stretch=3)
         layout.addWidget(history, stretch=2)
@@ -100,7 +104,8 @@ def show(session: Session, meter: Meter, on_poll: Callable[[], None]) -> None:
             session.error = error
         application.quit()
 
-    timer = QtCore.QTimer(timeout=tick)
+    timer = QtCore.QTimer()
+    timer.timeout.connect(tick)
     window.show()
     with session.running():
         timer.start(REFRESH_MS)

@@ -54,7 +54,7 @@ def run_trial(
 ) -> Trial:
     size = gr.sizeof_gr_complex
     radio = simulated_radio(link=link, faults=faults, truth=True)
-    block = canceller(link.rate_hz, **({"live": False} | canceller_options))
+    block = canceller(link.rate_hz, live=False, **canceller_options)
     statuses = blocks.message_debug()
     graph = gr.top_block()
     with tempfile.TemporaryDirectory() as folder:
