@@ -2,13 +2,22 @@
 
 import argparse
 import dataclasses
+import time
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 from fdsic_core import basis, waveforms
 from fdsic_core.device import PACKET
-from fdsic_core.link import Link, Simulation, cancellation_db, noise_rise_db, power_db, simulate
-from gnuradio import fdsic
+from fdsic_core.link import (
+    Echo,
+    Link,
+    Simulation,
+    cancellation_db,
+    noise_rise_db,
+    power_db,
+    simulate,
+)
+from gnuradio import blocks, fdsic, gr
 from gnuradio.fdsic.loopback.front_end import quieten_gnuradio
 from gnuradio.fdsic.loopback.trial import run_trial
 
@@ -98,6 +107,23 @@ def impairment_table() -> Iterator[Row]:
         yield name, f"**{ours:.1f}**", f"{fixed:.1f}"
 
 
+def drift_table() -> Iterator[Row]:
+    length, span = 120 * MS, slice(80 * MS, None)
+    tx = Link().transmit_signal(length)
+    first = Link().echoes[0]
+    yield "Drift", "Noise rise (dB)"
+    cases: list[tuple[str, dict]] = [
+        ("none", {}),
+        ("first echo at 5 Hz", {"echoes": (first._replace(doppler_hz=5),)}),
+        ("first echo at 50 Hz", {"echoes": (first._replace(doppler_hz=50),)}),
+        ("an echo 22 samples late, −30 dB, at 5 Hz", {"echoes": (first, Echo(22.3, -30, 0, 5))}),
+        ("frequency offset 5 kHz", {"frequency_offset_hz": 5e3}),
+    ]
+    for name, fields in cases:
+        heard = simulate(Link(remote_db=20.0, **fields), tx=tx)
+        yield name, f"{noise_rise_db(fdsic.cancel(tx, heard.rx), heard, span):.1f}"
+
+
 def multitone_table() -> Iterator[Row]:
     length, span = 60 * MS, slice(40 * MS, None)
     yield "Period (samples)", "No options (dB)", "Delay given (dB)"
@@ -108,7 +134,7 @@ def multitone_table() -> Iterator[Row]:
 
 
 def recovery_table() -> Iterator[Row]:
-    length, at = 160 * MS, 80 * MS + 1234
+    length, at = 150 * MS, 80 * MS + 1234
     link = Link(drifting=True, remote_db=10.0)
     tx = link.transmit_signal(length)
     yield "Fault", "Noise rise just after (dB)", "Within 3 dB after (ms)", "Loudest (dB)"
@@ -132,6 +158,22 @@ def recovery_table() -> Iterator[Row]:
         yield name, f"{after:.1f}", took, f"{trial.loudest_db():+.1f}"
 
 
+def simulator_table() -> Iterator[Row]:
+    length = 400 * MS
+    yield "Simulated radio", "CPU ns per sample"
+    for name, link in (
+        ("reference link", Link()),
+        ("drifting, with a remote signal", Link(drifting=True, remote_db=20.0)),
+    ):
+        graph = gr.top_block()
+        source = blocks.vector_source_c(link.transmit_signal(1 << 16), True)
+        head, sink = blocks.head(8, length), blocks.null_sink(8)
+        graph.connect(source, head, fdsic.simulated_radio(link=link), sink)
+        began = time.process_time()
+        graph.run()
+        yield name, f"{(time.process_time() - began) / length * 1e9:.0f}"
+
+
 def print_table(rows: Iterable[Row]) -> None:
     for index, row in enumerate(rows):
         print("|", " | ".join(map(str, row)), "|", flush=True)
@@ -142,9 +184,11 @@ def print_table(rows: Iterable[Row]) -> None:
 
 TABLES = {
     "remote": remote_table,
+    "drift": drift_table,
     "impairments": impairment_table,
     "multitone": multitone_table,
     "recovery": recovery_table,
+    "simulator": simulator_table,
 }
 
 

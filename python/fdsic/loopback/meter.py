@@ -55,7 +55,8 @@ class Meter:
         """Levels over the last `seconds`, or the second half of a shorter run. None is unknown."""
         with self._lock:
             bins = min(-(-len(self._rows) // 2), math.ceil(seconds * self._rate_hz / self._bin))
-            _, count, rx, residual, leftover, noise = sum(self._rows[-1 - i] for i in range(bins))
+            total = np.sum([self._rows[-1 - index] for index in range(bins)], axis=0)
+        _, count, rx, residual, leftover, noise = total
         return {
             "cancellation_db": _ratio_db(rx, residual),
             "rx_db": _ratio_db(rx, count),
