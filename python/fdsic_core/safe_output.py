@@ -4,6 +4,7 @@ import contextlib
 import errno
 import itertools
 import os
+import resource
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
@@ -31,10 +32,10 @@ def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path] = (), size: in
             raise InputError(f"cannot write {output}: the folder {folder} does not exist")
         if not os.access(folder, os.W_OK):
             raise InputError(f"cannot write {output}: no permission to write in {folder}")
-        if size > (free := shutil.disk_usage(folder).free):
+        if size > (free := _room(folder)):
             raise InputError(
-                f"cannot write {output}: the disk is full. It needs {size / 1e6:,.1f} MB of space "
-                f"and {free / 1e6:,.1f} MB is left"
+                f"cannot write {output}: the disk is full or a size limit is set. It needs "
+                f"{size / 1e6:,.2f} MB of space and has {free / 1e6:,.2f} MB"
             )
 
 
@@ -72,6 +73,11 @@ def replacing(paths: Sequence[Path], moved: list[Path] | None = None) -> Iterato
     finally:
         for temporary in partial.values():
             temporary.unlink(missing_ok=True)
+
+
+def _room(folder: Path) -> int:
+    free, limit = shutil.disk_usage(folder).free, resource.getrlimit(resource.RLIMIT_FSIZE)[0]
+    return free if limit == resource.RLIM_INFINITY else min(free, limit)
 
 
 def _same_file(a: Path, b: Path) -> bool:

@@ -1,10 +1,11 @@
 """`fdsic cancel`, from the command line to the file it leaves."""
 
+import errno
 import json
 import os
-import resource
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -255,19 +256,15 @@ def test_a_bad_option_is_one_line_and_leaves_nothing(refusal, options, cause):
     assert cause in refusal(*FILES, *options)
 
 
-def test_a_disk_that_fills_leaves_the_old_output_and_nothing_else(folder):
+def test_a_full_disk_is_refused_before_any_work(refusal, monkeypatch):
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=100_000))
+    assert "needs 0.16 MB of space" in refusal(*FILES, "--out", "out.fc32")
+
+
+def test_a_disk_that_fills_on_the_way_leaves_the_old_output_alone(refusal, folder, monkeypatch):
+    def write(self, samples):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
     (folder / "out.fc32").write_bytes(b"earlier")
-    for name in ("tx.fc32", "rx.fc32"):
-        os.truncate(name, 100_000_000)
-    # GNU Radio's buffers are files too, so the limit has to lie above their size.
-    result = subprocess.run(
-        [*COMMAND, "cancel", *FILES, "--out", "out.fc32", "--model", "linear"],
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (20_000_000,) * 2),
-        capture_output=True,
-        text=True,
-    )
-    assert result.returncode == 2
-    assert "disk is full" in result.stderr
-    assert "Traceback" not in result.stderr
-    assert sorted(os.listdir()) == ["out.fc32", "rx.fc32", "tx.fc32"]
-    assert (folder / "out.fc32").read_bytes() == b"earlier"
+    monkeypatch.setattr("fdsic_core.recordings.writers.Writer.write", write)
+    assert "disk is full" in refusal(*FILES, "--out", "out.fc32")

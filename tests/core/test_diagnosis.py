@@ -94,6 +94,12 @@ def test_a_repeating_tx_has_an_ambiguous_delay():
     assert (report["delay"], report["delay_certainty"]) == (137, "ambiguous")
 
 
+def test_one_short_burst_in_a_long_recording_is_found():
+    tx = np.pad(LINK.tx[:3000], (610_000, 1_400_000))
+    rx = np.pad(LINK.rx[:3137], (610_000, 1_400_000)) + np.resize(LINK.noise, len(tx) + 137)
+    assert diagnose(tx, rx).match.delay == 137
+
+
 def test_drift_is_measured():
     gain = 10 ** (TIME / LENGTH / 20) * np.exp(0.3j * (TIME > 30_000))
     drift = diagnose(LINK.tx, LINK.rx * gain).drift

@@ -221,7 +221,7 @@ def _explain(diagnosis: "Diagnosis", outcome: "Outcome", correction: "Match") ->
     """What is wrong with the recordings and, when the result is poor, what else limits it."""
     status, poor = outcome.status, outcome.cancellation_db < POOR_DB
     corrected = {"conjugated": correction.conjugated, "frequency_offset": correction.frequency}
-    faults = diagnosis.faults() if diagnosis.match or poor else []
+    faults = diagnosis.faults() if diagnosis.match or not status["filters"] else []
     lines = [
         message + ("; allowed for" if corrected.get(cause) else "") for cause, message in faults
     ]
@@ -230,6 +230,8 @@ def _explain(diagnosis: "Diagnosis", outcome: "Outcome", correction: "Match") ->
         lines.insert(0, f"nothing was cancelled, and rx is passed through unchanged: {reason}")
     elif poor and status["reason"]:
         lines.insert(0, f"the canceller ended in the state '{status['state']}': {status['reason']}")
+    if poor and status["filters"] and diagnosis.match is None:
+        lines.append("tx hardly shows in the excerpts of rx, so there may be little to cancel")
     if poor and (match := diagnosis.match):
         if outcome.delay is not None and abs(outcome.delay - match.delay) > 8 and match.rival < 0.7:
             lines.append(f"the delay used was {outcome.delay}, but tx lies at {match.delay}")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from fdsic_core.diagnosis import match as matching
 from fdsic_core.diagnosis.drift import Drift, measure_drift
-from fdsic_core.diagnosis.levels import Levels, decibels, finite, measure_levels
+from fdsic_core.diagnosis.levels import Levels, decibels, finite, survey
 from fdsic_core.diagnosis.match import Match
 from fdsic_core.diagnosis.reach import FEWEST, Reach, measure_reach
 from fdsic_core.recordings import Recording
@@ -29,11 +29,11 @@ class Diagnosis:
 
     @cached_property
     def tx_levels(self) -> Levels:
-        return measure_levels(self.tx)
+        return survey(self.tx)
 
     @cached_property
     def rx_levels(self) -> Levels:
-        return measure_levels(self.rx)
+        return survey(self.rx)
 
     @cached_property
     def match(self) -> Match | None:

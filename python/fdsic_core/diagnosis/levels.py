@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fdsic_core.recordings import Recording
+from fdsic_core.recordings.recording import CHUNK
 
 EXCERPTS = 64
 EXCERPT_LENGTH = 4096
@@ -66,6 +67,17 @@ def measure_levels(recording: Recording, start: int = 0, stop: int | None = None
         spectrum=power_spectrum(centred),
         loud_at=int(starts[np.argmax(powers >= 0.5 * powers.max())]),
     )
+
+
+def survey(recording: Recording) -> Levels:
+    """`measure_levels`, but where the excerpts are all silent, of the first burst between them."""
+    levels = measure_levels(recording)
+    if levels.power == 0 and recording.length > EXCERPTS * EXCERPT_LENGTH:
+        for index, chunk in enumerate(recording.chunks(CHUNK)):
+            if len(changes := np.flatnonzero((chunk != levels.dc) & np.isfinite(chunk))):
+                start = index * CHUNK + int(changes[0])
+                return measure_levels(recording, start, min(start + CHUNK, recording.length))
+    return levels
 
 
 def power_spectrum(samples: np.ndarray, bins: int = BINS) -> np.ndarray:
