@@ -67,6 +67,17 @@ def test_the_prior_gives_way_to_data(settings):
     assert depth(fitted, tx, rx) > min(depth(plain, tx, rx) - 0.5, 65)
 
 
+def test_the_prior_gives_way_to_a_radio_unlike_any_in_training():
+    tx = waveforms.gaussian(40_000, 0.6)
+    rx = np.roll(tx, -25) + 0.003 * waveforms.gaussian(40_000, 1.0, seed=1)
+    assert depth(fit(tx, rx, 100, 2048), tx, rx) > 48
+
+
+@pytest.mark.parametrize("tx", [waveforms.tone(40_000, 0.1), waveforms.gaussian(40_000, 0.04)])
+def test_no_noise_at_all(tx):
+    assert depth(fit(tx, 0.3j * tx, 100, 20_000), tx, 0.3j * tx) > 60
+
+
 @given(st.floats(-4, 4.6), st.floats(-4, 4.6), st.sampled_from([16, 200, 1500]))
 def test_scale_does_not_matter(tx_exponent, rx_exponent, length):
     tx, rx, _ = link()
@@ -172,6 +183,7 @@ def test_nothing_to_learn_is_refused_in_words(length):
     cases = [
         (0 * tx, rx, "tx is silent"),
         (tx, 0 * rx, "rx is silent"),
+        (tx, 0 * rx + 1, "rx is constant"),
         (tx, np.nan * rx, "not finite"),
         (tx, unrelated, "unrelated"),
     ]

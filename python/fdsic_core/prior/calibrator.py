@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fdsic_core import model_file
+from fdsic_core.basis import SIZE
 from fdsic_core.errors import InputError
 from fdsic_core.filter import Filter, NoFilterError
 from fdsic_core.prior import caution, gram, image, memory, rounds, saved, screening, tokens
@@ -19,6 +20,8 @@ from fdsic_core.prior.atoms import NOISE, TOKENS
 from fdsic_core.prior.context import Context, make_context
 from fdsic_core.prior.screening import Screened
 from fdsic_core.window import Window, active_power
+
+REFRESH = 2048  # samples from which a window tries the memory alone first
 
 
 class _Fit(NamedTuple):
@@ -66,17 +69,19 @@ class PriorCalibrator:
         belief, self._tx_power, gain = saved.read(path)
         self._belief, self._image = lambda: belief, image.Image(gain)
 
+    @np.errstate(all="ignore")  # a result that is not finite is refused, in words
     def calibrate(self, window: Window) -> Filter:
-        try:
-            tx_power, belief = self._recall(window)
-            screen = functools.partial(screening.screen, window, tx_power)
-            fit = self._fit(screen(self._image.gain), belief)
-            theta = fit.estimate.thetas[-1][0]
-            mirror, screened = image.reconsider(self._image, theta, fit.screened, screen)
-            if step := mirror.gain - self._image.gain:
-                fit = self._fit(screened, belief and image.rebase(belief, step))
-        except np.linalg.LinAlgError as error:
-            raise NoFilterError("the calibration samples are too degenerate to fit") from error
+        tx_power, belief = self._recall(window)
+        screen = functools.partial(screening.screen, window, tx_power)
+        fit = self._fit(screen(self._image.gain), belief)
+        held = self._image
+        if fit.old is None and held.gain and fit.screened.count < image.SHORTEST:
+            # This may be another radio, and the window is too short to check the image on.
+            fit, held = self._fit(screen(0j), None), image.Image()
+        theta = fit.estimate.thetas[-1][0]
+        mirror, screened = image.reconsider(held, theta, fit.screened, screen)
+        if step := mirror.gain - held.gain:
+            fit = self._fit(screened, belief and image.rebase(belief, step))
         self._belief, self._tx_power, self._image = functools.cache(fit.belief), tx_power, mirror
 
         estimate, unit = fit.estimate, complex(fit.unit[0])
@@ -106,29 +111,39 @@ class PriorCalibrator:
                 return self._tx_power, self._belief()
         return power, None
 
-    def _fit(self, screened: Screened, belief: memory.Belief | None, retried: bool = False) -> _Fit:
+    def _fit(self, screened: Screened, belief: memory.Belief | None) -> _Fit:
         caution.require_activity(screened)
-        worth = 1 / screened.colour
+        # Rounding in the Gram matrix adds up over a narrow or periodic signal. It then needs more
+        # on its diagonal, but no more than will do, since that also hides what lies below it.
+        for loading in (0, 10, 100, 1000) if screened.is_gram else (0,):
+            if loading:
+                extra = np.diag(loading * gram.LOADING * screened.data.diagonal())
+                screened = dataclasses.replace(screened, data=screened.data + extra)
+            with contextlib.suppress(np.linalg.LinAlgError):
+                fit = self._infer(screened, belief)
+                caution.require_confidence(fit.context, fit.estimate, fit.old is not None)
+                return fit
+        raise NoFilterError("the calibration samples are too degenerate to fit")
+
+    def _infer(self, screened: Screened, belief: memory.Belief | None) -> _Fit:
+        network, worth = self._network, 1 / screened.colour
         context = make_context(
             screened.x, screened.data * worth, screened.count * worth, screened.examples
         )
-        try:
-            fit = _Fit(screened, context, rounds.cold_start(self._network, context), None)
-        except np.linalg.LinAlgError:
-            if retried or not screened.is_gram:
-                raise
-            # Rounding does not average out over a long periodic signal, and needs more loading.
-            loaded = screened.data + 100 * gram.LOADING * np.diag(screened.data.diagonal())
-            return self._fit(dataclasses.replace(screened, data=loaded), belief, retried=True)
-        if belief is not None:
-            old = belief.scaled(1 / fit.unit)
-            # A memory that cannot be reconciled with the window leaves the cold start standing.
+        old = belief and belief.scaled(1 / (screened.unit * context.scale))
+        bar = rounds.Bar.of(context) if screened.count * worth >= 2 * SIZE else None
+        # A memory that cannot be reconciled with the window leaves the cold start standing.
+        if old and bar and screened.count >= REFRESH:
             with contextlib.suppress(np.linalg.LinAlgError):
-                warm = rounds.warm_start(self._network, context, old, fit.estimate)
+                if warm := rounds.refresh(network, context, old, bar):
+                    return _Fit(screened, context, warm, old)
+        cold = rounds.cold_start(network, context, True, bar if network.adapts else None)
+        if old:
+            with contextlib.suppress(np.linalg.LinAlgError):
+                warm = rounds.warm_start(network, context, old, rounds.rival(cold))
                 if warm.preference[0] > 0:
-                    fit = fit._replace(estimate=warm, old=old)
-        caution.require_confidence(context, fit.estimate, fit.old is not None)
-        return fit
+                    return _Fit(screened, context, warm, old)
+        return _Fit(screened, context, cold, None)
 
 
 def _open_network(model: model_file.Model) -> rounds.Network:

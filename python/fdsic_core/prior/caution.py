@@ -15,7 +15,7 @@ IDLE = 0.02  # tx below this share of its usual power is a gap between bursts
 WORST_MISFIT = 0.25  # of the predicted interference; a filter less sure than this is withheld
 LEAST_EVIDENCE = 10.0  # log odds of the fit against "rx has nothing to do with tx"
 OVERDRIVE_SWING = 0.4  # how far the gain may move between usual tx levels and far higher ones
-OVERDRIVE_COST = 0.02  # the share of the residual that may be spent on holding it there
+OVERDRIVE_COST = 0.1  # the share of the expected misfit that may be spent on holding it there
 
 
 def require_activity(screened: Screened) -> None:
@@ -41,11 +41,11 @@ def require_confidence(context: Context, estimate: rounds.Estimate, warm: bool) 
     power = moments.diagonal().real
     variance = np.maximum(power - abs(moments[0]) ** 2, 1e-30)
     idle = power[3] < IDLE
-    sure = math.exp(estimate.log_misfit[0]) < (0.01 if idle else WORST_MISFIT) * power[2]
-    if sure and count >= 4 and not warm:
-        unrelated = -(count - 1) * (math.log(variance[1]) + 1) - math.log(count)
+    sure = np.exp(estimate.log_misfit[0]) < (0.01 if idle else WORST_MISFIT) * power[2]
+    if sure and count >= 8 and not warm:
+        unrelated = -(count - 1) * (np.log(variance[1]) + 1) - math.log(count)
         sure = estimate.solution.log_evidence[0] - unrelated > min(LEAST_EVIDENCE, count - 6)
-    if not sure or not np.isfinite(theta).all():
+    if not sure or not np.isfinite([*theta, np.exp(estimate.log_residual[0])]).all():
         raise NoFilterError(
             "tx is idle during the calibration"
             if idle
@@ -68,7 +68,7 @@ def tame(estimate: rounds.Estimate) -> np.ndarray:
     if excess <= 0:
         return theta
     change = np.outer(co.OVERDRIVEN / np.sum(co.OVERDRIVEN**2), excess * overdriven)
-    affordable = math.sqrt(OVERDRIVE_COST * math.exp(estimate.log_residual[0]))
+    affordable = math.sqrt(OVERDRIVE_COST * math.exp(estimate.log_misfit[0]))
     tamed = theta.copy()
     tamed[taps] -= change * min(1, affordable / np.linalg.norm(change))
     return tamed

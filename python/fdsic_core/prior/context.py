@@ -34,7 +34,7 @@ def make_context(x: np.ndarray, data: np.ndarray, count: float, examples: np.nda
     dc = _evident_dc(moments, count)
     energy = moments[2, 2].real - 2 * (dc.conjugate() * moments[1, 2]).real + count * abs(dc) ** 2
     # One weak sample says little about the gain, so a short window leans on the margins' level.
-    around = np.mean(abs(x[:4096]) ** 2)
+    around = np.mean(abs(x) ** 2)
     scale = np.sqrt(max(energy, 1e-12 * moments[2, 2].real) / (count * level + 0.05 * around))
     rows = co.convert(examples).T.copy()
     rows[:, -1] /= scale
@@ -64,7 +64,7 @@ def _evident_dc(moments: np.ndarray, count: float) -> complex:
 
 def _describe(x: np.ndarray) -> list[float]:
     """tx's level, peak and spectrum."""
-    x = x[max(0, len(x) // 2 - 2048) :][:4096].astype(complex)
+    x = x.astype(complex)
     power = x.real**2 + x.imag**2
     mean = power.mean() + 1e-12
     near = [np.vdot(x[:-k], x[k:]) / (np.sqrt(power[k:].sum() * power[:-k].sum()) + 1e-12)

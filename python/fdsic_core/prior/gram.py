@@ -84,7 +84,8 @@ def gram(signals: np.ndarray, rx: np.ndarray, keep: np.ndarray) -> np.ndarray:
         return functools.reduce(np.add, (outer(columns(signals, rx, part)) for part in parts))
 
     origin = _SPAN + REACH  # where `padded` holds row 0
-    padded = np.empty((_BRANCHES + 1, -(-(n + 2 * origin) // _BLOCK) * _BLOCK), np.complex64)
+    block = _BLOCK if n > 16384 else _BLOCK // 2  # the fixed costs grow with it
+    padded = np.empty((_BRANCHES + 1, -(-(n + 2 * origin) // block) * block), np.complex64)
     inside = slice(_SPAN, origin + n + REACH)
     padded[:, : inside.start] = padded[:, inside.stop :] = padded[-1] = 0
     padded[:-1, inside] = signals[:, _FIRST - REACH : _FIRST + n + REACH]
@@ -92,7 +93,7 @@ def gram(signals: np.ndarray, rx: np.ndarray, keep: np.ndarray) -> np.ndarray:
     if count < n:
         padded[:, inside] *= read[REACH:-REACH]
 
-    correlations, sums = _correlations(padded)
+    correlations, sums = _correlations(padded, block)
     surplus = np.zeros((basis.SIZE + 1, len(extra)), complex)
     surplus[:-2], surplus[-2] = _delayed(padded, extra + origin), 1
     out = correlations.take(_ENTRY)
@@ -109,14 +110,14 @@ def _delayed(signals: np.ndarray, at: np.ndarray) -> np.ndarray:
     return signals.ravel().take((BRANCH_OF * signals.shape[1] - LAGS[:-1])[:, None] + at)
 
 
-def _correlations(padded: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _correlations(padded: np.ndarray, block: int) -> tuple[np.ndarray, np.ndarray]:
     """r[_SPAN + lag, a, b] = Σ_n conj(s_a[n])·s_b[n + lag], and each signal's sum.
 
     Each block is correlated circularly. Where that pairs its tail with its own head, a second,
     short correlation swaps in the head of the next block.
     """
-    blocks = padded.reshape(len(padded), -1, _BLOCK).T  # (time, block, signal)
-    products = np.zeros((_BLOCK, 2 * len(padded), 2 * len(padded)), np.float32)
+    blocks = padded.reshape(len(padded), -1, block).T  # (time, block, signal)
+    products = np.zeros((block, 2 * len(padded), 2 * len(padded)), np.float32)
     sums = np.zeros(len(padded), complex)
     for start in range(0, blocks.shape[1], _GROUP):
         spectra = np.ascontiguousarray(fft.fft(blocks[:, start : start + _GROUP], axis=0))
@@ -129,4 +130,5 @@ def _correlations(padded: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     ahead = fft.ifft(circular.astype(complex), axis=0, overwrite_x=True)[: _SPAN + 1]
     seams = fft.ifft(tails.conj().swapaxes(1, 2) @ swaps, axis=0)
     ahead += np.roll(seams, _SPAN, axis=0)[: _SPAN + 1]
+    ahead[0] = (ahead[0] + ahead[0].conj().T) / 2  # the solve needs it Hermitian to the last bit
     return np.concatenate([ahead[:0:-1].conj().swapaxes(1, 2), ahead]), sums

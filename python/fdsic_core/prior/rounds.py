@@ -17,11 +17,12 @@ from fdsic_core.prior import coordinates as co
 from fdsic_core.prior.atoms import NOISE, SPAN, TOKEN_OF, Radio
 from fdsic_core.prior.context import Context
 from fdsic_core.prior.memory import Belief, marginalise
-from fdsic_core.prior.solve import Solution, apply, apply_adjoint, host, solve
+from fdsic_core.prior.solve import Solution, apply, apply_adjoint, cholesky, host, solve
 
 COLD, WARM = (0, 1, 2, 3), (4, 5)
 STAGES = len(COLD + WARM)
 VERY_FEW, FEW = 32, 100  # samples. With more, a further round costs more time and gains less.
+EXTRA_ROUNDS = 3  # at most, for a long window from a radio unlike any in training
 OUTPUTS = 8  # of each token
 LOG_VARIANCE_LIMITS = (-32.0, 12.0)
 LOG_NOISE_FLOOR = -21.0
@@ -63,7 +64,58 @@ class Estimate(NamedTuple):
     preference: Array  # log odds that a warm estimate is better than the cold one
 
 
-def cold_start(network: Network, context: Context) -> Estimate:
+class Bar(NamedTuple):
+    """How well least squares fits one long window: a check that the prior gives way to data."""
+
+    noise: float
+    residual: float  # the most energy that a fit as good as that leaves
+
+    @classmethod
+    def of(cls, context: Context) -> "Bar":
+        samples = float(context.data.samples[0])
+        gram = context.data.matrix[0].T + 1e-10 * samples * np.eye(SIZE + 1, order="F")
+        least = abs(cholesky(gram)[0][-1, -1]) ** 2
+        noise = least / (samples - SIZE)
+        # Least squares also fits the noise, and an error 60 dB down is too small to matter.
+        fitted = SIZE * noise * (1.25 + SIZE / samples)
+        return cls(noise, least + fitted + min(0.02 * least, 1e-6 * samples))
+
+    def is_met(self, context: Context, theta: np.ndarray) -> bool:
+        return bool(context.data.misfit(theta)[1][0] < self.residual)
+
+
+class Rival(NamedTuple):
+    """What a warm start is measured against: (batch,) each."""
+
+    log_noise: np.ndarray
+    log_residual: np.ndarray
+    log_evidence: np.ndarray
+
+
+def rival(cold: Estimate) -> Rival:
+    return Rival(cold.log_noise, host(cold.log_residual), cold.solution.log_evidence)
+
+
+def refresh(network: Network, context: Context, old: Belief, bar: Bar) -> Estimate | None:
+    """A warm start alone, if it fits one long window as well as least squares does.
+
+    No cold start could then be much better, and the routine refresh is spared its cost.
+    """
+    log_noise = np.log([bar.noise])
+    # A cold start pays about this much evidence for the coefficients that it has to learn.
+    guess = Rival(log_noise, log_noise, -context.data.samples * (log_noise + 1) - 2 * SIZE)
+    warm = warm_start(network, context, old, guess)
+    return warm if bar.is_met(context, warm.thetas[-1]) and warm.preference[0] > 0 else None
+
+
+def cold_start(
+    network: Network, context: Context, thorough: bool = False, bar: Bar | None = None
+) -> Estimate:
+    """A batch takes a fixed number of rounds. One window may be given more where it needs them.
+
+    `thorough` adds a round for a dispersive channel, about which the first round's atoms were
+    built wrongly. Given a `bar`, plain evidence updates follow until the fit meets it.
+    """
     tables = network.tables
     xp = array_namespace(tables.log_variance)
     batch = len(context.scale)
@@ -76,7 +128,8 @@ def cold_start(network: Network, context: Context) -> Estimate:
     thetas = []
     count = context.data.samples[0]
     stages = (*COLD[: 1 + int(count <= FEW) + int(count <= VERY_FEW)], COLD[-1])
-    for stage, following in itertools.zip_longest(stages, stages[1:]):
+    for index in itertools.count(1):
+        stage = stages[min(index, len(stages)) - 1]
         anchor = atoms.through_channel(radio, 1.0, radio.amplifier)
         directions = _build(tables, stage, radio, anchor)
         # Gauss-Newton: a ⊗ h ≈ a₀ ⊗ h + (a − a₀) ⊗ h₀, and the echo atoms span the first term.
@@ -86,14 +139,20 @@ def cold_start(network: Network, context: Context) -> Estimate:
         radio = atoms.decompose(solution.theta, radio.half_share)
         seen = tokens.observe(solution, host(log_variance), context.data.samples)
         out = network.read(tokens.encode(stage, context, seen, solution.theta, radio))
-        if following is not None:
-            log_variance = _revise(network, tables.log_variance[following] + dc, seen, out)
-            expected, share = _expect(network, following, radio, out)
+        if thorough and index == 1 and len(stages) == 2 and _is_dispersive(radio):
+            stages = (*COLD[:2], COLD[-1])
+        if index < len(stages):
+            log_variance = _revise(network, tables.log_variance[stages[index]] + dc, seen, out)
+            expected, share = _expect(network, stages[index], radio, out)
             radio = radio._replace(half_share=share)
+        elif bar is None or index == len(stages) + EXTRA_ROUNDS or bar.is_met(context, thetas[-1]):
+            break
+        else:
+            log_variance = _revise(network, tables.log_variance[stage] + dc, seen, 0 * out)
     return _conclude(thetas, solution, directions, log_variance, seen, out, np.zeros(batch))
 
 
-def warm_start(network: Network, context: Context, old: Belief, cold: Estimate) -> Estimate:
+def warm_start(network: Network, context: Context, old: Belief, cold: Rival) -> Estimate:
     """θ = old θ + its error + a change. `old` is in the context's scale."""
     tables, count = network.tables, context.data.samples
     xp = array_namespace(tables.log_variance)
@@ -114,8 +173,8 @@ def warm_start(network: Network, context: Context, old: Belief, cold: Estimate) 
         moved = start + solution.theta
         thetas.append(moved + apply_adjoint(roots, apply(roots, context.data.misfit(moved)[0])))
         seen = tokens.observe(solution, host(log_variance), count)
-        odds = np.arcsinh(solution.log_evidence - log_det - cold.solution.log_evidence)
-        levels = np.stack([np.log(old.noise), host(cold.log_residual), seen.log_noise], axis=1)
+        odds = np.arcsinh(solution.log_evidence - log_det - cold.log_evidence)
+        levels = np.stack([np.log(old.noise), cold.log_residual, seen.log_noise], axis=1)
         past = np.column_stack(
             [odds / 3, np.arcsinh(levels - log_noise[:, None]), np.log1p(abs(log_det)) - 3]
         )
@@ -124,6 +183,11 @@ def warm_start(network: Network, context: Context, old: Belief, cold: Estimate) 
             base = tables.log_variance[stage + 1] + xp.asarray(offset)
             log_variance = _revise(network._replace(adapts=True), base, seen, out)
     return _conclude(thetas, solution, directions, log_variance, seen, out, odds)
+
+
+def _is_dispersive(radio: Radio) -> bool:
+    power = abs(radio.channel[0]) ** 2
+    return bool(power[co.CENTRE - 1 : co.CENTRE + 2].sum() < 0.88 * power.sum())
 
 
 def _complex(pairs: Array) -> Array:

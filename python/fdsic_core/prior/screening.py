@@ -33,7 +33,7 @@ _PILOT_ORDER = np.argsort(_RANK, kind="stable")
 
 @dataclass(frozen=True)
 class Screened:
-    x: np.ndarray  # unit-power tx, with its margins
+    x: np.ndarray  # unit-power tx, with its margins; of a long window, the middle
     data: np.ndarray  # in the basis: columns (SIZE + 1, count), or their Gram matrix
     count: int
     examples: np.ndarray  # columns
@@ -58,8 +58,8 @@ class _Residual:
 
 def screen(window: Window, tx_power: float, image: complex = 0j) -> Screened:
     x, rx, usable, unit = _clean(window, tx_power)
-    if image:
-        x += image * x.conj()
+    for start in range(0, len(x) if image else 0, gram.CHUNK):
+        x[start : start + gram.CHUNK] += image * x[start : start + gram.CHUNK].conj()
     kept_pieces = list(gram.pieces(x)) if len(rx) <= _KEPT_SIGNALS else None
     keep, colour, misfit, burst_power = usable, 1.0, np.inf, 0.0
     for attempt in range(PASSES):
@@ -81,7 +81,8 @@ def screen(window: Window, tx_power: float, image: complex = 0j) -> Screened:
         keep, burst_power = trusted, bursts
         del residual
     examples = _examples(x, rx, keep, window.examples, kept_pieces)
-    return Screened(x, data, count, examples, unit * window.alpha, colour, misfit, burst_power)
+    middle = x[max(0, len(x) // 2 - 2048) :][:4096].copy()
+    return Screened(middle, data, count, examples, unit * window.alpha, colour, misfit, burst_power)
 
 
 def _clean(window: Window, tx_power: float) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
@@ -92,6 +93,8 @@ def _clean(window: Window, tx_power: float) -> tuple[np.ndarray, np.ndarray, np.
             size = np.abs(window.rx[np.isfinite(window.rx) & (window.rx != 0)])
         if not size.size:
             raise NoFilterError("rx is silent or not finite during the calibration")
+        if len(size) > 1 and np.ptp(size) == 0 and not np.diff(window.rx).any():
+            raise NoFilterError("rx is constant during the calibration")
         unit = float(np.partition(size, k := len(size) * 3 // 4)[k])
         x = (window.tx * tx_power**-0.5).astype(np.complex64, copy=False)
         rx = (window.rx / unit).astype(np.complex64, copy=False)

@@ -148,7 +148,7 @@ class PriorRecipe(Recipe[PriorConfig]):
         old = old._replace(noise=old.noise * history)
         old = old.scaled(first.context.scale / second.context.scale)
         cold = rounds.cold_start(solver, second.context)
-        warm = rounds.warm_start(solver, second.context, old, cold)
+        warm = rounds.warm_start(solver, second.context, old, rounds.rival(cold))
         cold_db, cold_honesty = score(second, cold, 2)
         warm_db, warm_honesty = score(second, warm, 2)
         # Logistic regression on which is better, weighted by how much the choice matters.
