@@ -57,8 +57,8 @@ public:
         const input_view tx = view(0, in, available), rx = view(1, in, available);
         auto* tx_out = static_cast<gr_complex*>(out[0]);
         // A block whose output is full is not called, and could not go on taking tx.
-        for (const int port : { 0, 1 })
-            space = std::min(space, detail()->output(port)->space_available() - 1);
+        d_free = free_space();
+        space = std::min(space, d_free - 1);
 
         const int count =
             d_aligner.run(tx, rx, tx_out, static_cast<gr_complex*>(out[1]), space);
@@ -69,6 +69,11 @@ public:
             d_progress = now;
         if (count == 0 && need == aligner::need::nothing)
             return finish(tx_out, space);
+
+        // The scheduler notices this only in a block whose output is full.
+        if (need == aligner::need::space &&
+            (detail()->output(0)->done() || detail()->output(1)->done()) && count == 0)
+            return WORK_DONE;
 
         // tx may share its buffer with the radio, or with a model that rx comes from.
         const bool stuck = now - d_progress > FILE_PATIENCE;
@@ -149,9 +154,9 @@ private:
         if (need != aligner::need::space)
             wait_for_input(brief || d_was_idle ? 2'000 : 100'000);
         else if (!live)
-            wait_for_space(100'000);
+            wait_for_space(100'000, d_free);
         else if (now - d_progress < 200us) // a default buffer holds 330 µs of tx
-            wait_for_space(100);
+            wait_for_space(100, d_free);
         else
             wait_for_input(500);
     }
@@ -166,7 +171,7 @@ private:
         std::copy_n(tail + d_tail_written, count, out);
         d_tail_written += count;
         if (count == 0)
-            wait_for_space(100'000);
+            wait_for_space(100'000, d_free);
         produce(0, count);
         return WORK_CALLED_PRODUCE;
     }
@@ -176,7 +181,7 @@ private:
     aligner d_aligner;
     std::array<int64_t, 2> d_read{},
         d_tagged{}; // samples consumed, and searched for tags
-    int d_tail_written = 0;
+    int d_tail_written = 0, d_free = 0;
 
     clock::time_point d_progress, d_last_call;
     clock::duration d_idle_wait{};

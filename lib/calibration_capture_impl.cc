@@ -61,7 +61,7 @@ public:
         const auto* rx = static_cast<const gr_complex*>(in[1]);
         auto* tx = static_cast<gr_complex*>(out[0]);
         const bool tx_ended = is_last(0, available[0]);
-        if (available[1] == 0 && is_last(1, 0))
+        if (is_last(1, available[1]) && available[1] == 0)
             return finish(
                 static_cast<const gr_complex*>(in[0]), available[0], tx_ended, tx, space);
         const int count =

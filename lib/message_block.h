@@ -12,6 +12,7 @@ protected:
     {
         message_port_register_in(pmt::mp(port));
         set_msg_handler(pmt::mp(port), [this, port, handler](const pmt::pmt_t& message) {
+            d_handled++;
             try {
                 handler(message);
             } catch (const std::exception& error) {
@@ -25,6 +26,11 @@ protected:
         while (const pmt::pmt_t message = delete_head_nowait(port))
             dispatch_msg(port, message);
     }
+
+    long messages_handled() const { return d_handled; }
+
+private:
+    long d_handled = 0;
 };
 
 } // namespace gr::fdsic

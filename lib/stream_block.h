@@ -9,6 +9,8 @@
 #include <gnuradio/block_detail.h>
 #include <gnuradio/buffer.h>
 #include <gnuradio/buffer_reader.h>
+#include <optional>
+#include <utility>
 
 namespace gr::fdsic {
 
@@ -18,6 +20,16 @@ public:
     void forecast(int, gr_vector_int& required) override
     {
         std::fill(required.begin(), required.end(), 0);
+        // Not in general_work(), which pins the buffers: their writers would wait too,
+        // and for ever if stop() interrupted it.
+        const wait_request request = std::exchange(d_wait, {});
+        if (request.microseconds == 0 || anything_changed(request))
+            return;
+        auto& thread = detail()->d_tpb;
+        gr::thread::scoped_lock lock(thread.mutex);
+        if (!(request.space ? thread.output_changed : thread.input_changed))
+            (request.space ? thread.output_cond : thread.input_cond)
+                .timed_wait(lock, boost::posix_time::microseconds(request.microseconds));
     }
 
     // After lock() and unlock() the streams carry on. After stop() they begin again.
@@ -40,23 +52,33 @@ protected:
     virtual void reset() = 0;
 
     // True when the `available` items that this call was given are the input's last.
+    // Every call of general_work() asks this of both inputs.
     bool is_last(int port, int available)
     {
-        const auto reader = detail()->input(port);
-        const gr::thread::scoped_lock lock(*reader->mutex());
-        return reader->done() && reader->items_available() == available;
+        const auto [items, done] = input_state(port);
+        d_seen[port] = { available, done && items == available };
+        return d_seen[port].second;
     }
 
-    // Both also return when a message arrives, and when the flowgraph is stopped.
+    // For a call that did nothing: the next one is put off, unless a message arrives.
     void wait_for_input(int microseconds)
     {
-        auto& thread = detail()->d_tpb;
-        wait(thread.input_changed, thread.input_cond, microseconds);
+        d_wait = { microseconds, {}, messages_handled() };
     }
-    void wait_for_space(int microseconds)
+    void wait_for_space(int microseconds, int space_seen)
     {
-        auto& thread = detail()->d_tpb;
-        wait(thread.output_changed, thread.output_cond, microseconds);
+        d_wait = { microseconds, space_seen, messages_handled() };
+    }
+
+    int free_space()
+    {
+        int space = std::numeric_limits<int>::max();
+        for (int port = 0; port < detail()->noutputs(); port++) {
+            const auto buffer = detail()->output(port);
+            const gr::thread::scoped_lock lock(*buffer->mutex());
+            space = std::min(space, buffer->space_available());
+        }
+        return space;
     }
 
     // The tags of this call's items [first, end), in order, with offsets counted from
@@ -93,14 +115,31 @@ private:
     // The smallest that keeps wake-ups rare; larger ones fall out of the cache.
     static constexpr int BUFFER_SAMPLES = 1 << 16;
 
-    void
-    wait(const bool& changed, gr::thread::condition_variable& condition, int microseconds)
+    struct wait_request {
+        int microseconds = 0;
+        std::optional<int> space;
+        long messages = 0;
+    };
+
+    std::pair<int, bool> input_state(int port)
     {
-        gr::thread::scoped_lock lock(detail()->d_tpb.mutex);
-        if (!changed)
-            condition.timed_wait(lock, boost::posix_time::microseconds(microseconds));
+        const auto reader = detail()->input(port);
+        const gr::thread::scoped_lock lock(*reader->mutex());
+        return { reader->items_available(), reader->done() };
     }
 
+    // The scheduler has cleared its flags since the request, so they alone could miss
+    // this.
+    bool anything_changed(const wait_request& request)
+    {
+        return request.messages != messages_handled() ||
+               (request.space
+                    ? *request.space != free_space()
+                    : d_seen[0] != input_state(0) || d_seen[1] != input_state(1));
+    }
+
+    wait_request d_wait;
+    std::array<std::pair<int, bool>, 2> d_seen;
     std::weak_ptr<block_detail> d_streams;
 };
 

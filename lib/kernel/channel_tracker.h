@@ -19,6 +19,8 @@ public:
     void observe(workspace& w, std::complex<double> gain, double residual_power);
     // Call on every tile. True when change() has moved.
     bool advance();
+    // Time passed with no samples. A slope is not believed for more than 64 blocks.
+    void skip(double tiles) { d_bank.advance(std::min(tiles / BLOCK_TILES, 64.0)); }
     const bank::state& change() const { return d_bank.value(); }
 
 private:

@@ -104,7 +104,8 @@ private:
         else {
             pause();
             d_failures++;
-d_out_of_range = d_failures > 2 && d_failures % (d_failures < 12 ? 2 : 16) == 1;
+            d_out_of_range =
+                d_failures > 2 && d_failures % (d_failures < 12 ? 2 : 16) == 1;
         }
     }
 

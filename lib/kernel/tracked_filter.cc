@@ -14,6 +14,7 @@ constexpr double DEEPEST = 1e-12; // no residual counts as smaller than this sha
 constexpr double CERTAIN = 25;    // squared standard deviations
 constexpr double MAX_TURN = 1;    // radians a tile: 7.8 kHz at 25 MS/s
 constexpr double MAX_LOG_GAIN = 14;
+constexpr double GAIN_STEP = 0.115; // 1 dB
 
 // Steady rotation at seven paces, then oscillator phase noise at five.
 const std::vector<pace> GAIN_PACES = {
@@ -27,6 +28,7 @@ tracked_filter::tracked_filter(const filter_design& design, bool track)
     : d_dc(design.dc),
       d_front{ float(1 / std::sqrt(design.tx_power)), design.image },
       d_pruning_error(design.pruning_error),
+      d_tracks(track),
       d_gain(GAIN_PACES, 1e-2, 1e-4, 512)
 {
     const size_t firs = design.mixes.size() / BRANCHES;
@@ -79,6 +81,25 @@ void tracked_filter::inherit_rotation(const tracked_filter& other)
 {
     d_gain.constrain([&](auto&, auto& slope) { slope = other.d_gain.slope(); });
     d_usual_noise = other.d_usual_noise;
+}
+
+void tracked_filter::skip(double samples)
+{
+    d_gain.advance(samples / TILE);
+    if (d_tracks) {
+        d_channel.skip(samples / TILE);
+        apply_channel_change();
+    }
+}
+
+bool tracked_filter::take_gain_step()
+{
+    const double now = d_gain.value()[0].real();
+    if (std::abs(now - d_settled_gain) < GAIN_STEP ||
+        d_gain.variance() > GAIN_STEP * GAIN_STEP / CERTAIN)
+        return false;
+    d_settled_gain = now;
+    return true;
 }
 
 tile_sums tracked_filter::compare_tile(const sample* rx, workspace& w) const
@@ -211,7 +232,7 @@ tile_report tracked_filter::process(
         if (d_channel.advance())
             apply_channel_change();
     }
-    skip(count);
+    d_gain.advance(double(count) / TILE);
 
     if (!finite)
         return { 0, 0, 0, false, passed };

@@ -40,7 +40,9 @@ public:
         const sample* tx, const sample* rx, sample* out, int count, mode m, workspace& w);
 
     // Time passed with no samples.
-    void skip(double samples) { d_gain.advance(samples / TILE); }
+    void skip(double samples);
+    // True once for each dB that the gain moves: the amplifier may be driven differently.
+    bool take_gain_step();
     // A frequency offset belongs to the radio, so it outlives a filter.
     void inherit_rotation(const tracked_filter& other);
 
@@ -62,8 +64,10 @@ private:
     tx_front d_front;
     double d_amplitude = 0; // of the interference at unit tx power
     double d_pruning_error;
+    bool d_tracks;
 
-    drift_bank<1> d_gain; // the logarithm of the complex gain, at the tile's centre
+    drift_bank<1> d_gain;      // the logarithm of the complex gain, at the tile's centre
+    double d_settled_gain = 0; // its real part at the last step
     channel_tracker d_channel;
     double d_usual_noise = 0; // residual power of recent tiles that fitted
 };

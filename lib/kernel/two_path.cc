@@ -127,7 +127,8 @@ void two_path::watch(const tile_report& report, int count)
         // Down quickly, after a better filter; up slowly, so that creep is noticed too.
         d_usual += (power - d_usual) / (RAISED * power < d_usual ? 8 : 1024);
     }
-    d_request = d_raised_tiles == RAISED_TILES;
+    d_gain_stepped |= d_current->take_gain_step();
+    d_request = d_gain_stepped || d_raised_tiles == RAISED_TILES;
     d_jumped |= d_request;
     if (d_request && d_held_for <= 0 && !report.passed)
         d_usual = power;
@@ -142,6 +143,7 @@ bool two_path::take_refresh_request()
     d_held_for = d_holdoff;
     d_holdoff = std::min(2 * d_holdoff, MAX_HOLDOFF);
     d_raised_tiles = 0;
+    d_gain_stepped = false;
     return true;
 }
 

@@ -56,7 +56,7 @@ private:
     double d_usual = 0; // residual power while transmitting
     int d_raised_tiles = 0;
     int64_t d_holdoff = MIN_HOLDOFF, d_held_for = MIN_HOLDOFF;
-    bool d_request = false;
+    bool d_gain_stepped = false, d_request = false;
 };
 
 } // namespace gr::fdsic::kernel

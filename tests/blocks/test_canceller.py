@@ -254,6 +254,13 @@ class Looping:
         self.top.wait()
 
 
+def test_a_head_downstream_ends_the_flowgraph():
+    loop, sink = Looping(), blocks.vector_sink_c()
+    loop.top.connect(loop.block, blocks.head(8, 50_000), sink)
+    loop.top.run()
+    assert len(sink.data()) == 50_000
+
+
 def test_stop_and_restart():
     loop = Looping()
     for _ in range(3):

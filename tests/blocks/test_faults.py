@@ -84,6 +84,19 @@ def test_gain_and_phase_steps(gain):
     assert rise_db(out / gain, END) < 2.5
 
 
+def test_a_long_loss_while_an_echo_drifts():
+    sim = simulate(Link(drifting=True), 1_300_000)
+    rx = np.delete(sim.rx, slice(1_000_000, 1_250_000))
+    tags = [time_tag(0, "rx_time", 0), time_tag(1_000_000, "rx_time", 1_250_000)]
+    assert rise_db(run_canceller(sim.tx, rx, rx_tags=tags).out, slice(1_000_064, 1_004_000)) < 3
+
+
+def test_a_lower_drive_is_relearned_under_a_remote_signal():
+    remote = simulate(Link(remote_db=20), LENGTH).remote
+    rx = spliced(simulate(LINK, tx=0.3 * SIM.tx).rx) + remote
+    assert rise_db(fdsic.cancel(SIM.tx, rx) - remote, END) < 3
+
+
 def test_retune_to_another_channel():
     other = Link(delay=139.8, phase_rad=3, echoes=(Echo(2.2, -6, 1), Echo(17, -25)))
     retuned = simulate(other, tx=SIM.tx).rx
