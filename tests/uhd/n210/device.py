@@ -90,10 +90,11 @@ class N210:
         # A timed start must not pass before the host has scheduled both directions.
         if self._air is None and not (self.receiver.busy and self.transmitter.busy):
             return 0
-        if self.receiver.busy and self.network.unread_bytes(network.RX) > _UNREAD_LIMIT:
+        unread = self.network.unread_bytes(network.RX)
+        if self.receiver.busy and unread > _UNREAD_LIMIT:
             return 0
         # However slow the host's watchdog is, it sees a halt early, and its restart is on time.
-        if self.receiver.overflowed and self.now - self._read_at > _UNWATCHED_TICKS:
+        if self.receiver.overflowed and (unread or self.now - self._read_at > _UNWATCHED_TICKS):
             return 0
         supply = self.transmitter.supply(self.now)
         return _STEP if supply is None else min(supply, _STEP)
