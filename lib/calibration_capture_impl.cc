@@ -109,6 +109,9 @@ private:
 
     void trigger(const pmt::pmt_t& message)
     {
+        if (has_field(message, "relax"))
+            return d_cutter->relax(to_integer(field(message, "relax")),
+                                   pmt::to_long(field(message, "id")));
         if (has_field(message, "refresh")) {
             const bool refreshed =
                 d_cutter->refresh(to_integer(field(message, "refresh")));

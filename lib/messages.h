@@ -31,11 +31,11 @@ inline int64_t to_integer(const pmt::pmt_t& number)
     return pmt::is_uint64(number) ? pmt::to_uint64(number) : pmt::to_long(number);
 }
 
-inline pmt::pmt_t
-with_fields(pmt::pmt_t message,
-            std::initializer_list<std::pair<const char*, pmt::pmt_t>> fields)
+using fields = std::initializer_list<std::pair<const char*, pmt::pmt_t>>;
+
+inline pmt::pmt_t with_fields(pmt::pmt_t message, fields added)
 {
-    for (const auto& [name, value] : fields)
+    for (const auto& [name, value] : added)
         message = pmt::dict_add(message, pmt::mp(name), value);
     return message;
 }

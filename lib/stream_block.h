@@ -41,6 +41,15 @@ public:
         return true;
     }
 
+    // The scheduler records each buffer's size as a maximum, and would next time allocate
+    // only its default.
+    bool stop() override
+    {
+        for (int port = 0; port < output_signature()->max_streams(); port++)
+            set_max_output_buffer(port, -1);
+        return true;
+    }
+
 protected:
     stream_block()
     {

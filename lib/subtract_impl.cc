@@ -151,10 +151,9 @@ private:
         d_position += count;
 
         if (d_recalibrate && d_recalibrate.exchange(false)) {
-            request_refresh(
-                with_fields(pmt::make_dict(), { { "requested", pmt::PMT_T } }));
+            request("refresh", { { "requested", pmt::PMT_T } });
         } else if (d_track && d_path->take_refresh_request()) {
-            request_refresh(pmt::make_dict());
+            request("refresh");
         }
         const char* state = d_report.state(d_path->current(), frozen, bypassed);
         if (std::exchange(d_state, state) != std::string_view(state) ||
@@ -164,12 +163,12 @@ private:
 
     // calibration_capture cannot be more than a buffer ahead, so it has yet to reach
     // this.
-    void request_refresh(const pmt::pmt_t& message)
+    void request(const char* what, fields details = {})
     {
         const int64_t ahead = detail()->input(1)->max_possible_items_available() + 1;
-        message_port_pub(
-            TRIGGER,
-            with_fields(message, { { "refresh", pmt::from_long(d_position + ahead) } }));
+        message_port_pub(TRIGGER,
+                         with_fields(with_fields(pmt::make_dict(), details),
+                                     { { what, pmt::from_long(d_position + ahead) } }));
     }
 
     // False while the stream must wait for the filter that this tag announces.
@@ -256,6 +255,8 @@ private:
             d_report.filter_installed();
         d_path->offer(std::make_unique<kernel::tracked_filter>(design, d_track),
                       !on_trial);
+        if (on_trial && pmt::to_bool(field(message, "settled")))
+            request("relax", { { "id", field(message, "id") } });
         d_report.predicted_residual_db =
             pmt::from_double(10 * std::log10(std::max(residual, 1e-30)));
     } catch (const std::exception& error) {

@@ -83,18 +83,38 @@ void channel_tracker::observe(workspace& w,
 
 bool channel_tracker::advance()
 {
-    if (++d_tile < BLOCK_TILES)
+    const bool observed = d_autocorrelation[0].real() > 1;
+    if (++d_tile < BLOCK_TILES && !(d_catching_up && observed))
         return false;
+    const double blocks = double(d_tile) / BLOCK_TILES;
     d_tile = 0;
-    if (d_autocorrelation[0].real() > 1)
+    if (observed) {
         measure();
+        d_catching_up = false;
+    }
     d_cross = d_autocorrelation = {};
     d_bank.constrain([](vector&, vector& slope) {
         for (auto& s : slope)
             s *= SLOPE_KEPT;
     });
-    d_bank.advance(1);
+    d_bank.advance(blocks);
     return true;
+}
+
+void channel_tracker::skip(double tiles)
+{
+    const double blocks =
+        std::min(tiles / BLOCK_TILES, 64.0); // no slope holds for longer
+    double moved = 0;
+    for (const auto& slope : d_bank.slope())
+        moved += std::norm(blocks * slope) / N;
+    d_bank.advance(blocks);
+    d_bank.doubt(moved);
+    if (blocks >= 2) {
+        d_cross = d_autocorrelation = {};
+        d_tile = 0;
+        d_catching_up = true;
+    }
 }
 
 void channel_tracker::measure()

@@ -14,13 +14,16 @@ public:
 
     channel_tracker();
 
-    bool wants_tile() const { return d_tile % SAMPLED_EVERY == SAMPLED_EVERY / 2; }
+    bool wants_tile() const
+    {
+        return d_catching_up || d_tile % SAMPLED_EVERY == SAMPLED_EVERY / 2;
+    }
     // Call on wanted tiles, after emit(). `gain` is what a tap of 1 comes out as.
     void observe(workspace& w, std::complex<double> gain, double residual_power);
     // Call on every tile. True when change() has moved.
     bool advance();
-    // Time passed with no samples. A slope is not believed for more than 64 blocks.
-    void skip(double tiles) { d_bank.advance(std::min(tiles / BLOCK_TILES, 64.0)); }
+    // Time passed with no samples. The next tile is then measured at once.
+    void skip(double tiles);
     const bank::state& change() const { return d_bank.value(); }
 
 private:
@@ -33,6 +36,7 @@ private:
     bank d_bank;
     bank::state d_cross{}, d_autocorrelation{}; // each tile weighted by 1 / its noise
     int d_tile = 0;
+    bool d_catching_up = false;
 };
 
 } // namespace gr::fdsic::kernel

@@ -49,6 +49,12 @@ public:
             change(f.belief.value, f.belief.slope);
     }
 
+    void doubt(double variance)
+    {
+        for (filter& f : d_filters)
+            f.belief.p00 += variance;
+    }
+
     void advance(double steps)
     {
         for (filter& f : d_filters) {

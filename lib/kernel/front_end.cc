@@ -10,7 +10,7 @@ using complex = std::complex<double>;
 
 constexpr int MAX_EXAMPLES = 128, MAX_STRIDE = 64;
 constexpr double POWER_STEP = 8; // no steady signal's block exceeds its mean so
-constexpr double POWER_KEPT = 1 - 1.0 / 8192; // of the history, at each block
+constexpr double POWER_KEPT = 1 - 1.0 / 4096; // of the history, at each block
 
 } // namespace
 

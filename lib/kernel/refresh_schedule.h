@@ -35,6 +35,16 @@ public:
         d_gap = d_warm_up ? d_full : d_period;
     }
 
+    // The filter is as good as it will get, so nothing but the period calls for a window.
+    void relax(int64_t now)
+    {
+        if (d_period == 0)
+            return;
+        d_start = now + d_period;
+        d_length = d_full;
+        d_gap = d_period;
+    }
+
     planned_window take(int64_t start)
     {
         const int64_t length = d_length, end = start + length;

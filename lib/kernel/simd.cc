@@ -41,6 +41,16 @@ HWY_INLINE complex_v load(const planes& p, int i)
     return { hn::LoadU(d, p.re + i), hn::LoadU(d, p.im + i) };
 }
 
+// For values that are used twice: the compiler would repeat the unaligned load.
+HWY_INLINE complex_v load_once(const float* re, const float* im)
+{
+    complex_v v{ hn::LoadU(d, re), hn::LoadU(d, im) };
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+    asm("" : "+v"(v.re.raw), "+v"(v.im.raw));
+#endif
+    return v;
+}
+
 HWY_INLINE complex_v load(const sample* p)
 {
     complex_v v;
@@ -174,12 +184,7 @@ void convolve(const planes& in, const std::vector<tap>& taps, planes& out)
             const float* im = in.im + i - t.lag;
 #pragma GCC unroll 8
             for (int g = 0; g < GROUP; g++) {
-                complex_v v{ hn::LoadU(d, re + g * LANES), hn::LoadU(d, im + g * LANES) };
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
-                // Keeps each unaligned load in a register; the compiler would repeat it.
-                asm("" : "+v"(v.re.raw), "+v"(v.im.raw));
-#endif
-                add_product(sums[g], weight, v);
+                add_product(sums[g], weight, load_once(re + g * LANES, im + g * LANES));
             }
         }
 #pragma GCC unroll 8
@@ -263,11 +268,12 @@ void correlate(const planes& a, const planes& b, int first_lag, int count, sampl
     constexpr int AT_ONCE = 4;
     for (int k = 0; k < count; k += AT_ONCE) {
         complex_v lanes[AT_ONCE] = { zero(), zero(), zero(), zero() };
+        const float *re = b.re - first_lag - k, *im = b.im - first_lag - k;
         for (int i = MARGIN; i < MARGIN + TILE; i += LANES) {
             const complex_v v = load(a, i);
 #pragma GCC unroll 4
             for (int j = 0; j < AT_ONCE; j++)
-                add_cross(lanes[j], v, load(b, i - first_lag - k - j));
+                add_cross(lanes[j], v, load_once(re + i - j, im + i - j));
         }
         for (int j = 0; j < AT_ONCE; j++)
             sums[k + j] = { total(lanes[j].re), total(lanes[j].im) };

@@ -125,7 +125,9 @@ void two_path::watch(const tile_report& report, int count)
     } else {
         d_raised_tiles = std::max(d_raised_tiles - 1, 0);
         // Down quickly, after a better filter; up slowly, so that creep is noticed too.
-        d_usual += (power - d_usual) / (RAISED * power < d_usual ? 8 : 1024);
+        d_usual += (power - d_usual) / (RAISED * power < d_usual ? 8
+                                        : power < d_usual        ? 1024
+                                                                 : 16384);
     }
     d_gain_stepped |= d_current->take_gain_step();
     d_request = d_gain_stepped || d_raised_tiles == RAISED_TILES;

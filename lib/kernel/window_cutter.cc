@@ -5,8 +5,8 @@
 namespace gr::fdsic::kernel {
 
 namespace {
-// Outside windows, and once the history is long, tx power is read from one block in 16.
-constexpr int64_t MEASURED_IN_FULL = 1 << 17, MEASURED_EVERY = 16;
+// Outside windows, and once the history is long, tx power is read from one block in 64.
+constexpr int64_t MEASURED_IN_FULL = 1 << 17, MEASURED_EVERY = 64;
 } // namespace
 
 window_cutter::window_cutter(refresh_schedule schedule,
@@ -53,11 +53,18 @@ void window_cutter::restart()
         return w.automatic && d_position < w.plan.start + w.plan.length;
     });
     d_schedule.restart(d_position);
+    d_warm_up_id = d_next_id;
 }
 
 // Returns how many of the `count` samples come before the next window opens.
 int64_t window_cutter::open_due_windows(const sample* tx, int64_t count)
 {
+    while (!d_settled.empty() && d_settled.begin()->first == d_position) {
+        if (d_settled.extract(d_settled.begin()).mapped() >= d_warm_up_id) {
+            d_schedule.relax(d_position);
+            d_warm_up_id = std::numeric_limits<long>::max();
+        }
+    }
     if (d_refresh_at == d_position) {
         d_refresh_at = NEVER;
         restart();
@@ -77,6 +84,8 @@ int64_t window_cutter::open_due_windows(const sample* tx, int64_t count)
     int64_t next = d_requests.empty() ? NEVER : d_requests.begin()->first;
     if (d_schedule.next_start() > d_position)
         next = std::min(next, d_schedule.next_start());
+    if (!d_settled.empty())
+        next = std::min(next, d_settled.begin()->first);
     return std::min(count, std::min(next, d_refresh_at) - d_position);
 }
 

@@ -29,6 +29,11 @@ public:
     void request(int64_t start, int64_t length);
     // Begins the automatic schedule again at `start`. False if it is not running yet.
     bool refresh(int64_t start);
+    // Window `id` gave a settled filter, so from `start` on its warm-up can be skipped.
+    void relax(int64_t start, long id)
+    {
+        d_settled.emplace(std::max(start, d_position), id);
+    }
     // The streams are discontinuous here, so the rx samples around it are left out.
     void mark_break();
 
@@ -50,6 +55,8 @@ private:
 
     refresh_schedule d_schedule;
     int64_t d_automatic_from, d_refresh_at = NEVER;
+    std::multimap<int64_t, long> d_settled;
+    long d_warm_up_id = 0; // of the running warm-up's first window, until it is skipped
     std::multimap<int64_t, int64_t> d_requests; // start, length
     std::list<window> d_open;
     long d_next_id;

@@ -19,7 +19,7 @@ Interval = tuple[int, int]
 Intervals = Interval | Sequence[Interval] | None
 
 WINDOW_SAMPLES = 1 << 16
-REFRESH_SECONDS = 1.0
+REFRESH_SECONDS = 2.0  # a jump or creep in the residual does not wait for this
 STATUS_SECONDS = 0.05
 
 
@@ -81,7 +81,7 @@ class canceller(KeptWhileConnected, gr.hier_block2):
                 watch=track,
                 live=live,
             )
-            # At low rates a second holds too few samples to be worth a refresh.
+            # At low rates that holds too few samples to be worth a refresh.
             period = max(math.ceil(REFRESH_SECONDS * samp_rate), 1 << 23)
             self.capture = extension.calibration_capture(
                 intervals,

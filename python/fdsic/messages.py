@@ -35,7 +35,9 @@ def _lacks(message: Message, name: str) -> bool:
     return not pmt.dict_has_key(message, pmt.intern(name))
 
 
-def filter_to_pmt(filter_: Filter, bank: FirBank, automatic: bool = False) -> Message:
+def filter_to_pmt(
+    filter_: Filter, bank: FirBank, automatic: bool = False, settled: bool = False
+) -> Message:
     """With no `id` added, subtract applies it as soon as it arrives."""
     return pmt.to_pmt(
         {
@@ -47,5 +49,6 @@ def filter_to_pmt(filter_: Filter, bank: FirBank, automatic: bool = False) -> Me
             "tx_power": float(filter_.tx_power),
             "predicted_residual": float(filter_.predicted_residual) + bank.error,
             "automatic": automatic,
+            "settled": settled,
         }
     )

@@ -62,11 +62,12 @@ class icl_predictor(KeptWhileConnected, gr.basic_block):
         # More threads would spin on the radio's cores, and make the result depend on their number.
         with _thread_pools().limit(limits=1, user_api="blas"):
             filter_ = self.calibrator.calibrate(window)
-            if len(window.rx) >= (AUTOMATIC_REDUCED_FROM if automatic else REDUCED_FROM):
-                bank = folding.reduced(filter_, quiet=not automatic)
-            else:
-                bank = folding.exact(filter_)
-        return filter_to_pmt(filter_, bank, automatic)
+            samples = len(window.rx)
+            if samples < (AUTOMATIC_REDUCED_FROM if automatic else REDUCED_FROM):
+                return filter_to_pmt(filter_, folding.exact(filter_), automatic)
+            bank = folding.reduced(filter_, samples, quiet=not automatic)
+            settled = bool(folding.is_settled(filter_, samples))
+        return filter_to_pmt(filter_, bank, automatic, settled)
 
     def _finish(self, message: Message) -> None:
         """The scheduler may deliver upstream's "done" ahead of its last window."""

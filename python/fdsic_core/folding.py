@@ -21,6 +21,7 @@ LOSS = 0.015  # of the noise power: 0.06 dB
 # A remote signal passes for noise, so under one the allowance is held to a share of the fit's own
 # error, or else to LOSS of a floor 50 dB below the interference.
 SHARE_OF_FIT_ERROR = 0.25
+FITTED_COEFFICIENTS = SIZE // 3  # about as many as a prior leaves to the data
 DEEPEST_FLOOR = 1e-5
 WHITE = 1e-6  # weight of the bands that tx left empty, so that their response stays tame
 MAX_TERMS = 8
@@ -55,20 +56,36 @@ def exact(filter_: Filter) -> FirBank:
     return _bank(_unfolded(), filter_.coefficients, 0.0)
 
 
-def reduced(filter_: Filter, quiet: bool) -> FirBank:
-    """The cheapest bank found. `quiet` says that the window held no remote signal."""
+def reduced(filter_: Filter, samples: int, quiet: bool) -> FirBank:
+    """The cheapest bank found. The window had `samples`, and if `quiet` no remote signal."""
     if filter_.gram is None or not filter_.noise_power:
         return exact(filter_)
     w = filter_.coefficients
     metric = filter_.gram + WHITE * np.diag(np.diag(filter_.gram).real + WHITE)
     allowed = LOSS * filter_.noise_power
     if not quiet:
-        interference = np.vdot(w[:-1], metric[:-1, :-1] @ w[:-1]).real
-        fit_error = filter_.predicted_residual - filter_.noise_power
-        cautious = max(SHARE_OF_FIT_ERROR * fit_error, LOSS * DEEPEST_FLOOR * interference)
-        allowed = min(allowed, cautious)
+        fit_error = _fit_error(filter_, samples)
+        allowed = min(allowed, max(SHARE_OF_FIT_ERROR * fit_error, _negligible(filter_)))
     terms = _fold(w, metric, 0.6 * allowed) or _unfolded()
     return _prune(terms, w, metric, allowed)
+
+
+def is_settled(filter_: Filter, samples: int) -> bool:
+    """True when more samples of the same radio could not improve the filter noticeably."""
+    return _fit_error(filter_, samples) < _negligible(filter_)
+
+
+def _fit_error(filter_: Filter, samples: int) -> float:
+    return (filter_.noise_power or 0) * FITTED_COEFFICIENTS / samples
+
+
+def _negligible(filter_: Filter) -> float:
+    """An error power that would not be noticed even if the noise is mostly a remote signal."""
+    if filter_.gram is None or not filter_.noise_power:
+        return 0.0
+    w = filter_.coefficients[:-1]
+    interference = np.vdot(w, filter_.gram[:-1, :-1] @ w).real
+    return LOSS * min(filter_.noise_power, DEEPEST_FLOOR * interference)
 
 
 def _unfolded() -> list[_Term]:

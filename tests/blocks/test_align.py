@@ -116,7 +116,7 @@ def test_a_later_stamp_does_not_count_an_untagged_loss_twice():
 def test_live_streams_that_started_far_apart(delay):
     air = waveforms.gaussian(1 << 22, 0.65, 7)
     tx, rx = air[max(delay, 0) :], air[max(-delay, 0) :]
-    bench = Bench(fdsic.align(), tx[:0], rx[:0], rx_tags=[time_tag(0, "rx_time", 0)], tx_ends=False)
+    bench = Bench(fdsic.align(), tx[:1], rx[:1], rx_tags=[time_tag(0, "rx_time", 0)], tx_ends=False)
     sending, receiving = bench.sources
     receiving.ends = False
     bench.top.start()

@@ -32,18 +32,20 @@ def test_the_exact_bank_is_the_filter():
 def test_reducing_costs_what_it_says_and_no_more_than_allowed(beta, saturation, level, seed):
     link = Link(bandwidth=beta, saturation=saturation, interference_db=level, seed=seed)
     x, filter_ = least_squares(link)
-    bank = folding.reduced(filter_, quiet=True)
+    bank = folding.reduced(filter_, 9000, quiet=True)
     added = np.mean(abs(output(bank, x) - filter_.predict(x))[48:-48] ** 2)
     assert added <= 1.001 * bank.error <= 1.01 * folding.LOSS * filter_.noise_power
 
 
 def test_a_simple_radio_costs_little():
     _, filter_ = least_squares(Link(saturation=100, image_db=None, interference_db=30), 30_000)
-    assert np.count_nonzero(folding.reduced(filter_, quiet=True).taps) < 40
+    assert np.count_nonzero(folding.reduced(filter_, 30_000, quiet=True).taps) < 40
 
 
-def test_noise_that_may_be_a_remote_signal_buys_no_pruning():
-    _, filter_ = least_squares(Link(remote_db=20))
-    quiet, unsure = (folding.reduced(filter_, quiet).error for quiet in (True, False))
+def test_noise_that_may_be_a_remote_signal_buys_little_pruning():
+    _, filter_ = least_squares(Link(remote_db=20), 30_000)
+    quiet, unsure = (folding.reduced(filter_, 30_000, quiet).error for quiet in (True, False))
     assert quiet == pytest.approx(folding.LOSS * filter_.noise_power, rel=0.3)
-    assert unsure < quiet / 30
+    assert unsure < quiet / 25
+    assert not folding.is_settled(filter_, 30_000)
+    assert folding.is_settled(least_squares(Link())[1], 9000)
