@@ -106,9 +106,9 @@ def warm_started_rls(
         dc = np.eye(model.size)[-1] * old[-1]
         rows = starts[:, None] + np.arange(length)
         for index, shape in enumerate((model.identity(), old - dc)):
-            alphas = [
-                estimate_alpha(features[at] @ shape, after[at] - old[-1], 1e-9) for at in rows
-            ]
+            unscaled = features @ shape
+            power = float(np.var(unscaled))
+            alphas = [estimate_alpha(unscaled[at], after[at] - old[-1], power) for at in rows]
             for weight in np.logspace(-5, 4, 10):
                 fits = ridge(features[rows], after[rows], weight, np.outer(alphas, shape) + dc)
                 left = np.mean(abs(after[span, None] - features[span] @ fits.T) ** 2)

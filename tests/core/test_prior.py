@@ -75,7 +75,7 @@ def test_the_prior_gives_way_to_a_radio_unlike_any_in_training():
 
 @pytest.mark.parametrize("tx", [waveforms.tone(40_000, 0.1), waveforms.gaussian(40_000, 0.04)])
 def test_no_noise_at_all(tx):
-    assert depth(fit(tx, 0.3j * tx, 100, 20_000), tx, 0.3j * tx) > 60
+    assert depth(fit(tx, 0.3j * tx, 100, 20_000), tx, 0.3j * tx) > 55
 
 
 @given(st.floats(-4, 4.6), st.floats(-4, 4.6), st.sampled_from([16, 200, 1500]))

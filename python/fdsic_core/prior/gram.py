@@ -9,7 +9,7 @@ import functools
 from collections.abc import Iterator
 
 import numpy as np
-from scipy import fft, ndimage
+from scipy import fft
 from scipy.linalg import blas
 
 from fdsic_core import basis
@@ -65,6 +65,12 @@ def predict(signals: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
     return out
 
 
+def widen(mask: np.ndarray, reach: int) -> np.ndarray:
+    """True within `reach` of any True. scipy.ndimage does this too, but is slow to import."""
+    total = np.cumsum(np.pad(mask, (reach + 1, reach)), dtype=np.int32)
+    return total[2 * reach + 1 :] > total[: len(mask)]
+
+
 def outer(columns: np.ndarray) -> np.ndarray:
     """Σ conj(f)·fᵀ over the columns f."""
     return hermitian(blas.zherk(1, np.asarray(columns, complex).T, trans=2, lower=1))
@@ -77,8 +83,8 @@ def gram(signals: np.ndarray, rx: np.ndarray, keep: np.ndarray) -> np.ndarray:
         extra = np.r_[-_SPAN:0, n : n + _SPAN]
     else:
         kept = np.pad(keep, _SPAN)
-        read = ndimage.maximum_filter1d(kept, 2 * REACH + 1)  # the samples that kept rows read
-        extra = np.flatnonzero(ndimage.maximum_filter1d(read, 2 * REACH + 1) & ~kept) - _SPAN
+        read = widen(kept, REACH)  # the samples that kept rows read
+        extra = np.flatnonzero(widen(read, REACH) & ~kept) - _SPAN
     if count < DIRECT + len(extra):
         parts = np.array_split(np.flatnonzero(keep), count // 2048 + 1)
         return functools.reduce(np.add, (outer(columns(signals, rx, part)) for part in parts))

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import fft, ndimage
+from scipy import fft
 from scipy.linalg import lapack
 
 from fdsic_core.basis import MARGIN, SIZE
@@ -102,11 +102,11 @@ def _clean(window: Window, tx_power: float) -> tuple[np.ndarray, np.ndarray, np.
     rx[~usable] = 0
     _drop_clipped(rx, window.alpha, usable)
     if (zero := rx == 0).any():  # samples that a driver filled in
-        usable &= ~ndimage.binary_opening(zero, np.ones(8, bool))
+        usable &= ~gram.widen(~gram.widen(~zero, 4), 4)
     if broken.any():
         x[broken] = 0
         for reach in (MARGIN, 8, 0):  # the far taps are small, so a short window risks them
-            spared = usable & ~ndimage.maximum_filter1d(broken, 2 * reach + 1)[MARGIN:-MARGIN]
+            spared = usable & ~gram.widen(broken, reach)[MARGIN:-MARGIN]
             if 2 * np.count_nonzero(spared) >= np.count_nonzero(usable):
                 break
         usable = spared
