@@ -19,8 +19,8 @@ constexpr int LARGEST_MAX_DELAY = 1 << 21;
 constexpr auto IDLE_PATIENCE = 250ms;
 // Files wait this long for each other before one is buffered, which would cost cache.
 constexpr auto FILE_PATIENCE = 2ms;
-// A file would have filled the buffer by now; only a radio is still feeding it.
-constexpr auto PACED_AFTER = 20ms;
+// Output that is held up for this long is waiting for a filter.
+constexpr auto STALLED = 20ms;
 } // namespace
 
 class align_impl : public align, public stream_block

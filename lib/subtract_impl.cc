@@ -78,7 +78,10 @@ public:
             const auto first_tag = next_tag;
             while (next_tag != tags.end() && index_of(next_tag) <= done)
                 ++next_tag;
-            int count = TILE;
+            // The samples whose tx history is from before a loss get a tile of their own.
+            const bool seam = std::any_of(
+                first_tag, next_tag, [](auto& t) { return t.key == tag::LOST; });
+            int count = seam ? MARGIN : TILE;
             for (auto t = next_tag; t != tags.end() && index_of(t) < done + count; ++t)
                 if (t->key == tag::DUE || t->key == tag::LOST)
                     count = index_of(t) - done;
