@@ -137,12 +137,18 @@ private:
         d_last_call = now;
         d_aligner.set_live(d_idle_wait > IDLE_PATIENCE);
 
-        // Waiting any longer for a filter would fill the buffer and starve the
+        // Waiting any longer for a filter would fill the buffers and starve the
         // transmitter.
-        const bool urgent = need == aligner::need::space &&
-                            now - d_progress > PACED_AFTER &&
-                            d_aligner.rx_held() > aligner::MAX_HELD / 2 &&
-                            d_aligner.rx_held() < aligner::MAX_HELD && !rx.is_last;
+        // A file with time stamps can wait: it fills them far faster than the sample
+        // rate.
+        const int64_t backlog = d_aligner.rx_held();
+        if (backlog < aligner::MAX_HELD / 64)
+            d_caught_up = now;
+        const std::chrono::duration<double> behind = now - d_caught_up;
+        const bool paced = backlog < 1.5 * d_aligner.rate() * behind.count() &&
+                           backlog < aligner::MAX_HELD && !rx.is_last;
+        const bool urgent = paced && backlog > aligner::MAX_HELD / 2 &&
+                            need == aligner::need::space && now - d_progress > STALLED;
         if (urgent && !d_was_urgent)
             message_port_pub(BACKLOG, pmt::mp("hurry"));
         d_was_urgent = urgent;
@@ -183,7 +189,7 @@ private:
         d_tagged{}; // samples consumed, and searched for tags
     int d_tail_written = 0, d_free = 0;
 
-    clock::time_point d_progress, d_last_call;
+    clock::time_point d_progress, d_last_call, d_caught_up;
     clock::duration d_idle_wait{};
     bool d_was_idle = false, d_was_urgent = false;
 };

@@ -51,6 +51,7 @@ public:
 
     need needs() const { return d_need; }
     bool has_time_stamps() const { return d_clock.started(); }
+    double rate() const { return d_clock.rate(); }
     int64_t position() const { return d_position; }
     int64_t tx_taken() const { return d_tx.pushed(); }
     int64_t rx_taken() const { return d_rx.end(); }

@@ -12,6 +12,7 @@ class device_clock
 public:
     explicit device_clock(double rate) : d_rate(rate) {}
 
+    double rate() const { return d_rate; }
     bool started() const { return d_origin.has_value(); }
 
     // Nothing for a malformed stamp, or before rx has given one.
