@@ -95,7 +95,13 @@ def _run(
         for path, (block, dtype) in zip(paths, taps.items(), strict=True):
             sinks.append(blocks.file_sink(np.dtype(dtype).itemsize, path))
             graph.connect(block, sinks[-1])
-        graph.run()
+        graph.handle_sigint = False  # or Ctrl-C would end only this run, and pass for bit errors
+        try:
+            graph.run()
+        except KeyboardInterrupt:
+            graph.stop()
+            graph.wait()
+            raise
         for sink in sinks:
             sink.close()
             sink.do_update()

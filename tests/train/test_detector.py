@@ -9,7 +9,7 @@ from fdsic_core.errors import InputError
 from fdsic_train.detector import figures, priors, single_layer
 from fdsic_train.detector.network import FrameEstimator
 from fdsic_train.detector.recipe import PRESETS, DetectorRecipe
-from fdsic_train.detector.scenarios import SCENARIOS, Problems, cross_entropy
+from fdsic_train.detector.scenarios import SCENARIOS, Problems
 from fdsic_train.recipe import Step
 from scipy.special import logsumexp
 
@@ -49,15 +49,14 @@ def test_the_shipped_models_match_the_bayesian_mixture(name, pilots):
         sent = problems.pilots * detector.pilots[:, None]
         ours = np.log(detector.posterior(np.concatenate([sent, problems.received[:, -1:]], 1)))
         exact = scenario.bayesian_mixture(problems)[:, -1]
-        symbols = problems.symbols[:, -1]
-        gap = cross_entropy(ours[..., 0], symbols) - cross_entropy(exact, symbols)
+        gap = (exact - ours[..., 0])[np.arange(len(exact)), problems.symbols[:, -1]]
         assert gap.mean() < 0.03
         assert np.mean(np.sum(np.exp(exact) * (exact - ours[..., 0]), -1)) < 0.005
 
 
 def test_the_baselines_rank_as_their_knowledge_does():
     curves = figures.measure(
-        fresh_network("detector-mobility"), SCENARIOS["mobility"](6, 4, 0), "30 m/s", 2500
+        fresh_network("detector-mobility"), SCENARIOS["mobility"](6, 4, 0), "30 m/s", 1000
     )
     names = ["genie_lmmse", "bayesian_mixture", "unaware_lmmse", "unaware_plug_in"]
     assert np.all(np.diff([curves[name][-1] for name in names]) > 0)

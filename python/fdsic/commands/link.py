@@ -13,7 +13,7 @@ from fdsic_core.console import print_json
 from fdsic_core.errors import InputError
 from fdsic_core.safe_output import check_outputs, replacing
 
-MAX_BITS = 10_000_000  # about 1 GB of memory
+MAX_BITS = 10_000_000  # 1.3 GB of memory
 SETTLING_SECONDS = 0.02  # for the canceller and the loops, before any bit counts
 PLOTTED_SYMBOLS = 4000
 TITLES = {

@@ -1,6 +1,5 @@
 """The poster's results, for `fdsic-train reproduce`."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ from fdsic_core.detection import split_complex
 from matplotlib.figure import Figure
 
 from fdsic_train.detector import single_layer
-from fdsic_train.detector.scenarios import SCENARIOS, Problems, Scenario, cross_entropy
+from fdsic_train.detector.scenarios import SCENARIOS, Problems, Scenario
 from fdsic_train.recipe import Reproduction
 
 TRIALS = 20_000  # sequences for each context
@@ -32,12 +31,17 @@ def transformer_posterior(network: Any, problems: Problems) -> np.ndarray:
 
 
 def measure(network: Any, scenario: Scenario, context: str, trials: int) -> dict[str, np.ndarray]:
-    """Mean cross-entropy against the sent symbols after 1, 2, ... pilots, on the same draws."""
+    """Each estimator's mean cross-entropy after 1, 2, ... pilots, on the same draws.
+
+    The sent symbol is averaged out under its exact posterior in the true context. The mean is the
+    same, and differences of 0.0001 nats no longer drown in the luck of the draw.
+    """
     # Training seeds have three parts, so they never give these draws.
     rng = np.random.default_rng([2311, list(scenario.contexts).index(context), 0, 226])
     losses: dict[str, list[np.ndarray]] = {name: [] for name in STYLES}
     for first in range(0, trials, CHUNK):
         problems = scenario.draw(rng, min(CHUNK, trials - first), context)
+        truth = np.exp(scenario.true_posterior(problems, context))
         for name, posterior in {
             "unaware_plug_in": scenario.unaware_lmmse(problems, plug_in=True),
             "unaware_lmmse": scenario.unaware_lmmse(problems),
@@ -45,7 +49,7 @@ def measure(network: Any, scenario: Scenario, context: str, trials: int) -> dict
             "bayesian_mixture": scenario.bayesian_mixture(problems),
             "transformer": transformer_posterior(network, problems),
         }.items():
-            losses[name].append(cross_entropy(posterior, problems.symbols))
+            losses[name].append(-(truth * posterior).sum(-1))
     each = {name: np.concatenate(parts) for name, parts in losses.items()}
     error = np.std(each["transformer"] - each["bayesian_mixture"], axis=0) / trials**0.5
     return {name: loss.mean(0) for name, loss in each.items()} | {"gap_standard_error": error}
@@ -62,8 +66,8 @@ def _verdict(curves: dict[str, np.ndarray]) -> dict[str, Any]:
     }
 
 
-def scenario_figure(name: str, job: Reproduction) -> dict[str, Any]:
-    from fdsic_train import checkpoint, export, presets  # these import this module's recipe
+def _scenario_figure(name: str, job: Reproduction) -> dict[str, Any]:
+    from fdsic_train import checkpoint, export, presets  # here, since training needs no exporter
 
     preset = f"detector-{name}"
     kind, stored, start = export.recover(job.model(preset))
@@ -74,7 +78,8 @@ def scenario_figure(name: str, job: Reproduction) -> dict[str, Any]:
 
     figure = Figure(figsize=(1 + 3.3 * len(scenario.contexts), 3.9), layout="constrained")
     results = {}
-    for axes, context in zip(figure.subplots(1, len(scenario.contexts)), scenario.contexts):  # noqa: B905
+    panels = figure.subplots(1, len(scenario.contexts))
+    for axes, context in zip(panels, scenario.contexts, strict=True):
         curves = measure(network.eval(), scenario, context, job.trials or TRIALS)
         for key, style in STYLES.items():
             axes.plot(np.arange(1, config.pilots + 1), curves[key], **style)
@@ -89,9 +94,20 @@ def scenario_figure(name: str, job: Reproduction) -> dict[str, Any]:
     return results
 
 
+def scattering_figure(job: Reproduction) -> dict[str, Any]:
+    """Symbol detection, scenario 1: line of sight against rich scattering."""
+    return _scenario_figure("scattering", job)
+
+
+def mobility_figure(job: Reproduction) -> dict[str, Any]:
+    """Symbol detection, scenario 2: Clarke fading at 5, 15 and 30 m/s."""
+    return _scenario_figure("mobility", job)
+
+
 def single_layer_figure(job: Reproduction) -> dict[str, Any]:
+    """Symbol detection by one attention layer: W tends to the inverse noise covariance."""
     channel = single_layer.StaticChannel(antennas=2, snr_db=0)
-    figure = Figure(figsize=(11, 3.4), layout="constrained")
+    figure = Figure(figsize=(11, 3.7), layout="constrained")
     training, entries, context = figure.subplots(1, 3)
     distances = {}
     for pilots in (64, 512, 4096, None):
@@ -104,14 +120,14 @@ def single_layer_figure(job: Reproduction) -> dict[str, Any]:
             color = training.lines[-1].get_color()
             entries.plot(channel.inverse_covariance.ravel(), learned, "o", ms=4, color=color)
     training.set(xlabel="training step", ylabel="‖W − Σ⁻¹‖ / ‖Σ⁻¹‖")
-    training.legend(frameon=False)
+    figure.legend(handles=training.lines, loc="outside lower center", ncols=4, frameon=False)
     entries.axline((0, 0), slope=1, color="0.6", zorder=0)
     entries.set(xlabel="entry of Σ⁻¹", ylabel="entry of the trained W")
 
     sizes = [16 * 4**power for power in range(6)]
     divergences = [single_layer.divergence(estimator, channel, n, job.trials or 400) for n in sizes]
     context.loglog(sizes, divergences, "o-", color=color)
-    context.set(xlabel="pilots", ylabel="KL from the known-channel posterior (nats)")
+    context.set(xlabel="pilots", ylabel="KL from known channel (nats)")
     for axes in figure.axes:
         axes.grid(alpha=0.3)
     figure.savefig(job.out / "detector-single-layer.png", dpi=100)
@@ -123,5 +139,6 @@ def single_layer_figure(job: Reproduction) -> dict[str, Any]:
 
 FIGURES = {
     "detector-single-layer": single_layer_figure,
-    **{f"detector-{name}": partial(scenario_figure, name) for name in SCENARIOS},
+    "detector-scattering": scattering_figure,
+    "detector-mobility": mobility_figure,
 }

@@ -47,6 +47,11 @@ class Scenario:
         ]
         return log_softmax(logsumexp(joints, axis=0), axis=-1)
 
+    def true_posterior(self, problems: Problems, context: str) -> np.ndarray:
+        """The exact posterior when the context is known."""
+        alone = Scenario({context: self.contexts[context]}, self.noise_power)
+        return alone.bayesian_mixture(problems)
+
     def genie_lmmse(self, problems: Problems, context: str) -> np.ndarray:
         """LMMSE with the true context's covariance."""
         return self._lmmse(self.contexts[context].second_moments(), problems)
@@ -82,8 +87,3 @@ def mobility(pilots: int, antennas: int, snr_db: float) -> Scenario:
 
 
 SCENARIOS = {"scattering": scattering, "mobility": mobility}
-
-
-def cross_entropy(log_posterior: np.ndarray, symbols: np.ndarray) -> np.ndarray:
-    """Nats for each problem: (..., 4) and (...) → (...)."""
-    return -np.take_along_axis(log_posterior, symbols[..., None], -1)[..., 0]

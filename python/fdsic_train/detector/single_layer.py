@@ -107,6 +107,10 @@ def divergence(
     estimator: SoftmaxAttention, channel: StaticChannel, pilots: int, prompts: int = 256
 ) -> float:
     """Mean KL divergence, in nats, of the estimate from the known-channel posterior."""
-    drawn = channel.draw(np.random.default_rng([1, pilots]), prompts, pilots, 16)
-    estimate = estimator(drawn.context, drawn.context_symbols, drawn.queries)
-    return float((drawn.known_channel.exp() * (drawn.known_channel - estimate)).sum(-1).mean())
+    rng, total = np.random.default_rng([1, pilots]), 0.0
+    for first in range(0, prompts, 16):  # a few at a time, since long prompts are large
+        drawn = channel.draw(rng, min(16, prompts - first), pilots, 16)
+        known = drawn.known_channel
+        estimate = estimator(drawn.context, drawn.context_symbols, drawn.queries)
+        total += float((known.exp() * (known - estimate)).sum(-1).mean(-1).sum())
+    return total / prompts
