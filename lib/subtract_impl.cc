@@ -247,6 +247,7 @@ private:
         const kernel::filter_design design{
             pmt::c32vector_elements(field(message, "mixes")),
             pmt::c32vector_elements(field(message, "taps")),
+            pmt::c32vector_elements(field(message, "distortion")),
             gr_complex(pmt::to_complex(field(message, "dc"))),
             gr_complex(pmt::to_complex(field(message, "image"))),
             pmt::to_double(field(message, "tx_power")),

@@ -14,6 +14,8 @@ constexpr double DEEPEST = 1e-12; // no residual counts as smaller than this sha
 constexpr double CERTAIN = 25;    // squared standard deviations
 constexpr double MAX_TURN = 1;    // radians a tile: 7.8 kHz at 25 MS/s
 constexpr double MAX_LOG_GAIN = 14;
+constexpr double MOVED_FAR =
+    3e-4; // of the channel's power; below it, distortion is negligible
 constexpr double GAIN_STEP = 0.115; // 1 dB
 
 // Steady rotation at seven paces, then oscillator phase noise at five.
@@ -32,12 +34,16 @@ tracked_filter::tracked_filter(const filter_design& design, bool track)
       d_gain(GAIN_PACES, 1e-2, 1e-4, 512)
 {
     const size_t firs = design.mixes.size() / BRANCHES;
-    if (design.mixes.size() != firs * BRANCHES || design.taps.size() != firs * LAGS)
+    if (design.mixes.size() != firs * BRANCHES || design.taps.size() != firs * LAGS ||
+        design.distortion.size() != BRANCHES)
         throw std::invalid_argument("each FIR needs 14 mixing weights and 65 taps");
     const auto finite = [](sample s) { return is_usable(s); };
-    if (!std::all_of(design.mixes.begin(), design.mixes.end(), finite) ||
-        !std::all_of(design.taps.begin(), design.taps.end(), finite) || !finite(d_dc) ||
-        !finite(d_front.image) || !std::isnormal(d_front.scale))
+    const auto all_finite = [&](auto& v) {
+        return std::all_of(v.begin(), v.end(), finite);
+    };
+    if (!all_finite(design.mixes) || !all_finite(design.taps) ||
+        !all_finite(design.distortion) || !finite(d_dc) || !finite(d_front.image) ||
+        !std::isnormal(d_front.scale))
         throw std::invalid_argument("its values are not all finite");
 
     std::array<sample, LAGS> linear{};
@@ -67,6 +73,8 @@ tracked_filter::tracked_filter(const filter_design& design, bool track)
         d_amplitude += std::norm(complex(linear[i]));
     }
     d_amplitude = std::sqrt(d_amplitude);
+    d_designed_firs = d_nonlinear.size();
+    std::copy_n(design.distortion.begin(), BRANCHES, d_moved_distortion.mix.begin());
 }
 
 int tracked_filter::taps() const
@@ -180,9 +188,17 @@ bool tracked_filter::follow_gain(const tile_sums& sums, int count)
 
 void tracked_filter::apply_channel_change()
 {
-    for (int k = 0; k < channel_tracker::TAPS; k++)
-        d_linear[d_first_tracked + k].weight =
-            d_calibrated[k] + sample(d_amplitude * d_channel.change()[k]);
+    double moved = 0;
+    d_moved_distortion.taps.clear();
+    for (int k = 0; k < channel_tracker::TAPS; k++) {
+        const sample change(d_amplitude * d_channel.change()[k]);
+        d_linear[d_first_tracked + k].weight = d_calibrated[k] + change;
+        d_moved_distortion.taps.push_back({ channel_tracker::FIRST_LAG + k, change });
+        moved += std::norm(d_channel.change()[k]);
+    }
+    d_nonlinear.resize(d_designed_firs);
+    if (moved > MOVED_FAR && d_moved_distortion.uses(0, BRANCHES))
+        d_nonlinear.push_back(d_moved_distortion);
 }
 
 tile_report tracked_filter::process(

@@ -9,6 +9,8 @@ namespace gr::fdsic::kernel {
 struct filter_design {
     std::vector<sample> mixes; // (FIRs, BRANCHES)
     std::vector<sample> taps;  // (FIRs, LAGS), from lag −MAX_LAG; zeros cost nothing
+    std::vector<sample>
+        distortion; // (BRANCHES) the amplifier's, which a new echo carries too
     sample dc, image;
     double tx_power;
     double pruning_error; // power that was given up for speed
@@ -58,6 +60,8 @@ private:
 
     std::vector<tap> d_linear;
     std::vector<fir> d_nonlinear;
+    size_t d_designed_firs; // d_moved_distortion may follow them
+    fir d_moved_distortion;
     std::array<sample, channel_tracker::TAPS> d_calibrated{}; // the tracked taps at first
     size_t d_first_tracked = 0;                               // their place in d_linear
     sample d_dc;

@@ -43,6 +43,7 @@ def filter_to_pmt(
         {
             "mixes": bank.mixes.astype(np.complex64).ravel(),
             "taps": bank.taps.astype(np.complex64).ravel(),
+            "distortion": bank.distortion.astype(np.complex64),
             "dc": bank.dc,
             "image": complex(filter_.image),
             "pruning_error": bank.error,

@@ -5,7 +5,7 @@ FIR between them. Taps that then matter little are dropped, and the rest make up
 step is measured by the power it adds to the residual, (w' − w)ᴴ·gram·(w' − w).
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import accumulate, groupby
 from typing import NamedTuple
 
@@ -36,6 +36,9 @@ _GROUPS = [
 ]
 
 
+_AMPLITUDE = [i for i, branch in enumerate(BRANCHES) if branch.name.startswith("x·u")]
+
+
 @dataclass(frozen=True)
 class FirBank:
     """rx[n] = dc + Σ_i Σ_lag taps[i, lag + MAX_LAG] · (mixes[i] @ basis.signals)[n − lag]."""
@@ -44,6 +47,8 @@ class FirBank:
     taps: np.ndarray  # (FIRs, 2·MAX_LAG + 1); zeros cost nothing to run
     dc: complex
     error: float  # residual power added, against the filter that it came from
+    # (branches,) the amplifier's distortion, as a mix: a new echo carries it too.
+    distortion: np.ndarray = field(default_factory=lambda: np.zeros(len(BRANCHES)))
 
 
 class _Term(NamedTuple):
@@ -66,8 +71,13 @@ def reduced(filter_: Filter, samples: int, quiet: bool) -> FirBank:
     if not quiet:
         fit_error = _fit_error(filter_, samples)
         allowed = min(allowed, max(SHARE_OF_FIT_ERROR * fit_error, _negligible(filter_)))
-    terms = _fold(w, metric, 0.6 * allowed) or _unfolded()
-    return _prune(terms, w, metric, allowed)
+    # The linear taps and DC follow whatever the rest do, so they drop out of the problem.
+    coupling = metric[_FREE, _FOLDED]
+    schur = metric[_FOLDED, _FOLDED] - coupling.conj().T @ np.linalg.solve(
+        metric[np.ix_(_FREE, _FREE)], coupling
+    )
+    terms = _fold(w[_FOLDED], schur, 0.6 * allowed) or _unfolded()
+    return replace(_prune(terms, w, metric, allowed), distortion=_distortion(w, schur))
 
 
 def is_settled(filter_: Filter, samples: int) -> bool:
@@ -124,14 +134,24 @@ def _normal_equations(
     return matrix + 1e-30 * np.eye(len(matrix)), weighted @ w
 
 
-def _fold(w: np.ndarray, metric: np.ndarray, allowed: float) -> list[_Term] | None:
-    """Adds terms, each fitted by alternating least squares, until the error is allowed."""
-    # The linear taps and DC follow whatever the rest do, so they drop out of the problem.
-    coupling = metric[_FREE, _FOLDED]
-    schur = metric[_FOLDED, _FOLDED] - coupling.conj().T @ np.linalg.solve(
-        metric[np.ix_(_FREE, _FREE)], coupling
+def _by_mix(term: _Term, taps: np.ndarray) -> np.ndarray:
+    """The map from one term's mix to coefficients."""
+    return _spread(term, np.kron(np.eye(len(term.mix)), taps[:, None]))
+
+
+def _distortion(w: np.ndarray, schur: np.ndarray) -> np.ndarray:
+    """The mix of x·u^k that, through the linear taps, best stands for all the other branches."""
+    term, amplitude = _Term(_AMPLITUDE, np.ones(len(_AMPLITUDE))), BRANCHES[_AMPLITUDE[0]]
+    channel = w[amplitude.first_lag - BRANCHES[0].first_lag :][: amplitude.taps]
+    mix = np.zeros(len(BRANCHES), complex)
+    mix[_AMPLITUDE] = np.linalg.solve(
+        *_normal_equations(_by_mix(term, channel)[_FOLDED], schur, w[_FOLDED])
     )
-    target = w[_FOLDED]
+    return mix
+
+
+def _fold(target: np.ndarray, schur: np.ndarray, allowed: float) -> list[_Term] | None:
+    """Adds terms, each fitted by alternating least squares, until the error is allowed."""
 
     def fit(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         values = np.linalg.solve(*_normal_equations(columns[_FOLDED], schur, target))
@@ -145,10 +165,7 @@ def _fold(w: np.ndarray, metric: np.ndarray, allowed: float) -> list[_Term] | No
                 return [_Term([0], np.ones(1)), *terms]
             if refinements:
                 taps = _split(values, _tap_counts(terms))
-                by_mix = [
-                    _spread(term, np.kron(np.eye(len(term.mix)), h[:, None]))
-                    for term, h in zip(terms, taps, strict=True)
-                ]
+                by_mix = list(map(_by_mix, terms, taps))
                 mixes = _split(fit(np.hstack(by_mix))[0], [len(term.mix) for term in terms])
                 terms = [
                     _Term(term.branches, _unit(mix)) for term, mix in zip(terms, mixes, strict=True)
