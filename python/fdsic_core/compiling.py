@@ -23,6 +23,7 @@ PROBES = 1024
 PROBE_SPAN = 1 << 14  # of tx, that the probes come from
 PROBE_RIDGE = 1e-6  # for each probe; it settles what the probes' spectrum leaves open
 CHECKS = 512  # samples of the window on which a predictor is judged
+MOST_LEFT = 0.7  # of rx's power; a predictor that leaves more has only fitted noise
 IDLE = 0.02  # a window with less than this share of tx's usual power teaches nothing
 
 _LAGS = np.array([b.first_lag + k for b in basis.BRANCHES for k in range(b.taps)] + [0])
@@ -95,7 +96,7 @@ class CompilingCalibrator(ABC):
         error = c.y[rows] - answer(c.windows(rows, self.first_lag, self.taps))
         offset = _evident_mean(error)
         residual = float(np.mean(np.abs(error - offset) ** 2))
-        if not residual < 0.9 * np.mean(np.abs(c.y[rows]) ** 2):
+        if not residual < MOST_LEFT * np.mean(np.abs(c.y[rows]) ** 2):
             raise NoFilterError(
                 "the model does not explain rx: it may be untrained, or tx and rx may be unrelated"
             )

@@ -37,10 +37,14 @@ class Soap(torch.optim.Optimizer):
                 right = _basis(state, "right", gradient.mT, beta2, refresh)
                 gradient, mean = left.mT @ gradient @ right, left.mT @ mean @ right
             update = mean / state["square"].lerp_(gradient.square(), 1 - beta2).sqrt().add_(1e-12)
-            if is_matrix:
-                update = left @ update @ right.mT
             group["steps"] += 1
             unbias = (1 - beta2 ** group["steps"]) ** 0.5 / (1 - beta1 ** group["steps"])
+            if is_matrix:
+                # The first bases turn so fast that `square` can be nearly empty where `mean` is
+                # not, which would throw away a trained model's weights.
+                if group["steps"] <= REFRESH_STEPS:
+                    update.clamp_(-1 / unbias, 1 / unbias)
+                update = left @ update @ right.mT
             torch._foreach_add_(parameters, update.unbind(), alpha=-group["lr"] * unbias)
 
 

@@ -5,8 +5,9 @@ Here the window is cross-validated, and a* is the latest long window's fit.
 """
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
@@ -20,6 +21,8 @@ MOST_SAMPLES = 8192
 TUNABLE = 8  # with fewer samples, the most cautious choice is made unseen
 LONG = 16  # samples for each coefficient that make a fit good enough to be a*
 WEIGHTS = (1.0, 1e-1, 1e-2, 1e-3, 1e-4, 1e-5)  # λ, with tx and rx / α̂ at unit power
+
+Choice = TypeVar("Choice")
 
 
 def baseline(name: str) -> CompilingCalibrator:
@@ -42,6 +45,14 @@ def typical_size(polynomial: MemoryPolynomial) -> np.ndarray:
 def folds(count: int) -> list[np.ndarray]:
     """Masks of the samples to hold out. One quarter is enough to judge by when there are many."""
     return [np.arange(count) % 4 == fold for fold in range(4 if count < 256 else 1)]
+
+
+def tuned(choices: Sequence[Choice], error: Callable[[Choice], float], count: int) -> Choice:
+    """The first, and so most cautious, choice whose RMS error is within chance of the best."""
+    if count < TUNABLE:
+        return choices[0]
+    errors = np.array([error(choice) for choice in choices])
+    return choices[int(np.argmax(errors <= errors.min() * (1 + 1 / np.sqrt(count))))]
 
 
 class PolynomialCanceller(CompilingCalibrator):
@@ -82,7 +93,7 @@ class PolynomialCanceller(CompilingCalibrator):
             return float(np.linalg.norm(np.concatenate(left)))
 
         choices = list(itertools.product(self._orders(), WEIGHTS))
-        terms, weight = min(choices, key=error) if len(rows) >= TUNABLE else choices[0]
+        terms, weight = tuned(choices, error, len(rows))
         coefficients = anchor.copy()
         coefficients[terms] += step(np.concatenate(splits[0]), terms, weight)
         if long:
@@ -120,4 +131,4 @@ class AlsCanceller(CompilingCalibrator):
             left = [y[held] - fit(~held, noise)(windows[held]) for held in folds(len(rows))]
             return float(np.linalg.norm(np.concatenate(left)))
 
-        return fit(slice(None), min(WEIGHTS[::2], key=error) if len(rows) >= TUNABLE else 1.0)
+        return fit(slice(None), tuned(WEIGHTS[::2], error, len(rows)))

@@ -50,8 +50,8 @@ FAMILY = Population(
 )
 
 # Appendix E: a transmit scale of 0.78 compresses a Gaussian signal by 1 dB. This Rapp curve does
-# that 4.9 dB below saturation.
-P1DB_SCALE, P1DB_BACKOFF_DB = 0.78, 4.9
+# that 4 dB below saturation.
+P1DB_SCALE, P1DB_BACKOFF_DB = 0.78, 4.0
 SCALES = (0.2, 0.7)
 
 

@@ -205,12 +205,12 @@ _SMALL = DirectConfig(
     noisy_targets=False,
 )
 _SYNTHETIC = replace(_SMALL, first_lag=0, alpha=False, burst=0.0)
-_UNIT = replace(_SMALL, task="unit", steps=4000, queries=48)
+_UNIT = replace(_SMALL, task="unit", steps=3500, queries=48)
 
 RECIPE = DirectRecipe
 PRESETS = {
     "paper": DirectConfig(),
-    "direct": replace(_SMALL, layers=4, steps=18_000, ramp=0.1),
+    "direct": replace(_SMALL, layers=4, steps=12_000, ramp=0.1),
     "direct-drift": replace(
         _SYNTHETIC, task="drift", steps=7000, queries=32, burst=0.5, burst_examples=(1, 8)
     ),

@@ -22,7 +22,7 @@ from fdsic_train.recipe import Reproduction
 LONGER = (*EXAMPLES, 256, 512, 1024)
 TRIALS, BATCH, QUERIES = 512, 32, 128
 IMAGE_POWER = 0.013  # the mean of |c2|² over B.3's ranges
-ALS = "WL-ALS (Appendix C)"
+ALS, PRIOR = "WL-ALS (Appendix C)", "prior (shipped, zero-shot)"
 
 
 def figure_1c(job: Reproduction) -> dict[str, Any]:
@@ -37,7 +37,7 @@ def figure_1c(job: Reproduction) -> dict[str, Any]:
             if k in EXAMPLES:
                 predictions |= {
                     "direct": model.predict(episodes.first(k)),
-                    "prior (shipped, zero-shot)": _calibrated(prior, task, episodes, k),
+                    PRIOR: _calibrated(prior, task, episodes, k),
                     "ALS that knows the delay profile": _als(task, episodes, k, informed=True),
                     "genie: estimates only the channel": _genie(task, episodes, k),
                 }
@@ -60,6 +60,7 @@ def figure_1c(job: Reproduction) -> dict[str, Any]:
             name: np.quantile([r[name] for r in resampled], (0.05, 0.95), method="nearest")
             for name in resampled[0]
         },
+        "share_refused_by_prior": np.mean(table[PRIOR] == 1, 1),
         "mean_of_db": in_db,
         "saving_by_mean_of_db": _savings(in_db),
         "model": model.facts,
