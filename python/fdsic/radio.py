@@ -17,6 +17,7 @@ from gnuradio import blocks, gr
 from .lifetime import KeptWhileConnected
 
 BUFFER = 1 << 17
+INLET_BUFFER = 1 << 15  # unlock() drops what it holds: a tx slip that a delay search must span
 PORTS = ("command", "fault")
 
 
@@ -60,7 +61,7 @@ class simulated_radio(KeptWhileConnected, gr.hier_block2):
 
         # A Python block cannot ask whether its input has ended, but it can ask the block before it.
         self._inlet = blocks.copy(size)
-        self._inlet.set_min_output_buffer(0, BUFFER)
+        self._inlet.set_min_output_buffer(0, INLET_BUFFER)
         self._radio = _Radio(self._device, self._inlet, outputs, start_time, realtime)
         self._outputs = outputs
         self.set_min_output_buffer(BUFFER)
@@ -127,7 +128,8 @@ class _Radio(KeptWhileConnected, gr.basic_block):
         self._rate_hz = device.stream.link.rate_hz
         self._ready: deque[Received] = deque()
         self._epoch = 0.0  # the wall-clock time of sample 0
-        self._overflows = 0
+        self._inlet_done = self._tx_ended = False
+        self._outputs, self._overflows = outputs, 0
         self._log = gr.logger("simulated_radio")
         self.set_tag_propagation_policy(gr.TPP_DONT)
         self.message_port_register_out(pmt.intern("async_msgs"))
@@ -137,11 +139,19 @@ class _Radio(KeptWhileConnected, gr.basic_block):
         self._constructed()
 
     def start(self) -> bool:
+        self._inlet_done = self._tx_ended = False
         self._epoch = time.monotonic() - self._device.stream.position / self._rate_hz
         if self._ready:
             self._ready[0] = self._ready[0]._replace(tagged=True)
         else:
             self._device.needs_tag = True
+        return True
+
+    def stop(self) -> bool:
+        # GNU Radio keeps a run's buffer size as a maximum, which would shrink the next run's.
+        self._inlet.set_max_output_buffer(0, -1)
+        for port in range(self._outputs):
+            self.set_max_output_buffer(port, -1)
         return True
 
     def tune(self, center_hz: float) -> None:
@@ -167,12 +177,18 @@ class _Radio(KeptWhileConnected, gr.basic_block):
             self._log.warn(f"dropped a fault: {error}")
 
     def forecast(self, noutput_items: int, ninputs: int) -> list[int]:
-        free_running = self._realtime and not self._device.in_burst and not self._tx_ended()
-        return [0 if self._ready or free_running or self._can_receive() else 1]
+        if self._ready or self._can_receive():
+            return [0]
+        free_running = self._realtime and not self._device.in_burst
+        needs_a_look = free_running or self._inlet.detail().done()
+        return [0 if needs_a_look and not self._tx_ended else 1]
 
     def general_work(self, inputs: list[np.ndarray], outputs: list[np.ndarray]) -> int:
         while not self.requests.empty():
             self.requests.get()()
+        # Only input that was counted after the inlet finished is known to be the last.
+        self._tx_ended = self._inlet_done and not len(inputs[0])
+        self._inlet_done = self._inlet.detail().done()
         if not self._ready:
             if not self._can_receive():
                 self._take(inputs[0])
@@ -180,15 +196,12 @@ class _Radio(KeptWhileConnected, gr.basic_block):
                 self._advance()
         return self._emit(outputs)
 
-    def _tx_ended(self) -> bool:
-        return self._inlet.detail().done() and self._inlet.nitems_written(0) == self.nitems_read(0)
-
     def _can_receive(self) -> bool:
-        return self._device.can_receive() or (self._tx_ended() and self._device.can_receive(True))
+        return self._device.can_receive(self._tx_ended)
 
     def _take(self, tx: np.ndarray) -> None:
         device = self._device
-        if not len(tx) and self._realtime and not device.in_burst:
+        if not len(tx) and self._realtime and not (device.in_burst or self._inlet_done):
             device.idle(BLOCK)
         tx = tx[:BLOCK]
         first = self.nitems_read(0)

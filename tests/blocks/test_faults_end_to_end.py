@@ -70,8 +70,8 @@ def test_timed_bursts_are_placed_and_their_gaps_left_alone():
 class Loop:
     """One source with a default buffer feeds both radio and canceller, as a user would wire it."""
 
-    def __init__(self, source, **radio_options):
-        self.graph, self.canceller = gr.top_block(), fdsic.canceller(1e6, live=False)
+    def __init__(self, source, live=False, **radio_options):
+        self.graph, self.canceller = gr.top_block(), fdsic.canceller(1e6, live=live)
         self.radio = fdsic.simulated_radio(1e6, **radio_options)
         self.sink = blocks.probe_signal_vc(4096)
         self.graph.connect(source, self.radio, (self.canceller, 1))
@@ -108,7 +108,7 @@ def test_rx_keeps_flowing_while_no_burst_is_waiting():
     # A mux whose second input never ends nor yields keeps tx open and silent.
     mux, silent = blocks.stream_mux(8, [20_000, 1]), blocks.copy(8)
     silent.set_enabled(False)
-    loop = Loop(mux, realtime=True)
+    loop = Loop(mux, live=None, realtime=True)
     loop.graph.connect(source, (mux, 0))
     loop.graph.connect(blocks.null_source(8), blocks.throttle(8, 1e5), silent, (mux, 1))
     loop.graph.start()

@@ -36,6 +36,19 @@ def test_runs_when_only_the_flowgraph_holds_it():
     assert len(sink.data()) == 1000
 
 
+def test_airs_its_last_samples_after_lock_and_unlock():
+    graph, radio = gr.top_block(), fdsic.simulated_radio(2e5, lead=20_000, realtime=True)
+    sink = blocks.vector_sink_c()
+    graph.connect(blocks.vector_source_c(np.tile(TX, 4)), radio, sink)
+    graph.start()
+    wait_for(radio.samples_received)
+    graph.lock()
+    graph.unlock()
+    graph.wait()
+    expected = simulate(radio.link, tx=TX).rx[-1000:]
+    assert power_db(np.array(sink.data()[-1000:]) - expected) < -60
+
+
 def test_empty_tx_ends_the_flowgraph():
     assert len(run_radio(TX[:0]).rx) == 0
 
