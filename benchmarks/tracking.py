@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 from fdsic_core import basis, waveforms
-from fdsic_core.device import PACKET
+from fdsic_core.device import PACKET, TX_FAULTS
 from fdsic_core.link import (
+    BLOCK,
     Echo,
     Link,
     Simulation,
@@ -151,11 +152,14 @@ def recovery_table() -> Iterator[Row]:
         ("100 NaN and Inf samples", "nan", 100),
     ):
         trial = run_trial(tx, link, [(kind, at, size)])
-        first = at + (size if kind == "nan" else 0) + (DELAY if kind[:2] in ("tx", "un") else 0)
+        # When the fault reaches rx: a retune waits for the simulator's next block.
+        first = at + {"nan": int(size), "retune": -at % BLOCK}.get(
+            kind, DELAY * (kind in TX_FAULTS)
+        )
         after = noise_rise_db(trial.out, trial.simulation, slice(first + 64, first + 64 + 4096))
         samples = trial.recovery(first + 64)
         took = "never" if samples is None else f"{samples / MS:.1f}"
-        yield name, f"{after:.1f}", took, f"{trial.loudest_db():+.1f}"
+        yield name, f"{after:.1f}", took, f"{trial.loudest_db(at):+.1f}"
 
 
 def simulator_table() -> Iterator[Row]:

@@ -38,9 +38,9 @@ class Trial:
             return None
         return WINDOW * int(np.flatnonzero(~np.r_[False, within])[-1])
 
-    def loudest_db(self) -> float:
+    def loudest_db(self, start: int = 0) -> float:
         """The most by which the output exceeds rx in any window where rx is finite."""
-        before, after = _powers(self.simulation.rx), _powers(self.out)
+        before, after = _powers(self.simulation.rx[start:]), _powers(self.out[start:])
         finite = np.isfinite(before)
         return float(10 * np.log10(np.max(after[finite] / before[finite])))
 
