@@ -16,9 +16,11 @@ constexpr int LARGEST_MAX_DELAY = 1 << 21;
 // A file that is merely slow to arrive must not be taken for a transmitter that is idle.
 // Once tx has kept rx waiting for this long in all, it is never waited for between
 // bursts.
-constexpr auto IDLE_PATIENCE = 250ms;
+constexpr auto IDLE_PATIENCE = 250ms, UNPACED_IDLE_PATIENCE = 2000ms;
 // Files wait this long for each other before one is buffered, which would cost cache.
 constexpr auto FILE_PATIENCE = 2ms;
+// Once tx has had to be buffered, it probably leads rx for good.
+constexpr auto EAGER_FOR = 50ms;
 // Output that is held up for this long is waiting for a filter.
 constexpr auto STALLED = 20ms;
 } // namespace
@@ -67,17 +69,18 @@ public:
         const auto now = clock::now();
         if (count > 0)
             d_progress = now;
+
+        // The scheduler notices this only in a block whose output is full.
+        if (space == 0 && (detail()->output(0)->done() || detail()->output(1)->done()))
+            return WORK_DONE;
         if (count == 0 && need == aligner::need::nothing)
             return finish(tx_out, space);
 
-        // The scheduler notices this only in a block whose output is full.
-        if (need == aligner::need::space &&
-            (detail()->output(0)->done() || detail()->output(1)->done()) && count == 0)
-            return WORK_DONE;
-
         // tx may share its buffer with the radio, or with a model that rx comes from.
         const bool stuck = now - d_progress > FILE_PATIENCE;
-        if (live || (stuck && need != aligner::need::space))
+        if (stuck && need == aligner::need::rx)
+            d_eager_until = now + EAGER_FOR;
+        if (live || (now < d_eager_until && need == aligner::need::rx))
             d_aligner.absorb_tx(tx);
         if (live ? stuck || d_aligner.rx_held() > 0 : stuck && need == aligner::need::tx)
             d_aligner.absorb_rx(rx);
@@ -104,6 +107,12 @@ private:
         d_tail_written = 0;
         d_idle_wait = {};
         d_progress = d_last_call = clock::now();
+    }
+
+    void resume() override
+    {
+        d_tagged = d_read;
+        d_aligner.resume(d_unread[0], d_unread[1]);
     }
 
     input_view view(int port, gr_vector_const_void_star& in, gr_vector_int& available)
@@ -135,18 +144,18 @@ private:
             d_idle_wait += now - d_last_call;
         d_was_idle = need == aligner::need::tx && d_aligner.between_bursts();
         d_last_call = now;
-        d_aligner.set_live(d_idle_wait > IDLE_PATIENCE);
 
-        // Waiting any longer for a filter would fill the buffers and starve the
-        // transmitter.
-        // A file with time stamps can wait: it fills them far faster than the sample
-        // rate.
+        // A file with time stamps fills the buffers far faster than the sample rate.
         const int64_t backlog = d_aligner.rx_held();
         if (backlog < aligner::MAX_HELD / 64)
             d_caught_up = now;
         const std::chrono::duration<double> behind = now - d_caught_up;
-        const bool paced = backlog < 1.5 * d_aligner.rate() * behind.count() &&
-                           backlog < aligner::MAX_HELD && !rx.is_last;
+        const bool paced =
+            backlog - aligner::MAX_HELD / 64 < 1.5 * d_aligner.rate() * behind.count() &&
+            backlog < aligner::MAX_HELD && !rx.is_last;
+        d_aligner.set_live(d_idle_wait > (paced ? IDLE_PATIENCE : UNPACED_IDLE_PATIENCE));
+
+        // Waiting any longer for a filter would starve the transmitter.
         const bool urgent = paced && backlog > aligner::MAX_HELD / 2 &&
                             need == aligner::need::space && now - d_progress > STALLED;
         if (urgent && !d_was_urgent)
@@ -189,7 +198,7 @@ private:
         d_tagged{}; // samples consumed, and searched for tags
     int d_tail_written = 0, d_free = 0;
 
-    clock::time_point d_progress, d_last_call, d_caught_up;
+    clock::time_point d_progress, d_last_call, d_caught_up, d_eager_until;
     clock::duration d_idle_wait{};
     bool d_was_idle = false, d_was_urgent = false;
 };

@@ -30,6 +30,22 @@ void aligner::add_tx_tag(const tag_t& t)
     }
 }
 
+void aligner::resume(int64_t tx_lost, int64_t rx_lost)
+{
+    const auto forget_from = [](std::deque<tag_t>& tags, int64_t index) {
+        while (!tags.empty() && int64_t(tags.back().offset) >= index)
+            tags.pop_back();
+    };
+    forget_from(d_tx_tags, d_tx.pushed());
+    forget_from(d_unplaced, d_tx.pushed());
+    forget_from(d_rx_tags, d_rx.end());
+    d_tx.place(d_tx.pushed(), d_tx.known_until() + tx_lost);
+    d_lost += rx_lost;
+    announce(tag::LOST, pmt::from_long(rx_lost));
+    d_announced = pmt::PMT_NIL;
+    d_delay.doubt(d_rx.end());
+}
+
 bool aligner::between_bursts() const
 {
     return d_clock.started() && d_tx.pushed() == d_burst_end &&
@@ -128,19 +144,24 @@ int64_t aligner::reach_tx(const input_view& tx, int64_t time)
     return time;
 }
 
-int64_t aligner::next_time_stamp() const
+// The first rx sample that does not follow on from the one before it, or else `before`.
+int64_t aligner::next_gap(int64_t before) const
 {
-    for (const tag_t& t : d_rx_tags)
-        if (t.key == RX_TIME)
-            return t.offset;
-    return NEVER;
+    for (const tag_t& t : d_rx_tags) {
+        const int64_t index = t.offset;
+        if (index >= before)
+            break;
+        if (t.key == RX_TIME && d_clock.periods(t.value) != index + d_lost)
+            return index;
+    }
+    return before;
 }
 
 // A search or a check, on the samples about to be output. False if they have not all
 // come.
 bool aligner::look(const input_view& tx, const input_view& rx)
 {
-    int64_t end = std::min(d_position + d_delay.length(), next_time_stamp());
+    int64_t end = next_gap(d_position + d_delay.length());
     if (rx.is_last)
         end = std::min(end, rx.end);
     if (const int64_t missing = std::min(end, rx.end) - d_rx.end(); missing > 0)
@@ -172,7 +193,7 @@ void aligner::search_newest(const input_view& tx, const input_view& rx)
 {
     absorb_tx(tx);
     absorb_rx(rx);
-    if (next_time_stamp() != NEVER)
+    if (next_gap(d_rx.end()) != d_rx.end())
         return;
     const int64_t count =
         std::min<int64_t>(d_rx.size(), kernel::delay_tracker::SEARCH_LENGTH);

@@ -36,6 +36,9 @@ public:
     // After need::nothing: the MARGIN aligned tx samples that follow rx's last one.
     void read_tail(gr_complex* out) const;
 
+    // About this many samples of each stream were dropped, after the last ones taken.
+    void resume(int64_t tx_lost, int64_t rx_lost);
+
     // Take all there is, so that whatever else reads the same buffer is not held up.
     void absorb_tx(const input_view& tx);
     void absorb_rx(const input_view& rx);
@@ -45,7 +48,7 @@ public:
     void set_live(bool idle_is_silent)
     {
         d_live = true;
-        d_idle_is_silent = idle_is_silent;
+        d_idle_is_silent |= idle_is_silent;
     }
     bool between_bursts() const;
 
@@ -70,7 +73,7 @@ private:
     void search_newest(const input_view& tx, const input_view& rx);
     int64_t reach_tx(const input_view& tx, int64_t time);
     void take_tx(const input_view& tx, int64_t count);
-    int64_t next_time_stamp() const;
+    int64_t next_gap(int64_t before) const;
     int64_t tx_time() const { return d_position + d_lost - d_delay.delay().value_or(0); }
     void announce(const pmt::pmt_t& key, const pmt::pmt_t& value);
 

@@ -105,6 +105,8 @@ private:
         d_tail = -1;
     }
 
+    void resume() override { d_cutter->mark_break(); }
+
     bool is_automatic() const { return d_period > 0 || d_warm_up; }
 
     void trigger(const pmt::pmt_t& message)

@@ -32,12 +32,16 @@ public:
                 .timed_wait(lock, boost::posix_time::microseconds(request.microseconds));
     }
 
-    // After lock() and unlock() the streams carry on. After stop() they begin again.
+    // After stop() the streams begin again. After unlock() they carry on, less the
+    // samples that were in the buffers: GNU Radio empties those.
     bool start() override
     {
         if (d_streams.lock() != detail())
             reset();
+        else
+            resume();
         d_streams = detail();
+        d_wait = {};
         return true;
     }
 
@@ -47,6 +51,8 @@ public:
     {
         for (int port = 0; port < output_signature()->max_streams(); port++)
             set_max_output_buffer(port, -1);
+        for (const int port : { 0, 1 })
+            d_unread[port] = input_state(port).first;
         return true;
     }
 
@@ -59,6 +65,8 @@ protected:
     }
 
     virtual void reset() = 0;
+    virtual void resume() = 0;
+    std::array<int, 2> d_unread{}; // in the input buffers when the block last stopped
 
     // True when the `available` items that this call was given are the input's last.
     // Every call of general_work() asks this of both inputs.
@@ -94,8 +102,8 @@ protected:
     // item 0.
     std::vector<tag_t> tags_between(int port, int64_t first, int64_t end)
     {
-        // unlock() zeroes the reader's and the writer's counts with items still between
-        // them, so nitems_read() may not be the offset that the writer knew item 0 by.
+        // unlock() also drops a block's history, after which item 0 is not at
+        // nitems_read().
         const auto reader = detail()->input(port);
         int64_t origin = history() - 1;
         {

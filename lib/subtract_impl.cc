@@ -123,8 +123,15 @@ private:
         d_overdue.clear();
         d_waiting_since.reset();
         d_position = d_tx_deficit = 0;
+        d_resumed = false;
         d_state = d_report.state(false, false, false);
         store_status();
+    }
+
+    void resume() override
+    {
+        d_resumed = true;
+        d_waiting_since.reset();
     }
 
     void process_tile(const gr_complex* tx,
@@ -216,11 +223,13 @@ private:
         }
     }
 
-    // Those that were late, and those whose tags unlock() has cleared.
+    // Those that were late, and those whose tags unlock() has cleared. Any other that no
+    // tag
+    // claims is left over from before a restart.
     void install_missed_filters()
     {
         for (auto it = d_arrived.begin(); it != d_arrived.end();)
-            if (it->second.due < d_position)
+            if (it->second.late || (d_resumed && it->second.due < d_position))
                 install(d_arrived.extract(it++).mapped().message);
             else
                 ++it;
@@ -232,8 +241,9 @@ private:
         if (!has_field(message, "id"))
             return install(message);
         const long id = pmt::to_long(field(message, "id"));
-        d_arrived[id] = { to_integer(field(message, "due")), message };
-        d_overdue.erase(id);
+        d_arrived[id] = { to_integer(field(message, "due")),
+                          d_overdue.erase(id) > 0,
+                          message };
     }
 
     void install(const pmt::pmt_t& message)
@@ -342,12 +352,13 @@ private:
 
     struct pending_filter {
         int64_t due;
+        bool late;
         pmt::pmt_t message;
     };
     std::map<long, pending_filter> d_arrived; // by window id
     std::set<long> d_overdue;
     std::optional<clock::time_point> d_waiting_since;
-    bool d_hurry = false, d_abandoned = false;
+    bool d_resumed = false, d_hurry = false, d_abandoned = false;
 
     status_report d_report;
     const char* d_state = "";

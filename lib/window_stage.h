@@ -9,6 +9,15 @@ namespace gr::fdsic {
 
 class window_stage : public message_block
 {
+public:
+    // A "done" that the last run left unread would end this one at once.
+    bool start() override
+    {
+        while (delete_head_nowait(pmt::mp("system"))) {
+        }
+        return true;
+    }
+
 protected:
     struct samples {
         const gr_complex* tx; // `length` + 2·MARGIN of them

@@ -16,7 +16,8 @@ using complex = std::complex<double>;
 constexpr double SIGNIFICANT = 30; // times the mean coherence; chance gives about 12
 constexpr double EVIDENT = 0.5;    // a periodic signal is coherent at many lags at once
 constexpr double TIE = 0.98, EXACT_TIE = 0.999;
-constexpr double GOOD_ENOUGH = 0.8; // for the delay in use
+constexpr int WITHIN_THE_FILTER = 2; // a move this small is more likely to do harm
+constexpr double GOOD_ENOUGH = 0.8;  // for the delay in use
 
 // gr::fft measures its plans, which takes seconds at these sizes on a new machine.
 class transform
@@ -187,6 +188,8 @@ search_delay(std::vector<sample> tx, std::vector<sample> rx, int reach, bool tru
     const int shift = std::min_element(peaks.begin(), peaks.end(), [](auto& a, auto& b) {
                           return std::abs(a.shift) < std::abs(b.shift);
                       })->shift;
+    if (trust_centre && std::abs(shift) <= WITHIN_THE_FILTER)
+        return { search_result::found, 0, score[reach] };
     return { search_result::found, shift, score[reach - shift] };
 }
 

@@ -33,8 +33,11 @@ public:
     // The next look: its first rx sample, how many, and the extra tx it needs on each
     // side.
     int64_t next() const { return d_next; }
-    int length() const { return d_searching ? SEARCH_LENGTH : CHECK_LENGTH; }
-    int reach() const { return d_searching ? d_max_delay : 0; }
+    int length() const
+    {
+        return listening() ? STEP : d_searching ? SEARCH_LENGTH : CHECK_LENGTH;
+    }
+    int reach() const { return d_searching && !listening() ? d_max_delay : 0; }
 
     // rx may be shorter than length(); tx is aligned by delay(), or by 0 when there is
     // none.
@@ -44,6 +47,8 @@ public:
             if (d_next == 0)
                 d_reason = "rx is too short to find the delay in";
             d_next += std::max<size_t>(rx.size(), 1);
+        } else if (listening()) {
+            listen(rx);
         } else if (d_searching) {
             search(std::move(tx), std::move(rx));
         } else {
@@ -53,6 +58,16 @@ public:
 
     // True now and then, while search after search finds nothing.
     bool take_out_of_range() { return std::exchange(d_out_of_range, false); }
+
+    // The streams may have slipped at `index`, so search once there is history to search
+    // in.
+    void doubt(int64_t index)
+    {
+        if (!d_delay)
+            return;
+        d_next = index + (history() ? 0 : d_max_delay);
+        d_searching = true;
+    }
 
     void shift(int64_t samples)
     {
@@ -74,12 +89,16 @@ public:
 private:
     static constexpr int STEP = SEARCH_LENGTH / 2;
     static constexpr int CHECK_LENGTH = 1 << 10, CHECK_EVERY = 1 << 15;
+    static constexpr int IDLE_CHECK_EVERY =
+        3571; // prime, so it cannot keep step with frames
     // A search takes milliseconds, so those that change nothing are spaced ever wider.
     static constexpr int MAX_PAUSE = 1 << 19;
     static constexpr double SLIPPED = 0.6; // of the usual coherence
 
     void search(std::vector<sample> tx, std::vector<sample> rx)
     {
+        if (!d_delay)
+            d_loudest = std::max(d_loudest, level(rx));
         const search_result result =
             search_delay(std::move(tx), std::move(rx), d_max_delay, d_delay.has_value());
         if (result.outcome == search_result::found) {
@@ -109,9 +128,29 @@ private:
         }
     }
 
+    // Between searches for a first delay. If rx gets louder, tx has probably just begun.
+    bool listening() const { return !d_delay && d_next < d_search_at; }
+
+    void listen(const std::vector<sample>& rx)
+    {
+        if (level(rx) > 4 * d_loudest)
+            d_search_at = d_next;
+        else
+            d_next += rx.size();
+    }
+
+    static double level(const std::vector<sample>& rx)
+    {
+        double sum = 0;
+        for (size_t i = 0; i < rx.size(); i += 8)
+            sum += is_usable(rx[i]) ? std::norm(rx[i]) : 0;
+        return sum / rx.size();
+    }
+
     void pause()
     {
-        d_next += d_pause;
+        d_search_at = d_next + d_pause;
+        d_next += d_delay ? d_pause : STEP;
         d_pause = std::min(2 * d_pause, MAX_PAUSE);
     }
 
@@ -128,14 +167,15 @@ private:
             d_usual += (now - d_usual) / (d_usual == 0 ? 1 : 4);
             d_pause = std::max(d_pause - CHECK_EVERY / 8, STEP);
         }
-        d_next += CHECK_EVERY;
+        d_next += now >= 0 ? CHECK_EVERY : IDLE_CHECK_EVERY;
     }
 
     std::optional<int64_t> d_delay;
     int d_max_delay;
     bool d_watch;
     int d_prompt_attempts;
-    int64_t d_next;
+    int64_t d_next, d_search_at = 0;
+    double d_loudest = 0;
     bool d_searching;
     int d_pause = STEP;
     double d_usual = 0;

@@ -37,6 +37,7 @@ public:
 
     const state& value() const { return d_filters[d_best].belief.value; }
     const state& slope() const { return d_filters[d_best].belief.slope; }
+    double slope_variance() const { return d_filters[d_best].belief.p11; }
     double variance() const { return d_filters[d_best].belief.p00 * excess(); }
     // How much larger the errors run than their stated variance; at least 1.
     double excess() const { return std::max(d_excess, 1.0); }

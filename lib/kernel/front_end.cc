@@ -23,8 +23,8 @@ void power_meter::add(const sample* tx, int count)
 
 bool power_meter::end_block()
 {
-    // A lone spike is a damaged sample, beside which all later tx would seem idle.
-    if (d_count == 0 || (d_count > 1 && d_peak > 0.9 * d_energy)) {
+    // A spike is a few damaged samples, beside which all later tx would seem idle.
+    if (d_count == 0 || (d_count > BLOCK / 4 && d_peak > 0.2 * d_energy)) {
         d_energy = d_count = d_peak = 0;
         return false;
     }

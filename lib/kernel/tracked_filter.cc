@@ -9,10 +9,11 @@ namespace {
 using complex = std::complex<double>;
 
 constexpr float LARGEST_UNIT_TX = 1e6f;
-constexpr double IDLE = 1e-2;     // of the calibrated interference power
-constexpr double DEEPEST = 1e-12; // no residual counts as smaller than this share
-constexpr double CERTAIN = 25;    // squared standard deviations
-constexpr double MAX_TURN = 1;    // radians a tile: 7.8 kHz at 25 MS/s
+constexpr double IDLE = 1e-2;      // of the calibrated interference power
+constexpr double DEEPEST = 1e-12;  // no residual counts as smaller than this share
+constexpr double CERTAIN = 25;     // squared standard deviations
+constexpr double MAX_TURN = 1;     // radians a tile: 7.8 kHz at 25 MS/s
+constexpr double MOST_COLOUR = 16; // beyond it, the excess is phase noise
 constexpr double MAX_LOG_GAIN = 14;
 constexpr double MOVED_FAR =
     3e-4; // of the channel's power; below it, distortion is negligible
@@ -142,12 +143,15 @@ tile_sums tracked_filter::compare_usable(const sample* tx,
     return sums;
 }
 
+// How much more than white noise a narrowband remote signal disturbs a tile's sums.
+double tracked_filter::colour() const { return std::min(d_gain.excess(), MOST_COLOUR); }
+
 // Under a strong remote signal a right prediction makes some tiles louder by chance, so
 // the excess must also be more than chance explains.
 bool tracked_filter::is_louder(const tile_sums& sums, double out_energy, int count) const
 {
     const double subtracted = sums.prediction + count * std::norm(complex(d_dc));
-    const double excess = out_energy - sums.rx, noise = d_gain.excess() * sums.rx / count;
+    const double excess = out_energy - sums.rx, noise = colour() * sums.rx / count;
     return excess > 0 &&
            std::pow(excess + subtracted, 2) > CERTAIN * 2 * subtracted * noise;
 }
@@ -162,7 +166,7 @@ bool tracked_filter::follow_gain(const tile_sums& sums, int count)
         std::max(sums.residual - std::norm(error) * predicted, DEEPEST * predicted);
     const double noise = unexplained / count, variance = noise / predicted;
 
-    if (std::norm(error) > std::max(0.25, CERTAIN * variance * d_gain.excess())) {
+    if (std::norm(error) > std::max(0.25, CERTAIN * variance * colour())) {
         const double explained = std::norm(1.0 + error) * predicted;
         const bool gain_step =
             explained > 4 * unexplained ||
@@ -218,8 +222,10 @@ tile_report tracked_filter::process(
     const double calibrated =
         count * std::pow(d_amplitude, 2) * std::exp(2 * log_gain.real());
     const bool finite = std::isfinite(sums.rx + sums.prediction + sums.residual);
-    // Gain at a far lower drive is not the gain in a burst.
-    const bool transmitting = finite && sums.prediction > IDLE * IDLE * calibrated;
+    // A gap between bursts says nothing, unless its tx is still plainly heard.
+    const bool heard = sums.prediction > sums.residual;
+    const bool transmitting =
+        finite && (heard || sums.prediction > IDLE * IDLE * calibrated);
     const bool fitted =
         m == mode::adaptive && transmitting && count >= 32 && follow_gain(sums, count);
 
@@ -248,6 +254,11 @@ tile_report tracked_filter::process(
         if (d_channel.advance())
             apply_channel_change();
     }
+    // Frozen, it keeps turning only with a frequency offset that is beyond doubt.
+    if (m == mode::held && !d_was_held &&
+        std::norm(d_gain.slope()[0]) < CERTAIN * d_gain.slope_variance())
+        d_gain.constrain([](auto&, auto& slope) { slope = {}; });
+    d_was_held = m == mode::held;
     d_gain.advance(double(count) / TILE);
 
     if (!finite)
@@ -255,7 +266,7 @@ tile_report tracked_filter::process(
     return { sums.rx_ac,
              std::min(sums.residual, sums.rx),
              passed ? sums.rx_ac : out_energy,
-             sums.prediction > IDLE * calibrated,
+             transmitting && (heard || passed || sums.prediction > IDLE * calibrated),
              passed };
 }
 

@@ -54,6 +54,7 @@ public:
 private:
     tile_sums compare_tile(const sample* rx, workspace& w) const;
     tile_sums compare_usable(const sample* tx, const sample* rx, int count, workspace& w);
+    double colour() const;
     bool is_louder(const tile_sums& sums, double out_energy, int count) const;
     bool follow_gain(const tile_sums& sums, int count);
     void apply_channel_change();
@@ -68,7 +69,7 @@ private:
     tx_front d_front;
     double d_amplitude = 0; // of the interference at unit tx power
     double d_pruning_error;
-    bool d_tracks;
+    bool d_tracks, d_was_held = false;
 
     drift_bank<1> d_gain;      // the logarithm of the complex gain, at the tile's centre
     double d_settled_gain = 0; // its real part at the last step

@@ -39,6 +39,12 @@ class icl_predictor(KeptWhileConnected, gr.basic_block):
         self.set_msg_handler(SYSTEM, self._finish)
         self._constructed()
 
+    def start(self) -> bool:
+        """A "done" that the last run left unread would end this one at once."""
+        while not self.empty_p(SYSTEM):
+            self.delete_head_nowait(SYSTEM)
+        return True
+
     def _answer(self, window: Message) -> None:
         if not pmt.is_dict(window):
             self.logger.warn("dropped a window message: it is not a dict")

@@ -71,6 +71,13 @@ def reduced(filter_: Filter, samples: int, quiet: bool) -> FirBank:
     if not quiet:
         fit_error = _fit_error(filter_, samples)
         allowed = min(allowed, max(SHARE_OF_FIT_ERROR * fit_error, _negligible(filter_)))
+    try:
+        return _reduce(w, metric, allowed)
+    except np.linalg.LinAlgError:  # a degenerate tx; the filter itself is still good
+        return exact(filter_)
+
+
+def _reduce(w: np.ndarray, metric: np.ndarray, allowed: float) -> FirBank:
     # The linear taps and DC follow whatever the rest do, so they drop out of the problem.
     coupling = metric[_FREE, _FOLDED]
     schur = metric[_FOLDED, _FOLDED] - coupling.conj().T @ np.linalg.solve(

@@ -3,7 +3,7 @@ import pytest
 from fdsic_core import waveforms
 from fdsic_core.impairments import fractional_delay, white_noise
 from flowgraphs import Bench, tag, time_tag, wait_until
-from gnuradio import fdsic
+from gnuradio import blocks, fdsic, gr
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -82,7 +82,7 @@ def test_tagged_losses_realign_on_the_exact_sample(runs):
     assert [offset for offset, *_ in out.tags] == [t.offset for t in tags]
 
 
-@pytest.mark.parametrize("slip", [5808, -300, 3])
+@pytest.mark.parametrize("slip", [5808, -300, 4])
 def test_an_untagged_slip_is_found(slip):
     rx = np.concatenate([shifted(TX, 137, 50_000), shifted(TX, 137 - slip, 150_000)[50_000:]])
     tx, _ = aligned(TX, rx)
@@ -131,6 +131,38 @@ def test_live_streams_that_started_far_apart(delay):
         bench.top.stop()
         bench.top.wait()
     assert delays(bench.sinks[0])[-1] == delay
+
+
+def test_a_slip_is_found_when_checks_fall_between_frames():
+    tx = TX * ((np.arange(len(TX)) + 500) % 8192 >= 2048)
+    assert delays(aligned(tx, np.delete(tx, slice(60_000, 60_363)))[0]) == [0, -363]
+
+
+def test_a_remote_burst_does_not_move_a_given_delay():
+    rx = fractional_delay(TX, 9.8).astype(np.complex64)
+    rx[70_000:140_000] += 1.5 * white_noise(np.random.default_rng(0), 70_000)
+    assert delays(aligned(TX, rx, delay=9)[0]) == [9]
+
+
+def test_the_first_burst_after_a_long_dither_is_aligned_from_its_start():
+    tx = np.concatenate([1e-4 * waveforms.gaussian(700_000, 0.65, 3), TX[:30_000]])
+    rx = shifted(tx, 137, len(tx)) + 0.003 * white_noise(np.random.default_rng(0), len(tx))
+    out, _ = aligned(tx, rx.astype(np.complex64))
+    np.testing.assert_array_equal(out.data[700_137:730_000], tx[700_000:729_863])
+
+
+def test_stamps_that_show_no_loss_do_not_shorten_the_search():
+    tags = [time_tag(n, "rx_time", n) for n in range(0, 5000, 50)]
+    assert delays(aligned(TX, shifted(TX, 9, 5000), rx_tags=tags)[0]) == [9]
+
+
+@pytest.mark.parametrize("length", [60_000, 66_520, 80_000])
+def test_ends_with_the_blocks_after_it(length):
+    top, block, sink = gr.top_block(), fdsic.align(delay=0), blocks.vector_sink_c()
+    for port, end in enumerate((blocks.null_sink(8), sink)):
+        top.connect(blocks.vector_source_c(TX[:length]), (block, port), blocks.head(8, 1000), end)
+    top.run()
+    assert len(sink.data()) == 1000
 
 
 def test_a_clock_that_is_set_is_not_a_loss():

@@ -1,6 +1,8 @@
 """The whole canceller, on a radio that behaves."""
 
 import gc
+import threading
+import time
 import warnings
 import weakref
 
@@ -231,7 +233,9 @@ class Looping:
         rx = simulate(Link(), tx=np.tile(tx, 3)).rx[1 << 15 : 2 << 15]
         self.top, self.block = gr.top_block(), fdsic.canceller(samp_rate=1e6, **options)
         for port, samples in enumerate((tx, rx)):
-            self.top.connect(blocks.vector_source_c(samples, True), (self.block, port))
+            source = blocks.vector_source_c(samples, True)
+            source.set_min_output_buffer(0, 8192 << port)  # unlock() drops what they hold
+            self.top.connect(source, (self.block, port))
         self.sink = blocks.null_sink(8)
         self.top.connect(self.block, self.sink)
 
@@ -268,8 +272,34 @@ def test_stop_and_restart():
             loop.settles("cancelling")
 
 
-def test_lock_and_unlock_keep_the_filter():
-    with Looping() as loop:
+def test_a_restart_while_the_model_is_busy():
+    busy, model = threading.Event(), open_calibrator()
+
+    class Slow:
+        def calibrate(self, window):
+            if not busy.is_set():
+                busy.set()
+                time.sleep(0.5)
+            return model.calibrate(window)
+
+    block = fdsic.canceller(model=Slow(), calibrate=(1000, 3000), delay=137, track=False)
+    bench = Bench(block, TX[:30_000], RX[:30_000])
+    bench.top.start()
+    busy.wait()
+    time.sleep(0.2)
+    bench.top.stop()
+    bench.top.wait()
+    for source in bench.sources:
+        source.position = 0
+    bench.run()
+    out = bench.sinks[0].data[-30_000:]
+    np.testing.assert_array_equal(out[:4000], RX[:4000])
+    assert cancellation_db(RX[:30_000], out, slice(4000, None)) > 46
+
+
+@pytest.mark.parametrize("track", [True, False])
+def test_lock_and_unlock_keep_the_filter(track):
+    with Looping(track=track) as loop:
         loop.settles("cancelling")
         for _ in range(3):
             before = loop.block.status()
