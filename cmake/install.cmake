@@ -1,13 +1,17 @@
 # What goes where, for a wheel and for `cmake --install`. Every path is relative to the prefix.
 
-file(GLOB block_definitions CONFIGURE_DEPENDS grc/*.yml)
-set(blocks_dir share/gnuradio/grc/blocks)
+function(fdsic_install_for_companion share)
+    install(DIRECTORY grc/ DESTINATION "${share}/gnuradio/grc/blocks" FILES_MATCHING PATTERN *.yml)
+    install(DIRECTORY examples/ DESTINATION "${share}/gnuradio/examples/fdsic"
+        FILES_MATCHING PATTERN *.grc)
+endfunction()
 
 if(SKBUILD) # which packs the Python sources itself
     set_target_properties(fdsic_python PROPERTIES INSTALL_RPATH "$ORIGIN")
     set_target_properties(gnuradio-fdsic PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
     install(TARGETS fdsic_python gnuradio-fdsic LIBRARY DESTINATION gnuradio/fdsic)
-    install(FILES ${block_definitions} DESTINATION "${SKBUILD_DATA_DIR}/${blocks_dir}")
+    fdsic_install_for_companion("${SKBUILD_DATA_DIR}/share")
+    install(PROGRAMS apps/fd_loopback.py DESTINATION "${SKBUILD_SCRIPTS_DIR}")
     return()
 endif()
 
@@ -50,10 +54,16 @@ foreach(command module IN ZIP_LISTS commands modules)
 endforeach()
 install(PROGRAMS apps/fd_loopback.py TYPE BIN)
 
-install(FILES ${block_definitions} DESTINATION "${blocks_dir}")
-install(DIRECTORY examples/ DESTINATION share/gnuradio/examples/fdsic PATTERN __pycache__ EXCLUDE)
+fdsic_install_for_companion(share)
 install(FILES MANIFEST.yml DESTINATION share/gnuradio/manifests/fdsic
     RENAME MANIFEST-${PROJECT_VERSION}.yml)
 
-# CMake cannot install Python's packages, so the last thing it prints is which are missing.
-install(CODE "execute_process(COMMAND [[${PYTHON_EXECUTABLE}]] -B [[${PROJECT_SOURCE_DIR}/install/host.py]])")
+# CMake cannot install Python's packages, so it lists them and ends by printing the pip command.
+set(requirements "${PROJECT_BINARY_DIR}/requirements.txt")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS pyproject.toml)
+execute_process(COMMAND "${PYTHON_EXECUTABLE}" "${PROJECT_SOURCE_DIR}/install/host.py"
+    OUTPUT_FILE "${requirements}")
+install(FILES "${requirements}" DESTINATION "${package_dir}")
+install(CODE "
+    get_filename_component(package [[${package_dir}]] ABSOLUTE BASE_DIR \"\${CMAKE_INSTALL_PREFIX}\")
+    execute_process(COMMAND [[${PYTHON_EXECUTABLE}]] -P \"\$ENV{DESTDIR}\${package}/installation.py\")")

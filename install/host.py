@@ -1,8 +1,6 @@
-"""What the machine that builds gr-fdsic has. Run as a script, it names the missing packages."""
+"""What the machine that builds gr-fdsic has. Run as a script, it prints a requirements.txt."""
 
-import importlib.metadata
 import os
-import re
 import shlex
 import shutil
 import subprocess
@@ -38,26 +36,6 @@ def numpy_limit() -> list[str]:
     return ["numpy<2"] if version and version.startswith("1.") else []
 
 
-def missing_requirements() -> list[str]:
-    project = tomllib.loads(Path(__file__).parent.with_name("pyproject.toml").read_text())[
-        "project"
-    ]
-    missing = []
-    for requirement in project["dependencies"]:
-        name, _, least = requirement.partition(">=")
-        try:
-            if _numbers(importlib.metadata.version(name)) < _numbers(least):
-                missing.append(requirement)
-        except importlib.metadata.PackageNotFoundError:
-            missing.append(requirement)
-    return missing
-
-
-def _numbers(version: str) -> list[int]:
-    return [int(number) for number in re.findall(r"\d+", version)]
-
-
-if __name__ == "__main__" and (wanted := missing_requirements()):
-    system = ["--user", "--break-system-packages"] if sys.prefix == "/usr" else []
-    pip = [sys.executable, "-m", "pip", "install", *system, *wanted, *numpy_limit()]
-    print(f"\ngr-fdsic needs Python packages that are missing. Run:\n\n  {shlex.join(pip)}\n")
+if __name__ == "__main__":
+    pyproject = tomllib.loads(Path(__file__).parent.with_name("pyproject.toml").read_text())
+    print(*pyproject["project"]["dependencies"], *numpy_limit(), sep="\n")

@@ -2,11 +2,13 @@
 
 import importlib.util
 import re
+import shlex
 import sys
 import sysconfig
 from pathlib import Path
 
 PACKAGE = Path(__file__).parent
+REQUIREMENTS = PACKAGE / "requirements.txt"  # only in an installation by CMake
 REBUILD = (
     "build again with `./run demo` in a checkout, or with "
     "`pip install --force-reinstall --no-deps --no-cache-dir` and what you installed from"
@@ -29,7 +31,7 @@ def _cause_and_fix(error: ImportError) -> str:
     name = error.name or ""
     if isinstance(error, ModuleNotFoundError) and not name.startswith(("gnuradio", "pmt")):
         package = name.partition(".")[0]
-        return f"{package} is not installed. Run: {sys.executable} -m pip install {package}{_pin()}"
+        return f"{package} is not installed. Run: {_pip_for(package)}"
     if runtime is None or runtime.origin is None:
         return (
             f"GNU Radio 3.10 is not installed for {sys.executable}. Install it "
@@ -38,7 +40,7 @@ def _cause_and_fix(error: ImportError) -> str:
     if re.search(r"numpy|_ARRAY_API", str(error), re.IGNORECASE):
         return (
             "GNU Radio was built for NumPy 1 and cannot use the NumPy that is installed. "
-            f"Run: {sys.executable} -m pip install 'numpy<2'"
+            f"Run: {_pip('numpy<2')}"
         )
     ours = PACKAGE / f"fdsic_python{sysconfig.get_config_var('EXT_SUFFIX')}"
     if not ours.exists():
@@ -61,11 +63,22 @@ def _has_gnuradio() -> bool:
     return importlib.util.find_spec("gnuradio") is not None
 
 
-def _pin() -> str:
+def _pip(*words: str) -> str:
+    system = ["--user", "--break-system-packages"] if sys.prefix == "/usr" else []
+    return shlex.join([sys.executable, "-m", "pip", "install", *system, *words])
+
+
+def _pip_for(package: str) -> str:
+    if REQUIREMENTS.is_file():
+        return _pip("-r", str(REQUIREMENTS))
     numpy = sys.modules.get("numpy")
-    return " 'numpy<2'" if numpy and numpy.__version__.startswith("1.") else ""
+    return _pip(package, *(["numpy<2"] if numpy and numpy.__version__.startswith("1.") else []))
 
 
 def _abi(binary: Path | None) -> str:
     found = binary and re.search(rb"__pybind11_internals_(v\w+)__", binary.read_bytes())
     return found[1].decode() if found else "unknown"
+
+
+if __name__ == "__main__":  # the last step of `cmake --install`
+    print(f"\nInstall the Python packages that gr-fdsic needs with:\n\n  {_pip_for('')}\n")

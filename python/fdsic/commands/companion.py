@@ -30,6 +30,7 @@ def run(args: argparse.Namespace) -> int:
         key: os.pathsep.join(filter(None, [str(path), os.environ.get(key)]))
         for key, path in additions.items()
     }
+    os.dup2(sys.stdout.fileno(), 1)  # which `run_command` had pointed at stderr
     # Companion's first line names the system's Python, which does not see a venv.
     os.execve(sys.executable, [sys.executable, program, *args.flowgraphs], environment)
 
