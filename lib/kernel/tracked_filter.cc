@@ -1,6 +1,7 @@
 #include "kernel/tracked_filter.h"
 
 #include <cmath>
+#include <numeric>
 #include <stdexcept>
 
 namespace gr::fdsic::kernel {
@@ -18,6 +19,20 @@ constexpr double MAX_LOG_GAIN = 14;
 constexpr double MOVED_FAR =
     3e-4; // of the channel's power; below it, distortion is negligible
 constexpr double GAIN_STEP = 0.115; // 1 dB
+
+// For a tile that a fault begins or ends in, which may be quieter as a whole.
+void pass_louder_parts(const sample* rx, sample* out, int count)
+{
+    constexpr int PART = 16;
+    const auto energy = [](const sample* s, int n) {
+        return std::accumulate(
+            s, s + n, 0.0f, [](float sum, sample v) { return sum + std::norm(v); });
+    };
+    for (int i = 0; i < count; i += PART)
+        if (const int n = std::min(PART, count - i);
+            energy(out + i, n) > 4 * energy(rx + i, n))
+            std::copy_n(rx + i, n, out + i);
+}
 
 // Steady rotation at seven paces, then oscillator phase noise at five.
 const std::vector<pace> GAIN_PACES = {
@@ -243,6 +258,9 @@ tile_report tracked_filter::process(
         std::copy_n(rx, count, out);
     } else {
         emit(sample(correction), out, w);
+        if (m != mode::fixed && out_energy > IDLE * sums.prediction &&
+            out_energy > 4 * count * d_usual_noise)
+            pass_louder_parts(rx, out, count);
         for (int i = 0; !whole && i < count; i++)
             if (!is_usable(rx[i]))
                 out[i] = rx[i];

@@ -20,7 +20,7 @@ TRACKED_LAGS = range(-5, 11)  # of the linear branch; the tracker runs them in a
 LOSS = 0.015  # of the noise power: 0.06 dB
 # A remote signal passes for noise, so under one the allowance is held to a share of the fit's own
 # error, or else to LOSS of a floor 50 dB below the interference.
-SHARE_OF_FIT_ERROR = 0.25
+SHARE_OF_FIT_ERROR = 0.1
 FITTED_COEFFICIENTS = SIZE // 3  # about as many as a prior leaves to the data
 DEEPEST_FLOOR = 1e-5
 WHITE = 1e-6  # weight of the bands that tx left empty, so that their response stays tame

@@ -57,7 +57,7 @@ def test_transmit_underflow_passes_rx_and_keeps_the_filter():
     rx = SIM.rx.copy()
     rx[after(0, 200_000)] = SIM.noise[after(0, 200_000)]
     result = run_canceller(SIM.tx, rx)
-    np.testing.assert_array_equal(result.out[after(512, 199_000)], rx[after(512, 199_000)])
+    np.testing.assert_array_equal(result.out[after(16, 199_984)], rx[after(16, 199_984)])
     assert rise_db(result.out, after(200_512, 205_000)) < 2.7
     assert rise_db(result.out, END) < 2.5
     passing = [s for s in result.history if s["state"] == "passing"]
