@@ -205,7 +205,7 @@ _SMALL = DirectConfig(
     noisy_targets=False,
 )
 _SYNTHETIC = replace(_SMALL, first_lag=0, alpha=False, burst=0.0)
-_UNIT = replace(_SMALL, task="unit", steps=3500, queries=48)
+_UNIT = replace(_SMALL, task="unit", steps=2500, queries=48)
 
 RECIPE = DirectRecipe
 PRESETS = {
