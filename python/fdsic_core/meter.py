@@ -12,7 +12,7 @@ class Meter:
     def __init__(self, length: int, geometric: bool = False, with_mean: bool = False) -> None:
         edges = [length * k // BINS for k in range(BINS + 1)]
         if geometric:  # to show the first microseconds beside the last second
-            edges = [0, *np.geomspace(128, length, BINS // 5).round().astype(int)]
+            edges = [0, *np.geomspace(256, length, BINS // 5).round().astype(int)]
         self.edges = np.unique([*edges, max(length - LAST_SAMPLES, 0)])
         self.counts = np.zeros(len(self.edges) - 1)
         self.energies = np.zeros(len(self.counts))
