@@ -12,6 +12,8 @@ from fdsic_core.detection import Detector
 from fdsic_core.qpsk import DEFAULT_FRAME_LENGTH, DEFAULT_PILOTS
 from gnuradio import gr
 
+from .lifetime import KeptWhileConnected
+
 FRAME_START = pmt.intern("frame_start")
 JUDGED_FRAMES = 32  # a verdict on the pilots rests on this many
 REPEATED_GAPS = 5
@@ -20,7 +22,7 @@ REPEATED_GAPS = 5
 logger = logging.getLogger(__name__)
 
 
-class icl_detector(gr.basic_block):
+class icl_detector(KeptWhileConnected, gr.basic_block):
     """QPSK frames in, one input for each antenna and one sample a symbol; soft bits out.
 
     A frame is `frame_length` symbols: `pilots` (the symbols, or a count of the default sequence),
@@ -56,6 +58,7 @@ class icl_detector(gr.basic_block):
         self._held = np.zeros((0, antennas), np.complex64)  # the start of an unfinished frame
         self._soft = np.zeros(0, np.float32)  # detected, and not yet written
         self._offsets: list[int] = []  # of the frames in _soft that have no tag yet
+        self._constructed()
 
     def status(self) -> dict[str, Any]:
         """Frames detected and dropped, and what is wrong with the framing at present, or ""."""

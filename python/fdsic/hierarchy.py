@@ -9,10 +9,9 @@ import numpy as np
 import pmt
 from fdsic_core.calibrators import ModelChoice
 from fdsic_core.errors import InputError
-from gnuradio import gr
 
 from . import extension
-from .lifetime import KeptWhileConnected
+from .lifetime import HierBlock
 from .predictor import icl_predictor
 
 Interval = tuple[int, int]
@@ -44,7 +43,7 @@ def as_intervals(calibrate: Intervals) -> list[Interval]:
     ]
 
 
-class canceller(KeptWhileConnected, gr.hier_block2):
+class canceller(HierBlock):
     """Removes tx (input 0) from rx (input 1). The output has rx's samples, indices and tags.
 
     Args:
@@ -70,8 +69,7 @@ class canceller(KeptWhileConnected, gr.hier_block2):
         bandwidth: float | None = None,
         live: bool | None = None,
     ) -> None:
-        stream = gr.sizeof_gr_complex
-        super().__init__("canceller", gr.io_signature(2, 2, stream), gr.io_signature(1, 1, stream))
+        super().__init__("canceller", inputs=2, outputs=1)
         intervals = as_intervals(calibrate)
         try:
             self.align = extension.align(
@@ -108,14 +106,9 @@ class canceller(KeptWhileConnected, gr.hier_block2):
         self.msg_connect(self.subtract, "trigger", self.capture, "trigger")
         self.msg_connect(self.align, "backlog", self.subtract, "control")
         for name in ("control", "async_msgs"):
-            self.message_port_register_hier_in(name)
-            self.msg_connect(self, name, self.subtract, name)
-        self.message_port_register_hier_out("status")
-        self.msg_connect(self.subtract, "status", self, "status")
+            self._message_in(name, self.subtract)
+        self._message_out("status", self.subtract)
         self._constructed()
-
-    def _release(self) -> None:
-        self.disconnect_all()  # its own message ports refer to it, so it would never be freed
 
     def status(self) -> dict[str, Any]:
         """The latest status message."""

@@ -3,7 +3,10 @@
 GNU Radio owns only a Python block's C++ half, and crashes if the other is collected first.
 """
 
+import contextlib
 from typing import Any
+
+from gnuradio import gr
 
 from .extension import owners
 
@@ -29,6 +32,38 @@ class KeptWhileConnected:
         if self._own_references and _orphans is not None:  # None as the interpreter exits
             _orphans.append(self)
             _release_orphans()
+
+
+class HierBlock(KeptWhileConnected, gr.hier_block2):
+    """A hierarchical block of complex streams, which can be freed though it has message ports.
+
+    Each of those ports makes the block own itself, and with it its parts' buffers. Linux allows
+    only a few thousand such buffers, over all processes.
+    """
+
+    def __init__(self, name: str, inputs: int, outputs: int) -> None:
+        signatures = (gr.io_signature(n, n, gr.sizeof_gr_complex) for n in (inputs, outputs))
+        gr.hier_block2.__init__(self, name, *signatures)
+        self._inlets: list[tuple[str, Any, str]] = []
+        self._outlets: list[tuple[Any, str]] = []
+
+    def _message_in(self, name: str, block: Any, port: str | None = None) -> None:
+        self.message_port_register_hier_in(name)
+        self.msg_connect(self, name, block, port or name)
+        self._inlets.append((name, block, port or name))
+
+    def _message_out(self, name: str, block: Any) -> None:
+        self.message_port_register_hier_out(name)
+        self.msg_connect(block, name, self, name)
+        self._outlets.append((block, name))
+
+    def _release(self) -> None:
+        edges = [(self, *inlet) for inlet in self._inlets]
+        edges += [(block, name, self, name) for block, name in self._outlets]
+        for edge in edges:
+            with contextlib.suppress(RuntimeError):  # raised after the edge has been removed
+                self.msg_disconnect(*edge)
+        self.disconnect_all()  # which leaves message edges alone
 
 
 def _release_orphans() -> None:

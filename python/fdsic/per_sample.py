@@ -18,13 +18,14 @@ from gnuradio import gr
 
 from . import extension
 from .hierarchy import whole_number
+from .lifetime import HierBlock, KeptWhileConnected
 from .messages import Message
 
 CONTROL, STATUS, DELAY_TAG = map(pmt.intern, ("control", "status", "fdsic_delay"))
 PERIOD = 4096
 
 
-class per_sample_subtract(gr.basic_block):
+class per_sample_subtract(KeptWhileConnected, gr.basic_block):
     """Predicts and subtracts. Its inputs are `align`'s outputs, whose tx runs MARGIN past rx.
 
     Each `period` samples become the context for the next, whose keys and values are cached.
@@ -51,6 +52,7 @@ class per_sample_subtract(gr.basic_block):
         self._searching = False
         self._reason = "the first context is not complete"
         self._levels = {"cancellation_db": 0.0, "residual_db": decibels(0)}
+        self._constructed()
 
     def status(self) -> dict[str, Any]:
         if self.bypassed:
@@ -161,7 +163,7 @@ class per_sample_subtract(gr.basic_block):
             self.logger.warn("dropped a control message: it is not a symbol, a pair or a dict")
 
 
-class per_sample_canceller(gr.hier_block2):
+class per_sample_canceller(HierBlock):
     """`canceller`'s ports, with a `direct` model run on every sample: for low rates only.
 
     Args:
@@ -181,9 +183,7 @@ class per_sample_canceller(gr.hier_block2):
         max_delay: int = 65536,
         live: bool | None = None,
     ) -> None:
-        stream = gr.sizeof_gr_complex
-        signatures = gr.io_signature(2, 2, stream), gr.io_signature(1, 1, stream)
-        super().__init__("per_sample_canceller", *signatures)
+        super().__init__("per_sample_canceller", inputs=2, outputs=1)
         self.subtract = per_sample_subtract(model, period)
         delay = None if delay is None else whole_number(delay, "The delay")
         try:
@@ -195,10 +195,9 @@ class per_sample_canceller(gr.hier_block2):
             self.connect((self, port), (self.align, port), (self.subtract, port))
         self.connect(self.subtract, self)
         for name in ("control", "async_msgs"):  # the next context mends a transmit fault anyway
-            self.message_port_register_hier_in(name)
-            self.msg_connect(self, name, self.subtract, "control")
-        self.message_port_register_hier_out("status")
-        self.msg_connect(self.subtract, "status", self, "status")
+            self._message_in(name, self.subtract, "control")
+        self._message_out("status", self.subtract)
+        self._constructed()
 
     def status(self) -> dict[str, Any]:
         return self.subtract.status()

@@ -14,14 +14,14 @@ from fdsic_core.errors import InputError
 from fdsic_core.link import BLOCK, Link
 from gnuradio import blocks, gr
 
-from .lifetime import KeptWhileConnected
+from .lifetime import HierBlock, KeptWhileConnected
 
 BUFFER = 1 << 17
 INLET_BUFFER = 1 << 15  # unlock() drops what it holds: a tx slip that a delay search must span
 PORTS = ("command", "fault")
 
 
-class simulated_radio(KeptWhileConnected, gr.hier_block2):
+class simulated_radio(HierBlock):
     """tx in, rx out, through the reference link or any other `Link`.
 
     Keywords that are not listed here set fields of the link: `drifting=True`, `remote_db=20`.
@@ -55,12 +55,10 @@ class simulated_radio(KeptWhileConnected, gr.hier_block2):
         scheduled = [fault if isinstance(fault, Fault) else Fault(*fault) for fault in faults]
         self._device = Device(link, int(lead), center_freq, scheduled)
         outputs = 3 if truth else 1
-        size = gr.sizeof_gr_complex
-        signatures = gr.io_signature(1, 1, size), gr.io_signature(outputs, outputs, size)
-        gr.hier_block2.__init__(self, "simulated_radio", *signatures)
+        super().__init__("simulated_radio", inputs=1, outputs=outputs)
 
         # A Python block cannot ask whether its input has ended, but it can ask the block before it.
-        self._inlet = blocks.copy(size)
+        self._inlet = blocks.copy(gr.sizeof_gr_complex)
         self._inlet.set_min_output_buffer(0, INLET_BUFFER)
         self._radio = _Radio(self._device, self._inlet, outputs, start_time, realtime)
         self._outputs = outputs
@@ -69,14 +67,9 @@ class simulated_radio(KeptWhileConnected, gr.hier_block2):
         for port in range(outputs):
             self.connect((self._radio, port), (self, port))
         for name in PORTS:
-            self.message_port_register_hier_in(name)
-            self.msg_connect(self, name, self._radio, name)
-        self.message_port_register_hier_out("async_msgs")
-        self.msg_connect(self._radio, "async_msgs", self, "async_msgs")
+            self._message_in(name, self._radio)
+        self._message_out("async_msgs", self._radio)
         self._constructed()
-
-    def _release(self) -> None:
-        self.disconnect_all()
 
     @property
     def link(self) -> Link:

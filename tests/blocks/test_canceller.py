@@ -5,6 +5,7 @@ import threading
 import time
 import warnings
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pmt
@@ -206,11 +207,17 @@ def test_it_runs_when_the_caller_keeps_no_reference():
 
 
 def test_a_finished_call_leaves_nothing_behind():
-    model = open_calibrator()
-    fdsic.cancel(TX[:3000], RX[:3000], model=model)
+    def shared_mappings():  # GNU Radio's buffers; the system allows only a few thousand
+        gc.collect()
+        return Path("/proc/self/maps").read_text().count(" rw-s ")
+
+    fdsic.cancel(TX[:3000], RX[:3000])
+    before, model = shared_mappings(), open_calibrator()
+    for _ in range(3):
+        fdsic.cancel(TX[:3000], RX[:3000], model=model)
     held = weakref.ref(model)
     del model
-    gc.collect()
+    assert shared_mappings() <= before
     assert held() is None
 
 
