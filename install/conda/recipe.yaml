@@ -24,12 +24,15 @@ requirements:
   host:
     - python 3.12.*
     - fftw
+    - fmt
     - gnuradio-core 3.10.12.*
     - libboost-devel
     - libhwy
     - numpy
     - pybind11
     - pybind11-abi
+    - spdlog
+    - volk
   run:
     # SigMF files also need `pip install sigmf`, which conda-forge lacks.
     - python
