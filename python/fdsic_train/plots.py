@@ -34,7 +34,7 @@ def plot_curves(
                 (lines[name],) = axis.plot(x[: len(curve)], curve, **style)
             if logarithmic:
                 axis.set_xscale("log")
-                axis.set_xticks(x, [f"{value:g}" for value in x])
+                axis.set_xticks(x, [f"{value:g}" for value in x], fontsize=8)
                 axis.minorticks_off()
             axis.set(title=title, xlabel=x_label)
             axis.grid(alpha=0.3)
@@ -42,7 +42,7 @@ def plot_curves(
             axis.remove()
         for axis in axes[:, 0]:
             axis.set_ylabel(y_label)
-        across = min(len(lines), 2 + columns // 2 * (columns - 1))
+        across = min(len(lines), 2 if max(map(len, lines)) > 24 else 3)
         figure.legend(
             lines.values(), lines, loc="outside lower center", ncols=across, frameon=False
         )

@@ -7,7 +7,7 @@ Here the window is cross-validated, and a* is the latest long window's fit.
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -80,7 +80,7 @@ class PolynomialCanceller(CompilingCalibrator):
 
         # R of [Φ | y − Φa*] poses the same least squares as the rows do, for any set of columns.
         data = np.column_stack([features, calibration.y[rows] - apply(features, anchor)])
-        splits = [
+        splits: list[list[Any]] = [
             [np.linalg.qr(part, "r") for part in (data[~held], data[held])]
             for held in folds(len(rows))
         ]

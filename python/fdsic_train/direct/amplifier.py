@@ -117,8 +117,8 @@ class Rician:
     ) -> RicianEpisodes:
         scatter = np.sqrt(CHANNEL_VARIANCE) * white_noise(rng, (batch, CHANNEL_TAPS))
         gain_db, phase_deg = (
-            rng.uniform(*limits, (batch, 1)) * rng.choice([-1, 1], (batch, 1))
-            for limits in ((0.5, 3), (1, 5))
+            rng.uniform(low, high, (batch, 1)) * rng.choice([-1, 1], (batch, 1))
+            for low, high in ((0.5, 3.0), (1.0, 5.0))
         )
         imbalance = amplitude(gain_db) * phasor(np.radians(phase_deg))
         direct, image = (1 + imbalance) / 2, (1 - imbalance) / 2

@@ -128,8 +128,8 @@ def simulate(
 
     slope, delay = np.float32(-2 * np.pi) * frequency, draw(p.delay)
     response = phasor(slope * delay)
-    for lateness, *gain in p.echoes:
-        response += path(*gain) * phasor(slope * (delay + draw(lateness)))
+    for lateness, level_db, phase_rad in p.echoes:
+        response += path(level_db, phase_rad) * phasor(slope * (delay + draw(lateness)))
     received = fft.ifft(fft.fft(impairments.downsample(output, OVERSAMPLE)) * response)
     gain = path(p.gain_db, p.phase_rad)
     interference = gain * (received + path(p.dc_db, TURN))

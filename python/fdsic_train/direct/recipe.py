@@ -1,6 +1,6 @@
 """Appendix A: how the direct model is trained."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -126,7 +126,7 @@ class DirectRecipe(Recipe[DirectConfig]):
         self.task, validation = self._tasks()
         self.held_out = validation.draw(np.random.default_rng(0), 32, self.config.max_examples, 32)
 
-    def _tasks(self) -> list[Task]:
+    def _tasks(self) -> Sequence[Task]:
         """To train on, and to validate on."""
         c, parts = self.config, ("train", "val")
         if c.captures:
