@@ -23,7 +23,7 @@ _UNDER = co.CENTRE + co.LAGS[co.IMAGE]  # the linear taps at the image's lags
 class Image(NamedTuple):
     gain: complex = 0j
     ignored: complex = 0j  # what the x* branch held when a fit last showed it best left there
-    resolution: float = np.inf  # that fit's noise power over its length
+    resolution: float = np.inf  # that fit's noise power over its length; 0 if it left no doubt
 
 
 def reconsider(
@@ -45,14 +45,15 @@ def reconsider(
     if not (options := [gain for gain in options if abs(gain) < LARGEST]):
         return image, screened
 
-    best, gain = screened, image.gain
+    best, gain, decisive = screened, image.gain, True
     for option in options:
         trial = screen(option)
+        decisive &= abs(trial.pilot_misfit - best.pilot_misfit) > 25 * noise
         # Where the fits cannot tell, the image is taken to be the modulator's, as most are.
         allowance = 5 * noise if option else -5 * noise
         if trial.pilot_misfit < best.pilot_misfit + allowance:
             best, gain = trial, option
-    return Image(gain, leftover + image.gain - gain, noise), best
+    return Image(gain, leftover + image.gain - gain, 0.0 if decisive else noise), best
 
 
 def rebase(belief: Belief, step: complex) -> Belief:

@@ -21,13 +21,13 @@ from fdsic_core.prior.solve import Solution, apply, apply_adjoint, cholesky, hos
 
 COLD, WARM = (0, 1, 2, 3), (4, 5)
 STAGES = len(COLD + WARM)
-VERY_FEW, FEW = 32, 100  # samples. With more, a further round costs more time and gains less.
+VERY_FEW, FEW = 64, 100  # samples. With more, a further round costs more time and gains less.
 EXTRA_ROUNDS = 3  # at most, for a long window from a radio unlike any in training
-OUTPUTS = 8  # of each token
+OUTPUTS = 7  # of each token
 LOG_VARIANCE_LIMITS = (-32.0, 12.0)
 LOG_NOISE_FLOOR = -21.0
 
-_AMPLIFIER_TOKENS = slice(int(TOKEN_OF[SPAN["amplifier"]][0]), int(TOKEN_OF[SPAN["aliasing"]][0]))
+_THIRD_ORDER = np.eye(atoms.AMPLIFIER_TERMS, dtype=complex)[1]
 _DISTANCE = np.log1p(np.abs(atoms.LAG_OF))
 _DISTANCE -= (_DISTANCE @ atoms.MEMBERS / atoms.MEMBERS.sum(0))[TOKEN_OF]
 _NOISE_ONLY = np.eye(NOISE + 1)[NOISE]
@@ -41,7 +41,7 @@ class Tables(NamedTuple):
 
     log_variance: Array  # (STAGES, atoms + 1)
     amplifier_modes: Array  # (STAGES, AMPLIFIER_TERMS, AMPLIFIER_TERMS)
-    amplifier_mean: Array  # (STAGES, AMPLIFIER_TERMS, 2) in hundredths
+    compression: Array  # (STAGES,) the mean of the third-order term, in hundredths
     half_share: Array  # (STAGES,)
 
 
@@ -101,9 +101,10 @@ def refresh(network: Network, context: Context, old: Belief, bar: Bar) -> Estima
 
     No cold start could then be much better, and the routine refresh is spared its cost.
     """
-    log_noise = np.log([bar.noise])
+    log_noise, samples = np.log([bar.noise]), context.data.samples
     # A cold start pays about this much evidence for the coefficients that it has to learn.
-    guess = Rival(log_noise, log_noise, -context.data.samples * (log_noise + 1) - 2 * SIZE)
+    price = SIZE + 80 * np.log1p(1e-4 * samples / bar.noise)
+    guess = Rival(log_noise, log_noise, -samples * (log_noise + 1) - price)
     warm = warm_start(network, context, old, guess)
     return warm if bar.is_met(context, warm.thetas[-1]) and warm.preference[0] > 0 else None
 
@@ -121,7 +122,7 @@ def cold_start(
     batch = len(context.scale)
     one = xp.ones(batch, dtype=xp.float64)
     channel = xp.asarray(np.tile(co.LAGS[co.LINEAR] == 0, (batch, 1)) + 0j)
-    expected = 0.01 * _complex(tables.amplifier_mean[0]) * one[:, None]
+    expected = 0.01 * tables.compression[0] * one[:, None] * xp.asarray(_THIRD_ORDER)
     radio = Radio(channel, expected, tables.half_share[0] * one)
     dc = xp.asarray(np.log1p(100 * abs(context.dc[:, None]) ** 2) * _DC_ONLY)
     log_variance = tables.log_variance[0] + dc
@@ -190,10 +191,6 @@ def _is_dispersive(radio: Radio) -> bool:
     return bool(power[co.CENTRE - 1 : co.CENTRE + 2].sum() < 0.88 * power.sum())
 
 
-def _complex(pairs: Array) -> Array:
-    return pairs[..., 0] + 1j * pairs[..., 1]
-
-
 def _build(tables: Tables, stage: int, radio: Radio, anchor: Array) -> Array:
     return atoms.build(radio, anchor, tables.amplifier_modes[stage] + 0j)
 
@@ -218,14 +215,22 @@ def _revise(network: Network, base: Array, seen: tokens.Seen, out: Array) -> Arr
 
 
 def _expect(network: Network, stage: int, radio: Radio, out: Array) -> tuple[Array, Array]:
-    """The prior mean of the amplifier, and its share on the half-sample branches."""
+    """The prior mean of the amplifier, and its share on the half-sample branches.
+
+    Only the third order has a mean. Means for the higher orders helped on simulated amplifiers,
+    whose curves they had learned, and cost more than 1 dB on a real one.
+    """
     xp = array_namespace(out)
     out = out * float(network.adapts)
-    terms = out[:, _AMPLIFIER_TOKENS]
+    said = out[:, int(TOKEN_OF[SPAN["amplifier"]][1]), None]
     third_order = xp.asarray(host(radio.amplifier[:, 1:2]))
-    shift = 0.01 * _complex(terms[..., 4:6]) + 0.3 * _complex(terms[..., 6:8]) * third_order
-    share = network.tables.half_share[stage] + 0.3 * out[:, _AMPLIFIER_TOKENS.stop, 4]
-    return 0.01 * _complex(network.tables.amplifier_mean[stage]) + shift, share
+    mean = (
+        0.01 * (network.tables.compression[stage] + said[..., 4]) + 0.3 * said[..., 5] * third_order
+    )
+    share = (
+        network.tables.half_share[stage] + 0.3 * out[:, int(TOKEN_OF[SPAN["aliasing"].start]), 4]
+    )
+    return mean * xp.asarray(_THIRD_ORDER), share
 
 
 def _conclude(

@@ -127,7 +127,7 @@ def _draw_hardware(dice: Dice, tx: np.ndarray, bandwidth: float) -> Radio:
         bandwidth,
         radiated,
         channel,
-        image=dice.gain(-60, -22) * dice.chance(0.25),
+        image=dice.gain(-62, -22) * dice.chance(0.15),
         dc=dc[dice.pick(none=45, usual=51, strong=4)],
         noise_level=dice.level(*noise[dice.pick(usual=79, remote=10, swamped=5, quiet=6)]),
     )
@@ -186,22 +186,25 @@ def _amplifier(dice: Dice, tx: np.ndarray, bandwidth: float) -> np.ndarray:
     def filtered(signal: np.ndarray, response: np.ndarray) -> np.ndarray:
         return fft.ifft(fft.fft(signal) * response)
 
-    if dice.chance(0.7):
+    if dice.chance(0.6):
         mirror = filtered(x.conj(), 1 + ripple(-25, 0)) if dice.chance(0.3) else x.conj()
-        x = x + dice.gain(-60, -22) * mirror + dice.gain(-70, -30)
+        x = x + dice.gain(-62, -26) * mirror + dice.gain(-70, -30)
     if dice.chance(0.06):
         return impairments.downsample(x, factor)
     driven = filtered(x, 1 + ripple(-35, -9)) if dice.chance(0.55) else x
     saturation = dice.level(4, 14) if dice.chance(0.25) else dice.level(11, 25)
     am_pm = dice.between(-1, 1) * dice.ratio(0.4, 1.5)
-    # Well below saturation, most amplifiers follow their third-order intercept and do little else.
-    gentle = saturation > 4.5
-    cubic = dice.chance(0.85 if gentle else 0.4)
-    smoothness = dice.ratio(0.9, 1.15) if cubic else dice.ratio(0.8, 3.5)
-    y = impairments.rapp(driven, saturation, smoothness, am_pm)
-    if dice.chance(0.4 if gentle else 0.12):
+    r, gentle = abs(driven), saturation > 4.5
+    if dice.chance(0.6 if gentle else 0.35):
+        # Class AB is no cubic: its gain and phase each move as some power of the amplitude.
+        depth = min(dice.between(0.5, 1.5) / saturation**2, 0.15)
+        gain, phase = ((r / 1.5) ** dice.ratio(0.6, 2.2) for _ in range(2))
+        y = driven * np.exp(depth * (dice.between(-1.6, 0.4) * gain + 2j * am_pm * phase))
+    else:
+        smoothness = dice.ratio(0.9, 1.15) if dice.chance(0.45) else dice.ratio(0.8, 3.5)
+        y = impairments.rapp(driven, saturation, smoothness, am_pm)
+    if dice.chance(0.35 if gentle else 0.12):
         return impairments.downsample(y, factor)
-    r = abs(driven)
     strength = min(1.0, 8 / saturation**2)
     if dice.chance(0.45):  # a Doherty's peaking amplifier turns on
         knee = np.tanh((r - dice.between(0.5, 1.9)) / dice.between(0.3, 1.2))

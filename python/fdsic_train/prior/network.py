@@ -89,11 +89,9 @@ def _first_tables() -> list[tuple[str, np.ndarray]]:
     log_variance[WARM[0], rounds.JUMPS] = (-6, 0, -5)
     log_variance[WARM[1], rounds.JUMPS] = 0
 
-    mean = np.zeros((STAGES, AMPLIFIER_TERMS, 2))
-    mean[:, 1, 0] = -2
     return [
         ("log_variance", log_variance),
         ("amplifier_modes", np.tile(np.eye(AMPLIFIER_TERMS), (STAGES, 1, 1))),
-        ("amplifier_mean", mean),
+        ("compression", np.full(STAGES, -1.0)),
         ("half_share", np.full(STAGES, 0.4)),
     ]

@@ -1,5 +1,6 @@
 """Train the `prior` kind end to end, through its solves, on the residual in dB."""
 
+import contextlib
 import math
 from dataclasses import dataclass, replace
 from typing import Any
@@ -22,12 +23,12 @@ from fdsic_train.soap import Soap
 
 DB = 10 / math.log(10)
 # A table's learning rate, as a multiple of the transformer's: their entries differ in size.
-TABLE_RATES = {"log_variance": 8, "amplifier_modes": 0.7, "amplifier_mean": 2, "half_share": 1}
+TABLE_RATES = {"log_variance": 8, "amplifier_modes": 0.7, "compression": 2, "half_share": 1}
 
 
 @dataclass(frozen=True)
 class PriorConfig(TrainingConfig):
-    steps: int = 13000
+    steps: int = 1600
     batch_size: int = 6  # radios
     learning_rate: float = 2.5e-3
     betas: tuple[float, float] = (0.9, 0.98)
@@ -82,6 +83,13 @@ class PriorRecipe(Recipe[PriorConfig]):
         return optimiser
 
     def loss(self, network: PriorNetwork, step: Step) -> tuple[Tensor, dict[str, Any]]:
+        # About one batch in thousands is too near to noise-free to factor. Draw another.
+        for _ in range(3):
+            with contextlib.suppress(np.linalg.LinAlgError):
+                return self._draw_loss(network, step)
+        raise InputError("Training diverged: no solve succeeds. Lower learning_rate.")
+
+    def _draw_loss(self, network: PriorNetwork, step: Step) -> tuple[Tensor, dict[str, Any]]:
         solver, dice = network.for_solver(self.config.adapts), family.Dice(step.rng)
         if dice.chance(self.config.warm_share):
             return self._recalibration_loss(solver, dice, step.batch_size)
@@ -194,6 +202,6 @@ def _overall(losses: Tensor) -> Tensor:
 RECIPE = PriorRecipe
 PRESETS = {
     "prior": PriorConfig(),
-    "prior-evidence": replace(PriorConfig(), layers=0, steps=1500),
-    "prior-fixed": replace(PriorConfig(), layers=0, steps=1500, adapts=False),
+    "prior-evidence": replace(PriorConfig(), layers=0, steps=2000),
+    "prior-fixed": replace(PriorConfig(), layers=0, steps=2000, adapts=False),
 }
