@@ -83,7 +83,7 @@ def _best_ridge(x: np.ndarray, y: np.ndarray, length: int | None, joint: bool) -
     test_gram, test_cross = test.conj().T @ test, test.conj().T @ y[span]
     normal = []
     for start, count in intervals(len(y), length):
-        at = np.arange(start, start + count)
+        at = np.arange(max(start, EDGE), start + count)
         features = full.features(x, at)
         # With a strong receiver DC, α̂ is far better for being estimated jointly with it.
         centred = (x[at] - x[at].mean(), y[at] - y[at].mean()) if joint else (x[at], y[at])
