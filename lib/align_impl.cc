@@ -21,6 +21,8 @@ constexpr auto IDLE_PATIENCE = 250ms, UNPACED_IDLE_PATIENCE = 2000ms;
 constexpr auto FILE_PATIENCE = 2ms;
 // Once tx has had to be buffered, it probably leads rx for good.
 constexpr auto EAGER_FOR = 50ms;
+// An N210 delivers a packet every 15 µs, and a default buffer holds 330 µs of them.
+constexpr int FEW_SAMPLES = 4096, NAP_MICROSECONDS = 60;
 // Output that is held up for this long is waiting for a filter.
 constexpr auto STALLED = 20ms;
 } // namespace
@@ -96,6 +98,8 @@ public:
         consume(1, rx_taken);
         if (count == 0 && tx_taken == 0 && rx_taken == 0)
             wait(need, live, now);
+        else if (live && need == aligner::need::rx && count > 0 && count < FEW_SAMPLES)
+            nap(NAP_MICROSECONDS);
         return count;
     }
 

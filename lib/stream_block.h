@@ -10,6 +10,7 @@
 #include <gnuradio/buffer.h>
 #include <gnuradio/buffer_reader.h>
 #include <optional>
+#include <thread>
 #include <utility>
 
 namespace gr::fdsic {
@@ -23,6 +24,9 @@ public:
         // Not in general_work(), which pins the buffers: their writers would wait too,
         // and for ever if stop() interrupted it.
         const wait_request request = std::exchange(d_wait, {});
+        if (request.deaf)
+            return std::this_thread::sleep_for(
+                std::chrono::microseconds(request.microseconds));
         if (request.microseconds == 0 || anything_changed(request))
             return;
         auto& thread = detail()->d_tpb;
@@ -87,6 +91,9 @@ protected:
         d_wait = { microseconds, space_seen, messages_handled() };
     }
 
+    // Lets input gather, where waking for each packet would cost more than the work.
+    void nap(int microseconds) { d_wait = { microseconds, {}, 0, true }; }
+
     int free_space()
     {
         int space = std::numeric_limits<int>::max();
@@ -129,13 +136,15 @@ protected:
     }
 
 private:
-    // The smallest that keeps wake-ups rare; larger ones fall out of the cache.
-    static constexpr int BUFFER_SAMPLES = 1 << 16;
+    // Smaller ones cost wake-ups; larger ones delay a recalibration that subtract asks
+    // for.
+    static constexpr int BUFFER_SAMPLES = 1 << 17;
 
     struct wait_request {
         int microseconds = 0;
         std::optional<int> space;
         long messages = 0;
+        bool deaf = false;
     };
 
     std::pair<int, bool> input_state(int port)

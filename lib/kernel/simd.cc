@@ -10,6 +10,7 @@
 #define HWY_TARGET_INCLUDE "kernel/simd.cc"
 #include <hwy/foreach_target.h> // must precede highway.h
 
+#include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
 HWY_BEFORE_NAMESPACE();
@@ -170,15 +171,24 @@ void mix_branches(const fir& f, workspace& w)
     }
 }
 
-template <bool ACCUMULATE>
-void convolve(const planes& in, const std::vector<tap>& taps, planes& out)
+// The first FIR of a tile starts the sum, and prefetches a cache line with each tap.
+template <bool FIRST>
+void convolve(const planes& in, const std::vector<tap>& taps, workspace& w)
 {
+    planes& out = w.prediction;
+    const auto upcoming = w.upcoming;
+    int fetched = 0;
     for (int i = MARGIN; i < MARGIN + TILE; i += GROUP * LANES) {
         complex_v sums[GROUP];
 #pragma GCC unroll 8
         for (int g = 0; g < GROUP; g++)
-            sums[g] = ACCUMULATE ? load(out, i + g * LANES) : zero();
+            sums[g] = FIRST ? zero() : load(out, i + g * LANES);
         for (const tap& t : taps) {
+            if (FIRST && upcoming[0] && fetched < TILE) {
+                for (const sample* tile : upcoming)
+                    hwy::Prefetch(tile + fetched);
+                fetched += 64 / sizeof(sample);
+            }
             const complex_v weight = splat(t.weight);
             const float* re = in.re + i - t.lag;
             const float* im = in.im + i - t.lag;
@@ -216,10 +226,10 @@ void predict(const sample* tx,
     if (half_reach >= 0)
         interpolate_half(half_reach, w);
 
-    convolve<false>(w.x, linear, w.prediction);
+    convolve<true>(w.x, linear, w);
     for (const fir& f : nonlinear) {
         mix_branches(f, w);
-        convolve<true>(w.scratch, f.taps, w.prediction);
+        convolve<false>(w.scratch, f.taps, w);
     }
 }
 

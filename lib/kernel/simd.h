@@ -58,6 +58,8 @@ struct workspace {
     planes scratch;    // a FIR's input; after compare(), the residual
     alignas(64) float u[SPAN];
     alignas(64) float half_u[SPAN];
+    // Tiles that another core may hold. predict() fetches them while it computes.
+    std::array<const sample*, 3> upcoming{};
 };
 
 // x = scale·(tx + image·conj(tx))

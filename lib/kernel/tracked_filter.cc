@@ -223,6 +223,7 @@ void tracked_filter::apply_channel_change()
 tile_report tracked_filter::process(
     const sample* tx, const sample* rx, sample* out, int count, mode m, workspace& w)
 {
+    w.upcoming = { rx, out, tx + SPAN };
     tile_sums sums{};
     bool whole = count == TILE;
     if (whole) {

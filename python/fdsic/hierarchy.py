@@ -18,7 +18,7 @@ Interval = tuple[int, int]
 Intervals = Interval | Sequence[Interval] | None
 
 WINDOW_SAMPLES = 1 << 16
-REFRESH_SECONDS = 2.0  # a jump or creep in the residual does not wait for this
+REFRESH_SECONDS = 5.0  # a jump or creep in the residual does not wait for this
 STATUS_SECONDS = 0.05
 
 

@@ -43,7 +43,8 @@ def run_paced(
     lag_ms, settled = lag / rate_hz * 1e3, times >= SETTLING_SECONDS
     status = block.status()
     return {
-        "keeps_up": bool(output[-1] / rate_hz > now - 0.1 and not status["late_filters"]),
+        "keeps_up": bool(output[-1] / rate_hz > now - 0.1),
+        "late_filters": status["late_filters"],
         "msps": output[-1] / times[-1] / 1e6,
         "cores": cores,
         "median_delay_ms": np.median(lag_ms[settled]),
