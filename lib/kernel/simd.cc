@@ -137,8 +137,47 @@ void interpolate_half(int beyond, workspace& w)
     }
 }
 
+// The branch that a FIR takes alone and unweighted, as an unfolded filter's do; or else
+// -1.
+int only_branch(const fir& f)
+{
+    const int first = std::find(f.mix.begin(), f.mix.end(), sample(1)) - f.mix.begin();
+    const bool alone =
+        first < BRANCHES && !f.uses(0, first) && !f.uses(first + 1, BRANCHES - first - 1);
+    return alone ? first : -1;
+}
+
+// One amplitude or memory branch: a real factor on x, or on x half a sample later.
+void form_branch(int branch, int beyond, workspace& w)
+{
+    const bool half = branch >= HALF_AMPLITUDE && branch < MEMORY;
+    const planes& carrier = half ? w.half : w.x;
+    const float* u = half ? w.half_u : w.u;
+    const auto form = [&](auto factor_at) HWY_ATTR {
+        for (int i = MARGIN - beyond; i < MARGIN + TILE + beyond; i += LANES) {
+            const V factor = factor_at(i, hn::Load(d, u + i));
+            const complex_v v = load(carrier, i);
+            store({ Mul(v.re, factor), Mul(v.im, factor) }, w.scratch, i);
+        }
+    };
+    if (branch >= MEMORY) {
+        const float* neighbour = u + MEMORY_SHIFT[branch - MEMORY];
+        return form([=](int i, V own)
+                        HWY_ATTR { return Sub(hn::LoadU(d, neighbour + i), own); });
+    }
+    const int power = branch - (half ? HALF_AMPLITUDE : AMPLITUDE) + 1;
+    form([=](int, V own) HWY_ATTR {
+        const V square = Mul(own, own);
+        return power == 1   ? own
+               : power == 2 ? square
+                            : Mul(square, power == 3 ? own : square);
+    });
+}
+
 void mix_branches(const fir& f, workspace& w)
 {
+    if (const int branch = only_branch(f); branch >= AMPLITUDE)
+        return form_branch(branch, reach(f), w);
     const auto mix = f.mix; // a copy, which the stores below cannot alias
     const bool image = f.uses(IMAGE, 1), half = f.uses(HALF_AMPLITUDE, 4);
     const bool memory = f.uses(MEMORY, 4);
