@@ -26,6 +26,11 @@ public:
     explicit transform(int size) : in(size), out(size)
     {
         const std::lock_guard lock(gr::fft::planner::mutex());
+#ifdef FFTW3F_THREADS
+        // As gr::fft does. A planner set up otherwise would reject the user's saved
+        // wisdom.
+        fftwf_init_threads();
+#endif
         d_plan = fftwf_plan_dft_1d(size,
                                    reinterpret_cast<fftwf_complex*>(in.data()),
                                    reinterpret_cast<fftwf_complex*>(out.data()),
