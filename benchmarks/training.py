@@ -4,7 +4,6 @@ import cProfile
 import time
 
 import torch
-
 from fdsic_train import presets
 from fdsic_train.processes import join
 from fdsic_train.trainer import Learner
