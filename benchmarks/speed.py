@@ -36,7 +36,7 @@ def command(*words: object) -> None:
     subprocess.run([str(word) for word in words], check=True, capture_output=True)
 
 
-def peak_megabytes(*words: object) -> float:
+def peak_mebibytes(*words: object) -> float:
     """Through a small parent, since a child's peak starts at its parent's size."""
     watcher = (
         "import resource, subprocess, sys;"
@@ -129,11 +129,11 @@ def time_commands(tx: np.ndarray, rx: np.ndarray, gigabytes: float, folder: Path
                 samples.tofile(file)
     os.sync()
     began = time.perf_counter()
-    megabytes = peak_megabytes(*cancel)
+    mebibytes = peak_mebibytes(*cancel)
     took = time.perf_counter() - began
     row(
         f"`fdsic cancel`, {loops * rx.nbytes / 1e9:.0f} GB in each file",
-        f"{took:.0f} s, {loops * len(rx) / took / 1e6:.0f} MS/s, {megabytes:.0f} MB at most",
+        f"{took:.0f} s, {loops * len(rx) / took / 1e6:.0f} MS/s, {mebibytes:.0f} MiB at most",
     )
 
 

@@ -224,8 +224,7 @@ private:
     }
 
     // Those that were late, and those whose tags unlock() has cleared. Any other that no
-    // tag
-    // claims is left over from before a restart.
+    // tag claims is left over from before a restart.
     void install_missed_filters()
     {
         for (auto it = d_arrived.begin(); it != d_arrived.end();)
