@@ -122,11 +122,22 @@ def test_loopback_runs_a_direct_model_on_every_sample(app):
     assert result["cancellation_db"] > 15
 
 
-def test_a_rate_that_the_n210_lacks_is_refused_before_it_transmits(app):
-    run = app("loopback", "--rate", 30e6)
+@pytest.mark.parametrize(
+    ("rate", "nearest"), [(22e6, "20000000"), (30e6, "25000000"), (50e6, "25000000")]
+)
+def test_a_rate_that_the_n210_or_its_link_lacks_is_refused_before_it_transmits(app, rate, nearest):
+    run = app("loopback", "--rate", rate)
     assert run.status == 2
-    assert "the nearest it offers is --rate 33333333.33" in run.stderr
+    assert f"the nearest it offers is --rate {nearest}\n" in run.stderr
     assert run.device["tx_packets"] == 0
+
+
+@pytest.mark.parametrize("divisor", [13, 20, 104])
+def test_tx_is_not_clipped_unseen_at_rates_where_uhd_doubles_it(app, divisor):
+    rate = 100e6 / divisor
+    run = app("loopback", "--rate", rate, "--scale", 0.2, "--duration", 200_000 / rate, "--json")
+    assert result_of(run)["cancellation_db"] > 40
+    assert run.device["tx_packets_at_full_scale"] == 0
 
 
 def test_capture_repeats_a_take_that_lost_packets_unseen(app, tmp_path):

@@ -1,6 +1,8 @@
 """A USRP through gr-uhd: everything in the apps that touches UHD."""
 
 import contextlib
+import functools
+import math
 import sys
 import time
 from collections.abc import Iterator
@@ -14,6 +16,9 @@ START_DELAY_S = 0.5
 RESTART_DELAY_S = 0.1
 LOCK_TIMEOUT_S = 2.0
 CALL_S = 0.004  # of samples in each call to UHD
+N2X0_NAMES = ("N200", "N210", "USRP2")
+N2X0_CLOCK_HZ = 100e6
+N2X0_LINK_HZ = 25e6  # what Gigabit Ethernet carries as sc16. UHD accepts up to twice this.
 SOCKET_BUFFERS = {"rmem_max": 50_000_000, "wmem_max": 1_048_576}
 SAFETY = """\
 About to transmit at {center_mhz:g} MHz with {tx_gain_db:g} dB of gain. Cable TX/RX to RX2 through
@@ -37,19 +42,21 @@ class UsrpFrontEnd:
         _say(SAFETY.format(center_mhz=center_hz / 1e6, tx_gain_db=tx_gain_db))
         if advice := socket_buffer_advice():
             _say(advice)
-        stream = uhd.stream_args(cpu_format="fc32", otw_format="sc16", channels=[0])
+        stream = functools.partial(uhd.stream_args, "fc32", "sc16", channels=[0])
         try:
-            self.source = uhd.usrp_source(args, stream)
-            self.sink = uhd.usrp_sink(args, stream, "")
+            self.source = uhd.usrp_source(args, stream())
+            info = self.source.get_usrp_info()
+            self._is_n2x0 = info["mboard_id"].startswith(N2X0_NAMES)
+            full_scale = 2 if self._is_n2x0 and _uhd_doubles_tx(rate_hz) else 1
+            self.sink = uhd.usrp_sink(args, stream(args=f"fullscale={full_scale}"), "")
         except (RuntimeError, LookupError, ValueError) as error:
             raise InputError(
                 f"cannot open a USRP{f' with --args {args}' if args else ''} ({_brief(error)}). "
                 "Check its power and cable, give this machine an address on its subnet (an N210 is "
                 "192.168.10.2) and try uhd_find_devices; or use --simulate"
             ) from error
+        self.name = f"{info['mboard_id']} {info['mboard_serial']}".strip()
         with _device_errors():
-            info = self.source.get_usrp_info()
-            self.name = f"{info['mboard_id']} {info['mboard_serial']}".strip()
             self._set_rate(rate_hz)
             self._tune(center_hz)
             self._set_gains(tx_gain_db, rx_gain_db)
@@ -98,7 +105,7 @@ class UsrpFrontEnd:
 
     def _set_rate(self, rate_hz: float) -> None:
         for block in (self.source, self.sink):
-            block.set_samp_rate(rate_hz)
+            block.set_samp_rate(min(rate_hz, N2X0_LINK_HZ) if self._is_n2x0 else rate_hz)
             self.rate_hz = block.get_samp_rate()
             if abs(self.rate_hz / rate_hz - 1) > 1e-6:
                 raise InputError(
@@ -139,6 +146,16 @@ class UsrpFrontEnd:
                     f"{flag} must be from {span.start():g} to {span.stop():g} on this daughterboard"
                 )
             block.set_gain(gain_db, 0)
+
+
+def _uhd_doubles_tx(rate_hz: float) -> bool:
+    """Where an N2x0's interpolator is short of gain, UHD makes it up before converting to sc16.
+
+    tx would then saturate at 0.5, unknown to the canceller.
+    """
+    divisor = max(round(N2X0_CLOCK_HZ / rate_hz), 1)
+    growth = (divisor // math.gcd(divisor, 4)) ** 3  # the CIC's, after two half-band filters
+    return 2 ** math.ceil(math.log2(growth)) > 1.65 * growth
 
 
 def socket_buffer_advice(settings: Path = Path("/proc/sys/net/core")) -> str:

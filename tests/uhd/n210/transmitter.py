@@ -119,6 +119,8 @@ class Transmitter:
             self._counts.setdefault("tx_first_tick", start)
         packet = self._take(tick)
         self._playing = self.converter.decode(packet.payload)
+        peak = np.abs(self._playing.view(np.float32)).max(initial=0) / self.converter.gain
+        self._counts["tx_packets_at_full_scale"] += int(peak > 0.9999)
         self._last_of_burst = packet.ends_burst
         return 0
 
