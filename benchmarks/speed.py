@@ -5,6 +5,7 @@ Run it on an idle machine: ./run benchmarks/speed.py [--gigabytes 10]
 
 import argparse
 import os
+import queue
 import statistics
 import subprocess
 import sys
@@ -49,12 +50,12 @@ def peak_mebibytes(*words: object) -> float:
 class Stopwatch(gr.basic_block):
     def __init__(self) -> None:
         super().__init__("stopwatch", None, None)
-        self.times: list[float] = []
+        self.times: queue.SimpleQueue[float] = queue.SimpleQueue()
         self.message_port_register_in(pmt.intern("in"))
         self.set_msg_handler(pmt.intern("in"), self.note)
 
     def note(self, _: object) -> None:
-        self.times.append(time.perf_counter())
+        self.times.put(time.perf_counter())
 
 
 def window_to_filter(tx: np.ndarray, rx: np.ndarray, remembered: bool) -> float:
@@ -78,8 +79,8 @@ def window_to_filter(tx: np.ndarray, rx: np.ndarray, remembered: bool) -> float:
             predictor.calibrator.forget()
         began = time.perf_counter()
         decimator._post(pmt.intern("window"), store.get_message(index))
+        delays.append(watch.times.get(timeout=60) - began)
         time.sleep(0.1)
-        delays.append(watch.times[index] - began)
     top.stop()
     top.wait()
     return statistics.median(delays)

@@ -1,5 +1,6 @@
 """The block that turns calibration windows into filters."""
 
+import contextlib
 import functools
 
 import pmt
@@ -22,6 +23,11 @@ REDUCED_FROM, AUTOMATIC_REDUCED_FROM = 4096, 16384
 @functools.cache
 def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
+
+
+def _one_thread() -> contextlib.AbstractContextManager[object]:
+    """More would spin on the radio's cores, and make the result depend on their number."""
+    return _thread_pools().limit(limits=1, user_api="blas")
 
 
 class icl_predictor(KeptWhileConnected, gr.basic_block):
@@ -61,12 +67,14 @@ class icl_predictor(KeptWhileConnected, gr.basic_block):
             if pmt.dict_has_key(window, key):
                 answer = pmt.dict_add(answer, key, pmt.dict_ref(window, key, pmt.PMT_NIL))
         self.message_port_pub(FILTER, answer)
+        if prepare := getattr(self.calibrator, "prepare", None):
+            with _one_thread(), contextlib.suppress(Exception):  # the next window will report it
+                prepare()
 
     def _calibrate(self, message: Message) -> Message:
         window = window_from_pmt(message)
         automatic = field(message, "automatic", False)
-        # More threads would spin on the radio's cores, and make the result depend on their number.
-        with _thread_pools().limit(limits=1, user_api="blas"):
+        with _one_thread():
             filter_ = self.calibrator.calibrate(window)
             samples = len(window.rx)
             if samples < (AUTOMATIC_REDUCED_FROM if automatic else REDUCED_FROM):

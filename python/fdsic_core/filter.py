@@ -43,7 +43,10 @@ class NoFilterError(Exception):
 
 
 class Calibrator(Protocol):
-    """Context in, filter out. One instance serves one radio and may remember earlier windows."""
+    """Context in, filter out. One instance serves one radio and may remember earlier windows.
+
+    If it has a `prepare()`, that is called once each filter is on its way, for work that can wait.
+    """
 
     def calibrate(self, window: Window) -> Filter:
         """Raises NoFilterError when the window holds too little to learn from."""

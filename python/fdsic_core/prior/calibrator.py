@@ -21,7 +21,7 @@ from fdsic_core.prior.context import Context, make_context
 from fdsic_core.prior.screening import Screened
 from fdsic_core.window import Window, active_power
 
-REFRESH = 2048  # samples from which a window tries the memory alone first
+LONG = 2048  # samples, from which a window stands on its own in judging tx's power and the noise
 
 
 class _Fit(NamedTuple):
@@ -57,6 +57,13 @@ class PriorCalibrator:
         # The posterior is formed only when it is needed, so that no filter waits for it.
         self._belief: Callable[[], memory.Belief] | None = None
         self._tx_power, self._image = 0.0, image.Image()
+
+    @np.errstate(all="ignore")
+    def prepare(self) -> None:
+        """Do now what the next window would have to wait for."""
+        if belief := self._belief:
+            with contextlib.suppress(np.linalg.LinAlgError):
+                belief()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write what is known of the radio, for `load` to start from."""
@@ -101,7 +108,7 @@ class PriorCalibrator:
         power = window.tx_power
         if not 0 < power < math.inf or not len(window.rx):
             raise NoFilterError("tx is silent during the calibration")
-        long = len(window.rx) >= 2048
+        long = len(window.rx) >= LONG
         if long:  # tx may have been turned up a moment ago
             own = active_power(window.tx[-8192:])
             power = own if 2 * power < own < 1e4 * power else power
@@ -120,9 +127,7 @@ class PriorCalibrator:
                 extra = np.diag(loading * gram.LOADING * screened.data.diagonal())
                 screened = dataclasses.replace(screened, data=screened.data + extra)
             with contextlib.suppress(np.linalg.LinAlgError):
-                fit = self._infer(screened, belief)
-                caution.require_confidence(fit.context, fit.estimate, fit.old is not None)
-                return fit
+                return self._infer(screened, belief)
         raise NoFilterError("the calibration samples are too degenerate to fit")
 
     def _infer(self, screened: Screened, belief: memory.Belief | None) -> _Fit:
@@ -132,18 +137,23 @@ class PriorCalibrator:
         )
         old = belief and belief.scaled(1 / (screened.unit * context.scale))
         bar = rounds.Bar.of(context) if screened.count * worth >= 2 * SIZE else None
+
+        def checked(estimate: rounds.Estimate, start: memory.Belief | None) -> _Fit:
+            caution.require_confidence(context, estimate, start is not None)
+            return _Fit(screened, context, estimate, start)
+
         # A memory that cannot be reconciled with the window leaves the cold start standing.
-        if old and bar and screened.count >= REFRESH:
-            with contextlib.suppress(np.linalg.LinAlgError):
-                if warm := rounds.refresh(network, context, old, bar):
-                    return _Fit(screened, context, warm, old)
+        if old:
+            with contextlib.suppress(np.linalg.LinAlgError, NoFilterError):
+                if warm := rounds.refresh(network, context, old, bar, screened.count >= LONG):
+                    return checked(warm, old)
         cold = rounds.cold_start(network, context, True, bar if network.adapts else None)
         if old:
             with contextlib.suppress(np.linalg.LinAlgError):
                 warm = rounds.warm_start(network, context, old, rounds.rival(cold))
                 if warm.preference[0] > 0:
-                    return _Fit(screened, context, warm, old)
-        return _Fit(screened, context, cold, None)
+                    return checked(warm, old)
+        return checked(cold, None)
 
 
 def _open_network(model: model_file.Model) -> rounds.Network:

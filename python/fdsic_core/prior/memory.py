@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from fdsic_core.basis import SIZE
-from fdsic_core.prior.solve import Data, cholesky, hermitian, inverse_root
+from fdsic_core.prior.solve import Data, cholesky, hermitian, inverse_root, stack
 
 
 class Belief(NamedTuple):
@@ -15,12 +15,18 @@ class Belief(NamedTuple):
     theta: np.ndarray  # (batch, SIZE)
     precision: np.ndarray  # (batch, SIZE, SIZE)
     noise: np.ndarray  # (batch,) power
+    log_det: np.ndarray  # (batch,) of the precision
+
+    @classmethod
+    def of(cls, theta: np.ndarray, precision: np.ndarray, noise: np.ndarray) -> "Belief":
+        return cls(theta, precision, noise, np.array([cholesky(_loaded(p))[1] for p in precision]))
 
     def scaled(self, factor: np.ndarray) -> "Belief":
         """The same radios, with rx multiplied by `factor`, (batch,)."""
         power = abs(factor) ** 2
-        precision = self.precision / power[:, None, None]
-        return Belief(self.theta * factor[:, None], precision, self.noise * power)
+        precision = self.precision * (1 / power)[:, None, None]
+        log_det = self.log_det - SIZE * np.log(power)
+        return Belief(self.theta * factor[:, None], precision, self.noise * power, log_det)
 
 
 def marginalise(data: Data, old: Belief, noise: np.ndarray) -> tuple[Data, np.ndarray, np.ndarray]:
@@ -29,16 +35,16 @@ def marginalise(data: Data, old: Belief, noise: np.ndarray) -> tuple[Data, np.nd
     Also gives C with Cᴴ·C = (noise·precision + FᴴF)⁻¹, which turns what a change leaves
     unexplained into a correction of that error, and the log evidence that this freedom costs.
     """
-    grams, roots, log_dets = [], [], []
-    for gram, theta, precision, level in zip(data.gram().copy(), *old[:2], noise, strict=True):
+    grams, roots, log_dets = data.gram().copy(), [], []
+    for gram, theta, precision, level in zip(grams, *old[:2], noise, strict=True):
         gram[:, -1] -= gram[:, :-1] @ theta
         gram[-1] -= theta.conj() @ gram[:-1]
         root, log_det = inverse_root(_loaded(level * precision + gram[:-1, :-1]))
         explained = blas.ztrmm(1, root, gram[:-1], lower=1)
-        grams.append(gram - hermitian(blas.zherk(1, explained, trans=2, lower=1)))
+        gram -= hermitian(blas.zherk(1, explained, trans=2, lower=1))
         roots.append(root)
-        log_dets.append(log_det - cholesky(_loaded(level * precision))[1])
-    return Data(np.stack(grams), data.samples), np.stack(roots), np.array(log_dets)
+        log_dets.append(log_det - SIZE * np.log(level))
+    return Data(grams, data.samples), stack(roots), np.array(log_dets) - old.log_det
 
 
 def posterior(
@@ -58,7 +64,7 @@ def posterior(
         if old is not None:
             covariance += _inverse(old.precision[index])
         precisions.append(_inverse(covariance) + gram[:-1, :-1] / noise[index])
-    return Belief(theta, np.stack(precisions), noise)
+    return Belief.of(theta, stack(precisions), noise)
 
 
 def _loaded(matrix: np.ndarray) -> np.ndarray:

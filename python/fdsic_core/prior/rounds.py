@@ -96,17 +96,28 @@ def rival(cold: Estimate) -> Rival:
     return Rival(cold.log_noise, host(cold.log_residual), cold.solution.log_evidence)
 
 
-def refresh(network: Network, context: Context, old: Belief, bar: Bar) -> Estimate | None:
-    """A warm start alone, if it fits one long window as well as least squares does.
+def refresh(
+    network: Network, context: Context, old: Belief, bar: Bar | None, long: bool
+) -> Estimate | None:
+    """A warm start alone, if it leaves nothing of one window but noise.
 
-    No cold start could then be much better, and the routine refresh is spared its cost.
+    No cold start could then be much better, and the routine refresh is spared its cost. A long
+    window measures its own noise by least squares; a short one must show the remembered level.
     """
-    log_noise, samples = np.log([bar.noise]), context.data.samples
-    # A cold start pays about this much evidence for the coefficients that it has to learn.
-    price = SIZE + 80 * np.log1p(1e-4 * samples / bar.noise)
+    samples = context.data.samples
+    # Almost any change can be fitted to very few samples, or to few that are independent.
+    if samples[0] < VERY_FEW or (long and not bar):
+        return None
+    # The price is the evidence that a cold start pays for the coefficients it has to learn.
+    if bar and long:
+        log_noise, slack = np.log([bar.noise]), np.inf
+        price = SIZE + 80 * np.log1p(1e-4 * samples / bar.noise)
+    else:
+        log_noise, slack, price = np.log(old.noise), 0.2 + 3 / np.sqrt(samples), 60
     guess = Rival(log_noise, log_noise, -samples * (log_noise + 1) - price)
     warm = warm_start(network, context, old, guess)
-    return warm if bar.is_met(context, warm.thetas[-1]) and warm.preference[0] > 0 else None
+    fits = abs(warm.log_noise - log_noise) < slack and warm.preference > 0
+    return warm if fits and (bar is None or bar.is_met(context, warm.thetas[-1])) else None
 
 
 def cold_start(

@@ -26,7 +26,7 @@ _SHAPES = {"theta": (SIZE,), "precision": (SIZE, SIZE), "noise": (), "tx_power":
 
 
 def write(path: str | os.PathLike[str], belief: Belief, tx_power: float, image: complex) -> None:
-    arrays = {name: value[0] for name, value in belief._asdict().items()}
+    arrays = {"theta": belief.theta[0], "precision": belief.precision[0], "noise": belief.noise[0]}
     with replacing([Path(path)]) as (file,):
         np.savez(file, version=VERSION, tx_power=tx_power, image=image, **arrays)
 
@@ -50,8 +50,7 @@ def read(path: str | os.PathLike[str]) -> tuple[Belief, float, complex]:
             raise ValueError("its powers are not positive")
         if abs(fields["image"]) >= 1:
             raise ValueError("its image is stronger than the signal")
-        precision = fields["precision"]
-        np.linalg.cholesky(precision + 1e-12 * np.diag(precision.diagonal()))
+        belief = Belief.of(fields["theta"][None], fields["precision"][None], np.array([noise]))
     except InputError:
         raise
     except OSError as error:
@@ -68,5 +67,4 @@ def read(path: str | os.PathLike[str]) -> tuple[Belief, float, complex]:
         raise InputError(
             f"{path} is not a saved calibration, or is damaged ({error}). Calibrate and save again."
         ) from error
-    belief = Belief(fields["theta"][None], precision[None], np.array([noise]))
     return belief, tx_power, complex(fields["image"])

@@ -5,6 +5,7 @@ written against the array API. At the solution that step is the implicit-functio
 torch trains through the very code that numpy runs, at the cost of a few matrix-vector products.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -15,6 +16,9 @@ from scipy.linalg import blas, lapack
 from fdsic_core.basis import SIZE, Array
 
 MOST_ROWS = 160  # up to here, factoring over the samples is cheaper than over the atoms
+# An atom is faint if the data's precision for it is below this share of its prior's.
+FAINT = 0.02
+FAINT_COUPLING = 0.4  # the largest norm that the data's precision over all of those may have
 
 _Factor = tuple[np.ndarray, np.ndarray, float]  # a root, `Solution.learned`, a log determinant
 
@@ -71,10 +75,12 @@ def solve(data: Data, mean: Array, atoms: Array, log_variance: Array) -> Solutio
     """
     xp = array_namespace(mean)
     spread, noise = xp.exp(log_variance[:, :-1] / 2), xp.exp(log_variance[:, -1:])
-    factor = _factor_atoms if data.is_gram else _factor_rows
+    # A gradient needs the exact inverse.
+    by_atoms = functools.partial(_factor_atoms, exact=not isinstance(mean, np.ndarray))
+    factor = by_atoms if data.is_gram else _factor_rows
     problems = zip(data.matrix, host(atoms), host(spread / xp.sqrt(noise)), strict=True)
     factors = zip(*(factor(*problem) for problem in problems), strict=True)
-    roots, learned, log_det = map(_batch, factors)
+    roots, learned, log_det = map(stack, factors)
 
     def theta_of(u: Array, mean: Array, atoms: Array, spread: Array) -> Array:
         z = u * spread
@@ -100,7 +106,8 @@ def solve(data: Data, mean: Array, atoms: Array, log_variance: Array) -> Solutio
     return Solution(theta, u * host(spread), np.maximum(learned, 1e-10), residual, -surprise)
 
 
-def _batch(arrays: Sequence[np.ndarray]) -> np.ndarray:
+def stack(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    """Without a copy, for a batch of one."""
     return np.stack(arrays) if len(arrays) > 1 else np.asarray(arrays[0])[None]
 
 
@@ -140,19 +147,48 @@ def _add_identity(matrix: np.ndarray) -> None:
 # transpose what it gives back, which saves the copies.
 
 
-def _factor_atoms(gram: np.ndarray, atoms: np.ndarray, gain: np.ndarray) -> _Factor:
+def _factor_atoms(gram: np.ndarray, atoms: np.ndarray, gain: np.ndarray, exact: bool) -> _Factor:
     """R such that R·Rᴴ is the posterior covariance of u."""
-    precision = np.zeros((len(gain), len(gain)), complex)  # only the upper triangle is read
+    precision = np.empty((len(gain), len(gain)), complex)
     precision[:SIZE, :SIZE] = gram[:SIZE, :SIZE]
     precision[:SIZE, SIZE:] = cross = gram[:SIZE, :SIZE] @ atoms.T
+    precision[SIZE:, :SIZE] = cross.conj().T
     precision[SIZE:, SIZE:] = atoms.conj() @ cross
     parts = precision.view(np.float64)
     parts *= gain[:, None]
     parts *= gain.repeat(2)
+    root, log_det = (not exact and _faint_root(precision)) or _exact_root(precision)
+    parts = root.view(np.float64)
+    return root, 1 - np.einsum("ij,ij->i", parts, parts), log_det
+
+
+def _exact_root(precision: np.ndarray) -> tuple[np.ndarray, float]:
     _add_identity(precision)
     root, log_det = inverse_root(precision.T)
-    parts = root.T.view(np.float64)
-    return root.T, 1 - np.einsum("ij,ij->i", parts, parts), log_det
+    return root.T, log_det
+
+
+def _faint_root(precision: np.ndarray) -> tuple[np.ndarray, float] | None:
+    """Where most atoms are faint, as for a remembered radio, they hardly inform each other.
+
+    Only that coupling is left out, and the refinement in `solve` puts it back into θ.
+    """
+    own = precision.diagonal().real
+    faint, strong = np.flatnonzero(own < FAINT), np.flatnonzero(own >= FAINT)
+    if len(faint) < 2 * len(strong):
+        return None
+    weight = (own < FAINT).astype(float)
+    if weight @ precision.view(np.float64) ** 2 @ weight.repeat(2) > FAINT_COUPLING**2:
+        return None
+    root, log_det, left = np.zeros_like(precision), 0.0, 1 + own[faint]
+    if len(strong):
+        inner, log_det = _exact_root(precision[np.ix_(strong, strong)])
+        shared = inner.conj().T @ precision[np.ix_(strong, faint)]
+        left -= np.sum(shared.real**2 + shared.imag**2, axis=0)
+        root[np.ix_(strong, strong)] = inner
+        root[np.ix_(strong, faint)] = inner @ shared * -(left**-0.5)
+    root[faint, faint] = left**-0.5
+    return root, log_det + np.log(left).sum()
 
 
 def _factor_rows(rows: np.ndarray, atoms: np.ndarray, gain: np.ndarray) -> _Factor:
