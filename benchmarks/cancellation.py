@@ -136,7 +136,7 @@ def honesty_table(args: argparse.Namespace) -> Iterator[Row]:
 def time_table(args: argparse.Namespace) -> Iterator[Row]:
     lengths = (16, 128, 256, 2048, 65536, 1 << 20)
     link = simulate(Link(), max(lengths) + 1000)
-    calibrator = open_calibrator(args.model)
+    calibrator = PriorCalibrator(args.model)
     windows = [cut_window(link.tx, link.rx[DELAY:], 500, length) for length in lengths]
     yield "CPU ms from window to filter, N =", *lengths
     for name, remember in (("cold start", False), ("from memory", True)):
@@ -146,6 +146,7 @@ def time_table(args: argparse.Namespace) -> Iterator[Row]:
             for _ in range(12):
                 if not remember:
                     calibrator.forget()
+                calibrator.prepare()
                 began = time.process_time()
                 calibrator.calibrate(window)
                 spent.append(time.process_time() - began)

@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import functools
 import tracemalloc
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from fdsic_core.errors import InputError
 from fdsic_core.filter import NoFilterError
 from fdsic_core.impairments import clip, fractional_delay, white_noise
 from fdsic_core.link import Link, power_db, simulate
-from fdsic_core.prior import PriorCalibrator
+from fdsic_core.prior import PriorCalibrator, rounds, screening
 from fdsic_core.window import cut_window
 from hypothesis import given
 from hypothesis import strategies as st
@@ -89,6 +90,18 @@ def test_scale_does_not_matter(tx_exponent, rx_exponent, length):
 def test_the_same_window_gives_the_same_filter():
     tx, rx, _ = link()
     assert np.array_equal(*(fit(tx, rx, 700, 3000).coefficients for _ in range(2)))
+
+
+def test_the_heaps_layout_does_not_change_what_is_inferred():
+    """Before 2.0.2, numpy rounds a strided complex operand by where its result is allocated."""
+    for start in range(500, 20_000, 1000):
+        window = cut_window(*link()[:2], start, 8196)
+        # With the heap's holes filled, the next array of about this size lies just behind rx.
+        clutter = [np.empty(6000, np.uint8) for _ in range(8000)]
+        crowded = dataclasses.replace(window, rx=window.rx.copy())
+        units = {screening.screen(w, window.tx_power).unit for w in (crowded, window)}
+        assert len(units) == 1
+        del clutter
 
 
 def spoil_with_nans(tx, rx):
@@ -290,6 +303,34 @@ def test_memory_of_another_radio_does_no_harm(taught, length):
     tx, rx, _ = link(saturation=0.7, delay=136.6, image_db=-45)
     rx = 0.6j * rx + 0.3 * np.roll(rx, 2)
     assert mean_depth(taught, tx, rx, length) > mean_depth(fresh(), tx, rx, length) - 0.5
+
+
+@pytest.mark.parametrize("length", [64, 256, 1024])
+@pytest.mark.parametrize("change", ["nothing", "noise", "echo", "radio"])
+def test_a_cold_start_is_spared_only_when_little_has_changed(taught, change, length):
+    tx, rx, _ = link()
+    rx = {
+        "nothing": rx,
+        "noise": link(remote_db=15)[1],
+        "echo": rx + 0.03 * np.roll(rx, 3),
+        "radio": np.roll(link(saturation=0.7, delay=136.6)[1], 2),
+    }[change]
+    spared = []
+    for start in range(13_000, 33_000, 2000):
+        with mock.patch.object(rounds, "cold_start", wraps=rounds.cold_start) as cold_start:
+            fit(tx, rx, start, length, copy.copy(taught))
+        spared.append(not cold_start.called)
+    # A window that is much noisier than usual by chance also gets its cold start.
+    assert sum(spared) >= 8 if change == "nothing" else not any(spared)
+
+
+def test_preparing_does_not_change_the_next_filter():
+    tx, rx, _ = link()
+    eager, lazy = fresh(), fresh()
+    for start in (1000, 5000, 9000):
+        eager.prepare()
+        filters = [fit(tx, rx, start, 256, calibrator) for calibrator in (eager, lazy)]
+        assert np.array_equal(*(fitted.coefficients for fitted in filters))
 
 
 def test_windows_under_a_strong_remote_signal_add_up():

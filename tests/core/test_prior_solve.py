@@ -105,3 +105,19 @@ def test_a_warm_solve_is_bayes_rule_on_the_old_posterior_plus_the_change():
     corrected = moved + apply_adjoint(roots, apply(roots, data.misfit(moved)[0]))
     assert np.allclose(corrected[0], theta, atol=1e-6)
     assert change.log_evidence[0] - log_det[0] == pytest.approx(evidence, rel=1e-5)
+
+
+@pytest.mark.parametrize("strong", [0, 12])
+@pytest.mark.parametrize("faintness", [2e-4, 2e-3, 0.015])
+def test_the_shortcut_for_faint_atoms_stays_close_to_bayes_rule(strong, faintness):
+    rows, mean, directions, log_variance = problem(150)
+    log_variance[:] = np.log(faintness / 150)
+    log_variance[:, SIZE:] -= np.log(SIZE)
+    log_variance[:, :strong] = log_variance[:, -1] = 0
+    theta, evidence = conditioned(rows, 0 * mean, covariance(directions, log_variance), 1)
+    data = Data(rows, np.array([150]))
+    exact = solve(data, 0 * mean, directions, log_variance)
+    solution = solve(data._replace(matrix=data.gram()), 0 * mean, directions, log_variance)
+    assert np.linalg.norm(solution.theta[0] - theta) < faintness / 10 * np.linalg.norm(theta)
+    assert solution.log_evidence[0] == pytest.approx(evidence, abs=0.1)
+    assert np.allclose(solution.learned, exact.learned, rtol=3 * faintness)

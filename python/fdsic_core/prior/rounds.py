@@ -23,6 +23,7 @@ COLD, WARM = (0, 1, 2, 3), (4, 5)
 STAGES = len(COLD + WARM)
 VERY_FEW, FEW = 64, 100  # samples. With more, a further round costs more time and gains less.
 EXTRA_ROUNDS = 3  # at most, for a long window from a radio unlike any in training
+SMALL_CHANGE = 8  # degrees of freedom. A jump in gain, delay and DC takes three.
 OUTPUTS = 7  # of each token
 LOG_VARIANCE_LIMITS = (-32.0, 12.0)
 LOG_NOISE_FLOOR = -21.0
@@ -102,7 +103,8 @@ def refresh(
     """A warm start alone, if it leaves nothing of one window but noise.
 
     No cold start could then be much better, and the routine refresh is spared its cost. A long
-    window measures its own noise by least squares; a short one must show the remembered level.
+    window measures its own noise by least squares; a short one must show the remembered level,
+    after a change so small that it cannot have been fitted to the noise.
     """
     samples = context.data.samples
     # Almost any change can be fitted to very few samples, or to few that are independent.
@@ -110,13 +112,15 @@ def refresh(
         return None
     # The price is the evidence that a cold start pays for the coefficients it has to learn.
     if bar and long:
-        log_noise, slack = np.log([bar.noise]), np.inf
+        log_noise, slack, freedom = np.log([bar.noise]), np.inf, np.inf
         price = SIZE + 80 * np.log1p(1e-4 * samples / bar.noise)
     else:
-        log_noise, slack, price = np.log(old.noise), 0.2 + 3 / np.sqrt(samples), 60
+        log_noise, slack, freedom = np.log(old.noise), 0.2 + 3 / np.sqrt(samples), SMALL_CHANGE
+        price = 60 + 2 * np.sqrt(samples)  # and what a window's own noise adds by chance
     guess = Rival(log_noise, log_noise, -samples * (log_noise + 1) - price)
     warm = warm_start(network, context, old, guess)
-    fits = abs(warm.log_noise - log_noise) < slack and warm.preference > 0
+    small = warm.solution.learned.sum() < freedom
+    fits = small and abs(warm.log_noise - log_noise) < slack and warm.preference > 0
     return warm if fits and (bar is None or bar.is_met(context, warm.thetas[-1])) else None
 
 
