@@ -88,7 +88,9 @@ def screen(window: Window, tx_power: float, image: complex = 0j) -> Screened:
 def _clean(window: Window, tx_power: float) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
     """Finite complex64 tx and rx near unit power, the rows that can be used, and rx's unit."""
     with np.errstate(all="ignore"):
-        size = np.abs(window.rx[:: len(window.rx) // 4096 * 2 + 1])
+        # Before 2.0.2, numpy rounds the product or magnitude of a strided complex array by where
+        # the result is allocated. Copying such operands keeps the output the same from run to run.
+        size = np.abs(window.rx[:: len(window.rx) // 4096 * 2 + 1].copy())
         if not (size := size[np.isfinite(size) & (size > 0)]).size:
             size = np.abs(window.rx[np.isfinite(window.rx) & (window.rx != 0)])
         if not size.size:
@@ -148,7 +150,7 @@ def _gather(
     dc = complex(rx.sum(where=keep, dtype=complex)) / count
     total = sum(gram.gram(signals, rx[at] - dc, keep[at]) for at, signals in pieces)
     assert isinstance(total, np.ndarray)
-    total[:, -1] += dc * total[:, -2]
+    total[:, -1] += dc * total[:, -2].copy()
     total[-1] += dc.conjugate() * total[-2]
     return total
 

@@ -85,7 +85,7 @@ def _parts(seen: Seen, radio: Radio, turn: np.ndarray) -> np.ndarray:
     weights = seen.weights.copy()
     weights[:, SPAN["echo"]] *= turn
     weights[:, SPAN["amplifier"]] = radio.amplifier
-    weights[:, co.DC] = abs(weights[:, co.DC])
+    weights[:, co.DC] = abs(weights[:, co.DC].copy())  # see `screening._clean`
     value[:, TOKEN_OF[_ALONE]] = weights[:, _ALONE]
     fitted = level + np.log(ratio)
     features = [
@@ -107,11 +107,12 @@ def _parts(seen: Seen, radio: Radio, turn: np.ndarray) -> np.ndarray:
 def _examples(
     rows: np.ndarray, theta: np.ndarray, log_noise: np.ndarray, turn: np.ndarray
 ) -> np.ndarray:
-    x, rx = rows[..., co.CENTRE], rows[..., SIZE] - theta[:, co.DC, None]
+    before, x, after = (rows[..., co.CENTRE + k].copy() for k in (-1, 0, 1))
+    rx = rows[..., SIZE] - theta[:, co.DC, None]
     residual = rows[..., SIZE] - apply(rows[..., :SIZE], theta)
     derotate = np.exp(-1j * np.angle(x)) * turn
     residual = residual * derotate * np.exp(-log_noise / 2)[:, None]
     error = 10 * (rx * derotate - abs(x))
-    steps = [4 * (abs(rows[..., co.CENTRE + k]) - abs(x)) for k in (-1, 1)]
+    steps = [4 * (abs(near) - abs(x)) for near in (before, after)]
     features = [residual.real, residual.imag, 2 * abs(residual) - 2, error.real, error.imag, *steps]
     return np.stack([2 * abs(x) - 2, *np.arcsinh(features)], axis=-1)
