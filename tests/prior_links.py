@@ -1,0 +1,41 @@
+"""Simulated links, and the shipped calibrator's depth on them."""
+
+import copy
+import functools
+
+from fdsic_core.basis import MARGIN
+from fdsic_core.link import Link, power_db, simulate
+from fdsic_core.prior import PriorCalibrator
+from fdsic_core.window import cut_window
+
+DELAY = 137
+LATE = slice(36_000, 39_800)
+
+
+@functools.cache
+def link(samples=40_000, **settings):
+    """Aligned tx, rx, and the interference in rx."""
+    made = simulate(Link(**settings), samples + DELAY)
+    return made.tx[:samples], made.rx[DELAY:], made.interference[DELAY:]
+
+
+@functools.cache
+def shipped():
+    return PriorCalibrator()
+
+
+def fresh():
+    return copy.copy(shipped())
+
+
+def fit(tx, rx, start, length, calibrator=None):
+    return (calibrator or fresh()).calibrate(cut_window(tx, rx, start, length))
+
+
+def left_db(fitted, tx, target, span=LATE):
+    predicted = fitted.predict(tx[span.start - MARGIN : span.stop + MARGIN])[MARGIN:-MARGIN]
+    return power_db(target[span] - predicted)
+
+
+def depth(fitted, tx, target, span=LATE):
+    return power_db(target[span]) - left_db(fitted, tx, target, span)
