@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import torch
 from fdsic_core.errors import InputError
+from threadpoolctl import threadpool_limits
 from torch import distributed
 
 Value = TypeVar("Value")
@@ -74,11 +75,13 @@ def join(device: str) -> Iterator[Processes]:
             )
         place = torch.device("cuda", index)
         torch.cuda.set_device(place)
-    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
-        yield Processes(place)
-        return
-    distributed.init_process_group("nccl" if device == "cuda" else "gloo")
-    try:
-        yield Processes(place, distributed.get_rank(), distributed.get_world_size())
-    finally:
-        distributed.destroy_process_group()
+    # numpy and scipy each bring BLAS threads, which spin against torch's between small solves.
+    with threadpool_limits(1, "blas"):
+        if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+            yield Processes(place)
+            return
+        distributed.init_process_group("nccl" if device == "cuda" else "gloo")
+        try:
+            yield Processes(place, distributed.get_rank(), distributed.get_world_size())
+        finally:
+            distributed.destroy_process_group()
