@@ -14,7 +14,9 @@ include(cmake/dependencies.cmake)
 
 add_subdirectory(lib)
 
-pybind11_add_module(fdsic_python NO_EXTRAS python/fdsic/bindings/bindings.cc)
+pybind11_add_module(fdsic_python NO_EXTRAS
+    python/fdsic/bindings/bindings.cc
+    python/fdsic/bindings/delay_search.cc)
 target_include_directories(fdsic_python PRIVATE lib)
 target_link_libraries(fdsic_python PRIVATE gnuradio-fdsic)
 target_compile_definitions(fdsic_python PRIVATE ${FDSIC_PYBIND11_DEFINITIONS})

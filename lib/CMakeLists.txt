@@ -9,7 +9,7 @@ add_library(gnuradio-fdsic SHARED
 # The maths, which knows nothing of the scheduler.
 add_library(fdsic-kernel OBJECT
     kernel/channel_tracker.cc
-    kernel/delay_search.cc
+    kernel/sync/delay_search.cc
     kernel/front_end.cc
     kernel/simd.cc
     kernel/tracked_filter.cc

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "device_clock.h"
-#include "kernel/delay_tracker.h"
-#include "kernel/tx_timeline.h"
+#include "kernel/sync/delay_tracker.h"
+#include "kernel/sync/tx_timeline.h"
 #include <gnuradio/tags.h>
 
 namespace gr::fdsic {

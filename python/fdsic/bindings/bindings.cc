@@ -17,6 +17,8 @@ using namespace gr::fdsic;
 template <typename Block>
 using block_class = py::class_<Block, gr::block, gr::basic_block, std::shared_ptr<Block>>;
 
+void bind_delay_search(py::module& m);
+
 PYBIND11_MODULE(fdsic_python, m)
 {
     py::module::import("gnuradio.gr");
@@ -51,6 +53,8 @@ PYBIND11_MODULE(fdsic_python, m)
         .def("set_bypass", &subtract::set_bypass, "bypass"_a)
         .def("recalibrate", &subtract::recalibrate)
         .def("status", &subtract::status);
+
+    bind_delay_search(m);
 
     // pmt's own conversion goes through a Python list, one object per sample.
     m.def("samples_of", [](const pmt::pmt_t& vector) {

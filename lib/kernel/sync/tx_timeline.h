@@ -2,7 +2,7 @@
 // bursts.
 #pragma once
 
-#include "kernel/sample_queue.h"
+#include "kernel/sync/sample_queue.h"
 
 namespace gr::fdsic::kernel {
 

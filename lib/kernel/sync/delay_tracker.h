@@ -1,8 +1,8 @@
 // Decides when to search for the delay, and when to check that it still holds.
 #pragma once
 
-#include "kernel/delay_search.h"
 #include "kernel/refresh_schedule.h"
+#include "kernel/sync/delay_search.h"
 #include <optional>
 #include <utility>
 

@@ -1,4 +1,4 @@
-#include "kernel/delay_search.h"
+#include "kernel/sync/delay_search.h"
 
 #include <fftw3.h>
 #include <gnuradio/fft/fft.h>
@@ -171,8 +171,20 @@ search_delay(std::vector<sample> tx, std::vector<sample> rx, int reach, bool tru
     const double best = *std::max_element(score.begin(), score.end());
     if (best <= std::min(SIGNIFICANT * sum / std::max(overlapping, 1.0), EVIDENT))
         return { search_result::unrelated };
+    const auto found = [&](int shift) {
+        const int at = reach - shift;
+        float rival = 0;
+        for (int k = 0; k < lags; k++)
+            if (std::abs(k - at) > MAX_LAG)
+                rival = std::max(rival, score[k]);
+        return search_result{ search_result::found,
+                              shift,
+                              score[at],
+                              score[at] * overlapping / sum,
+                              rival / score[at] };
+    };
     if (trust_centre && score[reach] >= GOOD_ENOUGH * best)
-        return { search_result::found, 0, score[reach] };
+        return found(0);
 
     std::vector<peak> peaks;
     for (int k = 0; k < lags; k++) {
@@ -193,9 +205,7 @@ search_delay(std::vector<sample> tx, std::vector<sample> rx, int reach, bool tru
     const int shift = std::min_element(peaks.begin(), peaks.end(), [](auto& a, auto& b) {
                           return std::abs(a.shift) < std::abs(b.shift);
                       })->shift;
-    if (trust_centre && std::abs(shift) <= WITHIN_THE_FILTER)
-        return { search_result::found, 0, score[reach] };
-    return { search_result::found, shift, score[reach - shift] };
+    return found(trust_centre && std::abs(shift) <= WITHIN_THE_FILTER ? 0 : shift);
 }
 
 double coherence(const sample* tx, const sample* rx, int count)

@@ -9,6 +9,9 @@ struct search_result {
     enum { found, silent_tx, silent_rx, unrelated } outcome;
     int shift = 0; // to add to the delay that the search was centred on
     double coherence = 0;
+    double significance =
+        0;            // the peak over the mean of all delays; chance gives about 12
+    double rival = 0; // the highest peak elsewhere, over this one
 };
 
 // `tx` holds `reach` more samples than `rx` at each end. With `trust_centre`, a shift of
