@@ -9,16 +9,16 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-from fdsic_core import scoring
-from fdsic_core.baselines.polynomial import MemoryPolynomial, ridge
 from fdsic_core.calibrators import open_calibrator
-from fdsic_core.console import run_command
-from fdsic_core.filter import Calibrator
-from fdsic_core.impairments import fractional_delay
+from fdsic_core.filters.filter import Calibrator
+from fdsic_core.filters.window import cut_window, estimate_alpha
 from fdsic_core.link import Link, power_db, simulate
+from fdsic_core.measurement import scoring
+from fdsic_core.output.console import run_command
+from fdsic_core.paper.polynomial import MemoryPolynomial, ridge
 from fdsic_core.prior import PriorCalibrator
 from fdsic_core.recordings import PUBLIC_CAPTURES, load_public
-from fdsic_core.window import cut_window, estimate_alpha
+from fdsic_core.signals.impairments import fractional_delay
 from gnuradio import fdsic
 from threadpoolctl import threadpool_limits
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from fdsic_core import qpsk
 from fdsic_core.detection import Detector
-from fdsic_core.impairments import white_noise
+from fdsic_core.signals.impairments import white_noise
 from gnuradio import blocks, fdsic, gr
 
 SYMBOLS = 1 << 21

@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 from fdsic_core import link
-from fdsic_core.basis import MARGIN
 from fdsic_core.calibrators import open_calibrator
-from fdsic_core.compiling import CompilingCalibrator
-from fdsic_core.console import run_command
-from fdsic_core.filter import NoFilterError
+from fdsic_core.filters.basis import MARGIN
+from fdsic_core.filters.filter import NoFilterError
+from fdsic_core.filters.window import cut_window
+from fdsic_core.output.console import run_command
+from fdsic_core.paper.compiling import CompilingCalibrator
 from fdsic_core.recordings import load_public
-from fdsic_core.window import cut_window
 from gnuradio import blocks, fdsic, gr
 
 DELAY = 137

@@ -6,8 +6,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
-from fdsic_core import basis, waveforms
-from fdsic_core.device import PACKET, TX_FAULTS
+from fdsic_core.filters import basis
 from fdsic_core.link import (
     BLOCK,
     Echo,
@@ -18,6 +17,8 @@ from fdsic_core.link import (
     power_db,
     simulate,
 )
+from fdsic_core.link.device import PACKET, TX_FAULTS
+from fdsic_core.signals import waveforms
 from gnuradio import blocks, fdsic, gr
 from gnuradio.fdsic.loopback.front_end import quieten_gnuradio
 from gnuradio.fdsic.loopback.trial import run_trial

@@ -3,10 +3,10 @@
 import copy
 import functools
 
-from fdsic_core.basis import MARGIN
+from fdsic_core.filters.basis import MARGIN
+from fdsic_core.filters.window import cut_window
 from fdsic_core.link import Link, power_db, simulate
 from fdsic_core.prior import PriorCalibrator
-from fdsic_core.window import cut_window
 
 DELAY = 137
 LATE = slice(36_000, 39_800)

@@ -14,7 +14,7 @@ _MODULE_OF = {
     "subtract": "extension",
     "icl_predictor": "predictor",
     "icl_detector": "detector",
-    "canceller": "hierarchy",
+    "canceller": "canceller_block",
     "cancel": "offline",
     "per_sample_canceller": "per_sample",
     "simulated_radio": "radio",

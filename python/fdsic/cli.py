@@ -5,7 +5,7 @@ import importlib
 import sys
 from collections.abc import Sequence
 
-from fdsic_core.console import run_command
+from fdsic_core.output.console import run_command
 
 COMMANDS = {
     "demo": "cancel the self-interference of a simulated radio",

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 import pmt
-from fdsic_core.filter import Filter
-from fdsic_core.folding import FirBank
-from fdsic_core.window import Window
+from fdsic_core.filters.filter import Filter
+from fdsic_core.filters.folding import FirBank
+from fdsic_core.filters.window import Window
 
 from .extension import samples_of
 

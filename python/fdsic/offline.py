@@ -11,7 +11,7 @@ from fdsic_core.errors import InputError
 from gnuradio import gr
 from numpy.typing import ArrayLike
 
-from .hierarchy import Intervals, as_intervals, canceller
+from .canceller_block import Intervals, as_intervals, canceller
 
 Read = Callable[[int, int], np.ndarray]
 Write = Callable[[np.ndarray], object]

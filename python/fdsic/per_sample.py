@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 import pmt
 from fdsic_core import model_file
-from fdsic_core.basis import MARGIN
-from fdsic_core.compiling import Predictor
 from fdsic_core.diagnosis.levels import decibels, finite
-from fdsic_core.direct import DirectCalibrator
 from fdsic_core.errors import InputError
-from fdsic_core.filter import NoFilterError
-from fdsic_core.window import MAX_LENGTH, active_power, cut_window
+from fdsic_core.filters.basis import MARGIN
+from fdsic_core.filters.filter import NoFilterError
+from fdsic_core.filters.window import MAX_LENGTH, active_power, cut_window
+from fdsic_core.paper.compiling import Predictor
+from fdsic_core.paper.direct import DirectCalibrator
 from gnuradio import gr
 
 from . import extension
-from .hierarchy import whole_number
+from .canceller_block import whole_number
 from .lifetime import HierBlock, KeptWhileConnected
 from .messages import Message
 

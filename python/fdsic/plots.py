@@ -8,8 +8,8 @@ import numpy as np
 from fdsic_core.diagnosis.findings import Diagnosis
 from fdsic_core.diagnosis.levels import finite
 from fdsic_core.diagnosis.match import correlate
-from fdsic_core.meter import Meter
-from fdsic_core.safe_output import replacing
+from fdsic_core.measurement.meter import Meter
+from fdsic_core.output.safe_output import replacing
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 

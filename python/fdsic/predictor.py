@@ -4,9 +4,9 @@ import contextlib
 import functools
 
 import pmt
-from fdsic_core import folding
 from fdsic_core.calibrators import ModelChoice, open_calibrator
-from fdsic_core.filter import NoFilterError
+from fdsic_core.filters import folding
+from fdsic_core.filters.filter import NoFilterError
 from gnuradio import gr
 from threadpoolctl import ThreadpoolController
 

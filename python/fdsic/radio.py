@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 import pmt
-from fdsic_core.device import N210_LEAD, Device, Fault, Received, Report
 from fdsic_core.errors import InputError
 from fdsic_core.link import BLOCK, Link
+from fdsic_core.link.device import N210_LEAD, Device, Fault, Received, Report
 from gnuradio import blocks, gr
 
 from .lifetime import HierBlock, KeptWhileConnected

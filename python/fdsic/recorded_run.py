@@ -12,7 +12,7 @@ import numpy as np
 from fdsic_core.diagnosis.findings import Diagnosis
 from fdsic_core.diagnosis.levels import decibels
 from fdsic_core.diagnosis.match import NEAR, Match
-from fdsic_core.meter import LAST_SAMPLES, Meter
+from fdsic_core.measurement.meter import LAST_SAMPLES, Meter
 
 from .offline import Write, run_stream
 

@@ -4,7 +4,7 @@ import os
 
 from fdsic_core import model_file
 from fdsic_core.errors import InputError
-from fdsic_core.filter import Calibrator
+from fdsic_core.filters.filter import Calibrator
 
 KINDS = ("prior", "direct")
 BASELINES = ("linear", "rls-mp", "mp-wl", "bayes", "wl-als")
@@ -25,7 +25,7 @@ def open_calibrator(model: ModelChoice = None) -> Calibrator:
             raise InputError(f"model must be a file name or a calibrator, not {model!r}.")
         return model
     if model in BASELINES:
-        from fdsic_core.baselines.cancellers import baseline
+        from fdsic_core.paper.baselines import baseline
 
         return baseline(str(model))
     if not model_file.locate(model).exists():
@@ -36,6 +36,6 @@ def open_calibrator(model: ModelChoice = None) -> Calibrator:
         from fdsic_core.prior import PriorCalibrator
 
         return PriorCalibrator(loaded)
-    from fdsic_core.direct import DirectCalibrator
+    from fdsic_core.paper.direct import DirectCalibrator
 
     return DirectCalibrator(loaded)

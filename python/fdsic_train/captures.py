@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from fdsic_core.basis import MARGIN
 from fdsic_core.diagnosis.levels import finite, measure_levels
 from fdsic_core.diagnosis.match import find_match
 from fdsic_core.errors import InputError
+from fdsic_core.filters.basis import MARGIN
+from fdsic_core.filters.window import active_power, choose_stride
 from fdsic_core.recordings import Recording, open_pair
 from fdsic_core.recordings.formats import named_format
-from fdsic_core.window import active_power, choose_stride
 
 PARTS = {"train": (0.0, 0.6), "val": (0.6, 0.8), "test": (0.8, 1.0)}
 SHORTEST = 4096

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 from fdsic_core.errors import InputError
-from fdsic_core.safe_output import is_stream, replacing
+from fdsic_core.output.safe_output import is_stream, replacing
 from torch import nn
 
 from fdsic_train import presets

@@ -9,9 +9,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from fdsic_core.console import print_json, run_command
 from fdsic_core.errors import InputError
-from fdsic_core.safe_output import check_outputs
+from fdsic_core.output.console import print_json, run_command
+from fdsic_core.output.safe_output import check_outputs
 
 Report = tuple[dict[str, Any], str] | None  # for --json, and for people
 

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
-from fdsic_core.basis import MARGIN
 from fdsic_core.errors import InputError
-from fdsic_core.filter import Calibrator, NoFilterError
-from fdsic_core.window import Window, cut_window, estimate_alpha
+from fdsic_core.filters.basis import MARGIN
+from fdsic_core.filters.filter import Calibrator, NoFilterError
+from fdsic_core.filters.window import Window, cut_window, estimate_alpha
 from tqdm import tqdm
 
 from fdsic_train.captures import Capture, Captures

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from fdsic_core import model_file
-from fdsic_core.console import print_json
 from fdsic_core.errors import InputError
+from fdsic_core.output.console import print_json
 
 from fdsic_train import checkpoint, presets, trainer
 from fdsic_train.recipe import Reproduction

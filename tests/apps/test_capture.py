@@ -2,9 +2,9 @@ import json
 
 import numpy as np
 import pytest
+from fdsic_core.filters.window import measure_bandwidth
 from fdsic_core.link import power_db
 from fdsic_core.recordings import open_recording
-from fdsic_core.window import measure_bandwidth
 from gnuradio.fdsic.loopback import capture, front_end
 
 SMALL = ["--simulate", "--json", "--samples", "16384", "--scales", "0.05", "0.15"]

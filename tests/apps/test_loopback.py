@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import sigmf
-from fdsic_core import waveforms
 from fdsic_core.link import power_db
 from fdsic_core.recordings import open_recording
+from fdsic_core.signals import waveforms
 from gnuradio import fdsic
 from gnuradio.fdsic.loopback import app
 from gnuradio.fdsic.loopback.front_end import SimulatedFrontEnd

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-from fdsic_core import waveforms
-from fdsic_core.impairments import fractional_delay, white_noise
+from fdsic_core.signals import waveforms
+from fdsic_core.signals.impairments import fractional_delay, white_noise
 from flowgraphs import Bench, tag, time_tag, wait_until
 from gnuradio import blocks, fdsic, gr
 from hypothesis import given

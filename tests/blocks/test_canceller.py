@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 import pmt
 import pytest
-from fdsic_core import waveforms
 from fdsic_core.calibrators import open_calibrator
 from fdsic_core.errors import InputError
 from fdsic_core.link import Link, noise_rise_db, simulate
 from fdsic_core.recordings.public import load_public
+from fdsic_core.signals import waveforms
 from flowgraphs import Bench, cancellation_db, run_canceller, tag, wait_until
 from gnuradio import blocks, fdsic, gr
 from gnuradio.fdsic.offline import run_stream

@@ -5,9 +5,9 @@ import threading
 import numpy as np
 import pmt
 import pytest
-from fdsic_core import impairments, waveforms
 from fdsic_core.calibrators import open_calibrator
 from fdsic_core.link import Echo, Link, simulate
+from fdsic_core.signals import impairments, waveforms
 from flowgraphs import Bench, power_db, run_canceller, time_tag, wait_until
 from gnuradio import fdsic
 

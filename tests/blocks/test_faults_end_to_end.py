@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from fdsic_core import impairments
-from fdsic_core.device import PACKET
 from fdsic_core.link import Link, noise_rise_db, power_db
+from fdsic_core.link.device import PACKET
+from fdsic_core.signals import impairments
 from gnuradio import blocks, fdsic, gr
 from gnuradio.fdsic.loopback.trial import run_trial
 from radio_rig import burst_tags, wait_for

@@ -3,8 +3,8 @@
 import numpy as np
 import pmt
 import pytest
-from fdsic_core import waveforms
-from fdsic_core.window import cut_window
+from fdsic_core.filters.window import cut_window
+from fdsic_core.signals import waveforms
 from flowgraphs import Bench, tag
 from gnuradio import fdsic
 from gnuradio.fdsic.messages import field, window_from_pmt

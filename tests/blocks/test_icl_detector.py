@@ -4,7 +4,7 @@ import pytest
 from fdsic_core import qpsk
 from fdsic_core.detection import Detector
 from fdsic_core.errors import InputError
-from fdsic_core.impairments import white_noise
+from fdsic_core.signals.impairments import white_noise
 from gnuradio import blocks, digital, fdsic, fec, gr
 
 PILOTS = qpsk.pilot_sequence(16)

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from fdsic_core import basis, folding
-from fdsic_core.filter import Filter
-from fdsic_core.impairments import white_noise
+from fdsic_core.filters import basis, folding
+from fdsic_core.filters.filter import Filter
+from fdsic_core.signals.impairments import white_noise
 from flowgraphs import Bench, power_db
 from gnuradio import fdsic
 from gnuradio.fdsic import extension

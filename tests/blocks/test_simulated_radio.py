@@ -4,9 +4,9 @@ import time
 import numpy as np
 import pmt
 import pytest
-from fdsic_core.device import N210_LEAD, PACKET, Fault
 from fdsic_core.errors import InputError
 from fdsic_core.link import Link, power_db, simulate
+from fdsic_core.link.device import N210_LEAD, PACKET, Fault
 from gnuradio import blocks, fdsic, gr
 from radio_rig import burst_tags, run_radio, wait_for
 

@@ -1,16 +1,16 @@
 import numpy as np
 import pytest
-from fdsic_core.baselines import als
-from fdsic_core.baselines.als import widely_linear_als
-from fdsic_core.baselines.polynomial import (
+from fdsic_core.paper import als
+from fdsic_core.paper.als import widely_linear_als
+from fdsic_core.paper.polynomial import (
     MemoryPolynomial,
     apply,
     posterior_error,
     posterior_mean,
     ridge,
 )
-from fdsic_core.impairments import white_noise
-from fdsic_core.tokens import tap_windows
+from fdsic_core.paper.tokens import tap_windows
+from fdsic_core.signals.impairments import white_noise
 from hypothesis import given
 from hypothesis import strategies as st
 

@@ -5,12 +5,12 @@ import functools
 
 import numpy as np
 import pytest
-from fdsic_core import scoring
 from fdsic_core.errors import InputError
-from fdsic_core.impairments import fractional_delay
+from fdsic_core.filters.window import cut_window
+from fdsic_core.measurement import scoring
 from fdsic_core.prior import PriorCalibrator
 from fdsic_core.recordings import PUBLIC_CAPTURES, load_public
-from fdsic_core.window import cut_window
+from fdsic_core.signals.impairments import fractional_delay
 
 
 @functools.cache

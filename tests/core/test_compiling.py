@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from fdsic_core import link
-from fdsic_core.basis import MARGIN
 from fdsic_core.calibrators import BASELINES, open_calibrator
-from fdsic_core.filter import NoFilterError
-from fdsic_core.window import cut_window
+from fdsic_core.filters.basis import MARGIN
+from fdsic_core.filters.filter import NoFilterError
+from fdsic_core.filters.window import cut_window
 
 LATER = slice(9000, 11_000)
 NAMES = ["direct", *BASELINES]

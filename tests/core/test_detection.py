@@ -5,7 +5,7 @@ import pytest
 from fdsic_core import model_file, qpsk
 from fdsic_core.detection import MAX_SOFT_BIT, Detector
 from fdsic_core.errors import InputError
-from fdsic_core.impairments import white_noise
+from fdsic_core.signals.impairments import white_noise
 from hypothesis import given, settings
 from hypothesis import strategies as st
 

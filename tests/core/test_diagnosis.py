@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from fdsic_core.diagnosis.findings import Diagnosis
 from fdsic_core.diagnosis.match import correlate
-from fdsic_core.impairments import clip
 from fdsic_core.link import Echo, Link, simulate
-from fdsic_core.meter import Meter
+from fdsic_core.measurement.meter import Meter
 from fdsic_core.recordings import PUBLIC_CAPTURES, load_public
 from fdsic_core.recordings.recording import from_array
+from fdsic_core.signals.impairments import clip
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.signal import resample

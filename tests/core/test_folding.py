@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from fdsic_core import basis, folding
-from fdsic_core.filter import Filter
-from fdsic_core.impairments import rapp
+from fdsic_core.filters import basis, folding
+from fdsic_core.filters.filter import Filter
 from fdsic_core.link import Link, simulate
+from fdsic_core.signals.impairments import rapp
 from hypothesis import given, settings
 from hypothesis import strategies as st
 

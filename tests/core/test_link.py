@@ -2,10 +2,11 @@ import dataclasses
 
 import numpy as np
 import pytest
-from fdsic_core import basis, impairments, waveforms
-from fdsic_core.device import FAULTS, Device, Fault
 from fdsic_core.errors import InputError
+from fdsic_core.filters import basis
 from fdsic_core.link import BLOCK, Echo, Link, LinkStream, noise_rise_db, power_db, simulate
+from fdsic_core.link.device import FAULTS, Device, Fault
+from fdsic_core.signals import impairments, waveforms
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import fft

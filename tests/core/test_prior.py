@@ -5,13 +5,14 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from fdsic_core import basis, waveforms
-from fdsic_core.basis import MARGIN
-from fdsic_core.filter import NoFilterError
-from fdsic_core.impairments import clip, white_noise
+from fdsic_core.filters import basis
+from fdsic_core.filters.basis import MARGIN
+from fdsic_core.filters.filter import NoFilterError
+from fdsic_core.filters.window import cut_window
 from fdsic_core.link import Link, power_db, simulate
 from fdsic_core.prior import screening
-from fdsic_core.window import cut_window
+from fdsic_core.signals import waveforms
+from fdsic_core.signals.impairments import clip, white_noise
 from hypothesis import given
 from hypothesis import strategies as st
 from prior_links import DELAY, depth, fit, fresh, left_db, link

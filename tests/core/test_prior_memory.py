@@ -5,12 +5,12 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from fdsic_core import waveforms
 from fdsic_core.errors import InputError
-from fdsic_core.filter import NoFilterError
-from fdsic_core.impairments import fractional_delay
+from fdsic_core.filters.filter import NoFilterError
 from fdsic_core.link import Link, power_db, simulate
 from fdsic_core.prior import rounds
+from fdsic_core.signals import waveforms
+from fdsic_core.signals.impairments import fractional_delay
 from prior_links import DELAY, LATE, depth, fit, fresh, left_db, link
 
 

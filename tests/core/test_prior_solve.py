@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
-from fdsic_core import basis, waveforms
-from fdsic_core.basis import MARGIN, SIZE
-from fdsic_core.impairments import fractional_delay, white_noise
+from fdsic_core.filters import basis
+from fdsic_core.filters.basis import MARGIN, SIZE
 from fdsic_core.prior import atoms, gram, memory
 from fdsic_core.prior import coordinates as co
 from fdsic_core.prior.solve import Data, apply, apply_adjoint, solve
+from fdsic_core.signals import waveforms
+from fdsic_core.signals.impairments import fractional_delay, white_noise
 from hypothesis import given, settings
 from hypothesis import strategies as st
 

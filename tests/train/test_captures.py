@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 from fdsic_core import link
-from fdsic_core.basis import MARGIN
 from fdsic_core.errors import InputError
+from fdsic_core.filters.basis import MARGIN
 from fdsic_core.recordings import write_recording
 from fdsic_train import checkpoint, cli
 from fdsic_train.captures import PARTS, load_captures

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import torch
 from fdsic_core import model_file
-from fdsic_core.direct import DirectCalibrator
-from fdsic_core.impairments import white_noise
-from fdsic_core.tokens import tap_windows, tokens
-from fdsic_core.window import estimate_alpha
+from fdsic_core.filters.window import estimate_alpha
+from fdsic_core.paper.direct import DirectCalibrator
+from fdsic_core.paper.tokens import tap_windows, tokens
+from fdsic_core.signals.impairments import white_noise
 from fdsic_train.direct.network import DirectNetwork
 from fdsic_train.direct.recipe import PRESETS, DirectRecipe, context_length, reverse_pseudo_huber
 from fdsic_train.export import recover

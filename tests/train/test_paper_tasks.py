@@ -3,7 +3,8 @@ import math
 
 import numpy as np
 import pytest
-from fdsic_core import impairments, model_file
+from fdsic_core import model_file
+from fdsic_core.signals import impairments
 from fdsic_train import cli
 from fdsic_train.direct import amplifier, radios
 from fdsic_train.direct.episodes import nmse

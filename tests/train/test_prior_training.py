@@ -5,14 +5,14 @@ import dataclasses
 import numpy as np
 import pytest
 import torch
-from fdsic_core.basis import SIZE
 from fdsic_core.errors import InputError
-from fdsic_core.impairments import white_noise
+from fdsic_core.filters.basis import SIZE
 from fdsic_core.link import Link, simulate
 from fdsic_core.prior import PriorCalibrator, rounds
 from fdsic_core.prior.context import stack
 from fdsic_core.prior.solve import Data, host, solve
 from fdsic_core.recordings import write_recording
+from fdsic_core.signals.impairments import white_noise
 from fdsic_train import export
 from fdsic_train.prior import family, tasks
 from fdsic_train.prior.recipe import PRESETS, PriorConfig, PriorRecipe

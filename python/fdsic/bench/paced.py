@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gnuradio import blocks, gr
 
-from ..hierarchy import canceller
+from ..canceller_block import canceller
 from .recording import LoopedLink
 
 PACKET_SAMPLES = 363  # an N210's

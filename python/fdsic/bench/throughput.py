@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pmt
-from fdsic_core import basis, folding
 from fdsic_core.calibrators import open_calibrator
-from fdsic_core.filter import Filter
-from fdsic_core.window import Window
+from fdsic_core.filters import basis, folding
+from fdsic_core.filters.filter import Filter
+from fdsic_core.filters.window import Window
 from gnuradio import blocks, gr
 
 from .. import extension
-from ..hierarchy import canceller
+from ..canceller_block import canceller
 from ..messages import filter_to_pmt
 from .recording import BUFFER_SAMPLES, LoopedLink
 from .stock import TAPS, StockCanceller

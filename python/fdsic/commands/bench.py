@@ -5,8 +5,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from fdsic_core.console import print_json
 from fdsic_core.errors import InputError
+from fdsic_core.output.console import print_json
 
 _LIMITS = {"samples": (1e5, 1e11), "runs": (1, 99), "paced": (0, 3600), "rate": (1e4, 1e9)}
 

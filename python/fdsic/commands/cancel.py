@@ -5,8 +5,8 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fdsic_core.console import describe, print_json
 from fdsic_core.errors import InputError
+from fdsic_core.output.console import describe, print_json
 
 from . import options
 
@@ -78,8 +78,8 @@ def _path(text: str) -> Path:
 
 def run(args: argparse.Namespace) -> int:
     from fdsic_core.diagnosis.findings import Diagnosis
+    from fdsic_core.output.safe_output import is_stream
     from fdsic_core.recordings import open_recording
-    from fdsic_core.safe_output import is_stream
 
     pair = options.open_named_pair(args)
     noise = open_recording(args.noise, args.rx_format or args.format) if args.noise else None
@@ -114,8 +114,8 @@ def run(args: argparse.Namespace) -> int:
 
 def _check_outputs(args: argparse.Namespace, inputs: list[Path], length: int) -> None:
     from fdsic_core.model_file import locate
+    from fdsic_core.output.safe_output import check_outputs, is_stream
     from fdsic_core.recordings import output_paths
-    from fdsic_core.safe_output import check_outputs, is_stream
 
     inputs = [*inputs, locate(args.model or "default")]
     outputs = output_paths(args.out)

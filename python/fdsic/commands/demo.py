@@ -4,8 +4,8 @@ import argparse
 import io
 from pathlib import Path
 
-from fdsic_core.console import print_json
 from fdsic_core.errors import InputError
+from fdsic_core.output.console import print_json
 
 from . import options
 
@@ -37,7 +37,7 @@ def run(args: argparse.Namespace) -> int:
     from fdsic_core.diagnosis.findings import Diagnosis
     from fdsic_core.diagnosis.levels import measure_levels
     from fdsic_core.link import Link, cancellation_db, noise_rise_db, simulate
-    from fdsic_core.meter import Meter
+    from fdsic_core.measurement.meter import Meter
     from fdsic_core.recordings import create_recording
     from fdsic_core.recordings.recording import from_array
 

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from fdsic_core.console import print_json
+from fdsic_core.output.console import print_json
 
 from . import options
 

@@ -9,9 +9,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from fdsic_core.console import print_json
 from fdsic_core.errors import InputError
-from fdsic_core.safe_output import check_outputs, replacing
+from fdsic_core.output.console import print_json
+from fdsic_core.output.safe_output import check_outputs, replacing
 
 MAX_BITS = 10_000_000  # 1.3 GB of memory
 SETTLING_SECONDS = 0.02  # for the canceller and the loops, before any bit counts
@@ -62,8 +62,8 @@ def _measure(args: argparse.Namespace) -> tuple[dict[str, Any], dict[str, Any]]:
     import numpy as np
     from fdsic_core.calibrators import open_calibrator
     from fdsic_core.detection import Detector
-    from fdsic_core.impairments import amplitude
     from fdsic_core.link import Link, power_db, simulate
+    from fdsic_core.signals.impairments import amplitude
     from tqdm import tqdm
 
     from .. import remote_link

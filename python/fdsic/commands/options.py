@@ -63,7 +63,7 @@ def add_report(parser: argparse.ArgumentParser, default_plot: str) -> None:
 
 def choose_plot(args: argparse.Namespace, default: Path, inputs: list[Path]) -> Path | None:
     """A plot that was asked for has to be writable; the default one is merely left out."""
-    from fdsic_core.safe_output import check_outputs
+    from fdsic_core.output.safe_output import check_outputs
 
     if args.no_plot:
         return None

@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from fdsic_core import impairments, waveforms
 from fdsic_core.link import power_db
-from fdsic_core.safe_output import replacing
+from fdsic_core.output.safe_output import replacing
+from fdsic_core.signals import impairments, waveforms
 from scipy import fft
 
 from .takes import Heard, Take

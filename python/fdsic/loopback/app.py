@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from fdsic_core.console import print_json, run_command
+from fdsic_core.output.console import print_json, run_command
 
 from .options import DEFAULT_RATE_HZ, FRACTION, add_radio_options, number, open_front_end
 

@@ -15,8 +15,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fdsic_core.console import print_json, run_command
 from fdsic_core.errors import InputError
+from fdsic_core.output.console import print_json, run_command
 
 from .options import FRACTION, add_radio_options, number, open_front_end, whole
 
@@ -125,7 +125,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _take(name: str, bandwidth: float, rms: float, samples: int, seed: int) -> "Take":
-    from fdsic_core import waveforms
+    from fdsic_core.signals import waveforms
 
     from .takes import Take
 
@@ -135,7 +135,7 @@ def _take(name: str, bandwidth: float, rms: float, samples: int, seed: int) -> "
 
 
 def _prepare_folder(folder: Path, takes: Sequence["Take"]) -> None:
-    from fdsic_core.safe_output import check_outputs
+    from fdsic_core.output.safe_output import check_outputs
 
     from .takes import airtime
 
@@ -173,7 +173,7 @@ def _save(
 
 
 def _save_amplifier(folder: Path, heard: "Heard", radio: "FrontEnd") -> dict[str, Any]:
-    from fdsic_core.safe_output import replacing
+    from fdsic_core.output.safe_output import replacing
 
     from . import amplifier
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from fdsic_core import waveforms
+from fdsic_core.signals import waveforms
 from scipy import fft, linalg
 
 from .front_end import FrontEnd

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from fdsic_core import waveforms
 from fdsic_core.errors import InputError
-from fdsic_core.impairments import clip
+from fdsic_core.output.safe_output import check_outputs
 from fdsic_core.recordings import open_recording
-from fdsic_core.safe_output import check_outputs
+from fdsic_core.signals import waveforms
+from fdsic_core.signals.impairments import clip
 from gnuradio import blocks, gr
 
 PERIOD = 1 << 20  # far longer than any delay that the canceller searches

@@ -11,7 +11,7 @@ import pmt
 from fdsic_core.link import Link, Simulation
 from gnuradio import blocks, gr
 
-from ..hierarchy import canceller
+from ..canceller_block import canceller
 from ..radio import simulated_radio
 
 WINDOW = 2500

@@ -10,8 +10,8 @@ from fdsic_core.diagnosis.drift import Drift, measure_drift
 from fdsic_core.diagnosis.levels import Levels, decibels, finite, survey
 from fdsic_core.diagnosis.match import Match
 from fdsic_core.diagnosis.reach import FEWEST, Reach, measure_reach
+from fdsic_core.filters.window import choose_stride, measure_bandwidth
 from fdsic_core.recordings import Recording
-from fdsic_core.window import choose_stride, measure_bandwidth
 
 
 class Finding(NamedTuple):

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fdsic_core import basis
 from fdsic_core.diagnosis.levels import decibels, finite, noise_floor, power_spectrum
 from fdsic_core.diagnosis.match import Match, correlate
+from fdsic_core.filters import basis
+from fdsic_core.filters.window import active_power
 from fdsic_core.recordings import Recording
-from fdsic_core.window import active_power
 
 ROWS = 2048  # of the design matrix, at a time
 FEWEST = 3 * basis.SIZE

@@ -11,9 +11,9 @@ import numpy as np
 from array_api_compat import array_namespace
 from scipy import linalg
 
-from fdsic_core.basis import SIZE, Array
-from fdsic_core.impairments import windowed_sinc
+from fdsic_core.filters.basis import SIZE, Array
 from fdsic_core.prior import coordinates as co
+from fdsic_core.signals.impairments import windowed_sinc
 
 ECHO_DELAYS = (-3, -2, -1.5, -1, -0.5, -0.25, 0, 0.25, 0.5, 1, 1.5, 2, 2.5, 3, 4, 5)
 AMPLIFIER_TERMS = 9  # the image, four amplitude orders, four memory terms

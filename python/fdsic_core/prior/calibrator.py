@@ -11,15 +11,15 @@ from typing import NamedTuple
 import numpy as np
 
 from fdsic_core import model_file
-from fdsic_core.basis import SIZE
 from fdsic_core.errors import InputError
-from fdsic_core.filter import Filter, NoFilterError
+from fdsic_core.filters.basis import SIZE
+from fdsic_core.filters.filter import Filter, NoFilterError
+from fdsic_core.filters.window import Window, active_power
 from fdsic_core.prior import caution, gram, image, memory, rounds, saved, screening, tokens
 from fdsic_core.prior import coordinates as co
 from fdsic_core.prior.atoms import NOISE, TOKENS
 from fdsic_core.prior.context import Context, make_context
 from fdsic_core.prior.screening import Screened
-from fdsic_core.window import Window, active_power
 
 LONG = 2048  # samples, from which a window stands on its own in judging tx's power and the noise
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fdsic_core.filter import NoFilterError
+from fdsic_core.filters.filter import NoFilterError
 from fdsic_core.prior import coordinates as co
 from fdsic_core.prior import rounds
 from fdsic_core.prior.context import Context

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fdsic_core.basis import MARGIN
+from fdsic_core.filters.basis import MARGIN
 from fdsic_core.prior import coordinates as co
 from fdsic_core.prior.solve import Data
 

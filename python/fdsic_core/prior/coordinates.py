@@ -9,7 +9,7 @@ same layout as `basis.features`.
 import numpy as np
 from scipy import sparse
 
-from fdsic_core import basis
+from fdsic_core.filters import basis
 
 ORDERS = 4
 _EDGES = np.cumsum([0, *(branch.taps for branch in basis.BRANCHES)])

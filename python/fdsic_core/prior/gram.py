@@ -12,7 +12,7 @@ import numpy as np
 from scipy import fft
 from scipy.linalg import blas
 
-from fdsic_core import basis
+from fdsic_core.filters import basis
 from fdsic_core.prior.coordinates import BRANCH_OF, LAGS, REACH
 from fdsic_core.prior.solve import hermitian
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from fdsic_core.basis import SIZE
+from fdsic_core.filters.basis import SIZE
 from fdsic_core.prior.solve import Data, cholesky, hermitian, inverse_root, stack
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from array_api_compat import array_namespace
 
-from fdsic_core.basis import SIZE, Array
+from fdsic_core.filters.basis import SIZE, Array
 from fdsic_core.prior import atoms, tokens
 from fdsic_core.prior import coordinates as co
 from fdsic_core.prior.atoms import NOISE, SPAN, TOKEN_OF, Radio

@@ -15,10 +15,10 @@ from pathlib import Path
 
 import numpy as np
 
-from fdsic_core.basis import SIZE
 from fdsic_core.errors import InputError
+from fdsic_core.filters.basis import SIZE
+from fdsic_core.output.safe_output import replacing
 from fdsic_core.prior.memory import Belief
-from fdsic_core.safe_output import replacing
 
 VERSION = 1
 MAX_BYTES = 1 << 21  # unpacked

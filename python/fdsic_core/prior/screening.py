@@ -11,13 +11,13 @@ import numpy as np
 from scipy import fft
 from scipy.linalg import lapack
 
-from fdsic_core.basis import MARGIN, SIZE
-from fdsic_core.filter import NoFilterError
-from fdsic_core.impairments import phasor
+from fdsic_core.filters.basis import MARGIN, SIZE
+from fdsic_core.filters.filter import NoFilterError
+from fdsic_core.filters.window import Window
 from fdsic_core.prior import coordinates as co
 from fdsic_core.prior import gram
 from fdsic_core.prior.solve import MOST_ROWS
-from fdsic_core.window import Window
+from fdsic_core.signals.impairments import phasor
 
 BLOCK = 64  # rows whose residual power and phase are judged together
 PASSES = 5

@@ -13,7 +13,7 @@ import numpy as np
 from array_api_compat import array_namespace
 from scipy.linalg import blas, lapack
 
-from fdsic_core.basis import SIZE, Array
+from fdsic_core.filters.basis import SIZE, Array
 
 MOST_ROWS = 160  # up to here, factoring over the samples is cheaper than over the atoms
 # An atom is faint if the data's precision for it is below this share of its prior's.

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fdsic_core.basis import SIZE, Array
+from fdsic_core.filters.basis import SIZE, Array
 from fdsic_core.prior import coordinates as co
 from fdsic_core.prior.atoms import MEMBERS, SPAN, TOKEN_OF, TOKENS, Radio
 from fdsic_core.prior.context import SUMMARY, Context

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from fdsic_core.console import describe
 from fdsic_core.errors import InputError
+from fdsic_core.output.console import describe
 from fdsic_core.recordings import raw
 from fdsic_core.recordings.file_meta import is_file_meta, open_file_meta
 from fdsic_core.recordings.matlab import open_mat

@@ -11,9 +11,9 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from fdsic_core.errors import InputError
+from fdsic_core.output.safe_output import check_outputs, is_stream, replacing
 from fdsic_core.recordings.formats import named_format
 from fdsic_core.recordings.sigmf_files import DATA, META
-from fdsic_core.safe_output import check_outputs, is_stream, replacing
 
 SAMPLE = np.dtype("<c8")
 

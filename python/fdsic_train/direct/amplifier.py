@@ -5,11 +5,11 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from fdsic_core.baselines.polynomial import MemoryPolynomial, apply, ridge
-from fdsic_core.basis import MARGIN
-from fdsic_core.impairments import amplitude, phasor, white_noise
+from fdsic_core.filters.basis import MARGIN
+from fdsic_core.paper.polynomial import MemoryPolynomial, apply, ridge
+from fdsic_core.paper.tokens import tap_windows
 from fdsic_core.recordings import load_public
-from fdsic_core.tokens import tap_windows
+from fdsic_core.signals.impairments import amplitude, phasor, white_noise
 from scipy import fft
 
 from fdsic_train.direct.episodes import Episodes

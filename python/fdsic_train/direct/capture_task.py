@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
-from fdsic_core.basis import MARGIN
-from fdsic_core.compiling import evident_dc
-from fdsic_core.impairments import phasor
-from fdsic_core.tokens import tap_windows
+from fdsic_core.filters.basis import MARGIN
+from fdsic_core.paper.compiling import evident_dc
+from fdsic_core.paper.tokens import tap_windows
+from fdsic_core.signals.impairments import phasor
 
 from fdsic_train.captures import Captures
 from fdsic_train.direct.episodes import Episodes

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from fdsic_core.baselines.polynomial import (
+from fdsic_core.paper.polynomial import (
     MemoryPolynomial,
     apply,
     posterior_error,

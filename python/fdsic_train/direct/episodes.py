@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
-from fdsic_core.tokens import tap_windows
+from fdsic_core.paper.tokens import tap_windows
 
 
 @dataclass(frozen=True)

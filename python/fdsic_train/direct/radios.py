@@ -7,8 +7,8 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from fdsic_core import impairments
-from fdsic_core.impairments import amplitude, phasor, white_noise
+from fdsic_core.signals import impairments
+from fdsic_core.signals.impairments import amplitude, phasor, white_noise
 from scipy import fft
 
 from fdsic_train.direct.episodes import Episodes, Spans

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from fdsic_core.basis import MARGIN
 from fdsic_core.errors import InputError
-from fdsic_core.tokens import tokens
-from fdsic_core.window import MAX_EXAMPLES, estimate_alpha
+from fdsic_core.filters.basis import MARGIN
+from fdsic_core.filters.window import MAX_EXAMPLES, estimate_alpha
+from fdsic_core.paper.tokens import tokens
 from torch import Tensor, nn
 
 from fdsic_train.captures import load_captures

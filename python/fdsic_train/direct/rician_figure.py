@@ -4,11 +4,11 @@ from collections import defaultdict
 from typing import Any
 
 import numpy as np
-from fdsic_core.baselines.als import widely_linear_als
-from fdsic_core.baselines.polynomial import apply, posterior_mean
-from fdsic_core.basis import MARGIN
 from fdsic_core.calibrators import open_calibrator
-from fdsic_core.filter import Calibrator
+from fdsic_core.filters.basis import MARGIN
+from fdsic_core.filters.filter import Calibrator
+from fdsic_core.paper.als import widely_linear_als
+from fdsic_core.paper.polynomial import apply, posterior_mean
 from tqdm import trange
 
 from fdsic_train.direct import amplifier

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from fdsic_core import model_file
-from fdsic_core.direct import DirectCalibrator
+from fdsic_core.paper.direct import DirectCalibrator
 
 from fdsic_train.direct.episodes import Episodes
 

@@ -3,8 +3,8 @@
 from typing import Any
 
 import numpy as np
-from fdsic_core.baselines.polynomial import MemoryPolynomial, apply, ridge
-from fdsic_core.window import estimate_alpha
+from fdsic_core.filters.window import estimate_alpha
+from fdsic_core.paper.polynomial import MemoryPolynomial, apply, ridge
 
 from fdsic_train.direct.episodes import Spans, nmse
 from fdsic_train.direct.radios import Radios, unit

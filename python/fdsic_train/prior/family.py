@@ -7,8 +7,8 @@ samples and frequency in cycles a sample. tx is near unit power, and so is the i
 from dataclasses import dataclass, replace
 
 import numpy as np
-from fdsic_core import impairments, waveforms
-from fdsic_core.impairments import phasor, white_noise
+from fdsic_core.signals import impairments, waveforms
+from fdsic_core.signals.impairments import phasor, white_noise
 from scipy import fft
 
 

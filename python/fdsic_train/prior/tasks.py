@@ -3,13 +3,13 @@
 from typing import NamedTuple
 
 import numpy as np
-from fdsic_core import basis
-from fdsic_core.basis import MARGIN
+from fdsic_core.filters import basis
+from fdsic_core.filters.basis import MARGIN
+from fdsic_core.filters.window import choose_examples, choose_stride
 from fdsic_core.prior import coordinates as co
 from fdsic_core.prior import gram
 from fdsic_core.prior.context import Context, make_context, stack
 from fdsic_core.prior.solve import MOST_ROWS
-from fdsic_core.window import choose_examples, choose_stride
 
 from fdsic_train.captures import Captures
 from fdsic_train.prior import family

@@ -1,8 +1,8 @@
 """The path from the transmitter to the receiver: the project's simulated link, on device time."""
 
 import numpy as np
-from fdsic_core.impairments import windowed_sinc
 from fdsic_core.link import Link, LinkStream
+from fdsic_core.signals.impairments import windowed_sinc
 
 from .vita import TICK_RATE
 

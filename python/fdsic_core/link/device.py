@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fdsic_core import impairments
 from fdsic_core.errors import InputError
-from fdsic_core.link import BLOCK, Link, LinkStream
+from fdsic_core.link.simulation import BLOCK, Link, LinkStream
+from fdsic_core.signals import impairments
 
 PACKET = 363  # samples in an N210's Ethernet packet
 N210_LEAD = 712 * PACKET  # its transmit buffer

@@ -10,11 +10,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fdsic_core.baselines.polynomial import MemoryPolynomial
-from fdsic_core.basis import MARGIN
 from fdsic_core.errors import InputError
-from fdsic_core.filter import Calibrator, Filter, NoFilterError
-from fdsic_core.window import cut_window, estimate_alpha
+from fdsic_core.filters.basis import MARGIN
+from fdsic_core.filters.filter import Calibrator, Filter, NoFilterError
+from fdsic_core.filters.window import cut_window, estimate_alpha
+from fdsic_core.paper.polynomial import MemoryPolynomial
 
 INTERVALS = 16
 EDGE = 64  # samples at each end of a capture whose tx neighbours were not recorded

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fdsic_core.basis import MARGIN
+from fdsic_core.filters.basis import MARGIN
 
 MAX_EXAMPLES = 128
 MAX_STRIDE = 64

@@ -5,8 +5,8 @@ from typing import Protocol
 
 import numpy as np
 
-from fdsic_core import basis
-from fdsic_core.window import Window
+from fdsic_core.filters import basis
+from fdsic_core.filters.window import Window
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from fdsic_core.baselines.polynomial import MemoryPolynomial, apply, posterior_mean
-from fdsic_core.impairments import Parameter
+from fdsic_core.paper.polynomial import MemoryPolynomial, apply, posterior_mean
+from fdsic_core.signals.impairments import Parameter
 
 ALTERNATIONS = 5
 

@@ -10,14 +10,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import fft, ndimage
 
-from fdsic_core import basis
-from fdsic_core.baselines.polynomial import ridge
-from fdsic_core.basis import MARGIN
-from fdsic_core.filter import Filter, NoFilterError
-from fdsic_core.impairments import white_noise
+from fdsic_core.filters import basis
+from fdsic_core.filters.basis import MARGIN
+from fdsic_core.filters.filter import Filter, NoFilterError
+from fdsic_core.filters.window import Window, estimate_alpha
+from fdsic_core.paper.polynomial import ridge
+from fdsic_core.paper.tokens import tap_windows
 from fdsic_core.prior import gram
-from fdsic_core.tokens import tap_windows
-from fdsic_core.window import Window, estimate_alpha
+from fdsic_core.signals.impairments import white_noise
 
 PROBES = 1024
 PROBE_SPAN = 1 << 14  # of tx, that the probes come from

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fdsic_core.impairments import Parameter
-from fdsic_core.tokens import tap_windows
+from fdsic_core.paper.tokens import tap_windows
+from fdsic_core.signals.impairments import Parameter
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fdsic_core.compiling import Calibration, CompilingCalibrator
 from fdsic_core.errors import InputError
+from fdsic_core.filters.window import estimate_alpha
 from fdsic_core.model_file import Model
-from fdsic_core.tokens import tokens
-from fdsic_core.window import estimate_alpha
+from fdsic_core.paper.compiling import Calibration, CompilingCalibrator
+from fdsic_core.paper.tokens import tokens
 
 QUERY_BATCH = 256  # keeps the activations in the CPU's cache
 

@@ -11,10 +11,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fdsic_core.baselines.als import widely_linear_als
-from fdsic_core.baselines.polynomial import MemoryPolynomial, apply, posterior_mean
-from fdsic_core.compiling import Calibration, CompilingCalibrator, spread
-from fdsic_core.window import estimate_alpha
+from fdsic_core.filters.window import estimate_alpha
+from fdsic_core.paper.als import widely_linear_als
+from fdsic_core.paper.compiling import Calibration, CompilingCalibrator, spread
+from fdsic_core.paper.polynomial import MemoryPolynomial, apply, posterior_mean
 
 DRIFT = 0.1  # the paper's σ_a
 MOST_SAMPLES = 8192

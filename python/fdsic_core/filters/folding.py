@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fdsic_core.basis import BRANCHES, SIZE
-from fdsic_core.filter import Filter
+from fdsic_core.filters.basis import BRANCHES, SIZE
+from fdsic_core.filters.filter import Filter
 
 MAX_LAG = 32
 TRACKED_LAGS = range(-5, 11)  # of the linear branch; the tracker runs them in any case

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import fft
 
 from fdsic_core.errors import InputError
-from fdsic_core.impairments import phasor, white_noise
+from fdsic_core.signals.impairments import phasor, white_noise
 
 Seed = Any  # whatever numpy.random.default_rng takes, a Generator included
 

@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import fft
 
-from fdsic_core import impairments, waveforms
 from fdsic_core.errors import InputError
-from fdsic_core.impairments import amplitude, phasor, white_noise
+from fdsic_core.signals import impairments, waveforms
+from fdsic_core.signals.impairments import amplitude, phasor, white_noise
 
 BLOCK = 1 << 14  # samples computed at a time, whatever the caller's chunks are
 MAX_DELAY = 1 << 22

@@ -1,1 +1,0 @@
-"""The classical cancellers that the paper compares against."""

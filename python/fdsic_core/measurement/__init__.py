@@ -1,0 +1,1 @@
+"""Power and cancellation, and the protocol that scores a capture."""

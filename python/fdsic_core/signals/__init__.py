@@ -1,0 +1,1 @@
+"""Test signals, and what a radio does to a signal."""
