@@ -14,6 +14,7 @@ from fdsic_core.filters.filter import Calibrator
 from fdsic_core.filters.window import cut_window, estimate_alpha
 from fdsic_core.link import Link, power_db, simulate
 from fdsic_core.measurement import scoring
+from fdsic_core.measurement.power import cancellation_db, cancellation_from_powers_db
 from fdsic_core.output.console import run_command
 from fdsic_core.paper.polynomial import MemoryPolynomial, ridge
 from fdsic_core.prior import PriorCalibrator
@@ -89,7 +90,9 @@ def memory_table(args: argparse.Namespace) -> Iterator[Row]:
         for length in (16, 64):
             starts = np.linspace(REMEMBERED, scoring.scored(len(rx)).start - length, 16).astype(int)
             ours = [[way(tx, changed, start, length) for start in starts] for way in (warm, cold)]
-            scores = [scoring.cancellation_db(changed, np.mean(np.abs(e) ** 2)) for e in ours]
+            scores = [
+                cancellation_db(changed[scoring.scored(len(changed))], np.array(e)) for e in ours
+            ]
             yield name, length, *scores, *warm_started_rls(tx, rx, changed, starts, length)
 
 
@@ -112,7 +115,10 @@ def warm_started_rls(
             for weight in np.logspace(-5, 4, 10):
                 fits = ridge(features[rows], after[rows], weight, np.outer(alphas, shape) + dc)
                 left = np.mean(abs(after[span, None] - features[span] @ fits.T) ** 2)
-                best[index] = max(best[index], scoring.cancellation_db(after, left))
+                best[index] = max(
+                    best[index],
+                    cancellation_from_powers_db(np.var(after[scoring.scored(len(after))]), left),
+                )
     return list(best)
 
 

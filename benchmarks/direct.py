@@ -16,6 +16,7 @@ from fdsic_core.calibrators import open_calibrator
 from fdsic_core.filters.basis import MARGIN
 from fdsic_core.filters.filter import NoFilterError
 from fdsic_core.filters.window import cut_window
+from fdsic_core.measurement.power import cancellation_db
 from fdsic_core.output.console import run_command
 from fdsic_core.paper.compiling import CompilingCalibrator
 from fdsic_core.recordings import load_public
@@ -39,7 +40,7 @@ def rate(block: Any, simulation: link.Simulation, samples: int) -> float:
     return samples / (time.process_time() - start)
 
 
-def cancellation_db(model: str, tx: np.ndarray, rx: np.ndarray, length: int) -> list[float]:
+def compare(model: str, tx: np.ndarray, rx: np.ndarray, length: int) -> list[float]:
     """Per sample and compiled, from the same 8 windows of aligned signals."""
     calibrator = open_calibrator(model)
     assert isinstance(calibrator, CompilingCalibrator)
@@ -49,8 +50,8 @@ def cancellation_db(model: str, tx: np.ndarray, rx: np.ndarray, length: int) -> 
         window = cut_window(tx, rx, start, length)
         each = calibrator.predictor(window).predict(later)
         compiled = calibrator.calibrate(window).predict(later)[MARGIN:-MARGIN]
-        left.append([np.mean(np.abs(scored - guess) ** 2) for guess in (each, compiled)])
-    return list(10 * np.log10(np.var(scored) / np.mean(left, 0)))
+        left.append([scored - each, scored - compiled])
+    return [cancellation_db(scored, residuals) for residuals in np.swapaxes(left, 0, 1)]
 
 
 def main() -> int:
@@ -67,7 +68,7 @@ def main() -> int:
     try:
         for name, (tx, rx) in signals.items():
             for length in (64, 4096):
-                each, compiled = cancellation_db(model, tx, rx, length)
+                each, compiled = compare(model, tx, rx, length)
                 print(
                     f"{name}, {length} samples: {each:.1f} dB per sample, {compiled:.1f} compiled"
                 )

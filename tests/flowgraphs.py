@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pmt
+from fdsic_core.measurement import power
 from gnuradio import blocks, fdsic, gr
 
 RATE = 25e6
@@ -29,7 +30,7 @@ def power_db(samples):
 
 
 def cancellation_db(rx, out, span=slice(None)):
-    return power_db(rx[span] - rx[span].mean()) - power_db(out[span])
+    return power.cancellation_db(rx[span], out[span])
 
 
 class Source(gr.sync_block):

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 from fdsic_core.diagnosis.findings import Diagnosis
-from fdsic_core.diagnosis.levels import decibels
 from fdsic_core.diagnosis.match import NEAR, Match
 from fdsic_core.measurement.meter import LAST_SAMPLES, Meter
+from fdsic_core.measurement.power import cancellation_from_powers_db
 
 from .offline import Write, run_stream
 
@@ -41,7 +41,9 @@ class Outcome:
         """DC is not counted as cancelled power, but any that is left counts as residual."""
         if not self.status["filters"] or not self.rx.variance(self.scored):
             return 0.0
-        return decibels(self.rx.variance(self.scored)) - decibels(self.out.power(self.scored))
+        return cancellation_from_powers_db(
+            self.rx.variance(self.scored), self.out.power(self.scored)
+        )
 
 
 def choose_correction(diagnosis: Diagnosis) -> Match:

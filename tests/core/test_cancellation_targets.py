@@ -8,6 +8,7 @@ import pytest
 from fdsic_core.errors import InputError
 from fdsic_core.filters.window import cut_window
 from fdsic_core.measurement import scoring
+from fdsic_core.measurement.power import cancellation_db
 from fdsic_core.prior import PriorCalibrator
 from fdsic_core.recordings import PUBLIC_CAPTURES, load_public
 from fdsic_core.signals.impairments import fractional_delay
@@ -53,7 +54,7 @@ def test_recovery_from_a_jump(data_dir):
     rx = fractional_delay(rx - rx.mean(), 0.02) * 10**-0.1 * np.exp(1j) + rx.mean()
     windows = [cut_window(tx, rx, start, 16) for start in range(12_000, 16_000, 250)]
     left = [scoring.residual(copy.copy(taught).calibrate(window), tx, rx) for window in windows]
-    assert scoring.cancellation_db(rx, np.mean(np.abs(left) ** 2)) >= 43.5
+    assert cancellation_db(rx[scoring.scored(len(rx))], np.array(left)) >= 43.5
 
 
 def test_scoring_counts_neither_dc_nor_the_samples_it_calibrated_on():

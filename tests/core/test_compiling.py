@@ -9,6 +9,7 @@ from fdsic_core.calibrators import BASELINES, open_calibrator
 from fdsic_core.filters.basis import MARGIN
 from fdsic_core.filters.filter import NoFilterError
 from fdsic_core.filters.window import cut_window
+from fdsic_core.measurement import power
 
 LATER = slice(9000, 11_000)
 NAMES = ["direct", *BASELINES]
@@ -21,7 +22,7 @@ def radio():
 
 
 def cancellation_db(rx, prediction):
-    return link.power_db(rx[LATER] - rx[LATER].mean()) - link.power_db(rx[LATER] - prediction)
+    return power.cancellation_db(rx[LATER], rx[LATER] - prediction)
 
 
 def compiled_db(name, tx, rx, length=1024):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from fdsic_core.link import power_db
+from fdsic_core.measurement import power
 from fdsic_core.recordings import open_recording
 
 ROOT = Path(__file__).parents[2]
@@ -47,7 +47,7 @@ def read(folder, name):
 
 def cancellation_db(folder, start_s, end_s):
     span = slice(round(start_s * RATE), round(end_s * RATE))
-    return power_db(read(folder, "rx")[span]) - power_db(read(folder, "residual")[span])
+    return power.cancellation_db(read(folder, "rx")[span], read(folder, "residual")[span])
 
 
 @pytest.mark.parametrize("rate", [RATE, 25_000_000])

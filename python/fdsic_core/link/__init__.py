@@ -8,9 +8,9 @@ from fdsic_core.link.simulation import (
     Simulation,
     cancellation_db,
     noise_rise_db,
-    power_db,
     simulate,
 )
+from fdsic_core.measurement.power import power_db
 
 __all__ = [
     "BLOCK",

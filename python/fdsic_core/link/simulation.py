@@ -16,6 +16,8 @@ import numpy as np
 from scipy import fft
 
 from fdsic_core.errors import InputError
+from fdsic_core.measurement import power
+from fdsic_core.measurement.power import power_db
 from fdsic_core.signals import impairments, waveforms
 from fdsic_core.signals.impairments import amplitude, phasor, white_noise
 
@@ -294,17 +296,12 @@ def simulate(link: Link, samples: int | None = None, tx: np.ndarray | None = Non
     return Simulation(*(getattr(whole, part.name)[:samples] for part in dataclasses.fields(whole)))
 
 
-def power_db(x: np.ndarray) -> float:
-    """Mean power in dB against 1.0. Silence gives -300."""
-    return 10 * math.log10(max(float(np.mean(x.real**2 + x.imag**2, dtype=np.float64)), 1e-30))
-
-
 def noise_rise_db(out: np.ndarray, simulation: Simulation, span: slice = slice(None)) -> float:
     """(leftover interference + noise) / noise over `span`. Harm to the remote signal counts too."""
     return power_db(out[span] - simulation.remote[span]) - power_db(simulation.noise[span])
 
 
 def cancellation_db(out: np.ndarray, simulation: Simulation, span: slice = slice(None)) -> float:
-    """(interference + noise) before over after, leaving the remote signal out of both."""
+    """Cancellation over `span`, with the remote signal left out of both rx and `out`."""
     remote = simulation.remote[span]
-    return power_db(simulation.rx[span] - remote) - power_db(out[span] - remote)
+    return power.cancellation_db(simulation.rx[span] - remote, out[span] - remote)

@@ -14,6 +14,7 @@ from fdsic_core.errors import InputError
 from fdsic_core.filters.basis import MARGIN
 from fdsic_core.filters.filter import Calibrator, Filter, NoFilterError
 from fdsic_core.filters.window import cut_window, estimate_alpha
+from fdsic_core.measurement.power import cancellation_db, cancellation_from_powers_db
 from fdsic_core.paper.polynomial import MemoryPolynomial
 
 INTERVALS = 16
@@ -40,11 +41,7 @@ def intervals(samples: int, length: int | None) -> list[tuple[int, int]]:
 def score(cancel: Canceller, tx: np.ndarray, rx: np.ndarray, length: int | None) -> float:
     """Cancellation in dB, from calibrations of `length` samples."""
     residuals = [cancel(tx, rx, *interval) for interval in intervals(len(rx), length)]
-    return cancellation_db(rx, np.mean(np.abs(residuals) ** 2))
-
-
-def cancellation_db(rx: np.ndarray, residual_power: float) -> float:
-    return float(10 * np.log10(np.var(rx[scored(len(rx))]) / residual_power))
+    return cancellation_db(rx[scored(len(rx))], np.array(residuals))
 
 
 def residual(fitted: Filter, tx: np.ndarray, rx: np.ndarray) -> np.ndarray:
@@ -107,4 +104,5 @@ def _best_ridge(x: np.ndarray, y: np.ndarray, length: int | None, joint: bool) -
         fits = anchors[:, used, None] + vectors @ (along[..., None] / (values[..., None] + ridges))
         pull = test_gram[np.ix_(used, used)] @ fits - 2 * test_cross[used, None]
         best = min(best, np.sum(fits.conj() * pull, axis=1).real.mean(axis=0).min())
-    return cancellation_db(y, (np.vdot(y[span], y[span]).real + best) / len(test))
+    left = (np.vdot(y[span], y[span]).real + best) / len(test)
+    return cancellation_from_powers_db(float(np.var(y[span])), left)
