@@ -6,9 +6,9 @@ flags: [python, throttle]
 parameters:
 - {id: samp_rate, label: Sample Rate, dtype: real, default: samp_rate}
 - {id: center_freq, label: Center Frequency, dtype: real, default: '915e6', hide: part}
+- {id: scene, label: Scene, dtype: enum, default: cable, options: [cable, room, street], option_labels: [Cable, Room, Street]}
 - {id: drifting, label: Drifting, dtype: bool, default: 'False', options: ['True', 'False'], option_labels: ['Yes', 'No']}
 - {id: remote_db, label: Remote Signal (dB), dtype: raw, default: None}
-- {id: remote_waveform, label: Remote Waveform, dtype: enum, default: gaussian, options: [gaussian, ofdm, qpsk, multitone], option_labels: [Gaussian, OFDM, QPSK, Multitone], hide: part}
 - {id: faults, label: Faults, dtype: raw, default: '[]', hide: part}
 - {id: realtime, label: Real Time, dtype: bool, default: 'False', options: ['True', 'False'], option_labels: ['Yes', 'No'], hide: part}
 - {id: lead, label: Transmit Lead, dtype: int, default: '258456', hide: part}
@@ -23,6 +23,15 @@ parameters:
 - {id: tx_noise_db, label: Transmitter Noise (dB), category: Link, dtype: raw, default: None, hide: part}
 - {id: phase_noise_deg, label: Phase Noise (deg RMS), category: Link, dtype: real, default: '0', hide: part}
 - {id: frequency_offset_hz, label: Frequency Offset (Hz), category: Link, dtype: real, default: '0', hide: part}
+- {id: clock_offset_ppm, label: Clock Offset (ppm), category: Link, dtype: real, default: '0', hide: part}
+- {id: tuning_offset_hz, label: Digital Tuning (Hz), category: Link, dtype: real, default: '0', hide: part}
+- {id: rx_dc_db, label: Receiver DC (dB), category: Link, dtype: raw, default: None, hide: part}
+- {id: remote_waveform, label: Waveform, category: Remote Station, dtype: enum, default: gaussian, options: [gaussian, ofdm, qpsk, multitone, framed, hopping, chirp], option_labels: [Gaussian, OFDM, QPSK, Multitone, Framed OFDM, Hopping, Chirp], hide: part}
+- {id: remote_bandwidth, label: Bandwidth, category: Remote Station, dtype: real, default: '0.65', hide: part}
+- {id: remote_offset_hz, label: Frequency Offset (Hz), category: Remote Station, dtype: real, default: '0', hide: part}
+- {id: remote_duty, label: Duty, category: Remote Station, dtype: real, default: '1', hide: part}
+- {id: remote_period, label: Keying Period, category: Remote Station, dtype: int, default: '16000', hide: part}
+- {id: remote_lag, label: Lag, category: Remote Station, dtype: int, default: '0', hide: part}
 
 inputs:
 - {label: tx, domain: stream, dtype: complex}
@@ -42,7 +51,11 @@ asserts:
 - ${ seed >= 0 }
 - ${ tx_rms > 0 }
 - ${ saturation > 0 }
-- ${ all(0 <= echo[0] <= 1024 for echo in echoes) }
+- ${ all(-64 <= echo[0] <= 1024 for echo in echoes) }
+- ${ abs(clock_offset_ppm) <= 100 }
+- ${ 0 < remote_bandwidth <= 1 }
+- ${ 0 <= remote_duty <= 1 }
+- ${ remote_period >= 1 }
 - ${ all(isinstance(fault[0], str) and 1 <= len(fault) <= 3 for fault in faults) }
 
 templates:
@@ -54,7 +67,11 @@ templates:
         remote_db=${remote_db}, remote_waveform="${remote_waveform}", tx_rms=${tx_rms},
         interference_db=${interference_db}, delay=${delay}, echoes=${echoes},
         saturation=${saturation}, image_db=${image_db}, tx_noise_db=${tx_noise_db},
-        phase_noise_deg=${phase_noise_deg}, frequency_offset_hz=${frequency_offset_hz})
+        phase_noise_deg=${phase_noise_deg}, frequency_offset_hz=${frequency_offset_hz},
+        scene="${scene}", clock_offset_ppm=${clock_offset_ppm},
+        tuning_offset_hz=${tuning_offset_hz}, rx_dc_db=${rx_dc_db},
+        remote_bandwidth=${remote_bandwidth}, remote_offset_hz=${remote_offset_hz},
+        remote_duty=${remote_duty}, remote_period=${remote_period}, remote_lag=${remote_lag})
   # Companion would turn a keyword that shares a variable's name into self.name.
   callbacks:
   - set_center_freq(${center_freq})
@@ -66,6 +83,14 @@ templates:
   - "set_link(**{'tx_noise_db': ${tx_noise_db}})"
   - "set_link(**{'phase_noise_deg': ${phase_noise_deg}})"
   - "set_link(**{'frequency_offset_hz': ${frequency_offset_hz}})"
+  - "set_link(**{'clock_offset_ppm': ${clock_offset_ppm}})"
+  - "set_link(**{'tuning_offset_hz': ${tuning_offset_hz}})"
+  - "set_link(**{'rx_dc_db': ${rx_dc_db}})"
+  - "set_link(**{'remote_bandwidth': ${remote_bandwidth}})"
+  - "set_link(**{'remote_offset_hz': ${remote_offset_hz}})"
+  - "set_link(**{'remote_duty': ${remote_duty}})"
+  - "set_link(**{'remote_period': ${remote_period}})"
+  - "set_link(**{'remote_lag': ${remote_lag}})"
 
 documentation: |-
   Stands in for a USRP Sink and Source in loopback. The defaults are the reference link: 16-bit converters, an I/Q image, an oversampled amplifier, two echoes, and interference 50 dB above the noise.
@@ -77,8 +102,9 @@ documentation: |-
   fault: a kind as a symbol, or a pair (kind . size).
   async_msgs: UHD's underflow, time_error, seq_error and burst_ack events, and overflows.
 
+  Scene: a room adds walls and people walking, and a street buildings and cars, on top of Echoes.
   Drifting: the phase turns 0.5 rad/s and the last echo has 5 Hz of Doppler.
-  Remote Signal, Interference: dB above the noise. None is no remote signal.
+  Remote Signal, Interference, Receiver DC: dB above the noise. None is no remote signal.
   Faults: a list of (kind, sample, size), such as [("rx_loss", 1000000, 363)]. The size may be left out.
       rx_loss, rx_loss_untagged, nan, underflow, late, tx_slip: samples
       rx_gain, tx_gain: dB
@@ -90,5 +116,8 @@ documentation: |-
   Echoes: each (delay in samples, level in dB, phase in radians, Doppler in Hz), against the direct path.
   I/Q Image, Transmitter Noise: dB against the signal, or None.
   Phase Noise, Frequency Offset: between the tx and rx oscillators.
+  Clock Offset: rx's sample clock is this much faster than tx's.
+  Digital Tuning: the part of the centre frequency that is tuned outside the mixers. The I/Q image turns at twice this.
+  Remote Station: its bandwidth is a share of the sample rate. It is on for the first Duty of every Keying Period, in samples. Its frames and slots arrive Lag samples after those of tx.
 
 file_format: 1

@@ -11,7 +11,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import fft
 
-BUSY = Link(drifting=True, remote_db=20, tx_noise_db=-50, phase_noise_deg=1, frequency_offset_hz=90)
+BUSY = Link(
+    clock_offset_ppm=-90,
+    tuning_offset_hz=2442,
+    drifting=True,
+    remote_db=20,
+    tx_noise_db=-50,
+    phase_noise_deg=1,
+    frequency_offset_hz=90,
+)
 IDEAL = Link(image_db=None, saturation=1e3, echoes=(), bits=None)
 
 
@@ -57,7 +65,9 @@ def test_any_chunking_gives_the_same_samples(cuts, delay):
     np.testing.assert_array_equal(rx, simulate(link, tx=tx).rx[: len(rx)])
 
 
-@pytest.mark.parametrize(("delay", "late"), [(0, 2), (40, 900), (30_000, 1024)])
+@pytest.mark.parametrize(
+    ("delay", "late"), [(0, 2), (40, 900), (70, -64), (3, -64), (30_000, 1024)]
+)
 def test_paths_arrive_when_stated(delay, late):
     link = dataclasses.replace(IDEAL, delay=delay, echoes=(Echo(late, -6),), phase_rad=0.0)
     tx = link.transmit_signal(60_000)
@@ -105,7 +115,11 @@ def test_converters_saturate_each_part_and_swallow_nan():
     np.testing.assert_array_equal(impairments.clip(x[:1]), [1 - 0.5j])
 
 
-@given(st.sampled_from(sorted(waveforms.WAVEFORMS)), st.floats(0.05, 0.9), st.integers(0, 99))
+@given(
+    st.sampled_from(["gaussian", "ofdm", "multitone", "qpsk"]),
+    st.floats(0.05, 0.9),
+    st.integers(0, 99),
+)
 def test_waveforms_have_unit_power_and_fill_their_band(name, bandwidth, seed):
     x = waveforms.make(name, 8192, bandwidth, seed)
     assert (x.dtype, x.shape) == (np.complex64, (8192,))
@@ -116,7 +130,16 @@ def test_waveforms_have_unit_power_and_fill_their_band(name, bandwidth, seed):
     np.testing.assert_array_equal(x, waveforms.make(name, 8192, bandwidth, seed))
 
 
-@pytest.mark.parametrize("fields", [{"bandwidth": 1.5}, {"rate_hz": 0}, {"delay": float("nan")}])
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"bandwidth": 1.5},
+        {"rate_hz": 0},
+        {"delay": float("nan")},
+        {"scene": "moon"},
+        {"tx_duty": 2},
+    ],
+)
 def test_refuses_an_impossible_link(fields):
     with pytest.raises(InputError, match=next(iter(fields))):
         Link(**fields)

@@ -1,10 +1,10 @@
-"""The reference link as a pair of files that loop without a seam."""
+"""A simulated link as a pair of files that loop without a seam."""
 
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from fdsic_core.link import Link, simulate
+from fdsic_core.link import Echo, Link, simulate
 from gnuradio import blocks, gr
 
 BUFFER_SAMPLES = 1 << 17
@@ -13,8 +13,9 @@ _RUN_IN = 1 << 14
 
 
 class LoopedLink:
-    def __init__(self, folder: Path) -> None:
-        self.link = Link()
+    def __init__(self, folder: Path, scene: str = "cable") -> None:
+        place = Link(scene=scene)
+        self.link = Link(echoes=tuple(_looping(echo, place.rate_hz) for echo in place.paths[1:]))
         self.tx = self.link.transmit_signal(_LOOP_SAMPLES)
         self.rx = simulate(self.link, tx=np.r_[self.tx[-_RUN_IN:], self.tx]).rx[_RUN_IN:]
         self._folder, self._files = folder, 0
@@ -27,3 +28,9 @@ class LoopedLink:
         path.unlink()  # the block holds it open
         block.set_min_output_buffer(0, BUFFER_SAMPLES)
         return block
+
+
+def _looping(echo: Echo, rate_hz: float) -> Echo:
+    """A mover keeps its first speed, raised to the next whole number of turns in a loop."""
+    turns = echo.doppler_at(np.zeros(1))[0] * _LOOP_SAMPLES / rate_hz
+    return echo._replace(doppler_hz=np.sign(turns) * np.ceil(abs(turns)) * rate_hz / _LOOP_SAMPLES)

@@ -8,6 +8,8 @@ from typing import Any
 from fdsic_core.errors import InputError
 from fdsic_core.output.console import print_json
 
+from . import options
+
 _LIMITS = {"samples": (1e5, 1e11), "runs": (1, 99), "paced": (0, 3600), "rate": (1e4, 1e9)}
 
 
@@ -23,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         help="how long to feed packets at the radio's pace; 0 skips it (default 3)",
     )
+    options.add_scene(parser)
     add("--simd", default="", metavar="NAME", help="force an instruction set, such as AVX2")
     add("--model", metavar="FILE", help="a model other than the shipped one")
     add("--json", action="store_true", help="print one JSON object")
@@ -39,9 +42,9 @@ def run(args: argparse.Namespace) -> int:
         extension.use_simd_target(args.simd.upper())
     except ValueError as error:
         raise InputError(str(error)) from None
-    report: dict[str, Any] = {"simd": extension.simd_targets()[0]}
+    report: dict[str, Any] = {"scene": args.scene, "simd": extension.simd_targets()[0]}
     with tempfile.TemporaryDirectory() as folder:
-        link = recording.LoopedLink(Path(folder))
+        link = recording.LoopedLink(Path(folder), args.scene)
         report |= throughput.compare(link, int(args.samples), args.runs, args.model)
         report["kernel"] = throughput.kernel_share(link, int(args.samples) // 4)
         if args.paced:
@@ -55,7 +58,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _print(report: dict[str, Any], rate_hz: float) -> None:
     ours, kernel = report["fdsic"], report["kernel"]
-    print(f"{'Reference link, ' + report['simd']:34}{'MS/s':>6}  CPU ns/sample")
+    print(f"{report['scene'].capitalize() + ', ' + report['simd']:34}{'MS/s':>6}  CPU ns/sample")
     for key, name in (
         ("fdsic", f"fdsic, {ours['taps']} taps, {ours['cancellation_db']:.1f} dB"),
         ("largest_filter", "fdsic, largest filter"),

@@ -1,4 +1,4 @@
-"""Simulate the reference link, and cancel its self-interference in the real flowgraph."""
+"""Simulate a link, and cancel its self-interference in the real flowgraph."""
 
 import argparse
 import io
@@ -16,6 +16,7 @@ SHORTEST, LONGEST = 0.001, 1.0  # seconds; the simulation is held in memory, 1.3
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("link")
     group.add_argument("--seconds", type=float, default=0.25, help="on air (default: %(default)s)")
+    options.add_scene(group)
     group.add_argument("--drifting", action="store_true", help="turn the phase, and move an echo")
     group.add_argument(
         "--remote-db",
@@ -45,7 +46,7 @@ def run(args: argparse.Namespace) -> int:
 
     if not SHORTEST <= args.seconds <= LONGEST:
         raise InputError(f"--seconds must be from {SHORTEST} to {LONGEST:g}, not {args.seconds}")
-    link = Link(drifting=args.drifting, remote_db=args.remote_db, seed=args.seed)
+    link = Link(scene=args.scene, drifting=args.drifting, remote_db=args.remote_db, seed=args.seed)
     plot = options.choose_plot(args, Path(PLOT), [])
     calibrator = open_calibrator(args.model)
     simulation = simulate(link, round(args.seconds * link.rate_hz))
@@ -71,6 +72,7 @@ def run(args: argparse.Namespace) -> int:
         "span": outcome.span,
         "delay": outcome.delay,
         "samples": len(out),
+        "scene": link.scene,
         "rate_hz": link.rate_hz,
         "speed_msps": outcome.speed_msps,
         "steady_msps": outcome.steady_msps,
@@ -91,7 +93,7 @@ def run(args: argparse.Namespace) -> int:
             for label, (samples, colour) in signals.items()
         }
         title = (
-            f"Simulated link: {report['cancellation_db']:.1f} dB of cancellation, "
+            f"Simulated {link.scene}: {report['cancellation_db']:.1f} dB of cancellation, "
             f"{report['noise_rise_db']:.1f} dB of noise rise"
         )
         before, after = Meter(len(out), geometric=True), Meter(len(out), geometric=True)
@@ -106,7 +108,7 @@ def run(args: argparse.Namespace) -> int:
         [
             (
                 "link",
-                f"simulated, {args.seconds:g} s at {link.rate_hz / 1e6:g} MS/s, "
+                f"simulated {link.scene}, {args.seconds:g} s at {link.rate_hz / 1e6:g} MS/s, "
                 f"interference {link.interference_db:g} dB above the noise",
             ),
             ("cancellation", f"{report['cancellation_db']:.1f} dB over the last 20 %"),

@@ -52,6 +52,15 @@ def add_model(parser: "argparse._ActionsContainer") -> None:
     )
 
 
+def add_scene(parser: "argparse._ActionsContainer", default: str | None = "cable") -> None:
+    parser.add_argument(
+        "--scene",
+        default=default,
+        metavar="NAME",
+        help="cable (default), room (walls and people walking) or street (buildings and cars)",
+    )
+
+
 def add_report(parser: argparse.ArgumentParser, default_plot: str) -> None:
     group = parser.add_argument_group("report")
     group.add_argument("--json", action="store_true", help="print one JSON object")

@@ -23,7 +23,8 @@ def make_parser() -> argparse.ArgumentParser:
         "--waveform",
         default="gaussian",
         metavar="NAME|FILE",
-        help="gaussian (default), ofdm, qpsk, multitone, or a recording to loop",
+        help="gaussian (default), ofdm, qpsk, multitone, framed, hopping, chirp, "
+        "or a recording to loop",
     )
     signal.add_argument(
         "--bandwidth", type=FRACTION, help="occupied fraction of the rate (default 0.65)"

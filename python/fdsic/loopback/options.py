@@ -7,12 +7,22 @@ from typing import TYPE_CHECKING
 
 from fdsic_core.errors import InputError
 
+from ..commands.options import add_scene
+
 if TYPE_CHECKING:
     from .front_end import FrontEnd
 
 DEFAULT_RATE_HZ = 25e6
 # Options that describe the simulated link; each is the `Link` field of the same name.
-_LINK_FIELDS = ("drifting", "remote_db", "phase_noise_deg", "tx_noise_db", "frequency_offset_hz")
+_LINK_FIELDS = (
+    "scene",
+    "clock_offset_ppm",
+    "drifting",
+    "remote_db",
+    "phase_noise_deg",
+    "tx_noise_db",
+    "frequency_offset_hz",
+)
 
 
 def number(low: float, high: float, *, above: bool = False) -> Callable[[str], float]:
@@ -61,6 +71,7 @@ def add_radio_options(parser: argparse.ArgumentParser) -> None:
     )
 
     link = parser.add_argument_group("with --simulate (default: the reference link)")
+    add_scene(link, default=None)
     link.add_argument(
         "--drifting", action="store_true", default=None, help="let the phase and an echo drift"
     )
@@ -69,6 +80,7 @@ def add_radio_options(parser: argparse.ArgumentParser) -> None:
         ("--phase-noise-deg", "DEG", "RMS phase noise between the tx and rx oscillators"),
         ("--tx-noise-db", "DB", "transmitter noise against the signal, such as -45"),
         ("--frequency-offset-hz", "HZ", "offset between the tx and rx oscillators"),
+        ("--clock-offset-ppm", "PPM", "offset between the tx and rx sample clocks"),
     ):
         link.add_argument(flag, type=float, metavar=unit, help=text)
     link.add_argument(

@@ -53,7 +53,8 @@ class Transmission:
 def open_waveform(name: str, bandwidth: float | None, rms: float, seed: int) -> Transmission:
     """A built-in waveform or a recording, at `rms` of full scale."""
     if name in waveforms.WAVEFORMS:
-        return Transmission([rms * waveforms.make(name, PERIOD, bandwidth or 0.65, seed)])
+        samples = waveforms.whole_periods(name, PERIOD)
+        return Transmission([rms * waveforms.make(name, samples, bandwidth or 0.65, seed)])
     if name.isalnum() and not Path(name).exists():
         raise InputError(
             f"--waveform {name} is no file, nor one of {', '.join(waveforms.WAVEFORMS)}"

@@ -14,7 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fdsic_core.errors import InputError
-from fdsic_core.link.simulation import BLOCK, Link, LinkStream
+from fdsic_core.link.parameters import Link
+from fdsic_core.link.propagation import BLOCK
+from fdsic_core.link.simulation import LinkStream
 from fdsic_core.signals import impairments
 
 PACKET = 363  # samples in an N210's Ethernet packet
@@ -232,10 +234,7 @@ class Device:
 
     def _retune(self, step_hz: float) -> None:
         """The tag comes at once and the change up to a BLOCK later, in UHD's order."""
-        link = self.stream.link
-        turn = 2 * math.pi * step_hz / link.rate_hz
-        echoes = tuple(e._replace(phase_rad=e.phase_rad - turn * e.delay) for e in link.paths[1:])
-        self.stream.change(phase_rad=self._rng.uniform(0, 2 * math.pi), echoes=echoes)
+        self.stream.retune(step_hz, self._rng.uniform(0, 2 * math.pi))
         self.center_hz += step_hz
         self.needs_tag = True
 

@@ -23,6 +23,12 @@ def phasor(phase: np.ndarray) -> np.ndarray:
     return out
 
 
+def carrier(frequency: float, start: int, samples: int) -> np.ndarray:
+    """A complex64 tone at `frequency` cycles a sample, from its sample `start` on."""
+    cycles = frequency * start % 1 + frequency * np.arange(samples)
+    return phasor((2 * np.pi * (cycles - np.rint(cycles))).astype(np.float32))
+
+
 def white_noise(rng: np.random.Generator, shape: int | tuple[int, ...]) -> np.ndarray:
     """Unit-power circular Gaussian noise, complex64. Box-Muller, since that vectorises."""
     noise = phasor(rng.random(shape, np.float32) * np.float32(2 * np.pi))

@@ -14,6 +14,12 @@ from fdsic_core.signals.impairments import phasor, white_noise
 
 Seed = Any  # whatever numpy.random.default_rng takes, a Generator included
 
+FRAME = 1600  # samples in a frame of `framed`
+DWELL = 1 << 15  # on each channel of `hopping`
+SWEEP = 1 << 19  # of `chirp`, up and down again
+_CARRIERS, _SYMBOL = 64, 80
+_HOPS = (0, 3, 6, 1, 4, 7, 2, 5)
+
 
 def gaussian(samples: int, bandwidth: float = 0.65, seed: Seed = 0) -> np.ndarray:
     """Noise with a flat spectrum."""
@@ -31,11 +37,46 @@ def ofdm(samples: int, bandwidth: float = 0.65, seed: Seed = 0, size: int = 1024
     symbols = -(-samples // (size + prefix))
     grid = np.zeros((symbols, size), np.complex64)
     grid[:, occupied] = _qam(seed, (symbols, np.count_nonzero(occupied)), levels=4)
-    bodies = fft.ifft(grid, overwrite_x=True)
-    stream = np.concatenate([bodies[:, size - prefix :], bodies], axis=1).ravel()[:samples]
-    # The steps between symbols splatter; a transmitter filters that off.
-    spectrum = fft.fft(stream) * _occupied(samples, min(1.05 * bandwidth + 2 / size, 1))
-    return _unit_power(fft.ifft(spectrum, overwrite_x=True))
+    return _modulated(grid, prefix, samples, bandwidth)
+
+
+def framed(samples: int, bandwidth: float = 0.65, seed: Seed = 0, frame: int = FRAME) -> np.ndarray:
+    """A packet modem: QPSK on a 64-point grid, in symbols of 80 samples. Loop it in whole frames.
+
+    The first two symbols of each frame and four pilot carriers are the same whatever the seed.
+    """
+    occupied = _occupied(_CARRIERS, bandwidth)
+    occupied[0] = not occupied[1:].any()
+    carriers = np.flatnonzero(occupied)
+    if frame % _SYMBOL or frame < 3 * _SYMBOL:
+        raise InputError(f"a frame must be three or more symbols of {_SYMBOL} samples, not {frame}")
+    frames, symbols = -(-samples // frame), frame // _SYMBOL
+    known = _qam(_CARRIERS, (3, len(carriers)), levels=2)
+    payload = _qam(seed, (frames, symbols, len(carriers)), levels=2)
+    payload[:, :2] = known[:2]
+    pilots = len(carriers) * np.arange(1, 8 if len(carriers) > 8 else 0, 2) // 8
+    payload[:, 2:, pilots] = known[2, pilots]
+    grid = np.zeros((frames * symbols, _CARRIERS), np.complex64)
+    grid[:, carriers] = payload.reshape(len(grid), -1)
+    return _modulated(grid, _SYMBOL - _CARRIERS, samples, bandwidth)
+
+
+def hopping(
+    samples: int, bandwidth: float = 0.65, seed: Seed = 0, dwell: int = DWELL
+) -> np.ndarray:
+    """Noise that visits eight channels across the band in turn, and fills half of each."""
+    _check(samples, bandwidth)
+    centres = bandwidth * ((np.array(_HOPS) + 0.5) / len(_HOPS) - 0.5)
+    frequency = centres[np.arange(samples) // dwell % len(_HOPS)]
+    return gaussian(samples, bandwidth / len(_HOPS) / 2, seed) * _swept(frequency)
+
+
+def chirp(samples: int, bandwidth: float = 0.65, seed: Seed = 0, sweep: int = SWEEP) -> np.ndarray:
+    """A tone that crosses the band and comes back, in about `sweep` samples. Seeds start apart."""
+    _check(samples, bandwidth)
+    sweeps = max(round(samples / sweep), 1)
+    progress = np.arange(samples) * sweeps / samples + np.random.default_rng(seed).random()
+    return _swept(bandwidth * (2 * np.abs(progress % 1 - 0.5) - 0.5))
 
 
 def multitone(
@@ -70,7 +111,11 @@ WAVEFORMS: dict[str, Callable[[int, float, Seed], np.ndarray]] = {
     "ofdm": ofdm,
     "multitone": multitone,
     "qpsk": qpsk,
+    "framed": framed,
+    "hopping": hopping,
+    "chirp": chirp,
 }
+_PERIODS = {"framed": FRAME, "hopping": DWELL * len(_HOPS), "chirp": SWEEP}  # of their patterns
 
 
 def check_name(name: str) -> None:
@@ -81,6 +126,33 @@ def check_name(name: str) -> None:
 def make(name: str, samples: int, bandwidth: float = 0.65, seed: Seed = 0) -> np.ndarray:
     check_name(name)
     return WAVEFORMS[name](samples, bandwidth, seed)
+
+
+def whole_periods(name: str, samples: int) -> int:
+    """At least `samples`, and such that the waveform's frames, hops or sweeps run on in a loop."""
+    return samples + -samples % _PERIODS.get(name, 1)
+
+
+def keyed(x: np.ndarray, duty: float, period: int, start: int = 0) -> np.ndarray:
+    """`x`, which begins at sample `start`, silent but for the first `duty` of every period."""
+    if duty == 1:
+        return x
+    return x * ((start + np.arange(len(x))) % period < round(duty * period))
+
+
+def _modulated(grid: np.ndarray, prefix: int, samples: int, bandwidth: float) -> np.ndarray:
+    size = grid.shape[1]
+    bodies = fft.ifft(grid, overwrite_x=True)
+    stream = np.concatenate([bodies[:, size - prefix :], bodies], axis=1).ravel()[:samples]
+    # The steps between symbols splatter; a transmitter filters that off.
+    spectrum = fft.fft(stream) * _occupied(samples, min(1.05 * bandwidth + 2 / size, 1))
+    return _unit_power(fft.ifft(spectrum, overwrite_x=True))
+
+
+def _swept(frequency: np.ndarray) -> np.ndarray:
+    cycles = np.cumsum(frequency)
+    cycles -= np.linspace(0, cycles[-1] - round(cycles[-1]), len(cycles))  # so that it loops
+    return phasor((2 * np.pi * (cycles % 1)).astype(np.float32))
 
 
 def _check(samples: int, bandwidth: float) -> None:
