@@ -2,7 +2,8 @@
 
 import threading
 import warnings
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from .canceller_block import Intervals, as_intervals, canceller
 
 Read = Callable[[int, int], np.ndarray]
 Write = Callable[[np.ndarray], object]
+Tag = Any  # a gr.tag_t
 
 BUFFER_SAMPLES = 1 << 18  # each call into Python then carries half of this
 WORK_DONE = -1
@@ -34,9 +36,10 @@ class _Outcome:
 
 
 class _Source(gr.sync_block):
-    def __init__(self, read: Read, length: int, outcome: _Outcome) -> None:
+    def __init__(self, read: Read, length: int, tags: Iterable[Tag], outcome: _Outcome) -> None:
         super().__init__("source", None, [np.complex64])
         self.read, self.length, self.outcome, self.position = read, length, outcome, 0
+        self.tags = deque(sorted(tags, key=lambda tag: tag.offset))
         self.set_min_output_buffer(0, min(length + 8192, BUFFER_SAMPLES))
 
     def work(self, _: list[np.ndarray], outputs: list[np.ndarray]) -> int:
@@ -48,6 +51,8 @@ class _Source(gr.sync_block):
         except BaseException as error:
             return self.outcome.fail(error)
         self.position += count
+        while self.tags and self.tags[0].offset < self.position:
+            self.add_item_tag(0, self.tags.popleft())
         return count
 
 
@@ -68,18 +73,28 @@ class _Sink(gr.sync_block):
 
 
 def run_stream(
-    read_tx: Read, tx_length: int, read_rx: Read, rx_length: int, write: Write, **options: Any
+    read_tx: Read,
+    tx_length: int,
+    read_rx: Read,
+    rx_length: int,
+    write: Write,
+    *,
+    tx_tags: Iterable[Tag] = (),
+    rx_tags: Iterable[Tag] = (),
+    **options: Any,
 ) -> dict[str, Any]:
     """Runs `canceller(**options)` to the end of rx, and returns its last status.
 
     read(start, count) gives samples. write(chunk) gets the output in order, and must copy what it
     keeps. An exception in either, or Ctrl-C, stops the flowgraph and is raised here.
+    The tags, each a `gr.tag_t`, go on the streams at their offsets.
     """
     block = canceller(**{"live": False, **options})
     if rx_length == 0:
         return block.status()
     outcome = _Outcome()
-    tx, rx = _Source(read_tx, tx_length, outcome), _Source(read_rx, rx_length, outcome)
+    tx = _Source(read_tx, tx_length, tx_tags, outcome)
+    rx = _Source(read_rx, rx_length, rx_tags, outcome)
     sink = _Sink(write, rx_length, outcome)
     flowgraph = gr.top_block("fdsic")
     flowgraph.connect(tx, (block, 0))
