@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from fdsic_core import link
 from fdsic_core.calibrators import open_calibrator
-from fdsic_core.filters.basis import MARGIN
 from fdsic_core.filters.filter import NoFilterError
+from fdsic_core.filters.shape import DEFAULT_SHAPE
 from fdsic_core.filters.window import cut_window
 from fdsic_core.measurement.power import cancellation_db
 from fdsic_core.output.console import run_command
@@ -22,6 +22,7 @@ from fdsic_core.paper.compiling import CompilingCalibrator
 from fdsic_core.recordings import load_public
 from gnuradio import blocks, fdsic, gr
 
+MARGIN = DEFAULT_SHAPE.margin
 DELAY = 137
 SCORED = 2048
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
-from fdsic_core.filters import basis
+from fdsic_core.filters.shape import DEFAULT_SHAPE
 from fdsic_core.link import (
     BLOCK,
     Echo,
@@ -62,13 +62,15 @@ def with_remote(unit: Simulation, level_db: float | None) -> Simulation:
 
 def nlms_rise_db(unit: Simulation, gains: np.ndarray, start: int, wide: bool) -> np.ndarray:
     """Noise rise for each (remote gain, step) at once, with the right delay given."""
-    x = np.pad(unit.tx / unit.tx.std(), (DELAY + basis.MARGIN, basis.MARGIN))
+    x = np.pad(unit.tx / unit.tx.std(), (DELAY + DEFAULT_SHAPE.margin, DEFAULT_SHAPE.margin))
 
     def regressors(first: int, count: int) -> np.ndarray:
-        part = x[first : first + count + 2 * basis.MARGIN]
+        part = x[first : first + count + 2 * DEFAULT_SHAPE.margin]
         if wide:
-            return basis.features(part)
-        return np.lib.stride_tricks.sliding_window_view(part[basis.MARGIN - 10 :], 21)[:count]
+            return DEFAULT_SHAPE.features(part)
+        return np.lib.stride_tricks.sliding_window_view(part[DEFAULT_SHAPE.margin - 10 :], 21)[
+            :count
+        ]
 
     scale = 1 / np.sqrt(np.mean(np.abs(regressors(MS, MS)) ** 2, axis=0))
     remote_gains = np.repeat(gains, len(NLMS_STEPS))

@@ -3,11 +3,12 @@
 import copy
 import functools
 
-from fdsic_core.filters.basis import MARGIN
+from fdsic_core.filters.shape import DEFAULT_SHAPE
 from fdsic_core.filters.window import cut_window
 from fdsic_core.link import Link, power_db, simulate
 from fdsic_core.prior import PriorCalibrator
 
+MARGIN = DEFAULT_SHAPE.margin
 DELAY = 137
 LATE = slice(36_000, 39_800)
 

@@ -9,8 +9,8 @@ import pmt
 from fdsic_core import model_file
 from fdsic_core.diagnosis.levels import decibels, finite
 from fdsic_core.errors import InputError
-from fdsic_core.filters.basis import MARGIN
 from fdsic_core.filters.filter import NoFilterError
+from fdsic_core.filters.shape import DEFAULT_SHAPE
 from fdsic_core.filters.window import MAX_LENGTH, active_power, cut_window
 from fdsic_core.paper.compiling import Predictor
 from fdsic_core.paper.direct import DirectCalibrator
@@ -21,6 +21,7 @@ from .canceller_block import whole_number
 from .lifetime import HierBlock, KeptWhileConnected
 from .messages import Message
 
+MARGIN = DEFAULT_SHAPE.margin  # align's tx runs this far past rx
 CONTROL, STATUS, DELAY_TAG = map(pmt.intern, ("control", "status", "fdsic_delay"))
 PERIOD = 4096
 

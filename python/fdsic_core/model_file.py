@@ -2,7 +2,7 @@
 
 fdsic.version   this format's version
 fdsic.kind      "prior", "direct" or "detector"
-fdsic.config    JSON: the configuration that it was trained with
+fdsic.config    JSON: the configuration that it was trained with, its filter's shape included
 fdsic.training  JSON: steps done, parameters and CPU seconds
 fdsic.weights   JSON: parameter name → initializer name, for fine-tuning
 fdsic.golden    base64 of an .npz: inputs, and the outputs that torch gave for them

@@ -10,7 +10,7 @@ import numpy as np
 from fdsic_core.diagnosis.levels import finite, measure_levels
 from fdsic_core.diagnosis.match import find_match
 from fdsic_core.errors import InputError
-from fdsic_core.filters.basis import MARGIN
+from fdsic_core.filters.shape import DEFAULT_SHAPE
 from fdsic_core.filters.window import active_power, choose_stride
 from fdsic_core.recordings import Recording, open_pair
 from fdsic_core.recordings.formats import named_format
@@ -33,22 +33,23 @@ class Capture:
     delay: int  # rx[n] holds tx[n - delay]
     tx_rms: float
     stride: int
+    margin: int  # of tx, on each side of a span
 
     def limits(self, part: str) -> tuple[int, int]:
         """In rx samples. The gaps keep even the parts' transmit windows apart."""
         first, last = _overlap(self.tx, self.rx, self.delay)
         start, stop = (first + int(edge * (last - first)) for edge in PARTS[part])
-        return start + MARGIN, stop - MARGIN
+        return start + self.margin, stop - self.margin
 
     def room(self, part: str) -> int:
         start, stop = self.limits(part)
         return stop - start
 
     def span(self, rng: np.random.Generator, length: int, part: str) -> tuple[np.ndarray, ...]:
-        """Aligned tx (length + 2·MARGIN,) and rx (length,), both over the RMS of active tx."""
-        first, last = self.limits(part)
+        """Aligned tx (length + 2·margin,) and rx (length,), both over the RMS of active tx."""
+        (first, last), margin = self.limits(part), self.margin
         for start in rng.integers(first, last - length, ATTEMPTS, endpoint=True):
-            tx = self.tx.read(int(start) - self.delay - MARGIN, length + 2 * MARGIN) / self.tx_rms
+            tx = self.tx.read(int(start) - self.delay - margin, length + 2 * margin) / self.tx_rms
             rx = self.rx.read(int(start), length) / self.tx_rms
             if np.isfinite(tx).all() and np.isfinite(rx).all() and rx.any() and np.std(tx) > 0.3:
                 return tx, rx
@@ -68,20 +69,22 @@ class Captures:
         """Every capture that has room counts the same, whatever its length."""
         roomy = [capture for capture in self.all if capture.room(part) >= length]
         if not roomy:
-            needed = (length + 2 * MARGIN) / (PARTS[part][1] - PARTS[part][0])
+            needed = (length + 2 * self.all[0].margin) / (PARTS[part][1] - PARTS[part][0])
             raise InputError(f"The captures are too short: record at least {needed:,.0f} samples.")
         return [roomy[index] for index in rng.integers(len(roomy), size=count)]
 
     def draw(
         self, rng: np.random.Generator, batch: int, length: int, part: str = "train"
     ) -> tuple[np.ndarray, np.ndarray]:
-        """tx (batch, length + 2·MARGIN) at unit active power, and rx (batch, length)."""
+        """tx (batch, length + 2·margin) at unit active power, and rx (batch, length)."""
         spans = [c.span(rng, length, part) for c in self.choose(rng, batch, length, part)]
         tx, rx = map(np.stack, zip(*spans, strict=True))
         return tx, rx
 
 
-def load_captures(folder: Path | str, hold_out: Collection[str] = ()) -> Captures:
+def load_captures(
+    folder: Path | str, hold_out: Collection[str] = (), margin: int = DEFAULT_SHAPE.margin
+) -> Captures:
     """Every pair of recordings under `folder`, but for those of the devices in `hold_out`."""
     folder = Path(folder)
     if not folder.is_dir():
@@ -97,7 +100,7 @@ def load_captures(folder: Path | str, hold_out: Collection[str] = ()) -> Capture
         raise InputError(f"No device is named {min(unknown)!r}. There are: {', '.join(devices)}.")
     if set(hold_out) == set(devices):
         raise InputError("Every device is held out, which leaves nothing to train on.")
-    return Captures([_open(folder, *pair) for pair in pairs if pair[2] not in hold_out])
+    return Captures([_open(folder, *pair, margin) for pair in pairs if pair[2] not in hold_out])
 
 
 def _pairs(folder: Path) -> list[tuple[Path, Path]]:
@@ -124,7 +127,7 @@ def _device(folder: Path, rx: Path) -> str:
     return rx.relative_to(folder).parts[0] if rx.parent != folder else folder.resolve().name
 
 
-def _open(folder: Path, tx_path: Path, rx_path: Path, device: str) -> Capture:
+def _open(folder: Path, tx_path: Path, rx_path: Path, device: str, margin: int) -> Capture:
     pair = open_pair(tx_path, rx_path)
     tx, rx = pair.tx, pair.rx
     if min(tx.length, rx.length) < SHORTEST:
@@ -144,7 +147,7 @@ def _open(folder: Path, tx_path: Path, rx_path: Path, device: str) -> Capture:
     if not sent.any():
         raise InputError(f"{tx_path} starts with too long a silence. Cut that off both recordings.")
     name, level = str(rx_path.relative_to(folder)), active_power(sent) ** 0.5
-    return Capture(name, device, tx, rx, match.delay, level, choose_stride(sent))
+    return Capture(name, device, tx, rx, match.delay, level, choose_stride(sent), margin)
 
 
 def _overlap(tx: Recording, rx: Recording, delay: int) -> tuple[int, int]:

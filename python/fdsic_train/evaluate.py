@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 from fdsic_core.errors import InputError
-from fdsic_core.filters.basis import MARGIN
 from fdsic_core.filters.filter import Calibrator, NoFilterError
 from fdsic_core.filters.window import Window, cut_window, estimate_alpha
 from tqdm import tqdm
@@ -18,14 +17,14 @@ MOST_EXAMPLES = 1 << 16
 Curves = dict[str, list[float]]  # name → NMSE in dB at each K
 
 
-def strided_window(tx: np.ndarray, rx: np.ndarray, stride: int) -> Window:
+def strided_window(tx: np.ndarray, rx: np.ndarray, stride: int, margin: int) -> Window:
     """K examples, `stride` apart, under unit-power tx with margins. The rx between is withheld."""
     examples = stride * np.arange(len(rx))
-    alpha = estimate_alpha(tx[examples + MARGIN], rx, 1.0)
+    alpha = estimate_alpha(tx[examples + margin], rx, 1.0)
     sparse = np.full(examples[-1] + 1, np.nan, np.complex64)
     sparse[examples] = rx / alpha
     shown = examples[:: -(-len(rx) // 128)]
-    return Window(tx[: len(sparse) + 2 * MARGIN], sparse, 1.0, shown, stride, alpha)
+    return Window(tx[: len(sparse) + 2 * margin], sparse, 1.0, shown, stride, alpha)
 
 
 def predict(calibrator: Calibrator, window: Window, tx: np.ndarray) -> np.ndarray:
@@ -48,7 +47,9 @@ def evaluate(
     if trials < 1 or not all(1 <= k <= MOST_EXAMPLES for k in examples):
         raise InputError(f"--trials must be at least 1, and --examples from 1 to {MOST_EXAMPLES}.")
     for capture in captures.all:
-        most = (capture.room("test") - SCORED - MARGIN) // (1 if consecutive else capture.stride)
+        most = (capture.room("test") - SCORED - capture.margin) // (
+            1 if consecutive else capture.stride
+        )
         if most < max(examples):
             raise InputError(
                 f"The last fifth of {capture.name} has room for {most} examples, not "
@@ -77,17 +78,18 @@ def _trial(
     rng: np.random.Generator,
 ) -> np.ndarray:
     """Residual over rx's variance, (calibrators, examples): DC is not counted as cancelled."""
-    stride = 1 if consecutive else capture.stride
-    tx, rx = capture.span(rng, stride * max(examples) + MARGIN + SCORED, "test")
-    later, scored = tx[-SCORED - 2 * MARGIN :], rx[-SCORED:]
+    stride, margin = 1 if consecutive else capture.stride, capture.margin
+    tx, rx = capture.span(rng, stride * max(examples) + margin + SCORED, "test")
+    later, scored = tx[-SCORED - 2 * margin :], rx[-SCORED:]
     ratios = np.empty((len(calibrators), len(examples)))
     for column, k in enumerate(examples):
         if consecutive:
-            window = replace(cut_window(tx, np.pad(rx, MARGIN), MARGIN, k), tx_power=1.0)
+            window = cut_window(tx, np.pad(rx, margin), margin, k, margin=margin)
+            window = replace(window, tx_power=1.0)
         else:
-            window = strided_window(tx, rx[: stride * k : stride], stride)
+            window = strided_window(tx, rx[: stride * k : stride], stride, margin)
         for row, calibrator in enumerate(calibrators.values()):
-            residual = scored - predict(calibrator, window, later)[MARGIN:-MARGIN]
+            residual = scored - predict(calibrator, window, later)[margin:-margin]
             ratios[row, column] = np.mean(np.abs(residual) ** 2) / np.var(scored)
     return ratios
 

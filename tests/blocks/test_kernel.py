@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from fdsic_core.filters import basis, folding
 from fdsic_core.filters.filter import Filter
+from fdsic_core.filters.shape import DEFAULT_SHAPE
 from fdsic_core.signals.impairments import white_noise
 from flowgraphs import Bench, power_db
 from gnuradio import fdsic
@@ -46,11 +47,11 @@ def target(request):
     extension.use_simd_target("")
 
 
-@pytest.mark.parametrize("branch", [*range(len(basis.BRANCHES)), None])
+@pytest.mark.parametrize("branch", [*range(basis.BRANCHES), None])
 def test_every_target_matches_the_basis(target, branch):
     rng = np.random.default_rng(1)
-    owner = np.repeat(range(15), [*(b.taps for b in basis.BRANCHES), 1])
-    weights = white_noise(rng, basis.SIZE) * (branch is None or owner == branch)
+    owner = np.append(DEFAULT_SHAPE.branch_of, -1)
+    weights = white_noise(rng, DEFAULT_SHAPE.size) * (branch is None or owner == branch)
     filter_, tx = Filter(weights, 0.04, 1.0, image=0.1 - 0.2j), 0.2 * white_noise(rng, 1500)
     expected = filter_.predict(tx)
     actual = subtracted(filter_, folding.exact(filter_), tx, np.zeros_like(tx))

@@ -1,9 +1,14 @@
+import dataclasses
 import json
 
 import numpy as np
 import pytest
 from fdsic_core import link
 from fdsic_core.calibrators import BASELINES
+from fdsic_core.errors import InputError
+from fdsic_core.filters.shape import Shape
+from fdsic_core.filters.window import cut_window
+from fdsic_core.prior import PriorCalibrator
 from gnuradio.fdsic import cli
 
 
@@ -45,3 +50,22 @@ def test_the_papers_model_trains_exports_and_runs(cancel, tmp_path, capsys):
     assert all(trained[name].equal(recovered[name]) for name in trained)
     assert b"site-packages" not in model.read_bytes()
     assert cancel(model) >= 0  # two steps teach it nothing, and it must then do no harm
+
+
+def test_a_model_carries_its_filters_shape_into_the_flowgraph(cancel, tmp_path):
+    pytest.importorskip("torch")
+    from fdsic_train.cli import main
+
+    run, model, saved = tmp_path / "run", tmp_path / "short.onnx", tmp_path / "short.cal"
+    shape = Shape(linear_reach=12, distortion_reach=3, memory_reach=1, margin=20)
+    settings = [f"--set={name}={value}" for name, value in dataclasses.asdict(shape).items()]
+    assert main(["train", "--preset=prior-evidence", "--steps=2", f"--out={run}", *settings]) == 0
+    assert main(["export", str(run), "--out", str(model)]) == 0
+    assert cancel(model) > 45
+
+    made, calibrator = link.simulate(link.Link(), 2000), PriorCalibrator(model)
+    assert calibrator.calibrate(cut_window(made.tx, made.rx[137:], 100, 500)).shape == shape
+    calibrator.save(saved)
+    PriorCalibrator(model).load(saved)
+    with pytest.raises(InputError, match=r"linear_reach=12.* the model has .*linear_reach=32"):
+        PriorCalibrator().load(saved)

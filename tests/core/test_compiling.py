@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 from fdsic_core import link
 from fdsic_core.calibrators import BASELINES, open_calibrator
-from fdsic_core.filters.basis import MARGIN
 from fdsic_core.filters.filter import NoFilterError
+from fdsic_core.filters.shape import DEFAULT_SHAPE
 from fdsic_core.filters.window import cut_window
 from fdsic_core.measurement import power
 
+MARGIN = DEFAULT_SHAPE.margin
 LATER = slice(9000, 11_000)
 NAMES = ["direct", *BASELINES]
 

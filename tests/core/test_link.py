@@ -3,7 +3,7 @@ import dataclasses
 import numpy as np
 import pytest
 from fdsic_core.errors import InputError
-from fdsic_core.filters import basis
+from fdsic_core.filters.shape import DEFAULT_SHAPE
 from fdsic_core.link import BLOCK, Echo, Link, LinkStream, noise_rise_db, power_db, simulate
 from fdsic_core.link.device import FAULTS, Device, Fault
 from fdsic_core.signals import impairments, waveforms
@@ -26,8 +26,10 @@ IDEAL = Link(image_db=None, saturation=1e3, echoes=(), bits=None)
 def test_the_reference_link_has_its_stated_levels():
     heard = simulate(Link(), 8000)
     assert power_db(heard.interference[200:]) - power_db(heard.noise) == pytest.approx(50, abs=0.3)
-    rows = basis.features(heard.tx[: 6000 + 2 * basis.MARGIN].astype(complex) / 0.15)
-    rx = heard.rx[137 + basis.MARGIN :][:6000]
+    rows = DEFAULT_SHAPE.features(
+        heard.tx[: 6000 + 2 * DEFAULT_SHAPE.margin].astype(complex) / 0.15
+    )
+    rx = heard.rx[137 + DEFAULT_SHAPE.margin :][:6000]
 
     def cancellation(columns):
         return power_db(rx) - power_db(rx - columns @ np.linalg.lstsq(columns, rx, rcond=None)[0])

@@ -1,13 +1,13 @@
 """The shipped model on one window of a simulated link: depth, bad windows, caution."""
 
+import ctypes
 import dataclasses
 import tracemalloc
 
 import numpy as np
 import pytest
-from fdsic_core.filters import basis
-from fdsic_core.filters.basis import MARGIN
 from fdsic_core.filters.filter import NoFilterError
+from fdsic_core.filters.shape import DEFAULT_SHAPE
 from fdsic_core.filters.window import cut_window
 from fdsic_core.link import Link, power_db, simulate
 from fdsic_core.prior import screening
@@ -16,6 +16,8 @@ from fdsic_core.signals.impairments import clip, white_noise
 from hypothesis import given
 from hypothesis import strategies as st
 from prior_links import DELAY, depth, fit, fresh, left_db, link
+
+MARGIN = DEFAULT_SHAPE.margin
 
 
 @pytest.mark.parametrize(("length", "least"), [(8, 20), (32, 35), (128, 43), (2048, 47)])
@@ -27,7 +29,7 @@ def test_more_samples_cancel_deeper(length, least):
 @pytest.mark.parametrize("settings", [{}, {"bandwidth": 0.04}, {"interference_db": 90}], ids=str)
 def test_the_prior_gives_way_to_data(settings):
     tx, rx, _ = link(**settings)
-    features = basis.features(tx[: 12_000 + 2 * MARGIN].astype(complex) / tx.std())
+    features = DEFAULT_SHAPE.features(tx[: 12_000 + 2 * MARGIN].astype(complex) / tx.std())
     best = np.linalg.lstsq(features, rx[MARGIN:][:12_000], rcond=1e-5)[0]
     fitted = fit(tx, rx, MARGIN, 12_000)
     plain = dataclasses.replace(fitted, coefficients=best, tx_power=tx.var())
@@ -65,7 +67,9 @@ def test_the_heaps_layout_does_not_change_what_is_inferred():
         # With the heap's holes filled, the next array of about this size lies just behind rx.
         clutter = [np.empty(6000, np.uint8) for _ in range(8000)]
         crowded = dataclasses.replace(window, rx=window.rx.copy())
-        units = {screening.screen(w, window.tx_power).unit for w in (crowded, window)}
+        units = {
+            screening.screen(DEFAULT_SHAPE, w, window.tx_power).unit for w in (crowded, window)
+        }
         assert len(units) == 1
         del clutter
 
@@ -113,6 +117,16 @@ def test_bad_samples_do_not_spoil_the_fit(spoil, length):
     bad = tx.copy(), rx.copy()
     spoil(*bad)
     assert depth(fit(*bad, 1000, length), tx, rx) > depth(fit(tx, rx, 1000, length), tx, rx) - 3
+
+
+@pytest.mark.parametrize("lost", [slice(0, 66_000), slice(65_000, None), slice(60_000, 135_000)])
+def test_a_loss_that_empties_whole_runs_of_a_window_prints_nothing(lost, capfd):
+    tx, rx, _ = link(140_000)
+    gapped = rx.copy()
+    gapped[lost] = np.nan
+    assert depth(fit(tx, gapped, 100, 139_000), tx, rx) > 49
+    ctypes.CDLL(None).fflush(None)  # BLAS complains through C's buffered stdout
+    assert capfd.readouterr() == ("", "")
 
 
 def test_one_impulse_does_not_spoil_a_short_window():
@@ -217,7 +231,7 @@ def test_the_gram_matrix_comes_with_long_windows():
     tx, rx, _ = link()
     fitted = fit(tx, rx, 1000, 2000)
     x = tx[1000 - MARGIN : 3000 + MARGIN] / np.sqrt(fitted.tx_power)
-    features = basis.features(x + fitted.image * x.conj())
+    features = DEFAULT_SHAPE.features(x + fitted.image * x.conj())
     assert np.allclose(fitted.gram, features.conj().T @ features / 2000, atol=1e-4)
     assert fit(tx, rx, 1000, 32).gram is None
 

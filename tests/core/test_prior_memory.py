@@ -8,7 +8,7 @@ import pytest
 from fdsic_core.errors import InputError
 from fdsic_core.filters.filter import NoFilterError
 from fdsic_core.link import Link, power_db, simulate
-from fdsic_core.prior import rounds
+from fdsic_core.prior import policy
 from fdsic_core.signals import waveforms
 from fdsic_core.signals.impairments import fractional_delay
 from prior_links import DELAY, LATE, depth, fit, fresh, left_db, link
@@ -55,7 +55,7 @@ def test_a_cold_start_is_spared_only_when_little_has_changed(taught, change, len
     }[change]
     spared = []
     for start in range(13_000, 33_000, 2000):
-        with mock.patch.object(rounds, "cold_start", wraps=rounds.cold_start) as cold_start:
+        with mock.patch.object(policy, "cold_start", wraps=policy.cold_start) as cold_start:
             fit(tx, rx, start, length, copy.copy(taught))
         spared.append(not cold_start.called)
     # A window that is much noisier than usual by chance also gets its cold start.

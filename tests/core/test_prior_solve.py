@@ -3,14 +3,19 @@
 import numpy as np
 import pytest
 from fdsic_core.filters import basis
-from fdsic_core.filters.basis import MARGIN, SIZE
-from fdsic_core.prior import atoms, gram, memory
+from fdsic_core.filters.filter import Filter
+from fdsic_core.filters.shape import DEFAULT_SHAPE, Shape
 from fdsic_core.prior import coordinates as co
+from fdsic_core.prior import gram, memory
+from fdsic_core.prior.atoms import Atoms, Factors
 from fdsic_core.prior.solve import Data, apply, apply_adjoint, solve
 from fdsic_core.signals import waveforms
 from fdsic_core.signals.impairments import fractional_delay, white_noise
 from hypothesis import given, settings
 from hypothesis import strategies as st
+
+MARGIN, SIZE = DEFAULT_SHAPE.margin, DEFAULT_SHAPE.size
+SHAPES = [DEFAULT_SHAPE, Shape(8, 1, 0, 14), Shape(140, 7, 7, 150)]
 
 
 def noise(rng, *shape):
@@ -19,39 +24,52 @@ def noise(rng, *shape):
 
 @settings(max_examples=12)
 @given(
-    st.integers(1, 5000), st.floats(0.04, 1), st.sampled_from([0, 0.001, 0.5]), st.integers(0, 99)
+    st.sampled_from(SHAPES),
+    st.integers(1, 5000),
+    st.floats(0.04, 1),
+    st.sampled_from([0, 0.001, 0.5]),
+    st.integers(0, 99),
 )
-def test_the_gram_matrix_is_that_of_exactly_the_kept_rows(n, bandwidth, dropped, seed):
+def test_the_gram_matrix_is_that_of_exactly_the_kept_rows(shape, n, bandwidth, dropped, seed):
     rng = np.random.default_rng(seed)
-    x = waveforms.gaussian(n + 2 * MARGIN, bandwidth, rng)
-    rx = x[MARGIN:-MARGIN] + 0.1 * white_noise(rng, n)
+    x = waveforms.gaussian(n + 2 * shape.margin, bandwidth, rng)
+    rx = x[shape.margin : -shape.margin] + 0.1 * white_noise(rng, n)
     keep = rng.random(n) >= dropped
     keep[0] = True
-    rows = np.column_stack([basis.features(x.astype(complex)), rx])[keep]
+    rows = np.column_stack([shape.features(x.astype(complex)), rx])[keep]
     expected = rows.conj().T @ rows
     size = np.sqrt(expected.diagonal().real)
-    error = (gram.gram(basis.signals(x), rx, keep) - expected) / np.outer(size, size)
+    error = (gram.gram(shape, basis.signals(x), rx, keep) - expected) / np.outer(size, size)
     assert abs(error).max() < 2e-5
 
 
-def test_the_fast_prediction_is_the_design_matrix_times_the_taps():
-    x, taps = waveforms.gaussian(1500), white_noise(np.random.default_rng(0), SIZE)
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
+def test_the_fast_prediction_is_the_design_matrix_times_the_taps(shape):
+    x, taps = waveforms.gaussian(1500), white_noise(np.random.default_rng(0), shape.size)
     taps[-1] = 0
-    assert np.allclose(gram.predict(basis.signals(x), taps), basis.features(x) @ taps, atol=1e-4)
+    expected = shape.features(x) @ taps
+    assert np.allclose(gram.predict(shape, basis.signals(x), taps), expected, atol=1e-4)
+    plain = Filter(taps, 1.0, 1.0, shape=shape).predict(x)
+    assert np.allclose(plain[shape.margin : -shape.margin], expected, atol=1e-4)
 
 
 def test_the_amplitude_orders_are_orthonormal_for_a_gaussian_signal():
-    features = basis.features(waveforms.gaussian(40_000, 1.0)) @ co.TO_BASIS.toarray()
-    orders = features[:, [co.CENTRE, *(taps[5] for taps in co.WHOLE)]]
+    features = (
+        DEFAULT_SHAPE.features(waveforms.gaussian(40_000, 1.0))
+        @ co.to_basis(DEFAULT_SHAPE).toarray()
+    )
+    orders = features[:, [DEFAULT_SHAPE.centre, *DEFAULT_SHAPE.taps(basis.WHOLE)[:, 5]]]
     assert np.allclose(orders.conj().T @ orders / len(orders), np.eye(5), atol=0.15)
 
 
 def test_the_delay_atom_delays():
-    x = waveforms.gaussian(2048, 0.7)
-    radio = atoms.Radio(np.eye(65)[[co.CENTRE]] + 0j, np.zeros((1, 9), complex), np.array([0.5]))
+    x, atoms = waveforms.gaussian(2048, 0.7), Atoms(DEFAULT_SHAPE)
+    radio = Factors(
+        np.eye(65)[[DEFAULT_SHAPE.centre]] + 0j, np.zeros((1, 9), complex), np.array([0.5])
+    )
     anchor = atoms.through_channel(radio, 1.0, radio.amplifier)
     delay = atoms.build(radio, anchor, np.eye(9) + 0j)[0, -2]
-    moved = basis.features(x) @ (anchor[0] + 0.01 * delay)
+    moved = DEFAULT_SHAPE.features(x) @ (anchor[0] + 0.01 * delay)
     assert np.std(moved - fractional_delay(x, 0.01)[MARGIN:-MARGIN]) < 2e-4
 
 

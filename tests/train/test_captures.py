@@ -5,12 +5,13 @@ import pytest
 import torch
 from fdsic_core import link
 from fdsic_core.errors import InputError
-from fdsic_core.filters.basis import MARGIN
+from fdsic_core.filters.shape import DEFAULT_SHAPE
 from fdsic_core.recordings import write_recording
 from fdsic_train import checkpoint, cli
 from fdsic_train.captures import PARTS, load_captures
 from fdsic_train.export import recover
 
+MARGIN = DEFAULT_SHAPE.margin
 LENGTH = 30_000
 
 

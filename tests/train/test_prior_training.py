@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from fdsic_core.errors import InputError
-from fdsic_core.filters.basis import SIZE
+from fdsic_core.filters.shape import DEFAULT_SHAPE
 from fdsic_core.link import Link, simulate
 from fdsic_core.prior import PriorCalibrator, rounds
 from fdsic_core.prior.context import stack
@@ -20,6 +20,7 @@ from fdsic_train.recipe import Step
 from hypothesis import given
 from hypothesis import strategies as st
 
+MARGIN, SIZE = DEFAULT_SHAPE.margin, DEFAULT_SHAPE.size
 CPU = torch.device("cpu")
 
 
@@ -41,10 +42,12 @@ def test_the_refinement_step_carries_the_true_gradient(as_gram):
 
 @given(st.integers(0, 10_000))
 def test_every_radio_is_finite_and_near_unit_gain(seed):
-    dice = family.Dice(np.random.default_rng(seed))
-    radio = family.draw_radio(dice, 2048)
+    draws = family.Draws(np.random.default_rng(seed))
+    radio = family.draw_radio(draws, 2048)
     assert np.std(radio.interference()) == pytest.approx(1, abs=0.3)
-    assert all(np.isfinite(part).all() for part in tasks.record(dice, family.change(dice, radio)))
+    assert all(
+        np.isfinite(part).all() for part in tasks.record(draws, family.change(draws, radio), MARGIN)
+    )
 
 
 @pytest.mark.parametrize("length", [16, 200])
@@ -52,9 +55,11 @@ def test_the_model_file_gives_the_filter_that_training_saw(length):
     _, config, start = export.recover("default")
     network = PriorRecipe(config).network()
     network.load_state_dict(start.weights)
-    dice = family.Dice(np.random.default_rng(1))
-    records = [tasks.record(dice, family.draw_radio(dice, 2048)) for _ in range(2)]
-    contexts = [tasks.cut(dice.rng, [record], length, 1).context for record in records]
+    draws = family.Draws(np.random.default_rng(1))
+    records = [tasks.record(draws, family.draw_radio(draws, 2048), MARGIN) for _ in range(2)]
+    contexts = [
+        tasks.cut(config.shape, draws.rng, [record], length, 1).context for record in records
+    ]
     trained = rounds.cold_start(network.for_solver(True), stack(contexts)).thetas[-1]
     for context, theta in zip(contexts, host(trained), strict=True):
         running = rounds.cold_start(PriorCalibrator()._network, context).thetas[-1]
@@ -86,7 +91,17 @@ def test_captures_take_the_place_of_simulation(tmp_path):
     assert float(scalars["residual_db"].detach()) == pytest.approx(-15, abs=1)
 
 
-@pytest.mark.parametrize("setting", [{"width": 50}, {"longest": 5000}, {"layers": -1}])
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"width": 50},
+        {"longest": 5000},
+        {"layers": -1},
+        {"linear_reach": 33},
+        {"memory_reach": 6},
+        {"margin": 30},
+    ],
+)
 def test_impossible_settings_are_refused(setting):
     with pytest.raises(InputError, match=next(iter(setting))):
         PriorConfig(**setting)

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pmt
 from fdsic_core.calibrators import open_calibrator
-from fdsic_core.filters import basis, folding
+from fdsic_core.filters import folding
 from fdsic_core.filters.filter import Filter
+from fdsic_core.filters.shape import DEFAULT_SHAPE
 from fdsic_core.filters.window import Window
 from gnuradio import blocks, gr
 
@@ -98,7 +99,7 @@ class _LargestFilter:
 
 def kernel_share(link: LoopedLink, samples: int) -> dict[str, float]:
     """The largest filter's multiply-adds a second in `subtract`, and what the core can do."""
-    filter_ = Filter(np.ones(basis.SIZE), link.link.tx_rms**2, 1.0)
+    filter_ = Filter(np.ones(DEFAULT_SHAPE.size), link.link.tx_rms**2, 1.0)
 
     def cpu_ns(filtered: bool) -> float:
         block = extension.subtract(track=False) if filtered else blocks.sub_cc()
@@ -108,7 +109,7 @@ def kernel_share(link: LoopedLink, samples: int) -> dict[str, float]:
             block.to_basic_block()._post(pmt.intern("filter"), message)
         return time_block(block, link.source(link.tx), link.source(link.rx), samples).cpu_ns
 
-    rate = 4 * (basis.SIZE - 1) / (cpu_ns(True) - cpu_ns(False))
+    rate = 4 * (DEFAULT_SHAPE.size - 1) / (cpu_ns(True) - cpu_ns(False))
     began = time.thread_time()
     peak = extension.multiply_adds(20_000_000) / (time.thread_time() - began) / 1e9
     return {"gmacs": rate, "peak_gmacs": peak, "share": rate / peak}

@@ -6,14 +6,14 @@ import numpy as np
 
 from fdsic_core.diagnosis.levels import decibels, finite, noise_floor, power_spectrum
 from fdsic_core.diagnosis.match import Match, correlate
-from fdsic_core.filters import basis
+from fdsic_core.filters.shape import DEFAULT_SHAPE
 from fdsic_core.filters.window import active_power
 from fdsic_core.recordings import Recording
 
 ROWS = 2048  # of the design matrix, at a time
-FEWEST = 3 * basis.SIZE
+FEWEST = 3 * DEFAULT_SHAPE.size
 ECHO_SEARCH = 4096
-LINEAR = [*range(basis.BRANCHES[0].taps), basis.SIZE - 1]  # x's taps, and DC
+LINEAR = [*range(2 * DEFAULT_SHAPE.linear_reach + 1), DEFAULT_SHAPE.size - 1]  # x's taps, and DC
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Reach:
 
 def measure_reach(tx: Recording, rx: Recording, match: Match) -> Reach | None:
     """On the excerpt that `match` was found on. None when it has too few samples."""
-    margin = basis.MARGIN
+    margin = DEFAULT_SHAPE.margin
     # The ends are left out: there rx holds what was sent before or after the recording of tx.
     start = max(match.start, match.delay + margin)
     stop = min(match.start + match.length, tx.length + match.delay - margin)
@@ -63,18 +63,18 @@ def measure_reach(tx: Recording, rx: Recording, match: Match) -> Reach | None:
     y = np.where(usable, finite(received) - finite(received)[usable].mean(), 0)
 
     def design(first: int) -> np.ndarray:
-        rows = basis.features(x[first : first + ROWS + 2 * margin])
+        rows = DEFAULT_SHAPE.features(x[first : first + ROWS + 2 * margin])
         return rows * usable[first : first + ROWS, None]
 
-    gram = np.zeros((basis.SIZE, basis.SIZE), complex)
-    moment = np.zeros(basis.SIZE, complex)
+    gram = np.zeros((DEFAULT_SHAPE.size, DEFAULT_SHAPE.size), complex)
+    moment = np.zeros(DEFAULT_SHAPE.size, complex)
     for first in range(0, len(y), ROWS):
         rows = design(first)
         adjoint = rows.conj().T
         gram += adjoint @ rows
         moment += adjoint @ y[first : first + ROWS]
-    gram += 1e-10 * count * np.eye(basis.SIZE)
-    fits = np.zeros((basis.SIZE, 2), complex)
+    gram += 1e-10 * count * np.eye(DEFAULT_SHAPE.size)
+    fits = np.zeros((DEFAULT_SHAPE.size, 2), complex)
     fits[LINEAR, 0] = np.linalg.solve(gram[np.ix_(LINEAR, LINEAR)], moment[LINEAR])
     fits[:, 1] = np.linalg.solve(gram, moment)
     predicted = np.concatenate([design(first) @ fits for first in range(0, len(y), ROWS)])
@@ -90,7 +90,7 @@ def measure_reach(tx: Recording, rx: Recording, match: Match) -> Reach | None:
     return Reach(
         rx_power=float(np.vdot(y, y).real / count),
         linear_residual=on_new_samples(linear, len(LINEAR)),
-        residual=on_new_samples(residual, basis.SIZE),
+        residual=on_new_samples(residual, DEFAULT_SHAPE.size),
         noise=noise_floor(residual_spectrum, power_spectrum(x)),
         linear_spectrum=power_spectrum(linear),
         residual_spectrum=residual_spectrum,

@@ -6,6 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from fdsic_core.filters import basis
+from fdsic_core.filters.shape import DEFAULT_SHAPE, Shape
 from fdsic_core.filters.window import Window
 
 
@@ -13,28 +14,27 @@ from fdsic_core.filters.window import Window
 class Filter:
     """Predicts rx, in its own units (α̂ already multiplied back), from tx."""
 
-    coefficients: np.ndarray  # (basis.SIZE,) complex
+    coefficients: np.ndarray  # (shape.size,) complex
     tx_power: float  # the basis sees tx / sqrt(tx_power)
     predicted_residual: float  # expected power of rx − prediction on new samples, noise included
-    # (SIZE, SIZE) mean of conj(f)·fᵀ over the rows f of `basis.features`, where enough samples
+    # (size, size) mean of conj(f)·fᵀ over the rows f of `shape.features`, where enough samples
     # were seen to know it. With it, the filter is cut down to the taps that matter.
     gram: np.ndarray | None = None
     noise_power: float | None = None  # the part of the residual that no filter removes
     # The transmitter's I/Q image goes through its amplifier, so the basis is built on
     # tx + image·conj(tx), and `gram` is too.
     image: complex = 0j
+    shape: Shape = DEFAULT_SHAPE
 
     def predict(self, tx: np.ndarray) -> np.ndarray:
         """The interference under aligned tx: (n,) → (n,). The plain reference for the kernel."""
-        x = np.pad(np.asarray(tx, np.complex128), basis.MARGIN) / np.sqrt(self.tx_power)
+        x = np.pad(np.asarray(tx, np.complex128), self.shape.margin) / np.sqrt(self.tx_power)
         x = x + self.image * x.conj()
         out = np.full(len(tx), self.coefficients[-1], np.complex128)
-        used = 0
-        for branch, signal in zip(basis.BRANCHES, basis.signals(x), strict=True):
-            taps = self.coefficients[used : used + branch.taps]
-            first = basis.MARGIN - basis.REACH - branch.first_lag
+        for branch, signal in enumerate(basis.signals(x)):
+            taps = self.coefficients[self.shape.taps(branch)]
+            first = self.shape.margin - basis.REACH + self.shape.reaches[branch]
             out += np.convolve(signal, taps)[first : first + len(tx)]
-            used += branch.taps
         return out
 
 

@@ -5,11 +5,11 @@ do this work; a test pins them to these functions.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fdsic_core.filters.basis import MARGIN
+from fdsic_core.filters.shape import DEFAULT_SHAPE
 
 MAX_EXAMPLES = 128
 MAX_STRIDE = 64
@@ -21,13 +21,23 @@ POWER_BLOCK = 256
 class Window:
     """Aligned tx and rx from one interval. Either may hold NaN or Inf."""
 
-    tx: np.ndarray  # (n + 2·MARGIN,) as transmitted; zero where the stream has no sample
-    rx: np.ndarray  # (n,) divided by alpha; rx[i] lines up with tx[i + MARGIN]
+    tx: np.ndarray  # (n + 2·margin,) as transmitted; zero where the stream has no sample
+    rx: np.ndarray  # (n,) divided by alpha; rx[i] lines up with tx[i + margin]
     tx_power: float  # mean power of active tx over its history, this window included
     examples: np.ndarray  # (K,) indices into rx: the transformer's context
     stride: int
     alpha: complex
     start: int = 0  # the index of rx[0] in the stream
+
+    @property
+    def margin(self) -> int:
+        return (len(self.tx) - len(self.rx)) // 2
+
+    def with_margin(self, margin: int) -> "Window":
+        """The same window, for a filter that reads `margin` samples of tx on each side."""
+        if (spare := self.margin - margin) < 0:
+            raise ValueError(f"the filter needs a margin of {margin}; the window has {self.margin}")
+        return replace(self, tx=self.tx[spare : len(self.tx) - spare])
 
 
 def active_power(tx: np.ndarray) -> float:
@@ -77,14 +87,19 @@ def estimate_alpha(x: np.ndarray, y: np.ndarray, tx_power: float) -> complex:
 
 
 def cut_window(
-    tx: np.ndarray, rx: np.ndarray, start: int, length: int, bandwidth: float | None = None
+    tx: np.ndarray,
+    rx: np.ndarray,
+    start: int,
+    length: int,
+    bandwidth: float | None = None,
+    margin: int = DEFAULT_SHAPE.margin,
 ) -> Window:
     """The window that the C++ front end cuts from already aligned streams."""
-    first, last = start - MARGIN, start + length + MARGIN
+    first, last = start - margin, start + length + margin
     span = np.pad(tx[max(first, 0) : last], (max(-first, 0), max(last - len(tx), 0)))
     tx_power = active_power(tx[:last])
     stride = choose_stride(span, bandwidth)
     examples = choose_examples(length, stride)
     received = rx[start : start + length]
-    alpha = estimate_alpha(span[examples + MARGIN], received[examples], tx_power)
+    alpha = estimate_alpha(span[examples + margin], received[examples], tx_power)
     return Window(span, received / alpha, tx_power, examples, stride, alpha, start)

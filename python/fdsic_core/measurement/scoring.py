@@ -11,7 +11,6 @@ from collections.abc import Callable
 import numpy as np
 
 from fdsic_core.errors import InputError
-from fdsic_core.filters.basis import MARGIN
 from fdsic_core.filters.filter import Calibrator, Filter, NoFilterError
 from fdsic_core.filters.window import cut_window, estimate_alpha
 from fdsic_core.measurement.power import cancellation_db, cancellation_from_powers_db
@@ -45,8 +44,8 @@ def score(cancel: Canceller, tx: np.ndarray, rx: np.ndarray, length: int | None)
 
 
 def residual(fitted: Filter, tx: np.ndarray, rx: np.ndarray) -> np.ndarray:
-    span = scored(len(rx))
-    return rx[span] - fitted.predict(tx[span.start - MARGIN :])[MARGIN:-EDGE]
+    span, margin = scored(len(rx)), fitted.shape.margin
+    return rx[span] - fitted.predict(tx[span.start - margin :])[margin:-EDGE]
 
 
 def cold(calibrator: Calibrator) -> Canceller:

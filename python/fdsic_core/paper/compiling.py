@@ -11,8 +11,8 @@ import numpy as np
 from scipy import fft, ndimage
 
 from fdsic_core.filters import basis
-from fdsic_core.filters.basis import MARGIN
 from fdsic_core.filters.filter import Filter, NoFilterError
+from fdsic_core.filters.shape import DEFAULT_SHAPE, Shape
 from fdsic_core.filters.window import Window, estimate_alpha
 from fdsic_core.paper.polynomial import ridge
 from fdsic_core.paper.tokens import tap_windows
@@ -26,23 +26,22 @@ CHECKS = 512  # samples of the window on which a predictor is judged
 MOST_LEFT = 0.7  # of rx's power; a predictor that leaves more has only fitted noise
 IDLE = 0.02  # a window with less than this share of tx's usual power teaches nothing
 
-_LAGS = np.array([b.first_lag + k for b in basis.BRANCHES for k in range(b.taps)] + [0])
-
 
 @dataclass(frozen=True)
 class Calibration:
     """A window made ready to learn from: rx = alpha·y + dc."""
 
-    x: np.ndarray  # (n + 2·MARGIN,) at unit power, with zeros for NaN and Inf
+    x: np.ndarray  # (n + 2·margin,) at unit power, with zeros for NaN and Inf
     y: np.ndarray  # (n,)
     usable: np.ndarray  # indices into y whose rx, and the tx around it, were finite
     examples: np.ndarray  # the window's examples that are usable
     alpha: complex
     dc: complex
     tx_power: float
+    margin: int
 
     def windows(self, rows: np.ndarray, first_lag: int, taps: int) -> np.ndarray:
-        return tap_windows(self.x, rows + MARGIN, first_lag, taps)
+        return tap_windows(self.x, rows + self.margin, first_lag, taps)
 
 
 @dataclass(frozen=True)
@@ -55,15 +54,16 @@ class Predictor:
     alpha: complex
     dc: complex
     tx_power: float
+    margin: int
     residual: float  # the power that it left in its own window
 
     def predict(self, tx: np.ndarray) -> np.ndarray:
-        """(n + 2·MARGIN,) as transmitted → (n,), one answer for each sample."""
+        """(n + 2·margin,) as transmitted → (n,), one answer for each sample."""
         x = np.where(np.isfinite(tx), tx, 0) / np.sqrt(self.tx_power)
-        return self.at(x, np.arange(len(tx) - 2 * MARGIN))
+        return self.at(x, np.arange(len(tx) - 2 * self.margin))
 
     def at(self, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        windows = tap_windows(x, rows + MARGIN, self.first_lag, self.taps)
+        windows = tap_windows(x, rows + self.margin, self.first_lag, self.taps)
         out = np.full(len(rows), self.dc, complex)
         if (sending := windows.any(axis=1)).any():  # a network's answer to silence is not quite 0
             out[sending] += self.alpha * self.answer(windows[sending])
@@ -75,6 +75,7 @@ class CompilingCalibrator(ABC):
 
     first_lag: int
     taps: int
+    shape = DEFAULT_SHAPE  # of the filters that it compiles
 
     @abstractmethod
     def learn(self, calibration: Calibration) -> Callable[[np.ndarray], np.ndarray]:
@@ -87,8 +88,8 @@ class CompilingCalibrator(ABC):
         return self._checked(prepare(window))
 
     def calibrate(self, window: Window) -> Filter:
-        calibration = prepare(window)
-        return compile_filter(self._checked(calibration), calibration.x)
+        calibration = prepare(window.with_margin(self.shape.margin))
+        return compile_filter(self.shape, self._checked(calibration), calibration.x)
 
     def _checked(self, c: Calibration) -> Predictor:
         answer = self.learn(c)
@@ -100,16 +101,16 @@ class CompilingCalibrator(ABC):
             raise NoFilterError(
                 "the model does not explain rx: it may be untrained, or tx and rx may be unrelated"
             )
-        scale = (c.alpha, c.dc + c.alpha * offset, c.tx_power, residual * abs(c.alpha) ** 2)
-        return Predictor(answer, self.first_lag, self.taps, *scale)
+        scale = (c.alpha, c.dc + c.alpha * offset, c.tx_power, c.margin)
+        return Predictor(answer, self.first_lag, self.taps, *scale, residual * abs(c.alpha) ** 2)
 
 
 def prepare(window: Window) -> Calibration:
     """Drop what is not finite, take off a receiver's DC, and estimate α̂ again without it."""
-    finite_tx = np.isfinite(window.tx)
+    finite_tx, margin = np.isfinite(window.tx), window.margin
     usable = np.isfinite(window.rx)
     if not finite_tx.all():
-        usable &= ndimage.minimum_filter1d(finite_tx, 2 * MARGIN + 1)[MARGIN:-MARGIN]
+        usable &= ndimage.minimum_filter1d(finite_tx, 2 * margin + 1)[margin:-margin]
     examples = window.examples[usable[window.examples]]
     if len(examples) == 0:
         raise NoFilterError("the calibration window holds no finite samples")
@@ -117,7 +118,7 @@ def prepare(window: Window) -> Calibration:
         raise NoFilterError("tx is silent")
     x = np.where(finite_tx, window.tx, 0).astype(complex) / np.sqrt(window.tx_power)
     rx = np.where(usable, window.rx, 0).astype(complex) * window.alpha
-    centre = x[MARGIN:-MARGIN]
+    centre = x[margin:-margin]
     if np.mean(np.abs(centre[examples]) ** 2) < IDLE:
         raise NoFilterError("tx is idle in the calibration window")
     if not rx.any():
@@ -127,22 +128,23 @@ def prepare(window: Window) -> Calibration:
     dc = evident_dc(centre[rows], rx[rows])
     alpha = estimate_alpha(centre[examples], rx[examples] - dc, 1.0)
     y = (rx - dc) / alpha
-    return Calibration(x, y, np.flatnonzero(usable), examples, alpha, dc, window.tx_power)
+    return Calibration(x, y, np.flatnonzero(usable), examples, alpha, dc, window.tx_power, margin)
 
 
-def compile_filter(predictor: Predictor, x: np.ndarray) -> Filter:
+def compile_filter(shape: Shape, predictor: Predictor, x: np.ndarray) -> Filter:
     """The filter closest to `predictor` on signals like x, which has unit power and margins."""
-    probe = _probe_signal(x)
-    rows = spread(np.flatnonzero(probe[MARGIN:-MARGIN]), PROBES)
-    features = gram.columns(basis.signals(probe), probe, rows)[:-1].T
-    seen = (predictor.first_lag <= _LAGS) & (predictor.first_lag + predictor.taps > _LAGS)
+    margin, lags = shape.margin, shape.lags
+    probe = _probe_signal(x, margin)
+    rows = spread(np.flatnonzero(probe[margin:-margin]), PROBES)
+    features = gram.columns(shape, basis.signals(probe), probe, rows)[:-1].T
+    seen = (predictor.first_lag <= lags) & (predictor.first_lag + predictor.taps > lags)
     answers = predictor.at(probe, rows) - predictor.dc
-    coefficients = np.zeros(basis.SIZE, complex)
+    coefficients = np.zeros(shape.size, complex)
     coefficients[seen] = ridge(features[:, seen], answers, PROBE_RIDGE * len(rows))
     coefficients[-1] += predictor.dc
     if not np.isfinite(coefficients).all():
         raise NoFilterError("the model's answers are not finite")
-    return Filter(coefficients, predictor.tx_power, predictor.residual)
+    return Filter(coefficients, predictor.tx_power, predictor.residual, shape=shape)
 
 
 def spread(rows: np.ndarray, most: int) -> np.ndarray:
@@ -153,13 +155,13 @@ def spread(rows: np.ndarray, most: int) -> np.ndarray:
     return rows[np.random.default_rng(0).integers(edges[:-1], edges[1:])]
 
 
-def _probe_signal(x: np.ndarray) -> np.ndarray:
+def _probe_signal(x: np.ndarray, margin: int) -> np.ndarray:
     """The busiest stretch of x; or, if that is too short, Gaussian noise with x's spectrum."""
     if len(x) > PROBE_SPAN:
         energy = np.cumsum(np.abs(x) ** 2)
         start = int(np.argmax(energy[PROBE_SPAN:] - energy[:-PROBE_SPAN]))
         x = x[start : start + PROBE_SPAN]
-    if np.count_nonzero(x[MARGIN:-MARGIN]) >= 2 * PROBES:
+    if np.count_nonzero(x[margin:-margin]) >= 2 * PROBES:
         return x
     x = np.trim_zeros(x)[: 4 * PROBES]
     shape = np.abs(fft.fft(x * np.hanning(len(x) + 2)[1:-1], 4 * PROBES))

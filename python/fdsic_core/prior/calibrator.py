@@ -12,12 +12,12 @@ import numpy as np
 
 from fdsic_core import model_file
 from fdsic_core.errors import InputError
-from fdsic_core.filters.basis import SIZE
 from fdsic_core.filters.filter import Filter, NoFilterError
+from fdsic_core.filters.shape import Shape
 from fdsic_core.filters.window import Window, active_power
-from fdsic_core.prior import caution, gram, image, memory, rounds, saved, screening, tokens
+from fdsic_core.prior import checks, encoding, gram, image, memory, policy, rounds, saved, screening
 from fdsic_core.prior import coordinates as co
-from fdsic_core.prior.atoms import NOISE, TOKENS
+from fdsic_core.prior.atoms import Atoms
 from fdsic_core.prior.context import Context, make_context
 from fdsic_core.prior.screening import Screened
 
@@ -48,10 +48,8 @@ class PriorCalibrator:
         if not isinstance(model, model_file.Model):
             model = model_file.load(model, "prior")
         self._network = _open_network(model)
+        self.shape = self._network.atoms.shape
         self.forget()
-        # glibc maps and unmaps each large array, and the page faults were a third of a
-        # calibration. Freeing one block this big makes it keep smaller ones on its heap.
-        np.empty(24 << 20, np.uint8)
 
     def forget(self) -> None:
         # The posterior is formed only when it is needed, so that no filter waits for it.
@@ -69,17 +67,20 @@ class PriorCalibrator:
         """Write what is known of the radio, for `load` to start from."""
         if self._belief is None:
             raise InputError(f"there is no calibration to save to {path}: none has succeeded")
-        saved.write(path, self._belief(), self._tx_power, self._image.gain)
+        saved.write(path, self.shape, self._belief(), self._tx_power, self._image.gain)
 
     def load(self, path: str | os.PathLike[str]) -> None:
-        """Start from a saved calibration. One that no longer fits the radio is outvoted."""
-        belief, self._tx_power, gain = saved.read(path)
-        self._belief, self._image = lambda: belief, image.Image(gain)
+        """Start from a saved calibration. One that no longer fits loses to the data."""
+        shape, belief, tx_power, gain = saved.read(path)
+        if shape != self.shape:
+            raise InputError(f"{path} holds a filter of {shape}, but the model has {self.shape}.")
+        self._belief, self._tx_power, self._image = lambda: belief, tx_power, image.Image(gain)
 
     @np.errstate(all="ignore")  # a result that is not finite is refused, in words
     def calibrate(self, window: Window) -> Filter:
+        window = window.with_margin(self.shape.margin)
         tx_power, belief = self._recall(window)
-        screen = functools.partial(screening.screen, window, tx_power)
+        screen = functools.partial(screening.screen, self.shape, window, tx_power)
         fit = self._fit(screen(self._image.gain), belief)
         held = self._image
         if fit.old is None and held.gain and fit.screened.count < image.SHORTEST:
@@ -88,19 +89,21 @@ class PriorCalibrator:
         theta = fit.estimate.thetas[-1][0]
         mirror, screened = image.reconsider(held, theta, fit.screened, screen)
         if step := mirror.gain - held.gain:
-            fit = self._fit(screened, belief and image.rebase(belief, step))
+            fit = self._fit(screened, belief and image.rebase(self.shape, belief, step))
         self._belief, self._tx_power, self._image = functools.cache(fit.belief), tx_power, mirror
 
         estimate, unit = fit.estimate, complex(fit.unit[0])
         residual = abs(unit) ** 2 * math.exp(estimate.log_residual[0])
-        long = screened.count >= caution.LONG
+        long = screened.count >= checks.LONG and screened.is_gram
+        theta = checks.limit_overdrive(self.shape, estimate)
         return Filter(
-            coefficients=unit * (co.TO_BASIS @ caution.tame(estimate)),
+            coefficients=unit * (co.to_basis(self.shape) @ theta),
             tx_power=tx_power,
             predicted_residual=residual + screened.burst_power * abs(screened.unit) ** 2,
             gram=screened.data[:-1, :-1] / screened.count if long else None,
             noise_power=min(abs(unit) ** 2 * math.exp(estimate.log_noise[0]), residual),
             image=mirror.gain,
+            shape=self.shape,
         )
 
     def _recall(self, window: Window) -> tuple[float, memory.Belief | None]:
@@ -119,7 +122,7 @@ class PriorCalibrator:
         return power, None
 
     def _fit(self, screened: Screened, belief: memory.Belief | None) -> _Fit:
-        caution.require_activity(screened)
+        checks.require_activity(screened)
         # Rounding in the Gram matrix adds up over a narrow or periodic signal. It then needs more
         # on its diagonal, but no more than will do, since that also hides what lies below it.
         for loading in (0, 10, 100, 1000) if screened.is_gram else (0,):
@@ -131,38 +134,22 @@ class PriorCalibrator:
         raise NoFilterError("the calibration samples are too degenerate to fit")
 
     def _infer(self, screened: Screened, belief: memory.Belief | None) -> _Fit:
-        network, worth = self._network, 1 / screened.colour
-        context = make_context(
-            screened.x, screened.data * worth, screened.count * worth, screened.examples
-        )
+        worth = 1 / screened.colour
+        data, count = screened.data * worth, screened.count * worth
+        context = make_context(self.shape, screened.x, data, count, screened.examples)
         old = belief and belief.scaled(1 / (screened.unit * context.scale))
-        bar = rounds.Bar.of(context) if screened.count * worth >= 2 * SIZE else None
-
-        def checked(estimate: rounds.Estimate, start: memory.Belief | None) -> _Fit:
-            caution.require_confidence(context, estimate, start is not None)
-            return _Fit(screened, context, estimate, start)
-
-        # A memory that cannot be reconciled with the window leaves the cold start standing.
-        if old:
-            with contextlib.suppress(np.linalg.LinAlgError, NoFilterError):
-                if warm := rounds.refresh(network, context, old, bar, screened.count >= LONG):
-                    return checked(warm, old)
-        cold = rounds.cold_start(network, context, True, bar if network.adapts else None)
-        if old:
-            with contextlib.suppress(np.linalg.LinAlgError):
-                warm = rounds.warm_start(network, context, old, rounds.rival(cold))
-                if warm.preference[0] > 0:
-                    return checked(warm, old)
-        return checked(cold, None)
+        inferred = policy.infer(self._network, context, old, screened.count >= LONG)
+        return _Fit(screened, context, *inferred)
 
 
 def _open_network(model: model_file.Model) -> rounds.Network:
-    shapes = {"parts": (1, TOKENS), "examples": (1, 2), "summary": (1,)}
-    blank = {k: np.zeros((*shapes[k], size), np.float32) for k, size in tokens.FEATURES.items()}
+    atoms = Atoms(Shape.stated(model.config))
+    shapes = {"parts": (1, atoms.tokens), "examples": (1, 2), "summary": (1,)}
+    blank = {k: np.zeros((*shapes[k], size), np.float32) for k, size in encoding.FEATURES.items()}
     try:
         outputs = model.run(**blank, stage=np.zeros(1, np.int64))
         tables = rounds.Tables(*(outputs[name].astype(float) for name in rounds.Tables._fields))
-        if tables.log_variance.shape != (rounds.STAGES, NOISE + 1):
+        if tables.log_variance.shape != (rounds.STAGES, atoms.variances):
             raise ValueError("its tables have the wrong size")
     except Exception as error:  # ONNX Runtime's errors share no narrower base class
         raise InputError(
@@ -173,4 +160,4 @@ def _open_network(model: model_file.Model) -> rounds.Network:
     def read(inputs: dict[str, np.ndarray]) -> np.ndarray:
         return model.session.run(["revision"], inputs)[0].astype(float)
 
-    return rounds.Network(tables, read, bool(model.config["adapts"]))
+    return rounds.Network(atoms, tables, read, bool(model.config["adapts"]))

@@ -6,62 +6,55 @@ include and the window does not are then taken off, so the result is exact for a
 """
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable
 
 import numpy as np
 from scipy import fft
 from scipy.linalg import blas
 
 from fdsic_core.filters import basis
-from fdsic_core.prior.coordinates import BRANCH_OF, LAGS, REACH
+from fdsic_core.filters.shape import Shape
 from fdsic_core.prior.solve import hermitian
 
 CHUNK = 1 << 16  # rows at a time
 DIRECT = 640  # below this many rows, multiplying them out is cheaper
 # Correlations are formed in float32. This much on the diagonal outweighs their rounding.
 LOADING = 3e-7
-_SPAN = 2 * REACH  # the largest lag between two columns
 _BLOCK, _GROUP = 512, 44  # a group of blocks fits in the cache
-_FIRST = basis.MARGIN - basis.REACH  # where the signals hold row 0
-_BRANCHES = len(basis.BRANCHES)
-_NEAR = int(np.abs(LAGS[:-1][BRANCH_OF > 0]).max())
-_SIGNAL_OF, _LAG_OF = np.append(BRANCH_OF, [0, _BRANCHES]), np.append(LAGS, 0)
-_ENTRY = np.ravel_multi_index(
-    np.broadcast_arrays(_SPAN + _LAG_OF[:, None] - _LAG_OF, _SIGNAL_OF[:, None], _SIGNAL_OF),
-    (2 * _SPAN + 1, _BRANCHES + 1, _BRANCHES + 1),
-)
+
+Pieces = Iterable[tuple[slice, np.ndarray]]
 
 
-def columns(signals: np.ndarray, rx: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """`basis.features` and rx at some rows, transposed: (SIZE + 1, rows)."""
-    out = np.empty((basis.SIZE + 1, len(rows)), signals.dtype)
-    out[:-2] = _delayed(signals, rows + _FIRST)
+def columns(shape: Shape, signals: np.ndarray, rx: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """`Shape.features` and rx at some rows, transposed: (size + 1, rows)."""
+    out = np.empty((shape.size + 1, len(rows)), signals.dtype)
+    out[:-2] = _delayed(shape, signals, rows + shape.margin - basis.REACH)
     out[-2], out[-1] = 1, rx[rows]
     return out
 
 
-def pieces(x: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+def pieces(x: np.ndarray, margin: int) -> Pieces:
     """A long window's rows, a run at a time, with the branch signals under them."""
-    n = len(x) - 2 * basis.MARGIN
+    n = len(x) - 2 * margin
     for start in range(0, n, CHUNK):
         stop = min(start + CHUNK, n)
-        yield slice(start, stop), basis.signals(x[start : stop + 2 * basis.MARGIN])
+        yield slice(start, stop), basis.signals(x[start : stop + 2 * margin])
 
 
-def predict(signals: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+def predict(shape: Shape, signals: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
     """The interference without DC, in the precision of the signals."""
-    n = signals.shape[1] - 2 * _FIRST
-    linear = coefficients[: 2 * REACH + 1]
-    hop = _BLOCK - _SPAN
-    x = np.zeros(-(-n // hop) * hop + _SPAN, signals.dtype)
-    x[: n + _SPAN] = signals[0, _FIRST - REACH : _FIRST + n + REACH]
-    frames = fft.fft(np.lib.stride_tricks.sliding_window_view(x, _BLOCK)[::hop])
-    frames *= fft.fft(linear, _BLOCK)
-    out = fft.ifft(frames, overwrite_x=True)[:, _SPAN:].ravel()[:n]
-    taps = np.zeros((2 * _NEAR + 1, _BRANCHES), signals.dtype)
-    taps[LAGS[len(linear) : -1] + _NEAR, BRANCH_OF[len(linear) :]] = coefficients[len(linear) : -1]
-    for lag, mixed in enumerate(taps @ signals, -_NEAR):
-        out += mixed[_FIRST - lag : _FIRST - lag + n]
+    first, reach, near = shape.margin - basis.REACH, shape.linear_reach, shape.distortion_reach
+    n, span, block = signals.shape[1] - 2 * first, 2 * reach, max(_BLOCK, 4 * reach)
+    hop = block - span
+    x = np.zeros(-(-n // hop) * hop + span, signals.dtype)
+    x[: n + span] = signals[0, first - reach : first + n + reach]
+    frames = fft.fft(np.lib.stride_tricks.sliding_window_view(x, block)[::hop])
+    frames *= fft.fft(coefficients[: span + 1], block)
+    out = fft.ifft(frames, overwrite_x=True)[:, span:].ravel()[:n]
+    taps, rest = np.zeros((2 * near + 1, basis.BRANCHES), signals.dtype), slice(span + 1, -1)
+    taps[shape.lags[rest] + near, shape.branch_of[span + 1 :]] = coefficients[rest]
+    for lag, mixed in enumerate(taps @ signals, -near):
+        out += mixed[first - lag : first - lag + n]
     return out
 
 
@@ -73,37 +66,44 @@ def widen(mask: np.ndarray, reach: int) -> np.ndarray:
 
 def outer(columns: np.ndarray) -> np.ndarray:
     """Σ conj(f)·fᵀ over the columns f."""
+    if not columns.size:  # BLAS takes an empty matrix for a mistake, and says so on the terminal
+        return np.zeros((len(columns), len(columns)), complex)
     return hermitian(blas.zherk(1, np.asarray(columns, complex).T, trans=2, lower=1))
 
 
-def gram(signals: np.ndarray, rx: np.ndarray, keep: np.ndarray) -> np.ndarray:
+def gram(shape: Shape, signals: np.ndarray, rx: np.ndarray, keep: np.ndarray) -> np.ndarray:
     """Σ conj(f)·fᵀ over the kept rows f of [features, rx], which must be finite everywhere."""
     n, count = len(keep), np.count_nonzero(keep)
+    first, reach = shape.margin - basis.REACH, shape.linear_reach  # the signals' row 0 is `first`
+    span = 2 * reach  # the largest lag between two columns
     if count == n:
-        extra = np.r_[-_SPAN:0, n : n + _SPAN]
+        extra = np.r_[-span:0, n : n + span]
     else:
-        kept = np.pad(keep, _SPAN)
-        read = widen(kept, REACH)  # the samples that kept rows read
-        extra = np.flatnonzero(widen(read, REACH) & ~kept) - _SPAN
+        kept = np.pad(keep, span)
+        read = widen(kept, reach)  # the samples that kept rows read
+        extra = np.flatnonzero(widen(read, reach) & ~kept) - span
     if count < DIRECT + len(extra):
         parts = np.array_split(np.flatnonzero(keep), count // 2048 + 1)
-        return functools.reduce(np.add, (outer(columns(signals, rx, part)) for part in parts))
+        return functools.reduce(
+            np.add, (outer(columns(shape, signals, rx, part)) for part in parts)
+        )
 
-    origin = _SPAN + REACH  # where `padded` holds row 0
-    block = _BLOCK if n > 16384 else _BLOCK // 2  # the fixed costs grow with it
-    padded = np.empty((_BRANCHES + 1, -(-(n + 2 * origin) // block) * block), np.complex64)
-    inside = slice(_SPAN, origin + n + REACH)
+    origin = span + reach  # where `padded` holds row 0
+    block = max(_BLOCK if n > 16384 else _BLOCK // 2, 2 * span)  # the fixed costs grow with it
+    padded = np.empty((basis.BRANCHES + 1, -(-(n + 2 * origin) // block) * block), np.complex64)
+    inside = slice(span, origin + n + reach)
     padded[:, : inside.start] = padded[:, inside.stop :] = padded[-1] = 0
-    padded[:-1, inside] = signals[:, _FIRST - REACH : _FIRST + n + REACH]
+    padded[:-1, inside] = signals[:, first - reach : first + n + reach]
     padded[-1, origin : origin + n] = rx * keep
     if count < n:
-        padded[:, inside] *= read[REACH:-REACH]
+        padded[:, inside] *= read[reach:-reach]
 
-    correlations, sums = _correlations(padded, block)
-    surplus = np.zeros((basis.SIZE + 1, len(extra)), complex)
-    surplus[:-2], surplus[-2] = _delayed(padded, extra + origin), 1
-    out = correlations.take(_ENTRY)
-    out[-2] = sums[_SIGNAL_OF]
+    correlations, sums = _correlations(padded, block, span)
+    surplus = np.zeros((shape.size + 1, len(extra)), complex)
+    surplus[:-2], surplus[-2] = _delayed(shape, padded, extra + origin), 1
+    signal_of, entries = _entries(shape)
+    out = correlations.take(entries)
+    out[-2] = sums[signal_of]
     out[:, -2] = out[-2].conj()
     for start in range(0, len(extra), 2048):
         out -= outer(surplus[:, start : start + 2048])
@@ -112,12 +112,21 @@ def gram(signals: np.ndarray, rx: np.ndarray, keep: np.ndarray) -> np.ndarray:
     return out
 
 
-def _delayed(signals: np.ndarray, at: np.ndarray) -> np.ndarray:
-    return signals.ravel().take((BRANCH_OF * signals.shape[1] - LAGS[:-1])[:, None] + at)
+@functools.cache
+def _entries(shape: Shape) -> tuple[np.ndarray, np.ndarray]:
+    """The signal under each column, and where each entry of the matrix lies in `_correlations`."""
+    signal, lag = np.append(shape.branch_of, [0, basis.BRANCHES]), np.append(shape.lags, 0)
+    count, gap = basis.BRANCHES + 1, 2 * shape.linear_reach + lag[:, None] - lag
+    return signal, (gap * count + signal[:, None]) * count + signal
 
 
-def _correlations(padded: np.ndarray, block: int) -> tuple[np.ndarray, np.ndarray]:
-    """r[_SPAN + lag, a, b] = Σ_n conj(s_a[n])·s_b[n + lag], and each signal's sum.
+def _delayed(shape: Shape, signals: np.ndarray, at: np.ndarray) -> np.ndarray:
+    starts = shape.branch_of * signals.shape[1] - shape.lags[:-1]
+    return signals.ravel().take(starts[:, None] + at)
+
+
+def _correlations(padded: np.ndarray, block: int, span: int) -> tuple[np.ndarray, np.ndarray]:
+    """r[span + lag, a, b] = Σ_n conj(s_a[n])·s_b[n + lag], and each signal's sum.
 
     Each block is correlated circularly. Where that pairs its tail with its own head, a second,
     short correlation swaps in the head of the next block.
@@ -131,10 +140,10 @@ def _correlations(padded: np.ndarray, block: int) -> tuple[np.ndarray, np.ndarra
         parts = spectra.view(np.float32)
         products += parts.swapaxes(1, 2) @ parts
     circular = products[:, ::2].view(np.complex64) - 1j * products[:, 1::2].view(np.complex64)
-    heads, tails = blocks[:_SPAN], fft.fft(blocks[-_SPAN:], 2 * _SPAN, axis=0)
-    swaps = fft.fft(np.roll(heads, -1, axis=1) - heads, 2 * _SPAN, axis=0)
-    ahead = fft.ifft(circular.astype(complex), axis=0, overwrite_x=True)[: _SPAN + 1]
+    heads, tails = blocks[:span], fft.fft(blocks[-span:], 2 * span, axis=0)
+    swaps = fft.fft(np.roll(heads, -1, axis=1) - heads, 2 * span, axis=0)
+    ahead = fft.ifft(circular.astype(complex), axis=0, overwrite_x=True)[: span + 1]
     seams = fft.ifft(tails.conj().swapaxes(1, 2) @ swaps, axis=0)
-    ahead += np.roll(seams, _SPAN, axis=0)[: _SPAN + 1]
+    ahead += np.roll(seams, span, axis=0)[: span + 1]
     ahead[0] = (ahead[0] + ahead[0].conj().T) / 2  # the solve needs it Hermitian to the last bit
     return np.concatenate([ahead[:0:-1].conj().swapaxes(1, 2), ahead]), sums

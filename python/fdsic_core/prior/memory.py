@@ -5,15 +5,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from fdsic_core.filters.basis import SIZE
 from fdsic_core.prior.solve import Data, cholesky, hermitian, inverse_root, stack
 
 
 class Belief(NamedTuple):
     """A batch of posteriors."""
 
-    theta: np.ndarray  # (batch, SIZE)
-    precision: np.ndarray  # (batch, SIZE, SIZE)
+    theta: np.ndarray  # (batch, size)
+    precision: np.ndarray  # (batch, size, size)
     noise: np.ndarray  # (batch,) power
     log_det: np.ndarray  # (batch,) of the precision
 
@@ -25,7 +24,7 @@ class Belief(NamedTuple):
         """The same radios, with rx multiplied by `factor`, (batch,)."""
         power = abs(factor) ** 2
         precision = self.precision * (1 / power)[:, None, None]
-        log_det = self.log_det - SIZE * np.log(power)
+        log_det = self.log_det - self.theta.shape[1] * np.log(power)
         return Belief(self.theta * factor[:, None], precision, self.noise * power, log_det)
 
 
@@ -43,7 +42,7 @@ def marginalise(data: Data, old: Belief, noise: np.ndarray) -> tuple[Data, np.nd
         explained = blas.ztrmm(1, root, gram[:-1], lower=1)
         gram -= hermitian(blas.zherk(1, explained, trans=2, lower=1))
         roots.append(root)
-        log_dets.append(log_det - SIZE * np.log(level))
+        log_dets.append(log_det - len(theta) * np.log(level))
     return Data(grams, data.samples), stack(roots), np.array(log_dets) - old.log_det
 
 
@@ -57,10 +56,10 @@ def posterior(
 ) -> Belief:
     """The belief that a solve with this prior leaves. After `old`, the prior is on the change."""
     log_variance = log_variance - log_variance[:, -1:] + np.log(noise)[:, None]
-    precisions = []
+    precisions, size = [], theta.shape[1]
     for index, (gram, variance) in enumerate(zip(data.gram(), np.exp(log_variance), strict=True)):
-        covariance = (atoms[index].T * variance[SIZE:-1]) @ atoms[index].conj()
-        covariance[np.diag_indices(SIZE)] += variance[:SIZE]
+        covariance = (atoms[index].T * variance[size:-1]) @ atoms[index].conj()
+        covariance[np.diag_indices(size)] += variance[:size]
         if old is not None:
             covariance += _inverse(old.precision[index])
         precisions.append(_inverse(covariance) + gram[:-1, :-1] / noise[index])

@@ -13,9 +13,8 @@ import numpy as np
 from array_api_compat import array_namespace
 from scipy.linalg import blas, lapack
 
-from fdsic_core.filters.basis import SIZE, Array
+from fdsic_core.filters.basis import Array
 
-MOST_ROWS = 160  # up to here, factoring over the samples is cheaper than over the atoms
 # An atom is faint if the data's precision for it is below this share of its prior's.
 FAINT = 0.02
 FAINT_COUPLING = 0.4  # the largest norm that the data's precision over all of those may have
@@ -26,12 +25,12 @@ _Factor = tuple[np.ndarray, np.ndarray, float]  # a root, `Solution.learned`, a 
 class Data(NamedTuple):
     """What a batch of windows says about θ. Features come first, then rx."""
 
-    matrix: np.ndarray  # (batch, n, SIZE + 1) rows, or their (batch, SIZE + 1, SIZE + 1) Gram
+    matrix: np.ndarray  # (batch, n, size + 1) rows, or their (batch, size + 1, size + 1) Gram
     samples: np.ndarray  # (batch,)
 
     @property
     def is_gram(self) -> bool:
-        return self.matrix.shape[1] > SIZE
+        return self.matrix.shape[1] == self.matrix.shape[2]
 
     def gram(self) -> np.ndarray:
         return self.matrix if self.is_gram else self.matrix.conj().swapaxes(1, 2) @ self.matrix
@@ -48,11 +47,16 @@ class Data(NamedTuple):
 
 
 class Solution(NamedTuple):
-    theta: Array  # (batch, SIZE) the posterior mean; the only field with a gradient
+    theta: Array  # (batch, size) the posterior mean; the only field with a gradient
     weights: np.ndarray  # (batch, atoms) z
     learned: np.ndarray  # (batch, atoms) the share of each prior variance that the data removed
     residual: np.ndarray  # (batch,) energy
     log_evidence: np.ndarray  # (batch,)
+
+
+def needs_gram(samples: int, size: int) -> bool:
+    """With fewer samples, factoring over them is cheaper than factoring over the atoms."""
+    return samples > 0.83 * size
 
 
 def host(array: Array) -> np.ndarray:
@@ -71,9 +75,9 @@ def apply_adjoint(matrix: Array, vector: Array) -> Array:
 def solve(data: Data, mean: Array, atoms: Array, log_variance: Array) -> Solution:
     """The posterior of θ = mean + Σ z_j·atom_j, where the coordinates are the first atoms.
 
-    `atoms` is (batch, others, SIZE); `log_variance` has one entry an atom, and then the noise's.
+    `atoms` is (batch, others, size); `log_variance` has one entry an atom, and then the noise's.
     """
-    xp = array_namespace(mean)
+    xp, size = array_namespace(mean), mean.shape[-1]
     spread, noise = xp.exp(log_variance[:, :-1] / 2), xp.exp(log_variance[:, -1:])
     # A gradient needs the exact inverse.
     by_atoms = functools.partial(_factor_atoms, exact=not isinstance(mean, np.ndarray))
@@ -84,7 +88,7 @@ def solve(data: Data, mean: Array, atoms: Array, log_variance: Array) -> Solutio
 
     def theta_of(u: Array, mean: Array, atoms: Array, spread: Array) -> Array:
         z = u * spread
-        return mean + z[:, :SIZE] + (z[:, None, SIZE:] @ atoms)[:, 0]
+        return mean + z[:, :size] + (z[:, None, size:] @ atoms)[:, 0]
 
     def refine(u: Array, root: Array, noise: Array, *prior: Array) -> Array:
         """A Newton step on u = z / spread, whose prior is white."""
@@ -149,11 +153,11 @@ def _add_identity(matrix: np.ndarray) -> None:
 
 def _factor_atoms(gram: np.ndarray, atoms: np.ndarray, gain: np.ndarray, exact: bool) -> _Factor:
     """R such that R·Rᴴ is the posterior covariance of u."""
-    precision = np.empty((len(gain), len(gain)), complex)
-    precision[:SIZE, :SIZE] = gram[:SIZE, :SIZE]
-    precision[:SIZE, SIZE:] = cross = gram[:SIZE, :SIZE] @ atoms.T
-    precision[SIZE:, :SIZE] = cross.conj().T
-    precision[SIZE:, SIZE:] = atoms.conj() @ cross
+    precision, size = np.empty((len(gain), len(gain)), complex), len(gram) - 1
+    precision[:size, :size] = gram[:size, :size]
+    precision[:size, size:] = cross = gram[:size, :size] @ atoms.T
+    precision[size:, :size] = cross.conj().T
+    precision[size:, size:] = atoms.conj() @ cross
     parts = precision.view(np.float64)
     parts *= gain[:, None]
     parts *= gain.repeat(2)
@@ -193,7 +197,7 @@ def _faint_root(precision: np.ndarray) -> tuple[np.ndarray, float] | None:
 
 def _factor_rows(rows: np.ndarray, atoms: np.ndarray, gain: np.ndarray) -> _Factor:
     """W such that I − Wᴴ·W is the posterior covariance of u."""
-    design = np.concatenate([rows[:, :SIZE], rows[:, :SIZE] @ atoms.T], axis=1)
+    design = np.concatenate([rows[:, :-1], rows[:, :-1] @ atoms.T], axis=1)
     design.view(np.float64)[:] *= gain.repeat(2)
     kernel = blas.zherk(1, design.T, trans=2, lower=1)
     _add_identity(kernel)

@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from fdsic_core.filters.basis import MARGIN
+from fdsic_core.filters.shape import DEFAULT_SHAPE
 from fdsic_core.paper.polynomial import MemoryPolynomial, apply, ridge
 from fdsic_core.paper.tokens import tap_windows
 from fdsic_core.recordings import load_public
@@ -105,7 +105,7 @@ class Rician:
     """B.3: measured samples through a Rician channel, I/Q imbalance and noise."""
 
     def __init__(self, taps: int, split: str) -> None:
-        self.taps = taps
+        self.taps, self.margin = taps, DEFAULT_SHAPE.margin  # so that any calibrator can be tried
         tx_rms, rx_rms = (math.sqrt(np.mean(np.abs(v) ** 2)) for v in measured("train"))
         x, y = measured(split)
         self.tx, self.output = (x / tx_rms).astype(np.complex64), (y / rx_rms).astype(np.complex64)
@@ -125,8 +125,10 @@ class Rician:
 
         # Examples are a stride apart. Queries come from the rest of the recording.
         span = STRIDE * examples + 2 * self.taps
-        spare = len(self.tx) - 2 * MARGIN - span
-        start, elsewhere = (MARGIN + rng.integers(spare, size=(batch, n)) for n in (1, queries))
+        spare = len(self.tx) - 2 * self.margin - span
+        start, elsewhere = (
+            self.margin + rng.integers(spare, size=(batch, n)) for n in (1, queries)
+        )
         context = start + self.taps + STRIDE * np.arange(examples)
         positions = np.concatenate([context, elsewhere + span * (elsewhere >= start)], 1)
 

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from fdsic_core.filters.basis import MARGIN
 from fdsic_core.paper.compiling import evident_dc
 from fdsic_core.paper.tokens import tap_windows
 from fdsic_core.signals.impairments import phasor
@@ -31,10 +30,10 @@ class CaptureTask:
             length = examples * stride + after
             tx, rx = capture.span(rng, length, self.part)
             # As the calibrator does, so that training sees what cancelling will.
-            rx = rx - evident_dc(tx[MARGIN:-MARGIN], rx)
+            rx = rx - evident_dc(tx[capture.margin : -capture.margin], rx)
             later = rng.integers(length - QUERY_SPAN, length, queries)
             at = np.concatenate([stride * np.arange(examples), later])
-            rows.append((tap_windows(tx, at + MARGIN, self.first_lag, self.taps), rx[at]))
+            rows.append((tap_windows(tx, at + capture.margin, self.first_lag, self.taps), rx[at]))
         windows, rx = map(np.stack, zip(*rows, strict=True))
         if self.part == "train":
             # Turning both is the same radio but for its image's phase, and is a new set of tokens:

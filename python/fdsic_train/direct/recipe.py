@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from fdsic_core.errors import InputError
-from fdsic_core.filters.basis import MARGIN
+from fdsic_core.filters.shape import DEFAULT_SHAPE
 from fdsic_core.filters.window import MAX_EXAMPLES, estimate_alpha
 from fdsic_core.paper.tokens import tokens
 from torch import Tensor, nn
@@ -62,7 +62,7 @@ class DirectConfig(TrainingConfig):
         self.require_at_least(1, "layers", "heads", "width", "hidden", "taps", "queries")
         self.require_at_least(0, "ramp", "hold", "burst")
         self.require_at_least(1e-6, "delta")
-        last_lag = self.first_lag + self.taps - 1
+        last_lag, margin = self.first_lag + self.taps - 1, DEFAULT_SHAPE.margin
         for holds, message in (
             (self.task in TASKS, f"task must be one of {TASKS}"),
             (self.optimiser in OPTIMISERS, f"optimiser must be one of {OPTIMISERS}"),
@@ -75,8 +75,8 @@ class DirectConfig(TrainingConfig):
             ),
             (1 <= self.max_examples <= MAX_EXAMPLES, f"max_examples must be 1 to {MAX_EXAMPLES}"),
             (
-                -MARGIN <= self.first_lag <= 0 <= last_lag <= MARGIN,
-                f"the lags from first_lag must include 0 and stay within ±{MARGIN}",
+                -margin <= self.first_lag <= 0 <= last_lag <= margin,
+                f"the lags from first_lag must include 0 and stay within ±{margin}",
             ),
             (
                 self.task in ("radios", "unit") or (self.first_lag == 0 and self.taps >= 5),

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from fdsic_core.calibrators import open_calibrator
-from fdsic_core.filters.basis import MARGIN
 from fdsic_core.filters.filter import Calibrator
 from fdsic_core.paper.als import widely_linear_als
 from fdsic_core.paper.polynomial import apply, posterior_mean
@@ -110,6 +109,8 @@ def _calibrated(
 ) -> np.ndarray:
     predictions = []
     for at, rx in zip(episodes.positions, episodes.rx, strict=True):
-        window = strided_window(task.tx[at[0] - MARGIN :], rx[:k], amplifier.STRIDE)
+        window = strided_window(
+            task.tx[at[0] - task.margin :], rx[:k], amplifier.STRIDE, task.margin
+        )
         predictions.append(predict(calibrator, window, task.tx)[at[-QUERIES:]])
     return np.stack(predictions)

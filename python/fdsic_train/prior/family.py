@@ -12,7 +12,7 @@ from fdsic_core.signals.impairments import phasor, white_noise
 from scipy import fft
 
 
-class Dice:
+class Draws:
     """Draws as Python numbers, which leave complex64 arrays as they are."""
 
     def __init__(self, rng: np.random.Generator) -> None:
@@ -55,205 +55,205 @@ class Radio:
         return impairments.iq_imbalance(received, self.image) + self.dc
 
 
-def draw_radio(dice: Dice, samples: int) -> Radio:
-    bandwidth = dice.ratio(0.04, 0.9) if dice.chance(0.35) else dice.between(0.12, 0.8)
-    return _draw_hardware(dice, _waveform(dice, samples, bandwidth), bandwidth)
+def draw_radio(draws: Draws, samples: int) -> Radio:
+    bandwidth = draws.ratio(0.04, 0.9) if draws.chance(0.35) else draws.between(0.12, 0.8)
+    return _draw_hardware(draws, _waveform(draws, samples, bandwidth), bandwidth)
 
 
-def change(dice: Dice, radio: Radio, steady: bool = False) -> Radio:
+def change(draws: Draws, radio: Radio, steady: bool = False) -> Radio:
     """The same radio at the next calibration. One in `steady` operation mostly just drifts."""
-    what = dice.pick(nothing=25, gain=32, echo=20, amplifier=6, channel=8, everything=9)
-    if steady and dice.chance(0.7):
-        what = dice.pick(nothing=40, gain=25, echo=35)
+    what = draws.pick(nothing=25, gain=32, echo=20, amplifier=6, channel=8, everything=9)
+    if steady and draws.chance(0.7):
+        what = draws.pick(nothing=40, gain=25, echo=35)
     if what == "everything":
-        return _draw_hardware(dice, radio.tx, radio.bandwidth)
+        return _draw_hardware(draws, radio.tx, radio.bandwidth)
     f = _frequencies(len(radio.tx))
     channel, radiated = radio.channel, radio.radiated
     if what == "channel":
-        channel = _unit_gain(_channel(dice, f), radiated) * dice.level(-10, 10)
+        channel = _unit_gain(_channel(draws, f), radiated) * draws.level(-10, 10)
     if what == "echo":
-        size = dice.level(-65, -15)
-        for _ in range(dice.rng.integers(1, 4)):
-            delay = dice.between(-1, 6) if dice.chance(0.8) else dice.between(0, 28)
-            channel = channel + size * dice.gain() * _delay(f, delay) * abs(channel).mean()
+        size = draws.level(-65, -15)
+        for _ in range(draws.rng.integers(1, 4)):
+            delay = draws.between(-1, 6) if draws.chance(0.8) else draws.between(0, 28)
+            channel = channel + size * draws.gain() * _delay(f, delay) * abs(channel).mean()
     if what == "amplifier":
-        other = fft.fft(_amplifier(dice, radio.tx, radio.bandwidth))
-        radiated = radiated + dice.level(-25, 0) * (other - radiated)
-    if what == "gain" or (what != "nothing" and dice.chance(0.5)):
-        size = 1.0 if dice.chance(0.5) else dice.level(-60, 0)
-        turn = size * complex(dice.between(-0.6, 0.6), dice.between(-np.pi, np.pi))
-        delay = dice.between(-1, 1) * size**0.5 * dice.ratio(0.003, 0.4) * dice.chance(0.7)
+        other = fft.fft(_amplifier(draws, radio.tx, radio.bandwidth))
+        radiated = radiated + draws.level(-25, 0) * (other - radiated)
+    if what == "gain" or (what != "nothing" and draws.chance(0.5)):
+        size = 1.0 if draws.chance(0.5) else draws.level(-60, 0)
+        turn = size * complex(draws.between(-0.6, 0.6), draws.between(-np.pi, np.pi))
+        delay = draws.between(-1, 1) * size**0.5 * draws.ratio(0.003, 0.4) * draws.chance(0.7)
         channel = channel * complex(np.exp(turn)) * _delay(f, delay)
-    moved = what != "nothing" and dice.chance(0.15)
+    moved = what != "nothing" and draws.chance(0.15)
     return replace(
         radio,
         channel=channel,
         radiated=radiated,
-        dc=radio.dc + moved * dice.gain(-55, -15),
-        noise_level=radio.noise_level * (dice.level(-20, 20) if dice.chance(0.2) else 1),
+        dc=radio.dc + moved * draws.gain(-55, -15),
+        noise_level=radio.noise_level * (draws.level(-20, 20) if draws.chance(0.2) else 1),
     )
 
 
-def disturbance(dice: Dice, radio: Radio, interference: np.ndarray) -> np.ndarray:
+def disturbance(draws: Draws, radio: Radio, interference: np.ndarray) -> np.ndarray:
     """What no filter can predict: noise, a remote signal, phase noise, flicker and impulses."""
-    rng, n = dice.rng, len(interference)
+    rng, n = draws.rng, len(interference)
     f = _frequencies(n)
     noise = white_noise(rng, n)
-    if dice.chance(0.7 if radio.noise_level > 0.04 else 0.3):
-        floor = dice.level(-30, 0)
-        if dice.chance(0.6):
+    if draws.chance(0.7 if radio.noise_level > 0.04 else 0.3):
+        floor = draws.level(-30, 0)
+        if draws.chance(0.6):
             colour = floor + abs(radio.radiated) ** 0.5 / np.mean(abs(radio.radiated) ** 0.5)
         else:
-            colour = floor + (abs(f - dice.between(-0.2, 0.2)) < dice.between(0.05, 0.4))
+            colour = floor + (abs(f - draws.between(-0.2, 0.2)) < draws.between(0.05, 0.4))
         noise = _unit(fft.ifft(noise * colour.astype(np.float32)))
-    if dice.chance(0.25):
-        wander = fft.ifft(white_noise(rng, n) / (abs(f) + dice.ratio(1e-3, 0.05))).real
-        noise = noise + 1j * dice.level(-12, 3) * _unit(wander) * (interference - radio.dc)
-    if dice.chance(0.2):  # flicker noise, which makes DC wander
-        flicker = fft.ifft(white_noise(rng, n) / (abs(f) + dice.ratio(5e-4, 0.02)))
-        noise = noise + dice.level(-14, 0) * _unit(flicker)
-    if dice.chance(0.04):
-        noise = noise * np.where(rng.random(n) < dice.ratio(0.003, 0.05), dice.level(6, 18), 1)
+    if draws.chance(0.25):
+        wander = fft.ifft(white_noise(rng, n) / (abs(f) + draws.ratio(1e-3, 0.05))).real
+        noise = noise + 1j * draws.level(-12, 3) * _unit(wander) * (interference - radio.dc)
+    if draws.chance(0.2):  # flicker noise, which makes DC wander
+        flicker = fft.ifft(white_noise(rng, n) / (abs(f) + draws.ratio(5e-4, 0.02)))
+        noise = noise + draws.level(-14, 0) * _unit(flicker)
+    if draws.chance(0.04):
+        noise = noise * np.where(rng.random(n) < draws.ratio(0.003, 0.05), draws.level(6, 18), 1)
     return (noise * radio.noise_level).astype(np.complex64)
 
 
-def _draw_hardware(dice: Dice, tx: np.ndarray, bandwidth: float) -> Radio:
-    radiated = fft.fft(_amplifier(dice, tx, bandwidth))
-    channel = _unit_gain(_channel(dice, _frequencies(len(tx))), radiated)
-    dc = {"none": 0j, "usual": dice.gain(-50, -3), "strong": dice.gain(-5, 25)}
+def _draw_hardware(draws: Draws, tx: np.ndarray, bandwidth: float) -> Radio:
+    radiated = fft.fft(_amplifier(draws, tx, bandwidth))
+    channel = _unit_gain(_channel(draws, _frequencies(len(tx))), radiated)
+    dc = {"none": 0j, "usual": draws.gain(-50, -3), "strong": draws.gain(-5, 25)}
     noise = {"usual": (-56, -28), "remote": (-30, -6), "swamped": (-8, 24), "quiet": (-75, -55)}
     return Radio(
         tx,
         bandwidth,
         radiated,
         channel,
-        image=dice.gain(-62, -22) * dice.chance(0.15),
-        dc=dc[dice.pick(none=45, usual=51, strong=4)],
-        noise_level=dice.level(*noise[dice.pick(usual=79, remote=10, swamped=5, quiet=6)]),
+        image=draws.gain(-62, -22) * draws.chance(0.15),
+        dc=dc[draws.pick(none=45, usual=51, strong=4)],
+        noise_level=draws.level(*noise[draws.pick(usual=79, remote=10, swamped=5, quiet=6)]),
     )
 
 
-def _waveform(dice: Dice, n: int, bandwidth: float) -> np.ndarray:
-    rng, f = dice.rng, _frequencies(n)
-    kind = dice.pick(gaussian=45, carriers=22, ofdm=15, qpsk=15, multitone=3)
+def _waveform(draws: Draws, n: int, bandwidth: float) -> np.ndarray:
+    rng, f = draws.rng, _frequencies(n)
+    kind = draws.pick(gaussian=45, carriers=22, ofdm=15, qpsk=15, multitone=3)
     if kind == "ofdm":
         x = waveforms.ofdm(n, bandwidth, rng, size=int(rng.choice([128, 256, 1024])))
     elif kind == "qpsk":
-        x = waveforms.qpsk(n, bandwidth, rng, dice.between(0.15, 0.5))
+        x = waveforms.qpsk(n, bandwidth, rng, draws.between(0.15, 0.5))
     elif kind == "multitone":
         x = waveforms.multitone(n, bandwidth, rng, int(rng.choice([16, 64, 256])))
     else:
         x = waveforms.gaussian(n, bandwidth, rng)
     if kind == "carriers":
         place = (f / bandwidth + 0.5) * int(rng.integers(2, 8)) % 1
-        x = _unit(fft.ifft(fft.fft(x) * (abs(place - 0.5) < dice.between(0.3, 0.49))))
-    if dice.chance(0.3):  # crest-factor reduction
-        x = x / np.maximum(abs(x) / dice.level(4, 10), 1)
-        if dice.chance(0.7):
+        x = _unit(fft.ifft(fft.fft(x) * (abs(place - 0.5) < draws.between(0.3, 0.49))))
+    if draws.chance(0.3):  # crest-factor reduction
+        x = x / np.maximum(abs(x) / draws.level(4, 10), 1)
+        if draws.chance(0.7):
             x = fft.ifft(fft.fft(x) * (abs(f) < 0.55 * bandwidth))
-    if dice.chance(0.35):  # unfiltered steps between symbols or frames
-        symbol = int(dice.ratio(80, 2500))
+    if draws.chance(0.35):  # unfiltered steps between symbols or frames
+        symbol = int(draws.ratio(80, 2500))
         turns = phasor(rng.random(n // symbol + 2, np.float32) * np.float32(2 * np.pi))
         x = x * np.repeat(turns, symbol)[rng.integers(symbol) :][:n]
-    if dice.chance(0.25):
-        x = x + dice.level(-65, -25) * white_noise(rng, n)
-    if dice.chance(0.15):
-        x = x * waveforms.tone(n, dice.between(-1, 1) * (0.9 - bandwidth) / 2)
+    if draws.chance(0.25):
+        x = x + draws.level(-65, -25) * white_noise(rng, n)
+    if draws.chance(0.15):
+        x = x * waveforms.tone(n, draws.between(-1, 1) * (0.9 - bandwidth) / 2)
     x = _unit(x)
-    if dice.chance(0.06):  # bursts
-        period = dice.ratio(150, 900)
-        on = (np.arange(n) / period + dice.between(0, 1)) % 1 < dice.between(0.5, 0.9)
-        x = np.where(on, x, dice.level(-70, -25) * white_noise(rng, n))
+    if draws.chance(0.06):  # bursts
+        period = draws.ratio(150, 900)
+        on = (np.arange(n) / period + draws.between(0, 1)) % 1 < draws.between(0.5, 0.9)
+        x = np.where(on, x, draws.level(-70, -25) * white_noise(rng, n))
     # The canceller's idea of the mean power comes from a history, which may be short or stale.
     spread = {"close": (-0.7, 0.7), "off": (-3, 3), "backed_off": (-14, 0)}
-    return x * dice.level(*spread[dice.pick(close=78, off=17, backed_off=5)])
+    return x * draws.level(*spread[draws.pick(close=78, off=17, backed_off=5)])
 
 
-def _amplifier(dice: Dice, tx: np.ndarray, bandwidth: float) -> np.ndarray:
+def _amplifier(draws: Draws, tx: np.ndarray, bandwidth: float) -> np.ndarray:
     """The modulator and the amplifier. A few run at the sample rate, as other simulators do."""
-    factor = 1 if dice.chance(0.15) else 3 if bandwidth > 0.55 else 2
+    factor = 1 if draws.chance(0.15) else 3 if bandwidth > 0.55 else 2
     x = impairments.upsample(tx, factor)
     f = _frequencies(len(x)) * factor
-    reach = dice.ratio(0.4, 2.5)
+    reach = draws.ratio(0.4, 2.5)
 
     def ripple(low_db: float, high_db: float) -> np.ndarray:
         """A response that is 0 at DC, with a memory of about `reach`."""
-        size = dice.level(low_db, high_db)
-        delays = (reach * dice.between(0.3, 1.2), reach * dice.between(-1, 2.5))
-        first, second = (size * dice.gain() * (_delay(f, delay) - 1) for delay in delays)
+        size = draws.level(low_db, high_db)
+        delays = (reach * draws.between(0.3, 1.2), reach * draws.between(-1, 2.5))
+        first, second = (size * draws.gain() * (_delay(f, delay) - 1) for delay in delays)
         return first + second
 
     def filtered(signal: np.ndarray, response: np.ndarray) -> np.ndarray:
         return fft.ifft(fft.fft(signal) * response)
 
-    if dice.chance(0.6):
-        mirror = filtered(x.conj(), 1 + ripple(-25, 0)) if dice.chance(0.3) else x.conj()
-        x = x + dice.gain(-62, -26) * mirror + dice.gain(-70, -30)
-    if dice.chance(0.06):
+    if draws.chance(0.6):
+        mirror = filtered(x.conj(), 1 + ripple(-25, 0)) if draws.chance(0.3) else x.conj()
+        x = x + draws.gain(-62, -26) * mirror + draws.gain(-70, -30)
+    if draws.chance(0.06):
         return impairments.downsample(x, factor)
-    driven = filtered(x, 1 + ripple(-35, -9)) if dice.chance(0.55) else x
-    saturation = dice.level(4, 14) if dice.chance(0.25) else dice.level(11, 25)
-    am_pm = dice.between(-1, 1) * dice.ratio(0.4, 1.5)
+    driven = filtered(x, 1 + ripple(-35, -9)) if draws.chance(0.55) else x
+    saturation = draws.level(4, 14) if draws.chance(0.25) else draws.level(11, 25)
+    am_pm = draws.between(-1, 1) * draws.ratio(0.4, 1.5)
     r, gentle = abs(driven), saturation > 4.5
-    if dice.chance(0.6 if gentle else 0.35):
+    if draws.chance(0.6 if gentle else 0.35):
         # Class AB is no cubic: its gain and phase each move as some power of the amplitude.
-        depth = min(dice.between(0.5, 1.5) / saturation**2, 0.15)
-        gain, phase = ((r / 1.5) ** dice.ratio(0.6, 2.2) for _ in range(2))
-        y = driven * np.exp(depth * (dice.between(-1.6, 0.4) * gain + 2j * am_pm * phase))
+        depth = min(draws.between(0.5, 1.5) / saturation**2, 0.15)
+        gain, phase = ((r / 1.5) ** draws.ratio(0.6, 2.2) for _ in range(2))
+        y = driven * np.exp(depth * (draws.between(-1.6, 0.4) * gain + 2j * am_pm * phase))
     else:
-        smoothness = dice.ratio(0.9, 1.15) if dice.chance(0.45) else dice.ratio(0.8, 3.5)
+        smoothness = draws.ratio(0.9, 1.15) if draws.chance(0.45) else draws.ratio(0.8, 3.5)
         y = impairments.rapp(driven, saturation, smoothness, am_pm)
-    if dice.chance(0.35 if gentle else 0.12):
+    if draws.chance(0.35 if gentle else 0.12):
         return impairments.downsample(y, factor)
     strength = min(1.0, 8 / saturation**2)
-    if dice.chance(0.45):  # a Doherty's peaking amplifier turns on
-        knee = np.tanh((r - dice.between(0.5, 1.9)) / dice.between(0.3, 1.2))
-        y = y * (1 + strength * dice.gain(-36, -16) * knee)
-    if dice.chance(0.45):  # crossover, or a polar transmitter's trouble near zero
-        y = y * (1 + strength**0.7 * dice.gain(-38, -12) * np.exp(-r * dice.ratio(0.7, 5)))
-    envelope = r * r / (r * r + dice.ratio(1, 12)) if dice.chance(0.7) else r / 3
+    if draws.chance(0.45):  # a Doherty's peaking amplifier turns on
+        knee = np.tanh((r - draws.between(0.5, 1.9)) / draws.between(0.3, 1.2))
+        y = y * (1 + strength * draws.gain(-36, -16) * knee)
+    if draws.chance(0.45):  # crossover, or a polar transmitter's trouble near zero
+        y = y * (1 + strength**0.7 * draws.gain(-38, -12) * np.exp(-r * draws.ratio(0.7, 5)))
+    envelope = r * r / (r * r + draws.ratio(1, 12)) if draws.chance(0.7) else r / 3
     envelope = strength * (envelope - envelope.mean()) / (4 * envelope.std() + 1e-6)
-    if dice.chance(0.75):
+    if draws.chance(0.75):
         response = ripple(-40, -12)
-        if dice.chance(0.35):  # bias networks and heating
-            response = response + dice.gain(-36, -14) / (1 + 2j * np.pi * f * dice.ratio(2, 100))
+        if draws.chance(0.35):  # bias networks and heating
+            response = response + draws.gain(-36, -14) / (1 + 2j * np.pi * f * draws.ratio(2, 100))
         y = y * (1 + filtered(envelope, response))
-    if dice.chance(0.45):  # distortion that leaves by another path
+    if draws.chance(0.45):  # distortion that leaves by another path
         y = y + filtered(driven * envelope, ripple(-38, -14))
     return impairments.downsample(y, factor)
 
 
-def _channel(dice: Dice, f: np.ndarray) -> np.ndarray:
-    rng, n = dice.rng, len(f)
+def _channel(draws: Draws, f: np.ndarray) -> np.ndarray:
+    rng, n = draws.rng, len(f)
     response = np.ones(n, np.complex64)
-    surroundings = dice.pick(cable=32, room=60, crowded=8)
+    surroundings = draws.pick(cable=32, room=60, crowded=8)
     crowded, echoing = surroundings == "crowded", surroundings != "cable"
-    if crowded and dice.chance(0.5):  # what an analog canceller leaves of the main path
-        response -= (1 + dice.gain(-30, -10)) * _delay(f, dice.between(-0.4, 0.4))
-    size, spread = dice.level(-14, 3) if crowded else dice.level(-45, -8), dice.ratio(0.4, 4)
+    if crowded and draws.chance(0.5):  # what an analog canceller leaves of the main path
+        response -= (1 + draws.gain(-30, -10)) * _delay(f, draws.between(-0.4, 0.4))
+    size, spread = draws.level(-14, 3) if crowded else draws.level(-45, -8), draws.ratio(0.4, 4)
     for _ in range(rng.integers(0, 7) * echoing):
-        delay = min(spread * float(rng.exponential()), 14) * (-0.5 if dice.chance(0.2) else 1)
-        response += size * dice.gain() * np.exp(-abs(delay) / 6).item() * _delay(f, delay)
-    for _ in range(rng.integers(1, 4) if echoing and dice.chance(0.25) else 0):
-        response += dice.gain(-55, -18) * _delay(f, dice.between(5, 30))
-    if echoing and dice.chance(
+        delay = min(spread * float(rng.exponential()), 14) * (-0.5 if draws.chance(0.2) else 1)
+        response += size * draws.gain() * np.exp(-abs(delay) / 6).item() * _delay(f, delay)
+    for _ in range(rng.integers(1, 4) if echoing and draws.chance(0.25) else 0):
+        response += draws.gain(-55, -18) * _delay(f, draws.between(5, 30))
+    if echoing and draws.chance(
         0.55
     ):  # reverberation, or the ripple of sharp filters, which rings both ways
         lags = np.arange(-40, 41)
-        early = dice.level(-10, 0) * dice.chance(0.6)
-        taps = np.exp(-abs(lags) / dice.ratio(2, 30)) * np.where(lags < 0, early, 1)
+        early = draws.level(-10, 0) * draws.chance(0.6)
+        taps = np.exp(-abs(lags) / draws.ratio(2, 30)) * np.where(lags < 0, early, 1)
         impulse = np.zeros(n, np.complex64)
         impulse[lags] = white_noise(rng, len(lags)) * taps / np.linalg.norm(taps)
-        response += dice.level(-48, -18) * fft.fft(impulse)
-    if dice.chance(0.5):  # analog poles, less their delay
-        corner = dice.ratio(0.25, 1.5)
-        pole = _delay(f, -dice.between(0.5, 1) / (2 * np.pi * corner)) / (1 + 1j * f / corner)
+        response += draws.level(-48, -18) * fft.fft(impulse)
+    if draws.chance(0.5):  # analog poles, less their delay
+        corner = draws.ratio(0.25, 1.5)
+        pole = _delay(f, -draws.between(0.5, 1) / (2 * np.pi * corner)) / (1 + 1j * f / corner)
         response *= pole ** int(rng.integers(1, 4))
-    if dice.chance(0.5):  # the converters' filters
-        response /= 1 + np.maximum(abs(f) / dice.between(0.36, 0.5), 0.1) ** dice.between(6, 24)
+    if draws.chance(0.5):  # the converters' filters
+        response /= 1 + np.maximum(abs(f) / draws.between(0.36, 0.5), 0.1) ** draws.between(6, 24)
     offset = {"aligned": 0.04, "nearest": 0.5, "next": 1.3, "wrong": 4.0}
-    reach = offset[dice.pick(aligned=30, nearest=50, next=13, wrong=7)]
-    return response * _delay(f, dice.between(-reach, reach)) * dice.gain()
+    reach = offset[draws.pick(aligned=30, nearest=50, next=13, wrong=7)]
+    return response * _delay(f, draws.between(-reach, reach)) * draws.gain()
 
 
 def _frequencies(n: int) -> np.ndarray:

@@ -2,11 +2,12 @@
 
 import numpy as np
 import torch
-from fdsic_core.prior import atoms, rounds
-from fdsic_core.prior import coordinates as co
-from fdsic_core.prior.atoms import AMPLIFIER_TERMS, ECHO_DELAYS, SPAN, TOKENS
+from fdsic_core.filters import basis
+from fdsic_core.filters.shape import Shape
+from fdsic_core.prior import rounds
+from fdsic_core.prior.atoms import AMPLIFIER_TERMS, ECHO_DELAYS, Atoms
+from fdsic_core.prior.encoding import FEATURES
 from fdsic_core.prior.rounds import COLD, OUTPUTS, STAGES, WARM
-from fdsic_core.prior.tokens import FEATURES
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -16,15 +17,16 @@ from fdsic_train.transformer import Transformer, mlp
 class PriorNetwork(nn.Module):
     """With no layers there is no transformer, and each round's outputs are learned constants."""
 
-    def __init__(self, layers: int, heads: int, width: int) -> None:
+    def __init__(self, shape: Shape, layers: int, heads: int, width: int) -> None:
         super().__init__()
-        self.layers, self.heads = layers, heads
+        self.atoms, self.layers, self.heads = Atoms(shape), layers, heads
+        first = _first_tables(self.atoms)
         self.tables = nn.ParameterDict(
-            {name: torch.tensor(value, dtype=torch.float32) for name, value in _first_tables()}
+            {name: torch.tensor(value, dtype=torch.float32) for name, value in first}
         )
-        self.constant = nn.Parameter(torch.zeros(STAGES, TOKENS, OUTPUTS))
+        self.constant = nn.Parameter(torch.zeros(STAGES, self.atoms.tokens, OUTPUTS))
         if layers:
-            self.identity = nn.Parameter(0.5 * torch.randn(TOKENS, width))
+            self.identity = nn.Parameter(0.5 * torch.randn(self.atoms.tokens, width))
             self.of_stage = nn.Parameter(0.3 * torch.randn(STAGES, width))
             self.part = mlp(FEATURES["parts"], width, width)
             self.summary = mlp(FEATURES["summary"], width, width)
@@ -37,7 +39,7 @@ class PriorNetwork(nn.Module):
             nn.init.zeros_(self.head.bias)
 
     def read(self, parts: Tensor, examples: Tensor, summary: Tensor, stage: Tensor) -> Tensor:
-        """(batch, TOKENS, ·), (batch, K, ·), (batch, ·), (batch,) → (batch, TOKENS, OUTPUTS)."""
+        """(batch, tokens, ·), (batch, K, ·), (batch, ·), (batch,) → (batch, tokens, OUTPUTS)."""
         if not self.layers:
             return self.constant[stage]
         x = (
@@ -65,29 +67,29 @@ class PriorNetwork(nn.Module):
             return self.read(**tensors).cpu().double()
 
         tables = (self.tables[name].cpu().double() for name in rounds.Tables._fields)
-        return rounds.Network(rounds.Tables(*tables), read, adapts)
+        return rounds.Network(self.atoms, rounds.Tables(*tables), read, adapts)
 
 
-def _first_tables() -> list[tuple[str, np.ndarray]]:
+def _first_tables(atoms: Atoms) -> list[tuple[str, np.ndarray]]:
     """A rough guess at a radio, for training to start from."""
-    distance, delays = np.abs(atoms.LAG_OF), np.array(ECHO_DELAYS)
+    shape, span, linear = atoms.shape, atoms.span, atoms.shape.taps(basis.LINEAR)
+    distance, delays = np.abs(atoms.lag_of), np.array(ECHO_DELAYS)
     cold = -12 - 0.5 * distance
-    cold[co.LINEAR] = -10 - 0.12 * distance[co.LINEAR]
-    for order, (whole, half) in enumerate(zip(co.WHOLE, co.HALF, strict=True)):
-        cold[whole] -= order
-        cold[half] -= order
-    cold[co.DC] = -5
-    cold[SPAN["echo"]] = -4 - 0.8 * np.abs(delays)
-    cold[SPAN["amplifier"]] = (-9, -6, -8, -9.5, -11, -7, -7, -8, -8)
-    cold[SPAN["aliasing"]], cold[SPAN["skew"]], cold[SPAN["own"]] = -2, -3.5, -5
-    cold[SPAN["drift"]], cold[SPAN["noise"]] = (0, -4, -6), -8
+    cold[linear] = -10 - 0.12 * distance[linear]
+    for branches in (basis.WHOLE, basis.HALF):
+        cold[shape.taps(branches)] -= np.arange(len(branches))[:, None]
+    cold[shape.size - 1] = -5
+    cold[span["echo"]] = -4 - 0.8 * np.abs(delays)
+    cold[span["amplifier"]] = (-9, -6, -8, -9.5, -11, -7, -7, -8, -8)
+    cold[span["aliasing"]], cold[span["skew"]], cold[span["own"]] = -2, -3.5, -5
+    cold[span["drift"]], cold[span["noise"]] = (0, -4, -6), -8
 
     log_variance = np.zeros((STAGES, len(cold)))
     log_variance[list(COLD)] = cold
     log_variance[list(WARM), :-1] = -4
-    log_variance[list(WARM), SPAN["echo"]] = -1
-    log_variance[WARM[0], rounds.JUMPS] = (-6, 0, -5)
-    log_variance[WARM[1], rounds.JUMPS] = 0
+    log_variance[list(WARM), span["echo"]] = -1
+    log_variance[WARM[0], atoms.jumps] = (-6, 0, -5)
+    log_variance[WARM[1], atoms.jumps] = 0
 
     return [
         ("log_variance", log_variance),

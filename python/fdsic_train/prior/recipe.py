@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import torch
 from fdsic_core.errors import InputError
+from fdsic_core.filters.shape import DEFAULT_SHAPE, Shape
 from fdsic_core.prior import memory, rounds
-from fdsic_core.prior.atoms import TOKENS
+from fdsic_core.prior.encoding import FEATURES
 from fdsic_core.prior.rounds import FEW
 from fdsic_core.prior.solve import host
-from fdsic_core.prior.tokens import FEATURES
 from torch import Tensor
 
 from fdsic_train.captures import Captures, load_captures
@@ -42,6 +42,15 @@ class PriorConfig(TrainingConfig):
     longest: int = 1024
     warm_share: float = 0.16  # of the steps, which train recalibration from memory
     capture_share: float = 0.7  # of the other steps, when there are captures; the rest simulate
+    # The filter's shape. A file that lacks these is read with these values, so they must stay.
+    linear_reach: int = 32
+    distortion_reach: int = 5
+    memory_reach: int = 3
+    margin: int = 48
+
+    @property
+    def shape(self) -> Shape:
+        return Shape.stated(vars(self))
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -51,6 +60,12 @@ class PriorConfig(TrainingConfig):
             raise InputError(f"longest must lie between shortest and 2048, not {self.longest}")
         if self.width % (2 * self.heads):
             raise InputError(f"width must be a multiple of twice the heads, not {self.width}")
+        most = DEFAULT_SHAPE
+        if self.shape.linear_reach > most.linear_reach or self.margin > most.margin:
+            raise InputError(
+                f"The blocks run a linear_reach up to {most.linear_reach} and a margin up to "
+                f"{most.margin}, not {self.linear_reach} and {self.margin}."
+            )
 
 
 class PriorRecipe(Recipe[PriorConfig]):
@@ -58,20 +73,23 @@ class PriorRecipe(Recipe[PriorConfig]):
     captures: Captures | None = None
 
     def prepare(self) -> None:
-        if self.config.captures:
-            self.captures = load_captures(self.config.captures, self.config.hold_out)
+        if (c := self.config).captures:
+            self.captures = load_captures(c.captures, c.hold_out, c.margin)
 
     def records(
-        self, dice: family.Dice, count: int, length: int, part: str | None
+        self, draws: family.Draws, count: int, length: int, part: str | None
     ) -> list[tasks.Record]:
         """Where windows of `length` come from: that part of the captures, if any, or simulation."""
         if self.captures is not None and part is not None:
-            return tasks.measured(dice.rng, self.captures, count, length, part)
-        samples = 2048 if length <= 512 else 4096
-        return [tasks.record(dice, family.draw_radio(dice, samples)) for _ in range(count)]
+            return tasks.measured(draws.rng, self.captures, count, length, part)
+        samples, margin = 2048 if length <= 512 else 4096, self.config.margin
+        return [
+            tasks.record(draws, family.draw_radio(draws, samples), margin) for _ in range(count)
+        ]
 
     def network(self) -> PriorNetwork:
-        return PriorNetwork(self.config.layers, self.config.heads, self.config.width)
+        c = self.config
+        return PriorNetwork(c.shape, c.layers, c.heads, c.width)
 
     def optimiser(self, network: Any) -> torch.optim.Optimizer:
         c = self.config
@@ -90,30 +108,32 @@ class PriorRecipe(Recipe[PriorConfig]):
         raise InputError("Training diverged: no solve succeeds. Lower learning_rate.")
 
     def _draw_loss(self, network: PriorNetwork, step: Step) -> tuple[Tensor, dict[str, Any]]:
-        solver, dice = network.for_solver(self.config.adapts), family.Dice(step.rng)
-        if dice.chance(self.config.warm_share):
-            return self._recalibration_loss(solver, dice, step.batch_size)
-        length = self._length(dice)
-        part = "train" if dice.chance(self.config.capture_share) else None
-        records = self.records(dice, step.batch_size, length, part)
+        solver, draws = network.for_solver(self.config.adapts), family.Draws(step.rng)
+        if draws.chance(self.config.warm_share):
+            return self._recalibration_loss(solver, draws, step.batch_size)
+        length = self._length(draws)
+        part = "train" if draws.chance(self.config.capture_share) else None
+        records = self.records(draws, step.batch_size, length, part)
         windows = min(max(2 * FEW // length, 1), self.config.windows)
-        batch = tasks.cut(step.rng, records, length, windows)
-        losses, honesty = score(batch, rounds.cold_start(solver, batch.context))
-        return _overall(losses).mean() + honesty, {"residual_db": losses[-1].mean()}
+        batch = tasks.cut(self.config.shape, step.rng, records, length, windows)
+        losses, forecast = score(batch, rounds.cold_start(solver, batch.context))
+        return _overall(losses).mean() + forecast, {"residual_db": losses[-1].mean()}
 
     def validate(self, network: PriorNetwork, device: torch.device) -> dict[str, float]:
         scores = {}
         for length in (16, 64, 256):
-            dice = family.Dice(np.random.default_rng((1 << 40, length)))
-            records = self.records(dice, 32, length, "val")
-            batch = tasks.cut(dice.rng, records, length, 2 if length < 256 else 1)
+            draws = family.Draws(np.random.default_rng((1 << 40, length)))
+            records = self.records(draws, 32, length, "val")
+            batch = tasks.cut(
+                self.config.shape, draws.rng, records, length, 2 if length < 256 else 1
+            )
             estimate = rounds.cold_start(network.for_solver(self.config.adapts), batch.context)
             scores[f"from_{length}_db"] = float(score(batch, estimate)[0][-1].mean())
         return scores
 
     def export(self, network: PriorNetwork) -> Export:
         generator = torch.Generator().manual_seed(0)
-        shapes = {"parts": (1, TOKENS), "examples": (1, 5), "summary": (1,)}
+        shapes = {"parts": (1, network.atoms.tokens), "examples": (1, 5), "summary": (1,)}
         inputs = {k: torch.randn(*shapes[k], FEATURES[k], generator=generator) for k in shapes}
         return Export(
             network,
@@ -122,29 +142,31 @@ class PriorRecipe(Recipe[PriorConfig]):
             {"examples": {1: "examples"}},
         )
 
-    def _length(self, dice: family.Dice) -> int:
+    def _length(self, draws: family.Draws) -> int:
         """Any length, but mostly those at which a prior matters most."""
         c = self.config
         spans = {"few": (11, 33), "some": (33, 300), "any": (c.shortest, c.longest + 1)}
-        length = int(dice.ratio(*spans[dice.pick(few=30, some=25, any=45)]))
+        length = int(draws.ratio(*spans[draws.pick(few=30, some=25, any=45)]))
         return min(max(length, c.shortest), c.longest)
 
     def _recalibration_loss(
-        self, solver: rounds.Network, dice: family.Dice, count: int
+        self, solver: rounds.Network, draws: family.Draws, count: int
     ) -> tuple[Tensor, dict[str, Any]]:
-        radios = [family.draw_radio(dice, 4096) for _ in range(count)]
-        lengths = [int(dice.ratio(24, 2048)) if dice.chance(0.4) else 768, self._length(dice)]
+        shape, radios = self.config.shape, [family.draw_radio(draws, 4096) for _ in range(count)]
+        lengths = [int(draws.ratio(24, 2048)) if draws.chance(0.4) else 768, self._length(draws)]
         history = np.ones(count)  # how many windows like the first the memory stands for
-        if steady := dice.chance(0.3):  # automatic refreshes under a remote signal
-            lengths, history = [768, min(768, self.config.longest)], 40 ** dice.rng.random(count)
-            radios = [replace(radio, noise_level=dice.level(-32, -3)) for radio in radios]
-        changed = [family.change(dice, radio, steady) for radio in radios]
+        if steady := draws.chance(0.3):  # automatic refreshes under a remote signal
+            lengths, history = [768, min(768, self.config.longest)], 40 ** draws.rng.random(count)
+            radios = [replace(radio, noise_level=draws.level(-32, -3)) for radio in radios]
+        changed = [family.change(draws, radio, steady) for radio in radios]
         radios = [
             replace(radio, noise_level=radio.noise_level / math.sqrt(windows))
             for radio, windows in zip(radios, history, strict=True)
         ]
         first, second = (
-            tasks.cut(dice.rng, [tasks.record(dice, radio) for radio in group], length, 1)
+            tasks.cut(
+                shape, draws.rng, [tasks.record(draws, r, shape.margin) for r in group], length, 1
+            )
             for group, length in zip((radios, changed), lengths, strict=True)
         )
         with torch.no_grad():
@@ -156,9 +178,9 @@ class PriorRecipe(Recipe[PriorConfig]):
         old = old._replace(noise=old.noise * history)
         old = old.scaled(first.context.scale / second.context.scale)
         cold = rounds.cold_start(solver, second.context)
-        warm = rounds.warm_start(solver, second.context, old, rounds.rival(cold))
-        cold_db, cold_honesty = score(second, cold, 2)
-        warm_db, warm_honesty = score(second, warm, 2)
+        warm = rounds.warm_start(solver, second.context, old, rounds.ColdScore.of(cold))
+        cold_db, cold_forecast = score(second, cold, 2)
+        warm_db, warm_forecast = score(second, warm, 2)
         # Logistic regression on which is better, weighted by how much the choice matters.
         # Memory that misleads counts double: a cold start is what users can always have.
         gain = (cold_db[-1] - warm_db[-1]).detach()
@@ -168,7 +190,7 @@ class PriorRecipe(Recipe[PriorConfig]):
         chosen = torch.sigmoid(warm.preference.detach())
         loss = _overall(cold_db) / 2 + (0.2 + chosen) * _overall(warm_db) + choice / 2
         gained = (gain * (chosen > 0.5)).mean()
-        return loss.mean() + (cold_honesty + warm_honesty) / 2, {"memory_gain_db": gained}
+        return loss.mean() + (cold_forecast + warm_forecast) / 2, {"memory_gain_db": gained}
 
 
 def score(
@@ -184,15 +206,15 @@ def score(
     # Under a remote signal the misfit matters even when it is far below what hides it: down to
     # the error that fitting `slack` coefficients would leave.
     floor = noise * min(1, slack / float(batch.context.data.samples[0])) + 1e-9
-    honesty = torch.zeros(())
+    forecast = torch.zeros(())
     last = misfit[..., -1].detach() + 1e-9
     pairs = [(estimate.log_residual, last + noise), (estimate.log_misfit, last)]
     for predicted, actual in pairs if noise.any() else pairs[:1]:  # captures hide their noise
-        # The Gamma likelihood, least at the mean, with its exponential side tamed.
+        # The Gamma likelihood, least at the mean, with its exponential side made linear.
         excess = (actual / scale**2).log().flatten() - predicted
-        tamed = excess.clamp(max=2)
-        honesty = honesty + 0.15 * (tamed.exp() * (1 + excess - tamed) - excess - 1).mean()
-    return DB * (misfit.mean(1) + floor).log().T, honesty
+        capped = excess.clamp(max=2)
+        forecast = forecast + 0.15 * (capped.exp() * (1 + excess - capped) - excess - 1).mean()
+    return DB * (misfit.mean(1) + floor).log().T, forecast
 
 
 def _overall(losses: Tensor) -> Tensor:

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 from fdsic_core.filters import basis
-from fdsic_core.filters.basis import MARGIN
+from fdsic_core.filters.shape import Shape
 from fdsic_core.filters.window import choose_examples, choose_stride
 from fdsic_core.prior import coordinates as co
 from fdsic_core.prior import gram
 from fdsic_core.prior.context import Context, make_context, stack
-from fdsic_core.prior.solve import MOST_ROWS
+from fdsic_core.prior.solve import needs_gram
 
 from fdsic_train.captures import Captures
 from fdsic_train.prior import family
@@ -22,24 +22,24 @@ EXAMPLES = 32  # attention averages over them, so a few train it as well as all 
 class Record(NamedTuple):
     """Two stretches of one radio: one to cut windows from, and one to score their filters on."""
 
-    tx: np.ndarray  # (n + 2·MARGIN,) near unit power
+    tx: np.ndarray  # (n + 2·margin,) near unit power
     rx: np.ndarray  # (n,)
-    query_tx: np.ndarray  # (QUERY_SPAN + 2·MARGIN,)
+    query_tx: np.ndarray  # (QUERY_SPAN + 2·margin,)
     query_rx: np.ndarray  # (QUERY_SPAN,) without its noise, where that can be known
     noise: float  # the power that was left out of query_rx
 
 
 class Tasks(NamedTuple):
     context: Context  # radios × windows of them, a radio's windows together
-    queries: np.ndarray  # (radios, SIZE + 1, QUERIES) features, and then the interference
+    queries: np.ndarray  # (radios, size + 1, QUERIES) features, and then the interference
     noise: np.ndarray  # (radios,) power
 
 
-def record(dice: family.Dice, radio: family.Radio) -> Record:
+def record(draws: family.Draws, radio: family.Radio, margin: int) -> Record:
     interference = radio.interference()
-    noise = family.disturbance(dice, radio, interference)
-    tx, split = np.pad(radio.tx, MARGIN, "wrap"), len(noise) - QUERY_SPAN
-    early = (tx[: split + 2 * MARGIN], (interference + noise)[:split])
+    noise = family.disturbance(draws, radio, interference)
+    tx, split = np.pad(radio.tx, margin, "wrap"), len(noise) - QUERY_SPAN
+    early = (tx[: split + 2 * margin], (interference + noise)[:split])
     return Record(*early, tx[split:], interference[split:], float(np.mean(abs(noise) ** 2)))
 
 
@@ -56,15 +56,18 @@ def measured(
     return records
 
 
-def cut(rng: np.random.Generator, records: list[Record], length: int, windows: int) -> Tasks:
+def cut(
+    shape: Shape, rng: np.random.Generator, records: list[Record], length: int, windows: int
+) -> Tasks:
     contexts, queries = [], []
     scored = np.arange(0, QUERY_SPAN, QUERY_SPAN // QUERIES)
     for tx, rx, query_tx, query_rx, _ in records:
         signals = basis.signals(tx)
         for _ in range(windows):
-            start = _active_start(rng, tx[MARGIN:-MARGIN], length)
-            contexts.append(_context(rng, tx, signals, rx, start, length))
-        queries.append(co.convert(gram.columns(basis.signals(query_tx), query_rx, scored)))
+            start = _active_start(rng, tx[shape.margin : -shape.margin], length)
+            contexts.append(_context(shape, rng, tx, signals, rx, range(start, start + length)))
+        columns = gram.columns(shape, basis.signals(query_tx), query_rx, scored)
+        queries.append(co.convert(shape, columns))
     return Tasks(stack(contexts), np.stack(queries), np.array([r.noise for r in records]))
 
 
@@ -76,15 +79,16 @@ def _active_start(rng: np.random.Generator, tx: np.ndarray, length: int) -> int:
 
 
 def _context(
+    shape: Shape,
     rng: np.random.Generator,
     tx: np.ndarray,
     signals: np.ndarray,
     rx: np.ndarray,
-    start: int,
-    length: int,
+    rows: range,
 ) -> Context:
-    x = tx[start : start + length + 2 * MARGIN]
-    examples = rng.permutation(choose_examples(length, choose_stride(x)))
-    examples = gram.columns(signals, rx, start + np.resize(examples, min(length, EXAMPLES)))
-    data = gram.columns(signals, rx, np.arange(start, start + length))
-    return make_context(x, gram.outer(data) if length > MOST_ROWS else data, length, examples)
+    x, count = tx[rows.start : rows.stop + 2 * shape.margin], len(rows)
+    chosen = rng.permutation(choose_examples(count, choose_stride(x)))
+    chosen = rows.start + np.resize(chosen, min(count, EXAMPLES))
+    examples, data = (gram.columns(shape, signals, rx, np.array(at)) for at in (chosen, rows))
+    data = gram.outer(data) if needs_gram(count, shape.size) else data
+    return make_context(shape, x, data, count, examples)

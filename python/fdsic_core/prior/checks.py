@@ -4,7 +4,9 @@ import math
 
 import numpy as np
 
+from fdsic_core.filters import basis
 from fdsic_core.filters.filter import NoFilterError
+from fdsic_core.filters.shape import Shape
 from fdsic_core.prior import coordinates as co
 from fdsic_core.prior import rounds
 from fdsic_core.prior.context import Context
@@ -19,10 +21,11 @@ OVERDRIVE_COST = 0.1  # the share of the expected misfit that may be spent on ho
 
 
 def require_activity(screened: Screened) -> None:
+    centre = screened.shape.centre
     if screened.is_gram:
-        level = screened.data[co.CENTRE, co.CENTRE].real / screened.count
+        level = screened.data[centre, centre].real / screened.count
     else:
-        power = abs(screened.data[co.CENTRE].astype(complex)) ** 2
+        power = abs(screened.data[centre].astype(complex)) ** 2
         level = power.mean()
         if len(power) >= 16 and power.sum() ** 2 < 3 * np.sum(power**2):
             raise NoFilterError("the calibration caught only the edge of a tx burst")
@@ -30,12 +33,14 @@ def require_activity(screened: Screened) -> None:
         raise NoFilterError("tx is idle during the calibration")
 
 
-def require_confidence(context: Context, estimate: rounds.Estimate, warm: bool) -> None:
+def require_confidence(
+    shape: Shape, context: Context, estimate: rounds.Estimate, warm: bool
+) -> None:
     count = float(context.data.samples[0])
     theta = estimate.thetas[-1][0]
     # DC, rx and the prediction without DC, as combinations of the columns.
     picks = np.zeros((len(theta) + 1, 4), complex)
-    picks[co.DC, 0], picks[-1, 1], picks[: co.DC, 2], picks[co.CENTRE, 3] = 1, 1, theta[:-1], 1
+    picks[-2, 0], picks[-1, 1], picks[:-2, 2], picks[shape.centre, 3] = 1, 1, theta[:-1], 1
     product = context.data.matrix[0] @ picks
     moments = (picks if context.data.is_gram else product).conj().T @ product / count
     power = moments.diagonal().real
@@ -54,21 +59,23 @@ def require_confidence(context: Context, estimate: rounds.Estimate, warm: bool) 
         )
 
 
-def tame(estimate: rounds.Estimate) -> np.ndarray:
+def limit_overdrive(shape: Shape, estimate: rounds.Estimate) -> np.ndarray:
     """Keep the filter near its linear part at tx levels far above any seen so far.
 
     A capture may begin in a gap, whose level is then taken for tx's usual one. The highest order
     is all but invisible at that level and dominates far above it, so a tiny change is enough.
     """
     theta = estimate.thetas[-1][0]
-    taps = np.hstack([co.WHOLE, co.HALF])  # (orders, taps)
-    overdriven = co.OVERDRIVEN @ theta[taps]
+    taps = np.hstack([shape.taps(basis.WHOLE), shape.taps(basis.HALF)])  # (orders, taps)
+    gains = co.orthonormaliser()[1:].sum(axis=1)  # of each order far above tx_power, at u = 1
+    overdriven = gains @ theta[taps]
     swing = np.linalg.norm(overdriven.reshape(2, -1), axis=1).sum()
-    excess = 1 - OVERDRIVE_SWING * np.linalg.norm(theta[co.LINEAR]) / (swing + 1e-30)
+    linear = theta[shape.taps(basis.LINEAR)]
+    excess = 1 - OVERDRIVE_SWING * np.linalg.norm(linear) / (swing + 1e-30)
     if excess <= 0:
         return theta
-    change = np.outer(co.OVERDRIVEN / np.sum(co.OVERDRIVEN**2), excess * overdriven)
+    change = np.outer(gains / np.sum(gains**2), excess * overdriven)
     affordable = math.sqrt(OVERDRIVE_COST * math.exp(estimate.log_misfit[0]))
-    tamed = theta.copy()
-    tamed[taps] -= change * min(1, affordable / np.linalg.norm(change))
-    return tamed
+    limited = theta.copy()
+    limited[taps] -= change * min(1, affordable / np.linalg.norm(change))
+    return limited
