@@ -49,7 +49,8 @@ def test_the_papers_model_trains_exports_and_runs(cancel, tmp_path, capsys):
     trained, recovered = checkpoint.load(run).network, export.recover(model)[2].weights
     assert all(trained[name].equal(recovered[name]) for name in trained)
     assert b"site-packages" not in model.read_bytes()
-    assert cancel(model) >= 0  # two steps teach it nothing, and it must then do no harm
+    cancel(model)  # two steps teach it nothing, and it must then leave rx as it is
+    assert (tmp_path / "out.fc32").read_bytes() == (tmp_path / "rx.fc32").read_bytes()
 
 
 def test_a_model_carries_its_filters_shape_into_the_flowgraph(cancel, tmp_path):

@@ -12,10 +12,7 @@ from hypothesis import strategies as st
 def least_squares(link, samples=9000, shape=DEFAULT_SHAPE):
     sim = simulate(link, samples)
     x = sim.tx[:-137].astype(complex) / link.tx_rms
-    features, rx = (
-        shape.features(x),
-        sim.rx[137 + shape.margin : -shape.margin],
-    )
+    features, rx = shape.features(x), sim.rx[137 + shape.margin : -shape.margin]
     gram = features.conj().T @ features / len(rx)
     weights = np.linalg.solve(gram + 1e-7 * np.eye(shape.size), features.conj().T @ rx / len(rx))
     noise = np.mean(abs(rx - features @ weights) ** 2)
