@@ -45,6 +45,11 @@ FORMS = {
     "time and units": "Time (s),I (V),Q (V)\n" + lines("{t},{i},{q}"),
     "instrument preamble": "Model,X\nRate,25e6\nCentre,915e6\n\nI,Q\n" + lines("{i},{q}"),
     "title": "Capture 3\n2024\n\nI,Q\n" + lines("{i},{q}"),
+    "settings and no heading": "Rate,25e6\nGain,1\n" + lines("{i},{q}"),
+    "one setting": "Rate,25e6\n" + lines("{i},{q}"),
+    "sample count": "250\n" + lines("{i},{q}"),
+    "text column": "when,I,Q\n" + lines("12:00:{n},{i},{q}"),
+    "pandas complex": "0\n" + lines("({i}{q:+}j)"),
     "comments": "% made by hand\n" + lines("{i},{q}") + "# end\n",
     "blank lines": lines("{i},{q}", separator="\n,\n\n"),
     "j": lines("{i}{q:+}j"),
@@ -67,7 +72,28 @@ def test_every_form_gives_the_same_samples(tmp_path, monkeypatch, form):
     monkeypatch.setattr(text, "BLOCK", 500)
     recording = read(tmp_path, FORMS[form])
     np.testing.assert_array_equal(recording.read(), SIGNAL)
-    assert not recording.notes
+    assert len(recording.notes) == (form == "pandas numbered")  # 0,1 could be a sample
+
+
+@pytest.mark.parametrize("zeros", [1, 60])
+@pytest.mark.parametrize("heading", ["", "rx\n"])
+def test_complex_numbers_may_begin_with_bare_zeros(tmp_path, monkeypatch, heading, zeros):
+    monkeypatch.setattr(text, "HEAD_LINES", 40)
+    samples = read(tmp_path, heading + "0\n" * zeros + lines("{i}{q:+}i") + "0").read()
+    np.testing.assert_array_equal(samples, np.pad(SIGNAL, (zeros, 1)))
+
+
+@pytest.mark.parametrize("above", ["", "I,Q\n", "Rate,25e6\nI,Q\n"])
+@pytest.mark.parametrize("first", ["0.1x,0.2", "oops,0.2", "0.1,O.2", "0.5", "0", "0.1,0.2,0.3"])
+def test_a_spoilt_first_sample_is_refused_not_taken_for_a_title(tmp_path, above, first):
+    with pytest.raises(InputError, match=f"line {above.count(chr(10)) + 1} has"):
+        read(tmp_path, f"{above}{first}\n" + FORMS["bare"])
+
+
+@pytest.mark.parametrize("first", ["0.1+0.2x", "0.1+-+2i", "O.1+0.2i"])
+def test_nor_is_a_spoilt_first_complex_number(tmp_path, first):
+    with pytest.raises(InputError, match="line 1 has"):
+        read(tmp_path, f"{first}\n" + FORMS["j"])
 
 
 @given(

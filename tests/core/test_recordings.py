@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import struct
 import tarfile
 import wave
 import zipfile
@@ -21,6 +22,8 @@ from fdsic_core.recordings import (
     open_recording,
     write_recording,
 )
+from fdsic_core.recordings.gaps import Gap, with_gaps_filled
+from fdsic_core.recordings.recording import from_array
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.io import wavfile
@@ -67,6 +70,44 @@ def write_wav24(path):
         file.writeframes(words[:, 1:].tobytes())
 
 
+def write_collection(path):
+    write_sigmf(path.with_name("tx"), data=-SIGNAL)
+    write_sigmf(path.with_name("rx"))
+    streams = [{"name": "tx", "hash": ""}, ["rx", ""]]
+    path.write_text(json.dumps({"collection": {"core:streams": streams}}))
+
+
+def element(kind, data):
+    return struct.pack("<II", kind, len(data)) + data + bytes(-len(data) % 8)
+
+
+def matrix(name, class_code, shape, kind, data):
+    flags, dimensions = struct.pack("<II", class_code, 0), struct.pack("<ii", *shape)
+    parts = [(6, flags), (5, dimensions), (1, name), (kind, data)]
+    return element(14, b"".join(element(*part) for part in parts))
+
+
+def write_with_objects(path):
+    """MATLAB saves a string, a table or a datetime as an opaque object, and a nameless array."""
+    scipy.io.savemat(path, {"x": SIGNAL})
+    reference = matrix(b"", 13, (6, 1), 6, struct.pack("<6I", 0xDD000000, 2, 1, 1, 1, 1))
+    with path.open("ab") as file:
+        for name in (b"label", b"when"):
+            names = b"".join(element(1, text) for text in (name, b"MCOS", b"string"))
+            file.write(element(14, element(6, struct.pack("<II", 17, 0)) + names + reference))
+        file.write(matrix(b"", 9, (1, 16), 2, bytes(16)))
+
+
+def write_v73_cells(path):
+    write_v73(path, **{"#refs#/a": -SIGNAL[None], "#refs#/b": SIGNAL[None]})
+    with h5py.File(path, "a") as file:
+        cells = file.create_dataset("takes", (3, 1), h5py.ref_dtype)
+        cells[:, 0] = [file["#refs#/a"].ref, file["#refs#/b"].ref, cells.ref]
+
+
+CELLS = np.array([SIGNAL[:10], SIGNAL], object)
+PARTS = {"I": COLUMNS[:, 0], "Q": COLUMNS[:, 1]}
+
 # What the user types → how the file was made
 FORMS = {
     "a.fc32": SIGNAL.tofile,
@@ -93,6 +134,16 @@ FORMS = {
         ],
         trailing_bytes=1,
     ),
+    "offset.sigmf-meta": lambda p: write_sigmf(
+        p,
+        data=b"abc" + bytes(SIGNAL[:10]) + b"defgh" + bytes(SIGNAL[10:]),
+        captures=[
+            {"core:sample_start": 5000, "core:header_bytes": 3},
+            {"core:sample_start": 5010, "core:header_bytes": 5},
+        ],
+        offset=5000,
+    ),
+    "a.sigmf-collection:rx": write_collection,
     "a.sigmf": write_archive,
     "a.sigmf.gz": lambda p: write_archive(p, "w:gz"),
     "a.sigmf.zip": lambda p: write_archive(p, "zip"),
@@ -112,6 +163,19 @@ FORMS = {
     ),
     "v4.mat": lambda p: scipy.io.savemat(p, {"x": SIGNAL.astype(complex)}, format="4"),
     "struct.mat:run.rx": lambda p: scipy.io.savemat(p, {"run": {"tx": -SIGNAL, "rx": SIGNAL}}),
+    "objects.mat": write_with_objects,
+    "objects.mat:x": write_with_objects,
+    "parts.mat": lambda p: scipy.io.savemat(p, PARTS),
+    "parts.mat:I,Q": lambda p: scipy.io.savemat(p, PARTS),
+    "parts.npz:b,a": lambda p: np.savez(p, b=INTEGERS[:, 0], a=INTEGERS[:, 1]),
+    "v73-parts.mat:I,Q": lambda p: write_v73(p, I=COLUMNS[None, :, 0], Q=COLUMNS[:, 1:]),
+    "cells.mat:takes:1": lambda p: scipy.io.savemat(p, {"takes": CELLS}),
+    "deep.mat:run.takes:1": lambda p: scipy.io.savemat(p, {"run": {"takes": CELLS}}),
+    "structs.mat:takes:1.rx": lambda p: scipy.io.savemat(
+        p, {"takes": np.array([(-SIGNAL,), (SIGNAL,)], [("rx", object)])}
+    ),
+    "channels.mat:x:1": lambda p: scipy.io.savemat(p, {"x": [-SIGNAL, SIGNAL]}),
+    "v73-cells.mat:takes:1": write_v73_cells,
     "v73.mat": lambda p: write_v73(p, x=SIGNAL[None], fs=np.array([[2e6]])),
     "v73-row.mat:rx": lambda p: write_v73(p, tx=-SIGNAL[:, None], rx=SIGNAL[:, None]),
     "v73-columns.mat": lambda p: write_v73(p, iq=COLUMNS.T),
@@ -197,6 +261,40 @@ def test_floats_labelled_as_integers_are_named(tmp_path):
         open_recording(tmp_path / "a.sc16")
 
 
+def write_floats_as_pcm(path):
+    wavfile.write(path, 2_000_000, COLUMNS.view("<i2").reshape(-1, 2))
+
+
+@pytest.mark.parametrize(
+    ("name", "write", "label"),
+    [
+        ("a.sigmf-meta", lambda p: write_sigmf(p, "cf64_le"), "64-bit floats"),
+        ("a.sigmf-meta", lambda p: write_sigmf(p, "ci16_le"), "16-bit integers"),
+        ("a.wav", write_floats_as_pcm, "16-bit integers"),
+        ("a.fc64", SIGNAL.tofile, "64-bit floats"),
+    ],
+)
+def test_a_header_that_contradicts_its_data_is_named_and_can_be_overridden(
+    tmp_path, name, write, label
+):
+    write(path := tmp_path / name)
+    tx = make(tmp_path, "a.npy")
+    with pytest.raises(InputError, match=f"labelled as {label} but holds 32.*--rx-format fc32"):
+        open_pair(tx, path)
+    rx = open_pair(tx, path, rx_format="fc32").rx
+    np.testing.assert_array_equal(rx.read(), SIGNAL)
+    assert rx.rate_hz == (None if name == "a.fc64" else 2e6)
+
+
+def test_doubles_that_matlab_stored_as_integers_keep_their_value(tmp_path):
+    scipy.io.savemat(path := tmp_path / "a.mat", {"Fs": 2e6})
+    with path.open("ab") as file:
+        for name, class_code in ((b"doubles", 6), (b"shorts", 10)):
+            file.write(matrix(name, class_code, INTEGERS.shape, 3, INTEGERS.tobytes("F")))
+    np.testing.assert_array_equal(open_recording(f"{path}:doubles").read(), 32768 * SIGNAL)
+    np.testing.assert_array_equal(open_recording(f"{path}:shorts").read(), SIGNAL)
+
+
 @pytest.mark.parametrize("scale", [1e-9, 32768, 1e9])
 def test_floats_of_any_scale_with_nans_are_not_mistaken(tmp_path, scale):
     samples = SIGNAL * np.float32(scale)
@@ -276,12 +374,47 @@ def test_what_is_written_is_read_by_the_formats_own_library(tmp_path, suffix, le
         assert recording.get_global_field("core:sample_rate") == 2e6
 
 
-def test_a_marked_gap_is_noted_on_reading(tmp_path):
-    with create_recording(tmp_path / "a.sigmf-meta") as writer:
+@pytest.mark.parametrize(
+    ("key", "values", "lost"),
+    [
+        ("core:global_index", (700, 2063), 363),
+        ("core:global_index", (700, 1700), 0),
+        (
+            "core:datetime",
+            ("2024-05-01T23:59:59.999900000Z", "2024-05-02T00:00:00.000581500Z"),
+            363,
+        ),
+        ("core:datetime", ("2024-05-01T10:00:00.000Z", "2024-05-01T10:00:00.001Z"), 0),  # rounding
+        ("core:datetime", ("2024-05-01T10:00:00Z", "2024-05-01T10:00:03Z"), 5_999_000),
+        ("core:datetime", ("2024-05-01T10:00:00Z", "2024-05-01T09:00:00Z"), 0),
+    ],
+)
+def test_declared_gaps_and_tunings_are_read_and_written(tmp_path, key, values, lost):
+    captures = [
+        {"core:sample_start": start, "core:frequency": hz, key: value}
+        for start, hz, value in zip((0, 1000), (915e6, 868e6), values, strict=True)
+    ]
+    write_sigmf(tmp_path / "rx", captures=captures)
+    pair = open_pair(make(tmp_path, "a.fc32"), tmp_path / "rx")
+    assert pair.rx_gaps == [(1000, lost)] * (lost > 0)
+    with create_recording(tmp_path / "out.sigmf-meta", 2e6) as writer:
+        writer.keep_captures(pair.rx, pair.rx_gaps)
         writer.write(SIGNAL)
-        writer.mark_gap(3363)
-        writer.write(SIGNAL)
-    assert "lost samples" in open_recording(tmp_path / "a").notes[0]
+    assert json.loads((tmp_path / "out.sigmf-meta").read_text())["captures"] == captures
+
+
+@given(
+    lost=st.dictionaries(st.integers(1, 2999), st.integers(1, 500), max_size=5),
+    start=st.integers(0, 5000),
+    count=st.integers(0, 5000),
+)
+def test_a_filled_recording_has_zeros_for_what_was_lost(lost, start, count):
+    gaps = [Gap(*gap) for gap in sorted(lost.items())]
+    expected = np.insert(
+        SIGNAL, np.repeat([*lost], [*lost.values()]).astype(int) if lost else [], 0
+    )
+    filled = with_gaps_filled(from_array(SIGNAL), gaps)
+    np.testing.assert_array_equal(filled.read(start, count), expected[start:][:count])
 
 
 def test_a_failed_write_leaves_only_the_old_file(tmp_path):

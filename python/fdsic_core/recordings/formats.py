@@ -3,7 +3,6 @@
 import math
 import os
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 from fdsic_core.errors import InputError
@@ -13,24 +12,23 @@ from fdsic_core.recordings.file_meta import is_file_meta, open_file_meta
 from fdsic_core.recordings.matlab import open_mat
 from fdsic_core.recordings.numpy_files import open_npy, open_npz
 from fdsic_core.recordings.recording import Recording
-from fdsic_core.recordings.sigmf_files import ARCHIVES, DATA, META, open_sigmf
+from fdsic_core.recordings.sigmf_files import ARCHIVES, COLLECTION, DATA, META, open_sigmf
 from fdsic_core.recordings.text import open_text
 from fdsic_core.recordings.wav import open_wav
 
+# Those of LABELLED hold bare samples under a header, whose sample type the user may override.
+LABELLED = {"sigmf": open_sigmf, "file-meta": open_file_meta, "wav": open_wav}
 READERS: dict[str, Callable[[Path, str | None], Recording]] = {
-    **{name: partial(raw.open_raw, format=name) for name in raw.COMPONENT_TYPES},
-    "sigmf": open_sigmf,
-    "file-meta": open_file_meta,
+    **LABELLED,
     "npy": open_npy,
     "npz": open_npz,
     "mat": open_mat,
-    "wav": open_wav,
     "csv": open_text,
 }
-FORMATS = tuple(READERS)
+FORMATS = (*(name for name in raw.COMPONENT_TYPES if "_" not in name), *READERS)
 SUFFIXES = {
     **{f".{name}": name for name in FORMATS},
-    **dict.fromkeys((META, DATA, *ARCHIVES), "sigmf"),
+    **dict.fromkeys((META, DATA, COLLECTION, *ARCHIVES), "sigmf"),
     **{".cfile": "fc32", ".txt": "csv", ".tsv": "csv", ".h5": "mat", ".hdf5": "mat"},
 }
 # A file that says what it is outranks a name that only promises bare samples.
@@ -38,23 +36,28 @@ SIGNATURES = {b"\x93NUMPY": "npy", b"MATLAB ": "mat", b"RIFF": "wav", b"RF64": "
 
 
 def open_recording(spec: str | os.PathLike[str], format: str | None = None) -> Recording:
-    """Open `FILE` or `FILE:variable`. `format`, one of FORMATS, overrides the file's name."""
+    """Open `FILE` or `FILE:variable`. `format`, one of FORMATS, overrides the file's name.
+
+    A raw type also overrides the type in a SigMF, file-meta or WAV header.
+    """
     name = os.fspath(spec)
-    if format is not None and format not in READERS:
+    if format is not None and format not in (*READERS, *raw.COMPONENT_TYPES):
         raise InputError(f"unknown format '{format}'; choose among {', '.join(FORMATS)}")
     path, selector = locate(name)
-    assumed = False
+    given, assumed = raw.COMPONENT_TYPES.get(format or ""), False
     try:
-        if format is None or format in raw.COMPONENT_TYPES:
-            format = _declared_format(path) or format
-        if format is None:
-            format = named_format(path) or "fc32"
-            assumed = named_format(path) is None
-            if format in raw.COMPONENT_TYPES and "f" not in format:
-                raw.refuse_floats_named_as_integers(path)
+        if format is None or given is not None:
+            headed = header_format(path)
+            assumed = not (headed or format or named_format(path))
+            format = headed or format or named_format(path) or "fc32"
         if format not in ("sigmf", "csv") and path.stat().st_size == 0:
             format = "fc32"  # a recorder that never started: no header, no samples
-        recording = READERS[format](path, selector)
+        if format in raw.COMPONENT_TYPES:
+            recording = raw.open_raw(path, selector, raw.COMPONENT_TYPES[format], given)
+        elif format in LABELLED:
+            recording = LABELLED[format](path, selector, given)
+        else:
+            recording = READERS[format](path, selector)
     except ImportError:
         raise
     except MemoryError:
@@ -70,6 +73,7 @@ def open_recording(spec: str | os.PathLike[str], format: str | None = None) -> R
     if recording.rate_hz is not None and not 0 < recording.rate_hz < math.inf:
         recording.notes.append(f"its sample rate, {recording.rate_hz:g}, is impossible and ignored")
         recording.rate_hz = None
+    recording.captures = [c for c in recording.captures if 0 <= c.start < max(recording.length, 1)]
     recording.name, recording.format = name, format
     recording.paths = list(dict.fromkeys([path, *recording.paths]))
     if path.suffix == DATA:  # even when --format bypasses it
@@ -99,8 +103,12 @@ def named_format(path: Path) -> str | None:
     return next((format for suffix, format in SUFFIXES.items() if name.endswith(suffix)), None)
 
 
-def _declared_format(path: Path) -> str | None:
-    if named_format(path) not in (None, *raw.COMPONENT_TYPES):
+def header_format(path: Path) -> str | None:
+    """The format of a file that describes itself."""
+    named = named_format(path)
+    if named == "sigmf" and (path.suffix != DATA or path.with_suffix(META).is_file()):
+        return named
+    if named == "csv":
         return None
     if is_file_meta(path):
         return "file-meta"

@@ -2,11 +2,13 @@
 
 import math
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from fdsic_core.errors import InputError
-from fdsic_core.recordings.formats import locate, named_format, open_recording
+from fdsic_core.recordings.formats import header_format, locate, named_format, open_recording
+from fdsic_core.recordings.gaps import Gap, find_gaps
 from fdsic_core.recordings.recording import Recording
 
 
@@ -16,6 +18,8 @@ class Pair:
     rx: Recording
     rate_hz: float | None  # None when neither the user nor a file says
     notes: list[str]  # both recordings' and the pair's own
+    tx_gaps: Sequence[Gap] = ()  # as the files declare them
+    rx_gaps: Sequence[Gap] = ()
 
     @property
     def paths(self) -> list[Path]:
@@ -31,9 +35,9 @@ def open_pair(
     rx_format: str | None = None,
 ) -> Pair:
     """`format` is for whichever file's name gives none; when both give one, it overrides both."""
-    tx_unnamed, rx_unnamed = (named_format(locate(os.fspath(spec))[0]) is None for spec in (tx, rx))
-    sent = open_recording(tx, tx_format or (format if tx_unnamed or not rx_unnamed else None))
-    received = open_recording(rx, rx_format or (format if rx_unnamed or not tx_unnamed else None))
+    tx_unnamed, rx_unnamed = (_is_unnamed(locate(os.fspath(spec))[0]) for spec in (tx, rx))
+    sent = _open("tx", tx, tx_format or (format if tx_unnamed or not rx_unnamed else None))
+    received = _open("rx", rx, rx_format or (format if rx_unnamed or not tx_unnamed else None))
     notes = sent.notes + received.notes
 
     stated = [recording for recording in (received, sent) if recording.rate_hz is not None]
@@ -46,9 +50,33 @@ def open_pair(
     elif rates and rate_hz is not None and not math.isclose(rates[0], rate_hz, rel_tol=1e-7):
         notes.append(f"--rate {rate_hz:.9g} overrides the {rates[0]:.9g} Hz in {stated[0].name}")
 
-    if sent.length != received.length:
+    rate_hz = rate_hz or next(iter(rates), None)
+    gaps, lengths = [], []
+    for recording in (sent, received):
+        gaps.append(find_gaps(recording.captures, rate_hz))
+        lost = sum(gap.lost for gap in gaps[-1])
+        lengths.append(recording.length + lost)
+        if lost:
+            notes.append(
+                f"{recording.name}: it declares {lost:,} lost samples, in {len(gaps[-1])} gap(s)"
+            )
+        if len({capture.frequency_hz for capture in recording.captures} - {None}) > 1:
+            notes.append(f"{recording.name}: the radio is retuned during it")
+    if sent.length != received.length and lengths[0] != lengths[1]:
         notes.append(
             f"tx and rx differ in length: {sent.length:,} and {received.length:,} samples. "
             "Every rx sample is kept; where tx has none, nothing is cancelled"
         )
-    return Pair(sent, received, rate_hz or next(iter(rates), None), notes)
+    return Pair(sent, received, rate_hz, notes, *gaps)
+
+
+def _is_unnamed(path: Path) -> bool:
+    return named_format(path) is None and not (os.access(path, os.R_OK) and header_format(path))
+
+
+def _open(side: str, spec: str | os.PathLike[str], format: str | None) -> Recording:
+    """An error names the option that applies to this file alone."""
+    try:
+        return open_recording(spec, format)
+    except InputError as error:
+        raise InputError(str(error).replace(" --format", f" --{side}-format")) from error.__cause__

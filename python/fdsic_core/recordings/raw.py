@@ -1,31 +1,35 @@
-"""Interleaved I and Q with no header, and the check that its bytes are what they claim to be."""
+"""Interleaved I and Q, and the check that its bytes are what its name or header claims."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 
 from fdsic_core.errors import InputError
 from fdsic_core.recordings.recording import Recording, from_array
-from fdsic_core.recordings.storage import Bytes, whole_rows
+from fdsic_core.recordings.storage import Bytes, spill, whole_rows
 
 # UHD's names, then SigMF's and RTL-SDR's for the same things.
+_TYPES = {
+    **{"fc32": "f4", "fc64": "f8", "sc32": "i4", "sc16": "i2", "sc8": "i1"},
+    **{"cf32": "f4", "cf64": "f8", "ci32": "i4", "ci16": "i2", "ci8": "i1"},
+    **{"cs16": "i2", "cs8": "i1", "cu8": "u1"},
+}
 COMPONENT_TYPES = {
-    **{"fc32": "<f4", "fc64": "<f8", "sc32": "<i4", "sc16": "<i2", "sc8": "i1"},
-    **{"cf32": "<f4", "cf64": "<f8", "ci32": "<i4", "ci16": "<i2", "ci8": "i1"},
-    **{"cs16": "<i2", "cs8": "i1", "cu8": "u1"},
+    name + ending: np.dtype(order + code)
+    for ending, order in (("", "<"), ("_le", "<"), ("_be", ">"))
+    for name, code in _TYPES.items()
 }
 
 
-def open_raw(path: Path, selector: str | None, format: str) -> Recording:
-    return interleaved(Bytes.of(path), np.dtype(COMPONENT_TYPES[format]), 1, selector)
+def open_raw(
+    path: Path, selector: str | None, named: np.dtype, given: np.dtype | None
+) -> Recording:
+    data = Bytes.of(path)
+    return interleaved(data, component_type(data, named, given), 1, selector)
 
 
 def interleaved(data: Bytes, component: np.dtype, channels: int, channel: str | None) -> Recording:
-    if component == np.dtype("<f4") and _cannot_be_floats(_words(data)):
-        raise InputError(
-            "is labelled as 32-bit floats but does not hold them, most likely integers; "
-            "give the real format, such as --format sc16 (or sc8, fc64)"
-        )
     notes: list[str] = []
     if component.kind == "f":  # already complex: no conversion, no copy
         dtype = np.dtype(f"{component.byteorder}c{2 * component.itemsize}")
@@ -37,22 +41,51 @@ def interleaved(data: Bytes, component: np.dtype, channels: int, channel: str | 
     return recording
 
 
-def refuse_floats_named_as_integers(path: Path) -> None:
-    """A rich integer signal passes near zero, and as a float that is an absurd number."""
-    words = _words(Bytes.of(path))
-    size = np.abs(words[np.isfinite(words)])
-    if len(np.unique(size)) > 1000 and np.mean((size > 2.0**-40) & (size < 2.0**30)) > 0.999:
-        raise InputError(
-            "is named as integers but holds 32-bit floats; give --format fc32 or rename it"
-        )
+def spilled(pieces: Iterable[np.ndarray]) -> Recording:
+    """Complex64 samples that can only be decoded in order, kept in a temporary file."""
+    return interleaved(spill(piece.data for piece in pieces), np.dtype(np.float32), 1, None)
 
 
-def _words(data: Bytes) -> np.ndarray:
-    """Non-zero 32-bit words from all over the file, as floats."""
+def component_type(data: Bytes, label: np.dtype, given: np.dtype | None) -> np.dtype:
+    """What the user gave, or else the file's label, unless the bytes contradict it.
+
+    Integers can be any bytes, so a user who confirms a label of integers is believed.
+    """
+    component = label if given is None else given
+    words = _words(data, component.byteorder)
+    # A double's upper word looks like a float in any case, and its lower word never does.
+    lower, upper = (words[:, 1], words[:, 0]) if component.byteorder == ">" else words.T
+    single = component.kind == "f" and component.itemsize == 4
+    if not single and (given is None or given != label) and _surely_floats(lower):
+        holds, format = "holds 32-bit floats", "fc32"
+    elif component.kind == "f" and _cannot_be_floats(words if single else upper):
+        holds, format = "does not hold them, most likely integers", "sc16 (or sc8, fc64)"
+    else:
+        return component
+    kind = f"{8 * component.itemsize}-bit {'floats' if component.kind == 'f' else 'integers'}"
+    raise InputError(
+        f"is {'labelled' if given is None else 'to be read'} as {kind} but {holds}; "
+        f"give the real format, as in --format {format}"
+    )
+
+
+def _words(data: Bytes, order: str) -> np.ndarray:
+    """(n, 2) 32-bit words from all over the file."""
     starts = np.unique(np.linspace(0, max(data.size - 4096, 0), 32).astype(np.int64) // 8 * 8)
     pieces = [data.read(int(start), 4096) for start in starts]
-    words = np.concatenate([piece[: len(piece) // 4 * 4] for piece in pieces]).view("<u4")
-    return words[words << 1 != 0].view("<f4")
+    words = np.concatenate([piece[: len(piece) // 8 * 8] for piece in pieces])
+    return words.view(">u4" if order == ">" else "<u4").reshape(-1, 2)
+
+
+def _exponents(words: np.ndarray) -> np.ndarray:
+    """Of the words that are not zero, read as 32-bit floats."""
+    return (words[words << 1 != 0] >> 23 & 0xFF).astype(int) - 127
+
+
+def _surely_floats(words: np.ndarray) -> bool:
+    """A rich integer signal passes near zero, and as a float that is an absurd number."""
+    exponent = _exponents(words[(words != 0x7FC00000) & (words != 0xFFC00000)])  # but for NaNs
+    return len(np.unique(words)) > 500 and float(np.mean(abs(exponent + 5) < 35)) > 0.999
 
 
 def _cannot_be_floats(words: np.ndarray) -> bool:
@@ -60,5 +93,5 @@ def _cannot_be_floats(words: np.ndarray) -> bool:
 
     A real recording can have a run of NaNs or a tail that dies away, but hardly both.
     """
-    exponent = (words.view("<u4") >> 23 & 0xFF).astype(int) - 127
-    return len(words) >= 16 and min(np.mean(exponent < -60), np.mean(exponent > 60)) > 0.03
+    exponent = _exponents(words)
+    return len(exponent) >= 16 and min((exponent < -60).mean(), (exponent > 60).mean()) > 0.03

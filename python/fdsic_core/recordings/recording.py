@@ -3,14 +3,25 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from fractions import Fraction
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from fdsic_core.errors import InputError
 
 CHUNK = 1 << 18
+
+
+class Capture(NamedTuple):
+    """What a file states about its samples from `start` on. The word is SigMF's."""
+
+    start: int
+    global_index: int | None = None  # that sample's number in the stream, counting lost ones
+    time_s: Fraction | None = None
+    resolution_s: float = 0.0  # of `time_s`
+    frequency_hz: float | None = None
 
 
 @dataclass
@@ -20,7 +31,7 @@ class Recording:
     length: int
     fetch: Callable[[int, int], np.ndarray]  # (start, stop), both within the recording
     rate_hz: float | None = None
-    frequency_hz: float | None = None
+    captures: list[Capture] = field(default_factory=list)
     name: str = ""  # as the user gave it
     format: str = ""
     paths: list[Path] = field(default_factory=list)  # every file that belongs to it
@@ -28,6 +39,11 @@ class Recording:
 
     def __len__(self) -> int:
         return self.length
+
+    @property
+    def frequency_hz(self) -> float | None:
+        """Where the radio was tuned at the start."""
+        return self.captures[0].frequency_hz if self.captures else None
 
     def read(self, start: int = 0, count: int | None = None) -> np.ndarray:
         """Up to `count` complex64 samples from `start`; everything by default. NaNs stay."""
@@ -69,14 +85,6 @@ def is_complex(dtype: np.dtype) -> bool:
     if dtype.names:
         return len(dtype.names) == 2 and all(dtype[name].kind in "iuf" for name in dtype.names)
     return dtype.kind == "c"
-
-
-def holds_samples(array: Shaped) -> bool:
-    """Whether a variable could be a signal, as against a setting, a label or a time axis."""
-    sizes = [size for size in array.shape if size != 1]
-    if is_complex(array.dtype):
-        return 1 <= len(sizes) <= 2
-    return array.dtype.kind in "iuf" and len(sizes) == 2 and min(sizes) == 2 and max(sizes) > 2
 
 
 def to_complex64(values: np.ndarray) -> np.ndarray:
@@ -145,9 +153,3 @@ def choose(candidates: Sequence[str], wanted: str | None, noun: str) -> str:
     listed = ", ".join(candidates[:12]) + (", ..." if len(candidates) > 12 else "")
     problem = f"has no {noun} '{wanted}'" if wanted else f"holds more than one {noun}"
     raise InputError(f"{problem}; choose among {listed}, as in FILE:{candidates[0]}")
-
-
-def split_channel(selector: str | None) -> tuple[str | None, str | None]:
-    """`variable:channel` → (variable, channel)."""
-    variable, _, channel = (selector or "").partition(":")
-    return variable or None, channel or None

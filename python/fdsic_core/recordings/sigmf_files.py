@@ -1,30 +1,41 @@
-"""SigMF: a metadata file with its data set, or an archive of them.
+"""SigMF: a metadata file with its data set, a collection of them, or an archive.
 
-The `sigmf` package names the files and the types. The samples are read here, because it maps or
-unpacks a whole data set into memory, and refuses one whose last sample is cut off.
+The `sigmf` package names the types. The samples are read here, because it maps or unpacks a whole
+data set into memory, and refuses one whose last sample is cut off.
 """
 
 import json
 import re
-import tarfile
-import zipfile
-from collections.abc import Callable
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from fractions import Fraction
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from fdsic_core.errors import InputError
-from fdsic_core.recordings.raw import interleaved
-from fdsic_core.recordings.recording import Recording, choose, split_channel
-from fdsic_core.recordings.storage import Bytes, Extent, unpack, zip_member
+import numpy as np
 
-META, DATA = ".sigmf-meta", ".sigmf-data"
+from fdsic_core.errors import InputError
+from fdsic_core.recordings.archives import members
+from fdsic_core.recordings.raw import component_type, interleaved
+from fdsic_core.recordings.recording import Capture, Recording, choose
+from fdsic_core.recordings.storage import Bytes, Extent
+
+META, DATA, COLLECTION = ".sigmf-meta", ".sigmf-data", ".sigmf-collection"
 ARCHIVES = (".sigmf", ".sigmf.gz", ".sigmf.xz", ".sigmf.zip")
 
 
-def open_sigmf(path: Path, selector: str | None) -> Recording:
+def open_sigmf(path: Path, selector: str | None, given: np.dtype | None = None) -> Recording:
     if path.name.lower().endswith(ARCHIVES):
-        return _open_archive(path, selector)
-    meta_path = path.with_suffix(META) if path.suffix == DATA else path
+        return _open_archive(path, selector, given)
+    meta_path, others = path.with_suffix(META) if path.suffix == DATA else path, []
+    if path.suffix == COLLECTION:
+        streams = json.loads(path.read_bytes())["collection"].get("core:streams", [])
+        # A stream is an object, or in the first version of the format a (name, hash) pair.
+        names = [stream["name"] if isinstance(stream, dict) else stream[0] for stream in streams]
+        metas = [PurePosixPath(name.removesuffix(META) + META) for name in names]
+        others = [path.parent / meta.with_suffix(end) for meta in metas for end in (META, DATA)]
+        chosen, selector = _choose_meta(metas, selector)
+        meta_path = path.parent / chosen
     if not meta_path.is_file():
         raise InputError(
             f"its metadata, {meta_path.name}, is missing; put it alongside, or give --format"
@@ -33,8 +44,8 @@ def open_sigmf(path: Path, selector: str | None) -> Recording:
     data_path = meta_path.with_name(_dataset_name(meta_path.name, metadata))
     if not data_path.is_file():
         raise InputError(f"its samples, {data_path.name}, are missing; put them alongside")
-    recording = _recording(metadata, Bytes.of(data_path), selector)
-    recording.paths = [meta_path, data_path]
+    recording = _recording(metadata, Bytes.of(data_path), selector, given)
+    recording.paths = [meta_path, data_path, *others]
     return recording
 
 
@@ -43,75 +54,93 @@ def _dataset_name(meta_name: str, metadata: dict[str, Any]) -> str:
     return PurePosixPath(named).name if named else PurePosixPath(meta_name).stem + DATA
 
 
-def _open_archive(path: Path, selector: str | None) -> Recording:
-    if path.suffix.lower() == ".zip":
-        with zipfile.ZipFile(path) as zipped:
-            names = zipped.namelist()
-            return _from_members(names, lambda name: zip_member(path, zipped, name), selector)
-    with path.open("rb") as file, tarfile.open(fileobj=file) as archive:
-        members = {member.name: member for member in archive if member.isfile()}
-
-        def content(name: str) -> Bytes:
-            member = members[name]
-            if archive.fileobj is file and not member.issparse():  # not compressed
-                return Bytes.of(path, [Extent(member.offset_data, member.size)])
-            stream = archive.extractfile(member)
-            assert stream is not None
-            return unpack(stream)
-
-        return _from_members(list(members), content, selector)
+def _choose_meta(
+    paths: Iterable[PurePosixPath], selector: str | None
+) -> tuple[PurePosixPath, str | None]:
+    """The metadata file and the channel that `NAME:CHANNEL` picks. A lone one needs no name."""
+    metas = {p.stem: p for p in paths if p.suffix == META and not p.name.startswith("._")}
+    wanted, _, channel = (selector or "").partition(":")
+    if len(metas) == 1 and wanted not in metas and not channel:
+        wanted, channel = "", wanted
+    return metas[choose(list(metas), wanted or None, "recording")], channel or None
 
 
-def _from_members(
-    names: list[str], content: Callable[[str], Bytes], selector: str | None
+def _open_archive(path: Path, selector: str | None, given: np.dtype | None) -> Recording:
+    with members(path) as named:
+        content = {PurePosixPath(name): read for name, read in named.items()}
+        meta, channel = _choose_meta(content, selector)
+        text = content[meta]()
+        metadata = json.loads(text.read(0, text.size).tobytes())
+        dataset = meta.with_name(_dataset_name(meta.name, metadata))
+        if dataset not in content:
+            raise InputError(f"the archive lacks {dataset.name}, which should hold the samples")
+        return _recording(metadata, content[dataset](), channel, given)
+
+
+def _recording(
+    metadata: dict[str, Any], data: Bytes, channel: str | None, given: np.dtype | None
 ) -> Recording:
-    members = {PurePosixPath(name): name for name in names}
-    metas = {m.stem: m for m in members if m.suffix == META and not m.name.startswith("._")}
-    wanted, channel = split_channel(selector)
-    if len(metas) == 1 and wanted not in metas and channel is None:
-        wanted, channel = None, wanted
-    meta = metas[choose(list(metas), wanted, "recording")]
-    text = content(members[meta])
-    metadata = json.loads(text.read(0, text.size).tobytes())
-    dataset = meta.with_name(_dataset_name(meta.name, metadata))
-    if dataset not in members:
-        raise InputError(f"the archive lacks {dataset.name}, which should hold the samples")
-    return _recording(metadata, content(members[dataset]), channel)
-
-
-def _recording(metadata: dict[str, Any], data: Bytes, channel: str | None) -> Recording:
     from sigmf.sigmffile import dtype_info
 
     fields, captures = metadata["global"], metadata.get("captures") or [{}]
-    datatype = fields.get("core:datatype")
-    if not re.fullmatch(r"[cr](f32|f64|[iu](8|16|32))(_[lb]e)?", str(datatype)):
+    datatype, channels = fields.get("core:datatype"), int(fields.get("core:num_channels", 1))
+    if re.fullmatch(r"[cr](f32|f64|[iu](8|16|32))(_[lb]e)?", str(datatype)):
+        info = dtype_info(datatype)
+        label = np.dtype(info["component_dtype"])
+        if not info["is_complex"]:
+            if channels != 2 and given is None:
+                raise InputError(f"holds real samples ({datatype}), where I and Q are needed")
+            channels = max(channels // 2, 1)
+    elif given is not None:
+        label = given
+    else:
         raise InputError(f"its core:datatype is {datatype!r}, which is no SigMF type like cf32_le")
-    info, channels = dtype_info(datatype), int(fields.get("core:num_channels", 1))
-    frame = info["sample_size"] * channels
-    if not info["is_complex"]:
-        if channels != 2:
-            raise InputError(f"holds real samples ({datatype}), where I and Q are needed")
-        channels = 1
+    frame = 2 * channels * (label if given is None else given).itemsize
 
+    # Indices count from core:offset, though some programs count from 0 all the same.
+    starts = [capture.get("core:sample_start", 0) for capture in captures]
+    offset = fields.get("core:offset", 0)
+    starts = [start - (offset if offset <= starts[0] else 0) for start in starts]
     # A non-conforming data set has other bytes before each capture and at its end.
     extents, position, sample = [], 0, 0
-    for capture in captures:
+    for start, capture in zip(starts, captures, strict=True):
         if skip := capture.get("core:header_bytes", 0):
-            size = (capture.get("core:sample_start", 0) - sample) * frame
-            extents.append(Extent(position, size))
-            position, sample = position + size + skip, sample + size // frame
+            extents.append(Extent(position, (start - sample) * frame))
+            position, sample = position + (start - sample) * frame + skip, start
     extents.append(Extent(position, data.size - position - fields.get("core:trailing_bytes", 0)))
 
-    recording = interleaved(data.within(extents), info["component_dtype"], channels, channel)
+    data = data.within(extents)
+    recording = interleaved(data, component_type(data, label, given), channels, channel)
     if (rate_hz := fields.get("core:sample_rate")) is not None:
         recording.rate_hz = float(rate_hz)
-    if (frequency_hz := captures[0].get("core:frequency")) is not None:
-        recording.frequency_hz = float(frequency_hz)
-    offsets = {
-        capture["core:global_index"] - capture.get("core:sample_start", 0)
-        for capture in [{"core:global_index": 0} | captures[0], *captures[1:]]
-        if "core:global_index" in capture
-    }
-    if len(offsets) > 1:
-        recording.notes.append(f"it has {len(offsets) - 1} gap(s): the recorder lost samples")
+    recording.captures = sorted(map(_capture, starts, captures), key=lambda c: c.start)
     return recording
+
+
+def _capture(start: int, fields: dict[str, Any]) -> Capture:
+    index, frequency_hz = fields.get("core:global_index"), fields.get("core:frequency")
+    return Capture(
+        int(start),
+        None if index is None else int(index),
+        *_time(str(fields.get("core:datetime"))),
+        None if frequency_hz is None else float(frequency_hz),
+    )
+
+
+def _time(stamp: str) -> tuple[Fraction | None, float]:
+    """Seconds since 1970, and their last digit's worth. `datetime` stops at microseconds."""
+    try:
+        moment = datetime.fromisoformat(stamp).replace(microsecond=0)
+    except ValueError:
+        return None, 0.0
+    digits = "".join(re.findall(r"\.(\d+)", stamp))
+    whole = round(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
+    return whole + Fraction(int(digits or 0), 10 ** len(digits)), 10.0 ** -len(digits)
+
+
+def format_time(time_s: Fraction, resolution_s: float) -> str:
+    """As core:datetime, with as many digits as it was known to."""
+    digits = round(-np.log10(resolution_s))
+    whole, part = divmod(round(time_s * 10**digits), 10**digits)
+    stamp = datetime.fromtimestamp(whole, UTC).replace(tzinfo=None).isoformat()
+    return f"{stamp}.{part:0{digits}}Z" if digits else f"{stamp}Z"

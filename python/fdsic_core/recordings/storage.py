@@ -5,10 +5,8 @@ import errno
 import itertools
 import math
 import os
-import struct
 import tempfile
 import weakref
-import zipfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -113,25 +111,10 @@ def spill(pieces: Iterable[bytes | memoryview]) -> Bytes:
     return Bytes(file)
 
 
-def unpack(stream: IO[bytes]) -> Bytes:
-    return spill(iter(lambda: stream.read(1 << 20), b""))
-
-
-def zip_member(path: Path, archive: zipfile.ZipFile, name: str) -> Bytes:
-    """In place when it is stored without compression."""
-    member = archive.getinfo(name)
-    with archive.open(member) as stream:
-        if member.compress_type != zipfile.ZIP_STORED:
-            return unpack(stream)
-    whole = Bytes.of(path)
-    name_and_extra = struct.unpack("<26xHH", whole.read(member.header_offset, 30).tobytes())
-    return whole.within([Extent(member.header_offset + 30 + sum(name_and_extra), member.file_size)])
-
-
 def as_matrix(shape: Sequence[int]) -> tuple[int, int]:
     """The rows and columns of an array that has at most two axes longer than one."""
     sizes = [size for size in shape if size != 1]
-    if len(sizes) > 2 or not shape:
+    if len(sizes) > 2:
         raise InputError(
             f"holds an array of shape {tuple(shape)}; save the samples as one row or column"
         )

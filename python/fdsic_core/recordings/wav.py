@@ -7,7 +7,11 @@ from typing import Any
 import numpy as np
 
 from fdsic_core.errors import InputError
+from fdsic_core.recordings.raw import component_type, interleaved
 from fdsic_core.recordings.recording import Recording, from_array
+from fdsic_core.recordings.storage import Bytes, Extent
+
+COMPONENTS = {"PCM_U8": "u1", "PCM_16": "<i2", "PCM_32": "<i4", "FLOAT": "<f4", "DOUBLE": "<f8"}
 
 
 class _Frames:
@@ -27,13 +31,20 @@ class _Frames:
             return self._sound.read(frames.stop - frames.start, "float32")[:, channels]
 
 
-def open_wav(path: Path, selector: str | None) -> Recording:
+def open_wav(path: Path, selector: str | None, given: np.dtype | None = None) -> Recording:
     import soundfile
 
     sound = soundfile.SoundFile(bytes(path))
     if sound.channels % 2:
         raise InputError(f"has {sound.channels} channel(s), where I and Q need two")
     recording = from_array(_Frames(sound), selector, time_axis=0)
+    if sound.subtype in COMPONENTS and sound.endian != "BIG":
+        label = np.dtype(COMPONENTS[sound.subtype])
+        with path.open("rb") as file, soundfile.SoundFile(file):  # which stops at the first sample
+            extent = Extent(file.tell(), sound.frames * sound.channels * label.itemsize)
+        data = Bytes.of(path, [extent])
+        if (component := component_type(data, label, given)) != label:
+            recording = interleaved(data, component, sound.channels // 2, selector)
     recording.rate_hz = float(sound.samplerate)
     if any(
         line.startswith("data") and "should be" in line for line in sound.extra_info.split("\n")

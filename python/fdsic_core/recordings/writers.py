@@ -4,7 +4,7 @@ import contextlib
 import os
 import tarfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -13,7 +13,9 @@ import numpy as np
 from fdsic_core.errors import InputError
 from fdsic_core.output.safe_output import check_outputs, is_stream, replacing
 from fdsic_core.recordings.formats import named_format
-from fdsic_core.recordings.sigmf_files import DATA, META
+from fdsic_core.recordings.gaps import Gap
+from fdsic_core.recordings.recording import Recording
+from fdsic_core.recordings.sigmf_files import DATA, META, format_time
 
 SAMPLE = np.dtype("<c8")
 
@@ -28,6 +30,18 @@ class Writer:
     def write(self, samples: np.ndarray) -> None:
         self._file.write(np.ascontiguousarray(samples, SAMPLE).data)
         self.length += len(samples)
+
+    def keep_captures(self, source: Recording, gaps: Sequence[Gap]) -> None:
+        """For a recording that is `source` sample for sample: its tunings, times and gaps."""
+        lost, skipped = dict(gaps), 0
+        for start, index, time_s, resolution_s, frequency_hz in source.captures:
+            skipped += lost.get(start, 0)
+            fields: dict[str, Any] = {"core:global_index": index, "core:frequency": frequency_hz}
+            if time_s is not None and resolution_s:
+                fields["core:datetime"] = format_time(time_s, resolution_s)
+            elif gaps and index is None:  # a radio's own clock, which tells no date
+                fields["core:global_index"] = start + skipped
+            self.captures[start] = {k: value for k, value in fields.items() if value is not None}
 
     def mark_gap(self, global_index: int) -> None:
         """The next sample is number `global_index` of the stream. SigMF starts a capture there."""
