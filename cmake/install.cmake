@@ -11,7 +11,7 @@ if(SKBUILD) # which packs the Python sources itself
     set_target_properties(gnuradio-fdsic PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
     install(TARGETS fdsic_python gnuradio-fdsic LIBRARY DESTINATION gnuradio/fdsic)
     fdsic_install_for_companion("${SKBUILD_DATA_DIR}/share")
-    install(PROGRAMS apps/fd_loopback.py DESTINATION "${SKBUILD_SCRIPTS_DIR}")
+    install(PROGRAMS apps/fd_capture.py apps/fd_loopback.py DESTINATION "${SKBUILD_SCRIPTS_DIR}")
     return()
 endif()
 
@@ -52,7 +52,7 @@ foreach(command module IN ZIP_LISTS commands modules)
     configure_file(cmake/command.py.in commands/${command} @ONLY)
     install(PROGRAMS "${PROJECT_BINARY_DIR}/commands/${command}" TYPE BIN)
 endforeach()
-install(PROGRAMS apps/fd_loopback.py TYPE BIN)
+install(PROGRAMS apps/fd_capture.py apps/fd_loopback.py TYPE BIN)
 
 fdsic_install_for_companion(share)
 install(FILES MANIFEST.yml DESTINATION share/gnuradio/manifests/fdsic

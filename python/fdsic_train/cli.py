@@ -11,7 +11,7 @@ from typing import Any
 
 from fdsic_core.errors import InputError
 from fdsic_core.output.console import print_json, run_command
-from fdsic_core.output.safe_output import check_outputs
+from fdsic_core.output.safe_output import check_outputs, keep_earlier, user_path
 
 Report = tuple[dict[str, Any], str] | None  # for --json, and for people
 
@@ -70,6 +70,7 @@ def export(args: argparse.Namespace) -> Report:
     saved = checkpoint.load(args.run)
     args.out.parent.mkdir(parents=True, exist_ok=True)
     check_outputs([args.out], [args.run, args.run / checkpoint.NAME])
+    _make_way(args, args.out)
     model = export.export(saved, args.out)
     size = args.out.stat().st_size
     return {"kind": model.kind, "out": args.out, "bytes": size, **model.training}, (
@@ -94,6 +95,7 @@ def evaluate(args: argparse.Namespace) -> Report:
     curves = evaluate.evaluate(calibrators, captures, examples, args.trials, args.consecutive)
     if args.plot:
         label = "consecutive calibration samples" if args.consecutive else "calibration examples K"
+        _make_way(args, args.plot)
         plot_curves(args.plot, examples, curves, label)
     return {"examples": examples, "nmse_db": curves}, evaluate.table(examples, curves)
 
@@ -109,6 +111,9 @@ def reproduce(args: argparse.Namespace) -> Report:
         return {"figures": summaries}, _listing(summaries)
     names = list(known) if args.figures == ["all"] else args.figures
     job = Reproduction(args.out, args.steps, args.trials, args.device)
+    for name in set(names) & set(known):
+        for suffix in (".png", ".json"):
+            _make_way(args, args.out / f"{name}{suffix}")
     results = reproduce.reproduce(job, names)
     written = [path for name in names for path in sorted(args.out.glob(f"{name}.[jp]*"))]
     return results, "\n".join(f"Wrote {path}" for path in written)
@@ -131,6 +136,11 @@ def list_presets(args: argparse.Namespace) -> Report:
     return facts, _listing(lines)
 
 
+def _make_way(args: argparse.Namespace, path: Path) -> None:
+    for note in keep_earlier(path, args.overwrite):
+        print(f"fdsic-train: note: {note}", file=sys.stderr)
+
+
 def _listing(lines: dict[str, str]) -> str:
     width = max(map(len, lines)) + 2
     return "\n".join(name.ljust(width) + line for name, line in lines.items())
@@ -151,6 +161,9 @@ def build_parser() -> argparse.ArgumentParser:
     def command(function: Any, name: str, summary: str) -> Callable[..., Any]:
         sub = commands.add_parser(name, help=summary, description=summary)
         sub.add_argument("--json", action="store_true", help="print the result as one JSON object")
+        if function in (export, evaluate, reproduce):
+            keeping = "replace existing files, which are otherwise kept as NAME.old1.EXT"
+            sub.add_argument("--overwrite", action="store_true", help=keeping)
         sub.set_defaults(function=function)
         return sub.add_argument
 
@@ -163,11 +176,13 @@ def build_parser() -> argparse.ArgumentParser:
 
     add = command(train, "train", "train or fine-tune a model, or resume the run in --out")
     add("--preset", metavar="NAME", help="train from scratch; see `fdsic-train presets`")
-    add("--out", type=Path, required=True, metavar="DIR", help="for the checkpoint and metrics")
+    add(
+        "--out", type=user_path, required=True, metavar="DIR", help="for the checkpoint and metrics"
+    )
     add("--steps", **count, help="optimiser steps")
     add("--batch-size", **count, help="over all processes")
     add("--seed", **count)
-    add("--config", type=Path, metavar="FILE.toml", help="settings that override the preset's")
+    add("--config", type=user_path, metavar="FILE.toml", help="settings that override the preset's")
     add("--set", action="append", default=[], metavar="NAME=VALUE", help="override one setting")
     add("--captures", metavar="DIR", help="learn from these recordings of your radio")
     add("--hold-out", nargs="+", metavar="DEVICE", help="devices in --captures never to train on")
@@ -182,8 +197,8 @@ def build_parser() -> argparse.ArgumentParser:
     add("--checkpoint-seconds", type=float, default=60, metavar="S", help="default 60")
 
     add = command(export, "export", "write a run's latest checkpoint as a model file")
-    add("run", type=Path, metavar="DIR", help="the --out of `train`")
-    add("--out", type=Path, required=True, metavar="FILE.onnx")
+    add("run", type=user_path, metavar="DIR", help="the --out of `train`")
+    add("--out", type=user_path, required=True, metavar="FILE.onnx")
 
     add = command(evaluate, "evaluate", "NMSE against calibration length, on your captures")
     add("--captures", required=True, metavar="DIR", help="the last fifth of each is scored")
@@ -197,11 +212,11 @@ def build_parser() -> argparse.ArgumentParser:
     add("--examples", nargs="+", type=int, default=EXAMPLES, metavar="K", help="default 1 to 128")
     add("--consecutive", action="store_true", help="K samples in a row, not a stride apart")
     add("--trials", **count, default=16, help="calibrations for each device (default 16)")
-    add("--plot", type=Path, metavar="FILE.png", help="draw the curves")
+    add("--plot", type=user_path, metavar="FILE.png", help="draw the curves")
 
     add = command(reproduce, "reproduce", "draw the papers' figures, training what they need")
     add("figures", nargs="*", metavar="FIGURE", help="names, or `all`; with none, list them")
-    add("--out", type=Path, default="runs/figures", metavar="DIR", help="default runs/figures")
+    add("--out", type=user_path, default="runs/figures", metavar="DIR", help="default runs/figures")
     add("--steps", **count, help="train every model for this long, for a quick trial")
     add("--trials", **count, help="test cases for each point")
     add("--device", **device)

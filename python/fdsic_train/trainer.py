@@ -193,7 +193,8 @@ def _deferred_interrupt() -> Iterator[threading.Event]:
 
     with ExitStack() as restore:
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
+            nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+            for number in (signal.SIGINT, signal.SIGTERM, *([] if nohup else [signal.SIGHUP])):
                 restore.callback(signal.signal, number, signal.signal(number, ask))
         yield asked
 

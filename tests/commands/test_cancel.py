@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import signal
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -233,6 +234,35 @@ def test_nor_is_any_other_file_that_belongs_to_an_input(refusal):
     )
 
 
+def test_earlier_plots_and_calibrations_are_kept(folder):
+    words = ["cancel", *FILES, "--out", "o.fc32", "--save-calibration", "radio.npz"]
+    (folder / "o.spectrum.png").write_bytes(b"figure 3")
+    for extra in (["--calibrate", "1000:64"], ["--no-plot"], ["--no-plot", "--overwrite"]):
+        assert main(words + extra) == 0
+    kept = {path.name for path in folder.glob("*.old*")}
+    assert kept == {"o.old1.fc32", "o.spectrum.old1.png", "radio.old1.npz"}
+    assert (folder / "o.spectrum.old1.png").read_bytes() == b"figure 3"
+
+
+def test_samples_go_to_stdout_and_the_report_to_stderr(folder):
+    (folder / "log").write_bytes(bytes(8))
+    with open("log", "ab") as log:
+        words = [*COMMAND, "cancel", *FILES, "--out", "/dev/stdout"]
+        result = subprocess.run(words, stdout=log, stderr=subprocess.PIPE, text=True, check=True)
+    np.testing.assert_array_equal(np.fromfile("log", np.complex64)[1:], fdsic.cancel(TX, RX))
+    assert result.stderr.startswith("cancellation")
+
+
+@pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGTERM])
+def test_a_signal_leaves_no_partial_file(folder, monkeypatch, number):
+    def interrupt(*_):
+        signal.raise_signal(number)
+
+    monkeypatch.setattr("fdsic_core.recordings.writers._write_header", interrupt)
+    assert main(["cancel", *FILES, "--out", "out.fc32"]) == 130
+    assert {path.name for path in folder.iterdir()} == {"tx.fc32", "rx.fc32"}
+
+
 def test_an_earlier_output_is_kept(cancel):
     TX[:5].tofile("out.fc32")
     assert "out.old1.fc32" in cancel(rx=RX[:10])[2]
@@ -244,13 +274,17 @@ def test_an_earlier_output_is_kept(cancel):
     [
         (["--out", "out.csv"], ".fc32, .npy"),
         (["--out", "absent/out.fc32"], "does not exist"),
+        (["--out", "~nouser/out.fc32"], "does not exist"),
+        (["--out", "-", "--json"], "both the samples"),
+        (["--out", "o.fc32", "--save-calibration", "/dev/stdout"], "report"),
+        (["--out", "o.fc32", "--save-calibration", "a.png", "--plot", "a.png"], "another output"),
         (["--out", "."], "is a folder"),
         (["--out", "o.fc32", "--model", "tx.fc32"], "tx.fc32"),
         (["--out", "o.fc32", "--format", "int"], "unknown format"),
         (["--out", "o.fc32", "--calibrate", "0:5e6"], "4194304"),
         (["--out", "o.fc32", "--model", "linear", "--save-calibration", "c"], "no calibration"),
     ],
-    ids=range(7),
+    ids=range(11),
 )
 def test_a_bad_option_is_one_line_and_leaves_nothing(refusal, options, cause):
     assert cause in refusal(*FILES, *options)

@@ -1,12 +1,15 @@
 """Remove tx's interference from a recording of rx. The output has one sample for each of rx's."""
 
 import argparse
+import contextlib
+import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fdsic_core.errors import InputError
 from fdsic_core.output.console import describe, print_json
+from fdsic_core.output.safe_output import check_outputs, descriptor, is_stream, user_path
 
 from . import options
 
@@ -25,12 +28,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_pair(parser)
     group = parser.add_argument_group("output")
     group.add_argument(
-        "--out", required=True, type=_path, metavar="FILE", help=".fc32, .npy, .sigmf-meta, .sigmf"
-    )
-    group.add_argument(
-        "--overwrite",
-        action="store_true",
-        help="replace an existing output, which is otherwise kept as NAME.old1.EXT",
+        "--out",
+        required=True,
+        type=user_path,
+        metavar="FILE",
+        help=".fc32, .npy, .sigmf-meta, .sigmf; - for stdout",
     )
     group = parser.add_argument_group("canceller")
     group.add_argument(
@@ -49,10 +51,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--no-track", action="store_true", help="keep the filter as calibrated")
     options.add_model(group)
     group.add_argument(
-        "--load-calibration", type=_path, metavar="FILE", help="start from this radio's last one"
+        "--load-calibration",
+        type=user_path,
+        metavar="FILE",
+        help="start from this radio's last one",
     )
     group.add_argument(
-        "--save-calibration", type=_path, metavar="FILE", help="keep what was learnt, as .npz"
+        "--save-calibration", type=user_path, metavar="FILE", help="keep what was learnt, as .npz"
     )
     group.add_argument(
         "--noise",
@@ -72,13 +77,20 @@ def interval(text: str) -> tuple[int, int]:
     return start, length
 
 
-def _path(text: str) -> Path:
-    return Path(text).expanduser()
-
-
 def run(args: argparse.Namespace) -> int:
+    if args.out != Path("-") and descriptor(args.out) != 1:
+        return _cancel(args)
+    if args.json:
+        raise InputError("stdout cannot carry both the samples and --json; give --out a file")
+    if sys.stdout.isatty():
+        raise InputError("stdout is a terminal; pipe the samples somewhere, or give --out a file")
+    with open(os.dup(sys.stdout.fileno()), "wb") as stdout, contextlib.redirect_stdout(sys.stderr):
+        args.out = Path(f"/dev/fd/{stdout.fileno()}")
+        return _cancel(args)
+
+
+def _cancel(args: argparse.Namespace) -> int:
     from fdsic_core.diagnosis.findings import Diagnosis
-    from fdsic_core.output.safe_output import is_stream
     from fdsic_core.recordings import open_recording
 
     pair = options.open_named_pair(args)
@@ -94,6 +106,8 @@ def run(args: argparse.Namespace) -> int:
     # The output is in place, so what fails from here on is a note and the status stays 0.
     try:
         if args.save_calibration:
+            if args.save_calibration != args.load_calibration:  # or it is being updated
+                options.make_way(args, args.save_calibration)
             calibrator.save(args.save_calibration)
     except (InputError, OSError) as error:
         notes.append(describe(error))
@@ -114,16 +128,17 @@ def run(args: argparse.Namespace) -> int:
 
 def _check_outputs(args: argparse.Namespace, inputs: list[Path], length: int) -> None:
     from fdsic_core.model_file import locate
-    from fdsic_core.output.safe_output import check_outputs, is_stream
     from fdsic_core.recordings import output_paths
 
     inputs = [*inputs, locate(args.model or "default")]
     outputs = output_paths(args.out)
+    calibrations = [path for path in (args.load_calibration, args.save_calibration) if path]
     check_outputs(outputs, [*inputs, *filter(None, [args.load_calibration])], 8 * length)
+    if is_stream(args.out) and args.plot:
+        raise InputError(f"the plot is drawn from the output, so {args.out} has to be a file")
     if not is_stream(args.out):
-        args.plot = options.choose_plot(
-            args, args.out.with_suffix(".spectrum.png"), inputs + outputs
-        )
+        default = args.out.with_suffix(".spectrum.png")
+        args.plot = options.choose_plot(args, default, inputs, outputs + calibrations)
     if saved := args.save_calibration:  # which may well be the one that is loaded
         check_outputs([*outputs, saved], inputs)
         if saved.is_file() and saved.stat().st_size and not args.overwrite:
@@ -270,7 +285,12 @@ def _compare_spectra(
             spectra["noise"] = quiet.spectrum, plots.REFERENCE
         title = f"{outcome.cancellation_db:.1f} dB of cancellation"
         plots.plot_cancellation(
-            args.plot, title, spectra, outcome.rx, outcome.out, diagnosis.rate_hz
+            options.make_way(args, args.plot),
+            title,
+            spectra,
+            outcome.rx,
+            outcome.out,
+            diagnosis.rate_hz,
         )
         report["plot"] = args.plot
 

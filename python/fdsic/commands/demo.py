@@ -6,6 +6,7 @@ from pathlib import Path
 
 from fdsic_core.errors import InputError
 from fdsic_core.output.console import print_json
+from fdsic_core.output.safe_output import user_path
 
 from . import options
 
@@ -26,7 +27,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--seed", type=int, default=0, help="of tx and the noise")
     group.add_argument(
-        "--save", type=Path, metavar="FOLDER", help="keep tx and rx there, to try `fdsic cancel` on"
+        "--save",
+        type=user_path,
+        metavar="FOLDER",
+        help="keep tx and rx there, to try `fdsic cancel` on",
     )
     options.add_model(parser)
     options.add_report(parser, PLOT)
@@ -53,7 +57,8 @@ def run(args: argparse.Namespace) -> int:
     if args.save:
         args.save.mkdir(parents=True, exist_ok=True)
         for name, samples in (("tx", simulation.tx), ("rx", simulation.rx)):
-            with create_recording(args.save / f"{name}.sigmf-meta", link.rate_hz) as writer:
+            path = args.save / f"{name}.sigmf-meta"
+            with create_recording(path, link.rate_hz, overwrite=args.overwrite) as writer:
                 writer.write(samples)
             options.print_notes(f"the earlier {name} is kept as {path}" for path in writer.moved)
 
@@ -99,6 +104,7 @@ def run(args: argparse.Namespace) -> int:
         before, after = Meter(len(out), geometric=True), Meter(len(out), geometric=True)
         before.add(0, simulation.rx)
         after.add(0, out)
+        options.make_way(args, plot)
         plots.plot_cancellation(plot, title, spectra, before, after, link.rate_hz, "log")
 
     if args.json:

@@ -27,7 +27,7 @@ def run(args: argparse.Namespace) -> int:
     if plot:
         from ..plots import plot_diagnosis
 
-        plot_diagnosis(plot, "What is in tx and rx", diagnosis)
+        plot_diagnosis(options.make_way(args, plot), "What is in tx and rx", diagnosis)
     if args.json:
         print_json(report | {"plot": plot, "notes": pair.notes})
     else:

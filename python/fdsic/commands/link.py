@@ -11,7 +11,9 @@ from typing import Any
 
 from fdsic_core.errors import InputError
 from fdsic_core.output.console import print_json
-from fdsic_core.output.safe_output import check_outputs, replacing
+from fdsic_core.output.safe_output import check_outputs, replacing, user_path
+
+from .options import make_way
 
 MAX_BITS = 10_000_000  # 1.3 GB of memory
 SETTLING_SECONDS = 0.02  # for the canceller and the loops, before any bit counts
@@ -31,9 +33,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=int, default=0, help="of the signals, the noise and the bits (default: 0)")
     add("--model", metavar="FILE", help="the canceller's model (default: the shipped one)")
     add("--detector", metavar="FILE", help="the detector's model (default: the shipped one)")
-    add("--plot", type=Path, default=Path("fdsic-link.png"), metavar="FILE.png",
+    add("--plot", type=user_path, default=Path("fdsic-link.png"), metavar="FILE.png",
         help="where the constellations go (default: fdsic-link.png)")  # fmt: skip
     add("--no-plot", dest="plot", action="store_const", const=None, help="draw nothing")
+    add("--overwrite", action="store_true", help="replace an existing plot instead of keeping it")
     add("--json", action="store_true", help="print one JSON object")
 
 
@@ -48,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
         check_outputs([args.plot])
     report, constellations = _measure(args)
     if args.plot:
-        _draw(report["cases"], constellations, args.plot)
+        _draw(report["cases"], constellations, make_way(args, args.plot))
     if args.json:
         print_json(report | {"plot": args.plot})
     else:

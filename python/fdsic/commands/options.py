@@ -3,11 +3,12 @@
 import argparse
 import math
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fdsic_core.errors import InputError
+from fdsic_core.output.safe_output import check_outputs, keep_earlier, user_path
 
 if TYPE_CHECKING:
     from fdsic_core.recordings import Pair
@@ -68,22 +69,33 @@ def add_report(parser: argparse.ArgumentParser, default_plot: str) -> None:
         "--plot", type=_plot_path, metavar="FILE", help=f"where it goes (default: {default_plot})"
     )
     group.add_argument("--no-plot", action="store_true", help="save no plot")
+    group.add_argument(
+        "--overwrite",
+        action="store_true",
+        help="replace existing files, which are otherwise kept as NAME.old1.EXT",
+    )
 
 
-def choose_plot(args: argparse.Namespace, default: Path, inputs: list[Path]) -> Path | None:
+def choose_plot(
+    args: argparse.Namespace, default: Path, inputs: list[Path], outputs: Sequence[Path] = ()
+) -> Path | None:
     """A plot that was asked for has to be writable; the default one is merely left out."""
-    from fdsic_core.output.safe_output import check_outputs
-
     if args.no_plot:
         return None
     try:
-        check_outputs([args.plot or default], inputs)
+        check_outputs([args.plot or default], inputs, others=outputs)
     except InputError as error:
         if args.plot:
             raise
         print_notes([f"no plot is saved: {error}"])
         return None
     return args.plot or default
+
+
+def make_way(args: argparse.Namespace, path: Path) -> Path:
+    """Call it just before `path` is written."""
+    print_notes(keep_earlier(path, args.overwrite))
+    return path
 
 
 def rate(text: str) -> float:
@@ -106,7 +118,7 @@ def samples(text: str) -> int:
 def _plot_path(text: str) -> Path:
     if Path(text).suffix.lower() not in PLOT_SUFFIXES:
         raise argparse.ArgumentTypeError(f"{text} must end with {', '.join(PLOT_SUFFIXES)}")
-    return Path(text).expanduser()
+    return user_path(text)
 
 
 def print_rows(rows: Iterable[tuple[str, str | Path | None]]) -> None:

@@ -22,7 +22,8 @@ def run_command(program: str, command: Callable[[], int]) -> int:
         with _reserved_stdout(), _terminate_as_interrupt():
             return command()
     except KeyboardInterrupt:
-        print(f"{program}: interrupted", file=sys.stderr)
+        with contextlib.suppress(OSError):  # the terminal may be gone
+            print(f"{program}: interrupted", file=sys.stderr)
         return 130
     except BrokenPipeError:
         return 141
@@ -79,12 +80,17 @@ def _reserved_stdout() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _terminate_as_interrupt() -> Iterator[None]:
-    """Let `kill` unwind like Ctrl-C, so that partial files are removed."""
+    """Let `kill` and a closed terminal unwind like Ctrl-C, so that partial files are removed."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    previous = {
+        number: signal.signal(number, signal.default_int_handler)
+        for number in (signal.SIGTERM, signal.SIGHUP)
+        if signal.getsignal(number) != signal.SIG_IGN  # as under nohup
+    }
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        for number, handler in previous.items():
+            signal.signal(number, handler)

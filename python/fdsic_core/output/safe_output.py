@@ -14,15 +14,19 @@ from typing import BinaryIO
 from fdsic_core.errors import InputError
 
 
-def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path] = (), size: int = 0) -> None:
+def check_outputs(
+    outputs: Iterable[Path], inputs: Iterable[Path] = (), size: int = 0, others: Iterable[Path] = ()
+) -> None:
     """Refuse, before any work, outputs that cannot be written or that alias another file."""
-    taken = [(path, "an input") for path in inputs]
+    taken = [(path, "an input") for path in inputs] + [(path, "another output") for path in others]
     for output in outputs:
         for other, role in taken:
             if _same_file(output, other):
                 alias = "" if output == other else f" ({other})"
                 raise InputError(f"{output} would overwrite {role}{alias}; choose another name")
         taken.append((output, "another output"))
+        if descriptor(output) in (1, 2):
+            raise InputError(f"{output} carries this command's report; name a file to write")
         if output.is_dir():
             raise InputError(f"{output} is a folder; name a file to write")
         if is_stream(output):
@@ -39,9 +43,35 @@ def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path] = (), size: in
             )
 
 
+def user_path(text: str) -> Path:
+    """With ~ expanded. As in a shell, the ~ of a user who does not exist stays."""
+    return Path(os.path.expanduser(text))
+
+
+def descriptor(path: Path) -> int | None:
+    """The open file that `path` stands for, as /dev/stdout does for 1."""
+    for _ in range(40):  # Linux follows no more links than this
+        folder = os.path.realpath(path.parent)
+        if folder == f"/proc/{os.getpid()}/fd" and path.name.isdigit():
+            return int(path.name)
+        if not path.is_symlink():
+            break
+        path = Path(folder, path.readlink())
+    return None
+
+
 def is_stream(path: Path) -> bool:
-    """A device or a pipe, which is written in place."""
-    return path.exists() and not path.is_file() and not path.is_dir()
+    """A device, a pipe or a file that is already open, which is written in place."""
+    is_special = not path.is_file() or descriptor(path) is not None
+    return path.exists() and not path.is_dir() and is_special
+
+
+def keep_earlier(path: Path | None, overwrite: bool = False) -> list[str]:
+    """Renames a file that is about to be replaced. Gives a note of that, for the user."""
+    if path is None or overwrite or is_stream(path):
+        return []
+    moved = _move_aside([Path(os.path.realpath(path))])
+    return [f"the earlier {path.name} is kept as {new}" for new in moved]
 
 
 @contextlib.contextmanager
@@ -58,7 +88,7 @@ def replacing(paths: Sequence[Path], moved: list[Path] | None = None) -> Iterato
     }
     try:
         with contextlib.ExitStack() as stack:
-            yield [stack.enter_context(partial.get(t, t).open("wb")) for t in targets]
+            yield [stack.enter_context(_open(partial.get(t, t))) for t in targets]
         if moved is not None:
             moved += _move_aside(list(partial))
         for target, temporary in partial.items():
@@ -75,6 +105,12 @@ def replacing(paths: Sequence[Path], moved: list[Path] | None = None) -> Iterato
             temporary.unlink(missing_ok=True)
 
 
+def _open(path: Path) -> BinaryIO:
+    """Opening an open file again by name would empty it, even under the shell's >>."""
+    number = descriptor(path)
+    return open(path if number is None else os.dup(number), "wb")
+
+
 def _room(folder: Path) -> int:
     free, limit = shutil.disk_usage(folder).free, resource.getrlimit(resource.RLIMIT_FSIZE)[0]
     return free if limit == resource.RLIM_INFINITY else min(free, limit)
@@ -82,7 +118,7 @@ def _room(folder: Path) -> int:
 
 def _same_file(a: Path, b: Path) -> bool:
     if a.exists() and b.exists():
-        return a.samefile(b) and not is_stream(a)
+        return a.samefile(b) and a.is_file()
     return os.path.realpath(a) == os.path.realpath(b)
 
 

@@ -58,6 +58,8 @@ def output_paths(path: str | os.PathLike[str]) -> list[Path]:
         raise InputError(
             f"cannot write {path} in that format; end its name with .fc32, .npy, {META} or .sigmf"
         )
+    if is_stream(path) and path.suffix.lower() in (".npy", ".sigmf"):
+        raise InputError(f"{path} is a pipe or a device, which takes raw samples; name it .fc32")
     return [path]
 
 
