@@ -8,7 +8,7 @@ from fdsic_core.signals import waveforms
 from flowgraphs import Bench, tag
 from gnuradio import fdsic
 from gnuradio.fdsic.messages import field, window_from_pmt
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 TX = waveforms.gaussian(20_000, 0.5, 1)
@@ -49,10 +49,25 @@ def test_the_blocks_equal_their_python_twins(start, length, bandwidth, tx_scale,
     assert (actual.start, actual.stride) == (start, expected.stride)
     np.testing.assert_array_equal(actual.examples, expected.examples)
     np.testing.assert_array_equal(actual.tx, expected.tx)
-    assert actual.tx_power == pytest.approx(expected.tx_power, rel=1e-3)  # C++ lets the past fade
+    assert actual.tx_power == pytest.approx(expected.tx_power, rel=1e-6)
     assert actual.alpha == pytest.approx(expected.alpha, rel=1e-6)
     finite = np.isfinite(expected.rx)
     np.testing.assert_allclose(actual.rx[finite], expected.rx[finite], rtol=1e-5)
+
+
+@given(
+    at=st.integers(0, 7000),
+    width=st.sampled_from([1, 3, 40, 5000]),
+    factor=st.sampled_from([0, 0.01, 2.5, 300, 1e20]),
+)
+@example(at=3000, width=3, factor=300)
+@example(at=7030, width=3, factor=300)
+def test_tx_power_equals_its_twin_through_spikes_gaps_and_steps(at, width, factor):
+    tx = TX[:8000].copy()
+    tx[at : at + width] *= factor
+    (message,), _ = front_end(tx, TX[:8000], intervals=[(100, 7000)])
+    expected = cut_window(tx, TX[:8000], 100, 7000).tx_power
+    assert field(message, "tx_power") == pytest.approx(expected, rel=1e-6)
 
 
 @pytest.mark.parametrize(("beta", "stride"), [(1.0, 1), (0.65, 2), (0.5, 2), (0.25, 4), (0.1, 10)])

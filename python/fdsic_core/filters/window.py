@@ -15,6 +15,10 @@ MAX_EXAMPLES = 128
 MAX_STRIDE = 64
 MAX_LENGTH = 1 << 22
 POWER_BLOCK = 256
+POWER_STEP = 8  # no block of a steady signal exceeds its mean power by this factor
+POWER_KEPT = 1 - 1 / 4096  # of the history, at each block
+SPIKE_SHARE = 0.2  # of a block's energy, in one sample
+LARGEST_SAMPLE = 1e17  # beyond this, its power nears the end of float32's range
 
 
 @dataclass(frozen=True)
@@ -41,15 +45,23 @@ class Window:
 
 
 def active_power(tx: np.ndarray) -> float:
-    """Mean power while transmitting: blocks are weighted by their energy, so gaps do not count."""
-    power = np.abs(tx.astype(np.complex128)) ** 2
-    usable = np.isfinite(power) & (power > 0)
-    edges = np.arange(0, len(tx), POWER_BLOCK)
-    if not usable.any():
-        return 0.0
-    energy = np.add.reduceat(np.where(usable, power, 0), edges)
-    count = np.add.reduceat(usable.astype(int), edges)
-    return float(np.sum(energy**2 / np.maximum(count, 1)) / np.sum(energy))
+    """Mean power while transmitting: blocks are weighted by their energy, so gaps do not count.
+
+    As in the C++ `power_meter`, a whole block with a spike is left out, the past fades, and a step
+    up in power drops it.
+    """
+    usable = (abs(tx.real) < LARGEST_SAMPLE) & (abs(tx.imag) < LARGEST_SAMPLE)
+    power = np.abs(np.where(usable, tx, 0).astype(np.complex128)) ** 2
+    blocks = np.pad(power, (0, POWER_BLOCK - len(tx) % POWER_BLOCK)).reshape(-1, POWER_BLOCK)
+    energy, count = blocks.sum(axis=1), np.count_nonzero(blocks, axis=1)
+    spike = (count > POWER_BLOCK // 4) & (blocks.max(axis=1) > SPIKE_SHARE * energy)
+    spike[-1] = False  # the last block is not whole
+    weighted = weight = 0.0
+    for i in np.flatnonzero((count > 0) & ~spike):
+        level, whole = energy[i] / count[i], i < len(blocks) - 1
+        kept = (level * weight <= POWER_STEP * weighted) * POWER_KEPT if whole else 1
+        weighted, weight = kept * weighted + energy[i] * level, kept * weight + energy[i]
+    return float(weighted / weight) if weight else 0.0
 
 
 def measure_bandwidth(tx: np.ndarray) -> float:
