@@ -8,13 +8,16 @@ import numpy as np
 
 from fdsic_core import model_file
 from fdsic_core.errors import InputError
-from fdsic_core.qpsk import pilot_sequence
+from fdsic_core.qpsk import POINTS, pilot_sequence
 
 DEFAULT_MODEL = "detector"
 MAX_FRAME_LENGTH = 1 << 16
 MAX_SOFT_BIT = 60.0
 MAX_SAMPLE = 1e6  # against the pilots: anything larger is a glitch, not a symbol
 BATCH_SYMBOLS = 1 << 13  # per run of the model: more would spill out of the cache
+# A few pilots leave the noise power in doubt. The first data symbols, as decided, then join them,
+# in frames where few enough decisions are expected to be wrong that the noise is not understated.
+FEW_PILOTS, EXTENDED_PILOTS, MOST_SYMBOL_ERRORS = 7, 16, 0.15
 
 
 def split_complex(x: np.ndarray) -> np.ndarray:
@@ -104,14 +107,26 @@ class Detector:
         step = max(1, BATCH_SYMBOLS // self.frame_length)
         return [slice(first, first + step) for first in range(0, len(frames), step)]
 
+    @np.errstate(all="ignore")
     def _run(self, frames: np.ndarray) -> np.ndarray:
-        with np.errstate(all="ignore"):
-            pilots = split_complex(self._derotate(frames))
-            data = split_complex(frames[:, len(self.pilots) :])
-            peak = abs(pilots).max((1, 2), keepdims=True)
-            if self.for_links:  # so that no power overflows float32
-                pilots /= peak
-                data /= peak
+        pilots, data = self._derotate(frames), frames[:, len(self.pilots) :]
+        posterior = self._infer(pilots, data)
+        if self.for_links and len(self.pilots) <= FEW_PILOTS:
+            extra = min(EXTENDED_PILOTS, self.model.config["pilots"]) - len(self.pilots)
+            first = posterior[:, :, :extra]
+            erased = (first.max(1) <= 0.25).any(1)
+            sure = (1 - posterior.max(1).mean(1) < MOST_SYMBOL_ERRORS) & ~erased
+            if sure.any():
+                decided = data[sure, :extra] * POINTS[first[sure].argmax(1)].conj()[..., None]
+                posterior[sure] = self._infer(np.hstack([pilots[sure], decided]), data[sure])
+        return posterior
+
+    def _infer(self, pilots: np.ndarray, data: np.ndarray) -> np.ndarray:
+        pilots, data = split_complex(pilots), split_complex(data)
+        peak = abs(pilots).max((1, 2), keepdims=True)
+        if self.for_links:  # so that no power overflows float32
+            pilots /= peak
+            data /= peak
         # ONNX Runtime's Clip and Exp may turn a NaN into a number, so judge by the inputs.
         usable = (abs(data) < MAX_SAMPLE) & (peak > 0) & np.isfinite(peak)
         posterior = self.model.run(pilots=pilots, data=data)["posterior"]

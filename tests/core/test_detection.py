@@ -38,6 +38,16 @@ def test_soft_bits_are_nearly_as_good_as_with_a_known_channel(snr_db):
     assert np.mean((soft > 0) != bits) <= 1.25 * np.mean((known > 0) != bits)
 
 
+@pytest.mark.parametrize(("snr_db", "nats"), [(-5, 0.66), (0, 0.46), (10, 0.005)])
+def test_four_pilots_are_enough_at_high_snr_and_safe_at_low(snr_db, nats):
+    detector = detector_for(68, 4)
+    bits, frames, _ = send(detector, 1000, snr_db)
+    frames[0, 5] = np.nan  # among the symbols that would join the pilots
+    soft = detector.soft_bits(frames)
+    assert nats_per_bit(soft, bits) < nats
+    assert np.flatnonzero(soft[0] == 0).tolist() == [2, 3]
+
+
 @pytest.mark.parametrize("pilots", [1, 2, 7, 64])
 def test_any_number_of_pilots_decodes_a_clean_link(pilots):
     detector = Detector(pilots + 20, pilots)
