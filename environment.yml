@@ -21,7 +21,7 @@ dependencies:
   - array-api-compat
   - h5py
   - matplotlib-base
-  - onnxruntime
+  - onnxruntime>=1.21
   - pysoundfile
   - scipy
   - threadpoolctl

@@ -39,7 +39,7 @@ requirements:
     - array-api-compat
     - h5py
     - matplotlib-base
-    - onnxruntime >=1.17
+    - onnxruntime >=1.21
     - pysoundfile
     - scipy >=1.11
     - threadpoolctl
