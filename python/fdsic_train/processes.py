@@ -40,6 +40,14 @@ class Processes:
             raise box[0]
         return box[0]
 
+    def any(self, flag: bool) -> bool:
+        """Whether it holds in any process. Each waits here for the others."""
+        if self.count == 1:
+            return flag
+        votes = torch.tensor([float(flag)], device=self.device)
+        distributed.all_reduce(votes)
+        return bool(votes)
+
     def sum_gradients(self, parameters: list[torch.nn.Parameter]) -> None:
         """One exchange a step. Unlike DistributedDataParallel, it lets a loss call any method."""
         if self.count == 1:

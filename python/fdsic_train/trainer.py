@@ -143,11 +143,26 @@ def train(
             learner.origin = start.origin
         if saved := processes.on_first(lambda: _claim(run, learner, held)):
             learner.resume(saved)
+        interrupt, summary = held.enter_context(_deferred_interrupt()), None
+        steps = _steps(learner, interrupt)
         if processes.rank == 0:
-            return _lead(learner, run, checkpoint_seconds)
-        while learner.done < config.steps:
-            learner.step()
-        return None
+            summary = _lead(learner, steps, run, checkpoint_seconds)
+        else:
+            for _ in steps:
+                pass
+        processes.any(False)  # torchrun ends them all once one has left, so wait for the save
+        if learner.done < config.steps:
+            raise KeyboardInterrupt
+        return summary
+
+
+def _steps(learner: Learner, interrupt: threading.Event) -> Iterator[tuple[dict[str, Any], bool]]:
+    """Each step's scalars, and whether it is the last. A signal to any process stops them all."""
+    last = learner.done >= learner.config.steps
+    while not last:
+        scalars = learner.step()
+        last = learner.processes.any(interrupt.is_set()) or learner.done == learner.config.steps
+        yield scalars, last
 
 
 def _claim(run: Path, learner: Learner, held: ExitStack) -> Checkpoint | None:
@@ -183,11 +198,14 @@ def require_same_run(
 
 @contextmanager
 def _deferred_interrupt() -> Iterator[threading.Event]:
-    """The first Ctrl-C or SIGTERM lets the step end, so that it can be saved. A second does not."""
+    """Ctrl-C or SIGTERM lets the step end, so that it can be saved. A second Ctrl-C does not.
+
+    SIGTERM may well come twice: from a job scheduler, and again through torchrun.
+    """
     asked = threading.Event()
 
-    def ask(*_: Any) -> None:
-        if asked.is_set():
+    def ask(number: int, _: Any) -> None:
+        if asked.is_set() and number == signal.SIGINT:
             raise KeyboardInterrupt
         asked.set()
 
@@ -199,7 +217,12 @@ def _deferred_interrupt() -> Iterator[threading.Event]:
         yield asked
 
 
-def _lead(learner: Learner, run: Path, checkpoint_seconds: float) -> dict[str, Any]:
+def _lead(
+    learner: Learner,
+    steps: Iterator[tuple[dict[str, Any], bool]],
+    run: Path,
+    checkpoint_seconds: float,
+) -> dict[str, Any]:
     """The first process's loop, which also reports and saves."""
     config = learner.config
     parameters = sum(p.numel() for p in learner.network.parameters())
@@ -218,14 +241,11 @@ def _lead(learner: Learner, run: Path, checkpoint_seconds: float) -> dict[str, A
     every = max(1, config.steps // METRIC_ROWS)
     saved_at = plotted_at = time.monotonic()
     refresh = 0.2 if sys.stderr.isatty() else 30
-    progress = tqdm(total=config.steps, initial=resumed_at, unit="step", mininterval=refresh)
-    with progress as bar, _deferred_interrupt() as interrupt:
-        while learner.done < config.steps:
-            metrics.add(learner.step())
+    with tqdm(total=config.steps, initial=resumed_at, unit="step", mininterval=refresh) as bar:
+        for scalars, last in steps:
+            metrics.add(scalars)
             now = time.monotonic()
-            last = learner.done == config.steps
-            stopping = interrupt.is_set() and not last
-            saving = last or stopping or now - saved_at >= checkpoint_seconds
+            saving = last or now - saved_at >= checkpoint_seconds
             if saving or learner.done % every == 0:
                 scores = learner.validate() if saving else {}
                 row = metrics.flush(learner.done, cpu_seconds=learner.cpu_seconds, **scores)
@@ -234,14 +254,11 @@ def _lead(learner: Learner, run: Path, checkpoint_seconds: float) -> dict[str, A
             if saving:
                 checkpoint.save(learner.snapshot(), run)
                 saved_at = now
-            if last or stopping or (saving and now - plotted_at >= 300):
+            if last or (saving and now - plotted_at >= 300):
                 metrics.plot()
                 plotted_at = now
             bar.update()
-            if stopping:
-                bar.write(
-                    f"Saved step {learner.done}. Run the command again to resume.", sys.stderr
-                )
-                raise KeyboardInterrupt
+    if learner.done < config.steps:
+        print(f"Saved step {learner.done}. Run the command again to resume.", file=sys.stderr)
     final = metrics.rows[-1] if metrics.rows else {"step": learner.done}
     return {"kind": learner.kind, "parameters": parameters, "out": str(run), **final}

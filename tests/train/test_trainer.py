@@ -68,6 +68,7 @@ def test_an_interrupt_saves_the_step_that_it_came_in(tmp_path, monkeypatch):
     def interrupted(self, network, step):
         if step.index == 4:
             signal.raise_signal(signal.SIGTERM)
+            signal.raise_signal(signal.SIGTERM)
         return loss(self, network, step)
 
     monkeypatch.setattr(DirectRecipe, "loss", interrupted)
@@ -75,14 +76,26 @@ def test_an_interrupt_saves_the_step_that_it_came_in(tmp_path, monkeypatch):
     assert checkpoint.load(tmp_path).step == 5
 
 
-def test_two_processes_take_the_step_that_their_joint_batch_gives(tmp_path):
+def torchrun():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
-    torchrun += ["--master-addr", "127.0.0.1", "--master-port", str(port), "-m", "fdsic_train.cli"]
+    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
+    return [*launch, "--master-addr=127.0.0.1", f"--master-port={port}", "-m", "fdsic_train.cli"]
+
+
+def test_sigterm_to_torchrun_saves_the_run(tmp_path):
+    command = [*torchrun(), *arguments(tmp_path, 4000), "--device=cpu", "--checkpoint-seconds=999"]
+    with subprocess.Popen(command, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}) as process:
+        while not metrics.read(tmp_path) and process.poll() is None:
+            time.sleep(0.02)
+        process.terminate()
+    assert 10 <= checkpoint.load(tmp_path).step == metrics.read(tmp_path)[-1]["step"] < 4000
+
+
+def test_two_processes_take_the_step_that_their_joint_batch_gives(tmp_path):
     settings = {"optimiser": "adam", "clip_norm": 0}
     result = subprocess.run(
-        [*torchrun, *arguments(tmp_path, 1, **settings), "--device", "cpu", "--json"],
+        [*torchrun(), *arguments(tmp_path, 1, **settings), "--device", "cpu", "--json"],
         env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"},
         stdout=subprocess.PIPE,
         check=True,
