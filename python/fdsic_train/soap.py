@@ -15,12 +15,19 @@ REFRESH_STEPS = 20
 class Soap(torch.optim.Optimizer):
     """Vectors get plain Adam. Matrices of one shape are updated together, as one batch."""
 
-    def __init__(self, parameters: Iterable[Tensor], lr: float, betas: tuple[float, float]) -> None:
+    def __init__(
+        self,
+        parameters: Iterable[Tensor],
+        lr: float,
+        betas: tuple[float, float],
+        decay: float = 0.0,
+    ) -> None:
         by_shape: dict[torch.Size, list[Tensor]] = {}
         for parameter in parameters:
             by_shape.setdefault(parameter.shape, []).append(parameter)
         groups = [{"params": alike} for alike in by_shape.values()]
         super().__init__(groups, {"lr": lr, "betas": betas, "steps": 0})
+        self.decay = decay  # of matrices only, as AdamW applies it
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
@@ -45,6 +52,8 @@ class Soap(torch.optim.Optimizer):
                 if group["steps"] <= REFRESH_STEPS:
                     update.clamp_(-1 / unbias, 1 / unbias)
                 update = left @ update @ right.mT
+            if is_matrix and group.get("decays", True):
+                torch._foreach_mul_(parameters, 1 - group["lr"] * self.decay)
             torch._foreach_add_(parameters, update.unbind(), alpha=-group["lr"] * unbias)
 
 

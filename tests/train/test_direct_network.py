@@ -121,3 +121,11 @@ def test_soap_solves_a_badly_conditioned_regression_that_adam_does_not():
             left[optimiser].backward()
             descent.step()
     assert left[Soap] < 0.03 * left[torch.optim.Adam]
+
+
+def test_soap_decays_matrices_and_not_vectors():
+    layer = torch.nn.Linear(3, 3)
+    weight, bias = (p.detach().clone() for p in layer.parameters())
+    (0 * layer(torch.ones(3)).sum()).backward()
+    Soap(layer.parameters(), 0.1, (0.9, 0.99), decay=0.5).step()
+    torch.testing.assert_close((layer.weight.data, layer.bias.data), (0.95 * weight, bias))

@@ -105,3 +105,15 @@ def test_captures_take_the_place_of_simulation(tmp_path):
 def test_impossible_settings_are_refused(setting):
     with pytest.raises(InputError, match=next(iter(setting))):
         PriorConfig(**setting)
+
+
+def test_training_pulls_back_a_common_level_of_the_variances_that_has_drifted():
+    """The residual cannot: it is the same when every variance and the noise are scaled alike."""
+    _, config, start = export.recover("default")
+    recipe = PriorRecipe(dataclasses.replace(config, warm_share=0, longest=64))
+    for drift in (-3.0, 3.0):
+        network = recipe.network()
+        network.load_state_dict(start.weights)
+        network.constant.data[..., 0] += drift
+        recipe.loss(network, step(3))[0].backward()
+        assert network.constant.grad[..., 0].sum() * drift > 3

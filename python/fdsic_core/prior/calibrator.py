@@ -37,7 +37,7 @@ class _Fit(NamedTuple):
 
     def belief(self) -> memory.Belief:
         e = self.estimate
-        prior = (e.atoms, e.log_variance, np.exp(e.log_noise), self.old)
+        prior = (e.atoms, e.log_variances[-1], np.exp(e.log_noise), self.old)
         return memory.posterior(self.context.data, e.thetas[-1], *prior).scaled(self.unit)
 
 

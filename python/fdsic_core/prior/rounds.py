@@ -50,7 +50,7 @@ class Estimate(NamedTuple):
     thetas: list[Array]  # from each round
     solution: Solution
     atoms: Array
-    log_variance: Array
+    log_variances: list[Array]  # the prior of each round
     log_residual: Array  # expected on new samples, noise included
     log_misfit: Array  # the part of it that is not noise
     log_noise: np.ndarray
@@ -91,7 +91,7 @@ def cold_start(
     dc_only = np.arange(atoms.variances) == size - 1
     dc = xp.asarray(np.log1p(100 * abs(context.dc[:, None]) ** 2) * dc_only)
     log_variance = tables.log_variance[0] + dc
-    thetas = []
+    thetas, priors = [], []
     count = context.data.samples[0]
     stages = (*COLD[: 1 + int(count <= FEW) + int(count <= VERY_FEW)], COLD[-1])
     for index in itertools.count(1):
@@ -102,6 +102,7 @@ def cold_start(
         mean = atoms.through_channel(point, 0.0, expected - point.amplifier)
         solution = solve(context.data, mean, directions, log_variance)
         thetas.append(solution.theta)
+        priors.append(log_variance)
         point = atoms.decompose(solution.theta, point.half_share)
         stats = encoding.observe(solution, host(log_variance), context.data.samples)
         out = network.read(encoding.encode(atoms, stage, context, stats, solution.theta, point))
@@ -115,7 +116,7 @@ def cold_start(
             break
         else:
             log_variance = _revise(network, tables.log_variance[stage] + dc, stats, 0 * out)
-    return _conclude(thetas, solution, directions, log_variance, stats, out, np.zeros(batch))
+    return _conclude(thetas, solution, directions, priors, stats, out, np.zeros(batch))
 
 
 def warm_start(network: Network, context: Context, old: Belief, cold: ColdScore) -> Estimate:
@@ -134,9 +135,10 @@ def warm_start(network: Network, context: Context, old: Belief, cold: ColdScore)
     point = atoms.decompose(start, tables.half_share[WARM[0]] * xp.asarray(np.ones(len(count))))
     without_dc = start * xp.asarray(np.arange(atoms.shape.size) < atoms.shape.size - 1)
     directions = atoms.build(point, without_dc, tables.amplifier_modes[WARM[0]] + 0j)
-    thetas = []
+    thetas, priors = [], []
     for stage in WARM:
         solution = solve(data, xp.zeros_like(start), directions, log_variance)
+        priors.append(log_variance)
         moved = start + solution.theta
         thetas.append(moved + apply_adjoint(roots, apply(roots, context.data.misfit(moved)[0])))
         stats = encoding.observe(solution, host(log_variance), count)
@@ -149,7 +151,7 @@ def warm_start(network: Network, context: Context, old: Belief, cold: ColdScore)
         if stage != WARM[-1]:
             base = tables.log_variance[stage + 1] + xp.asarray(offset)
             log_variance = _revise(network._replace(adapts=True), base, stats, out)
-    return _conclude(thetas, solution, directions, log_variance, stats, out, odds)
+    return _conclude(thetas, solution, directions, priors, stats, out, odds)
 
 
 def _revise(network: Network, base: Array, stats: encoding.Statistics, out: Array) -> Array:
@@ -198,7 +200,7 @@ def _conclude(
     thetas: list[Array],
     solution: Solution,
     directions: Array,
-    log_variance: Array,
+    priors: list[Array],
     stats: encoding.Statistics,
     out: Array,
     odds: np.ndarray,
@@ -211,4 +213,4 @@ def _conclude(
     log_misfit = xp.asarray(stats.log_noise + np.log(fitted)) + correction[:, 1]
     preference = xp.asarray(odds) + 4 * out[:, -1, 6]
     levels = (log_residual, log_misfit, stats.log_noise)
-    return Estimate(thetas, solution, directions, log_variance, *levels, preference)
+    return Estimate(thetas, solution, directions, priors, *levels, preference)

@@ -22,6 +22,7 @@ from fdsic_train.recipe import Export, Recipe, Step, TrainingConfig
 from fdsic_train.soap import Soap
 
 DB = 10 / math.log(10)
+LEVEL_WEIGHT = 0.05  # dB of loss for a noise variance that is off by a factor of e
 # A table's learning rate, as a multiple of the transformer's: their entries differ in size.
 TABLE_RATES = {"log_variance": 8, "amplifier_modes": 0.7, "compression": 2, "half_share": 1}
 
@@ -32,6 +33,7 @@ class PriorConfig(TrainingConfig):
     batch_size: int = 6  # radios
     learning_rate: float = 2.5e-3
     betas: tuple[float, float] = (0.9, 0.98)
+    weight_decay: float = 0.05  # without it the attention logits grow for as long as a run lasts
     clip_norm: float = 8.0
     layers: int = 2
     heads: int = 4
@@ -94,10 +96,10 @@ class PriorRecipe(Recipe[PriorConfig]):
     def optimiser(self, network: Any) -> torch.optim.Optimizer:
         c = self.config
         rest = [p for name, p in network.named_parameters() if not name.startswith("tables.")]
-        optimiser = Soap(rest, c.learning_rate, c.betas)
+        optimiser = Soap(rest, c.learning_rate, c.betas, c.weight_decay)
         for name, rate in TABLE_RATES.items():
-            table = network.tables[name]
-            optimiser.add_param_group({"params": [table], "lr": c.learning_rate * rate})
+            table = {"params": [network.tables[name]], "lr": c.learning_rate * rate}
+            optimiser.add_param_group(table | {"decays": False})
         return optimiser
 
     def loss(self, network: PriorNetwork, step: Step) -> tuple[Tensor, dict[str, Any]]:
@@ -116,8 +118,8 @@ class PriorRecipe(Recipe[PriorConfig]):
         records = self.records(draws, step.batch_size, length, part)
         windows = min(max(2 * FEW // length, 1), self.config.windows)
         batch = tasks.cut(self.config.shape, step.rng, records, length, windows)
-        losses, forecast = score(batch, rounds.cold_start(solver, batch.context))
-        return _overall(losses).mean() + forecast, {"residual_db": losses[-1].mean()}
+        losses, penalty = score(batch, rounds.cold_start(solver, batch.context))
+        return _overall(losses).mean() + penalty, {"residual_db": losses[-1].mean()}
 
     def validate(self, network: PriorNetwork, device: torch.device) -> dict[str, float]:
         scores = {}
@@ -171,16 +173,15 @@ class PriorRecipe(Recipe[PriorConfig]):
         )
         with torch.no_grad():
             past = rounds.cold_start(solver, first.context)
-        theta, atoms, log_variance = map(host, (past.thetas[-1], past.atoms, past.log_variance))
-        old = memory.posterior(
-            first.context.data, theta, atoms, log_variance, np.exp(past.log_noise)
-        )
+        last = map(host, (past.thetas[-1], past.atoms, past.log_variances[-1]))
+        theta, atoms, log_variance, noise = *last, np.exp(past.log_noise)
+        old = memory.posterior(first.context.data, theta, atoms, log_variance, noise)
         old = old._replace(noise=old.noise * history)
         old = old.scaled(first.context.scale / second.context.scale)
         cold = rounds.cold_start(solver, second.context)
         warm = rounds.warm_start(solver, second.context, old, rounds.ColdScore.of(cold))
-        cold_db, cold_forecast = score(second, cold, 2)
-        warm_db, warm_forecast = score(second, warm, 2)
+        cold_db, cold_penalty = score(second, cold, 2)
+        warm_db, warm_penalty = score(second, warm, 2)
         # Logistic regression on which is better, weighted by how much the choice matters.
         # Memory that misleads counts double: a cold start is what users can always have.
         gain = (cold_db[-1] - warm_db[-1]).detach()
@@ -190,13 +191,13 @@ class PriorRecipe(Recipe[PriorConfig]):
         chosen = torch.sigmoid(warm.preference.detach())
         loss = _overall(cold_db) / 2 + (0.2 + chosen) * _overall(warm_db) + choice / 2
         gained = (gain * (chosen > 0.5)).mean()
-        return loss.mean() + (cold_forecast + warm_forecast) / 2, {"memory_gain_db": gained}
+        return loss.mean() + (cold_penalty + warm_penalty) / 2, {"memory_gain_db": gained}
 
 
 def score(
     batch: tasks.Tasks, estimate: rounds.Estimate, slack: float = 16
 ) -> tuple[Tensor, Tensor]:
-    """Each round's residual in dB, (rounds, radios), and the loss of the predicted residual."""
+    """Each round's residual in dB, (rounds, radios), and a penalty on wrongly stated levels."""
     queries, radios = torch.from_numpy(batch.queries), len(batch.queries)
     scale = torch.from_numpy(batch.context.scale).view(radios, -1)
     thetas = torch.stack(estimate.thetas, 1).unflatten(0, (radios, -1)) * scale[..., None, None]
@@ -206,15 +207,19 @@ def score(
     # Under a remote signal the misfit matters even when it is far below what hides it: down to
     # the error that fitting `slack` coefficients would leave.
     floor = noise * min(1, slack / float(batch.context.data.samples[0])) + 1e-9
-    forecast = torch.zeros(())
+    # A filter depends only on the ratios of the variances, so the residual gives their common level
+    # no gradient. Left free, it drifts to the limits and out of the range of the next round's
+    # tokens. So each round's noise variance is tied to the noise found.
+    assumed = torch.stack([prior[:, -1] for prior in estimate.log_variances[1:]])
+    penalty = LEVEL_WEIGHT * (assumed - torch.from_numpy(estimate.log_noise)).square().mean()
     last = misfit[..., -1].detach() + 1e-9
     pairs = [(estimate.log_residual, last + noise), (estimate.log_misfit, last)]
     for predicted, actual in pairs if noise.any() else pairs[:1]:  # captures hide their noise
         # The Gamma likelihood, least at the mean, with its exponential side made linear.
         excess = (actual / scale**2).log().flatten() - predicted
         capped = excess.clamp(max=2)
-        forecast = forecast + 0.15 * (capped.exp() * (1 + excess - capped) - excess - 1).mean()
-    return DB * (misfit.mean(1) + floor).log().T, forecast
+        penalty = penalty + 0.15 * (capped.exp() * (1 + excess - capped) - excess - 1).mean()
+    return DB * (misfit.mean(1) + floor).log().T, penalty
 
 
 def _overall(losses: Tensor) -> Tensor:
