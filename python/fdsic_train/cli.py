@@ -103,9 +103,9 @@ def evaluate(args: argparse.Namespace) -> Report:
 def reproduce(args: argparse.Namespace) -> Report:
     _require_torch()
     from fdsic_train import reproduce
-    from fdsic_train.recipe import Reproduction
+    from fdsic_train.reproduction import Reproduction
 
-    known = reproduce.figures()
+    known = reproduce.FIGURES
     if not args.figures:
         summaries = {name: (known[name].__doc__ or "").split("\n")[0] for name in known}
         return {"figures": summaries}, _listing(summaries)

@@ -4,14 +4,12 @@ A kind is a module `fdsic_train.KIND.recipe` that defines
 
     RECIPE    a subclass of `Recipe`
     PRESETS   dict of name → instance of a frozen dataclass that extends `TrainingConfig`
-    FIGURES   optional: dict of name → function(Reproduction) → dict of results, for `reproduce`
 """
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -86,22 +84,6 @@ class Export:
     inputs: dict[str, torch.Tensor]
     outputs: tuple[str, ...]
     dynamic: dict[str, dict[int, str]] = field(default_factory=dict)  # input → axis → its name
-
-
-@dataclass(frozen=True)
-class Reproduction:
-    """What `fdsic-train reproduce` hands to a figure."""
-
-    out: Path  # the figure goes to out / "NAME.png"
-    steps: int | None = None  # overrides every preset's, for a quick trial
-    trials: int | None = None  # overrides the number of test cases
-    device: str = "auto"
-
-    def model(self, preset: str) -> Path:
-        """The model file for a preset: trained under `out`, resumed, or reused if it is there."""
-        from fdsic_train.reproduce import trained_model
-
-        return trained_model(self, preset)
 
 
 Config = TypeVar("Config", bound=TrainingConfig)

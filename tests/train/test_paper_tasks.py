@@ -9,7 +9,7 @@ from fdsic_train import cli
 from fdsic_train.direct import amplifier, radios
 from fdsic_train.direct.episodes import nmse
 from fdsic_train.direct.scoring import examples_to_reach
-from fdsic_train.recipe import Reproduction
+from fdsic_train.reproduction import Reproduction
 
 
 def test_the_reference_amplifier_fits_as_the_paper_reports(data_dir):
@@ -72,7 +72,7 @@ def test_figures_are_drawn(request, tmp_path, monkeypatch, capsys, figure):
     assert (tmp_path / f"{figure}.png").stat().st_size > 10_000
     if figure == "1c":
         curves = results["nmse_db"]
-        assert curves["genie: estimates only the channel"][7] < curves["WL-ALS (Appendix C)"][7] - 2
+        assert curves["genie: estimates only the channel"][7] < curves["WL-ALS (Appendix C)"][7] - 6
     if figure == "stride":
         dense, strided = (panel["RLS-MP+WL, D = 84"] for panel in results["nmse_db"].values())
         assert strided[4] < dense[4]

@@ -7,9 +7,10 @@ import torch
 from fdsic_core.detection import split_complex
 from matplotlib.figure import Figure
 
+from fdsic_train import checkpoint, export, presets
 from fdsic_train.detector import single_layer
 from fdsic_train.detector.scenarios import SCENARIOS, Problems, Scenario
-from fdsic_train.recipe import Reproduction
+from fdsic_train.reproduction import Reproduction
 
 TRIALS = 20_000  # sequences for each context
 CHUNK = 250
@@ -67,8 +68,6 @@ def _verdict(curves: dict[str, np.ndarray]) -> dict[str, Any]:
 
 
 def _scenario_figure(name: str, job: Reproduction) -> dict[str, Any]:
-    from fdsic_train import checkpoint, export, presets  # here, since training needs no exporter
-
     preset = f"detector-{name}"
     kind, stored, start = export.recover(job.model(preset))
     config: Any = stored
@@ -135,10 +134,3 @@ def single_layer_figure(job: Reproduction) -> dict[str, Any]:
         "distance_from_inverse_covariance": distances,
         "divergence_nats": dict(zip(map(str, sizes), divergences, strict=True)),
     }
-
-
-FIGURES = {
-    "detector-single-layer": single_layer_figure,
-    "detector-scattering": scattering_figure,
-    "detector-mobility": mobility_figure,
-}

@@ -11,7 +11,7 @@ from fdsic_core.detection import split_complex
 from fdsic_core.errors import InputError
 from fdsic_core.qpsk import POINTS
 
-from fdsic_train.detector import figures, links
+from fdsic_train.detector import links
 from fdsic_train.detector.network import Estimator, FrameEstimator
 from fdsic_train.detector.scenarios import SCENARIOS
 from fdsic_train.recipe import Export, Recipe, Step, TrainingConfig
@@ -119,7 +119,6 @@ def _tensors(step: Step, *samples: np.ndarray) -> list[torch.Tensor]:
 _POSTER = DetectorConfig(antennas=4, pilots=16, heads=8, width=48, components=4, batch_size=32)
 
 RECIPE = DetectorRecipe
-FIGURES = figures.FIGURES
 PRESETS = {
     "detector": DetectorConfig(steps=20000, batch_size=16),
     "detector-scattering": dataclasses.replace(_POSTER, scenario="scattering", steps=6000),

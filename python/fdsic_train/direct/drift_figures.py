@@ -16,7 +16,7 @@ from fdsic_train.direct.amplifier import DRIFT, POLYNOMIAL, Drift, reference, re
 from fdsic_train.direct.episodes import Episodes, nmse
 from fdsic_train.direct.scoring import EXAMPLES, Scored, mean_db
 from fdsic_train.plots import plot_curves
-from fdsic_train.recipe import Reproduction
+from fdsic_train.reproduction import Reproduction
 
 RIDGE_WEIGHTS = (1e-2, 5e-2, 1e-1, 3e-1, 1, 3, 10)  # Appendix C
 SNRS_DB = (-2, 2, 6, 10, 14, 18, 22, 26)

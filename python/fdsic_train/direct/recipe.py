@@ -13,7 +13,7 @@ from fdsic_core.paper.tokens import tokens
 from torch import Tensor, nn
 
 from fdsic_train.captures import load_captures
-from fdsic_train.direct import amplifier, drift_figures, radios, rician_figure, unit_figures
+from fdsic_train.direct import amplifier, radios
 from fdsic_train.direct.capture_task import CaptureTask
 from fdsic_train.direct.episodes import Episodes, Task
 from fdsic_train.direct.network import CachedNetwork, DirectNetwork
@@ -165,8 +165,8 @@ class DirectRecipe(Recipe[DirectConfig]):
         return tuple(torch.from_numpy(array).to(device) for array in arrays)
 
     def optimiser(self, network: nn.Module) -> torch.optim.Optimizer:
-        if self.config.optimiser == "soap":
-            return Soap(network.parameters(), self.config.learning_rate, self.config.betas)
+        if (c := self.config).optimiser == "soap":
+            return Soap(network.parameters(), c.learning_rate, c.betas, c.weight_decay)
         return super().optimiser(network)
 
     def export(self, network: DirectNetwork) -> Export:
@@ -218,13 +218,4 @@ PRESETS = {
     "direct-unit": _UNIT,
     "direct-unit-no-alpha": replace(_UNIT, alpha=False),
     "direct-unit-no-stride": replace(_UNIT, stride=False),
-}
-FIGURES = {
-    "fit": drift_figures.amplifier_fit,
-    "1ab": drift_figures.figure_1ab,
-    "1c": rician_figure.figure_1c,
-    "2": unit_figures.figure_2,
-    "5": drift_figures.figure_5,
-    "stride": unit_figures.stride_ablation,
-    "alpha": unit_figures.alpha_ablation,
 }

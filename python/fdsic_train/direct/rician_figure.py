@@ -16,7 +16,7 @@ from fdsic_train.direct.episodes import nmse
 from fdsic_train.direct.scoring import EXAMPLES, Scored, examples_to_reach, mean_db
 from fdsic_train.evaluate import predict, strided_window
 from fdsic_train.plots import plot_curves
-from fdsic_train.recipe import Reproduction
+from fdsic_train.reproduction import Reproduction
 
 LONGER = (*EXAMPLES, 256, 512, 1024)
 TRIALS, BATCH, QUERIES = 512, 32, 128

@@ -10,7 +10,7 @@ from fdsic_train.direct.episodes import Spans, nmse
 from fdsic_train.direct.radios import Radios, unit
 from fdsic_train.direct.scoring import EXAMPLES, Scored, examples_to_reach, mean_db
 from fdsic_train.plots import plot_curves
-from fdsic_train.recipe import Reproduction
+from fdsic_train.reproduction import Reproduction
 
 LONGER = (*EXAMPLES, 256, 512)
 TRIALS, QUERIES = 64, 64
