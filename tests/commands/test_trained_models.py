@@ -32,7 +32,8 @@ def cancel(tmp_path, capsys):
 
 @pytest.mark.parametrize("model", ["direct", *BASELINES])
 def test_fdsic_cancel_takes_a_model_by_name(cancel, model):
-    assert cancel(model) > (28 if model == "linear" else 31)
+    least = {"direct": 34, "linear": 28, "rls-mp": 32, "mp-wl": 36.5, "bayes": 32, "wl-als": 37.8}
+    assert cancel(model) > least[model]
 
 
 def test_the_papers_model_trains_exports_and_runs(cancel, tmp_path, capsys):

@@ -27,20 +27,20 @@ def score(name, length, data_dir):
 @pytest.mark.parametrize(
     ("name", "length", "target"),
     [
-        ("fd-testbed", 16, 39.5),
+        ("fd-testbed", 16, 39.7),
         ("fd-testbed", 64, 42.0),
         ("fd-testbed", 256, 43.2),
         ("fd-testbed", None, 45.2),
         ("DPA_200MHz", None, 35.0),
         ("DPA_100MHz", None, 39.0),
-        ("APA_200MHz", None, 38.0),
+        ("APA_200MHz", None, 38.6),
     ],
 )
 def test_targets(name, length, target, data_dir):
     assert score(name, length, data_dir) >= target
 
 
-@pytest.mark.parametrize(("length", "target"), [(64, 34.1), (256, 35.8)])
+@pytest.mark.parametrize(("length", "target"), [(64, 34.9), (256, 37.3)])
 def test_on_average_it_matches_a_tuned_polynomial_given_four_times_the_samples(
     length, target, data_dir
 ):
@@ -54,7 +54,7 @@ def test_recovery_from_a_jump(data_dir):
     rx = fractional_delay(rx - rx.mean(), 0.02) * 10**-0.1 * np.exp(1j) + rx.mean()
     windows = [cut_window(tx, rx, start, 16) for start in range(12_000, 16_000, 250)]
     left = [scoring.residual(copy.copy(taught).calibrate(window), tx, rx) for window in windows]
-    assert cancellation_db(rx[scoring.scored(len(rx))], np.array(left)) >= 43.5
+    assert cancellation_db(rx[scoring.scored(len(rx))], np.array(left)) >= 45.5
 
 
 def test_scoring_counts_neither_dc_nor_the_samples_it_calibrated_on():

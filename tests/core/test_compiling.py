@@ -70,7 +70,7 @@ def test_samples_that_are_not_finite_are_left_out(radio, name):
     window = cut_window(tx, rx, 1000, 1024)
     window.rx[::24] = np.nan
     window = replace(window, tx=np.where(np.arange(len(window.tx)) == 500, np.inf, window.tx))
-    assert cancellation_db(rx, open_calibrator(name).calibrate(window).predict(tx)[LATER]) > 29
+    assert cancellation_db(rx, open_calibrator(name).calibrate(window).predict(tx)[LATER]) > 31.7
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -45,7 +45,7 @@ def test_reducing_costs_what_it_says_and_no_more_than_allowed(shape, beta, satur
 
 def test_a_simple_radio_costs_little():
     _, filter_ = least_squares(Link(saturation=100, image_db=None, interference_db=30), 30_000)
-    assert np.count_nonzero(folding.reduced(filter_, 30_000, quiet=True).taps) < 40
+    assert np.count_nonzero(folding.reduced(filter_, 30_000, quiet=True).taps) <= 18
 
 
 def test_distortion_is_the_amplifier_alone():

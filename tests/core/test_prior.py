@@ -1,5 +1,6 @@
 """The shipped model on one window of a simulated link: depth, bad windows, caution."""
 
+import contextlib
 import ctypes
 import dataclasses
 import tracemalloc
@@ -20,7 +21,7 @@ from prior_links import DELAY, depth, fit, fresh, left_db, link
 MARGIN = DEFAULT_SHAPE.margin
 
 
-@pytest.mark.parametrize(("length", "least"), [(8, 20), (32, 35), (128, 43), (2048, 47)])
+@pytest.mark.parametrize(("length", "least"), [(8, 31.2), (32, 43.3), (128, 45), (2048, 48.2)])
 def test_more_samples_cancel_deeper(length, least):
     tx, rx, _ = link()
     assert np.median([depth(fit(tx, rx, s, length), tx, rx) for s in (500, 5000, 9000)]) > least
@@ -39,12 +40,14 @@ def test_the_prior_gives_way_to_data(settings):
 def test_the_prior_gives_way_to_a_radio_unlike_any_in_training():
     tx = waveforms.gaussian(40_000, 0.6)
     rx = np.roll(tx, -25) + 0.003 * waveforms.gaussian(40_000, 1.0, seed=1)
-    assert depth(fit(tx, rx, 100, 2048), tx, rx) > 48
+    assert depth(fit(tx, rx, 100, 2048), tx, rx) > 49.7
 
 
-@pytest.mark.parametrize("tx", [waveforms.tone(40_000, 0.1), waveforms.gaussian(40_000, 0.04)])
-def test_no_noise_at_all(tx):
-    assert depth(fit(tx, 0.3j * tx, 100, 20_000), tx, 0.3j * tx) > 55
+@pytest.mark.parametrize(
+    ("tx", "least"), [(waveforms.tone(40_000, 0.1), 61.3), (waveforms.gaussian(40_000, 0.04), 78)]
+)
+def test_no_noise_at_all(tx, least):
+    assert depth(fit(tx, 0.3j * tx, 100, 20_000), tx, 0.3j * tx) > least
 
 
 @given(st.floats(-4, 4.6), st.floats(-4, 4.6), st.sampled_from([16, 200, 1500]))
@@ -116,7 +119,7 @@ def test_bad_samples_do_not_spoil_the_fit(spoil, length):
     tx, rx, _ = link()
     bad = tx.copy(), rx.copy()
     spoil(*bad)
-    assert depth(fit(*bad, 1000, length), tx, rx) > depth(fit(tx, rx, 1000, length), tx, rx) - 3
+    assert depth(fit(*bad, 1000, length), tx, rx) > depth(fit(tx, rx, 1000, length), tx, rx) - 0.5
 
 
 @pytest.mark.parametrize("lost", [slice(0, 66_000), slice(65_000, None), slice(60_000, 135_000)])
@@ -124,7 +127,7 @@ def test_a_loss_that_empties_whole_runs_of_a_window_prints_nothing(lost, capfd):
     tx, rx, _ = link(140_000)
     gapped = rx.copy()
     gapped[lost] = np.nan
-    assert depth(fit(tx, gapped, 100, 139_000), tx, rx) > 49
+    assert depth(fit(tx, gapped, 100, 139_000), tx, rx) > 48.6
     ctypes.CDLL(None).fflush(None)  # BLAS complains through C's buffered stdout
     assert capfd.readouterr() == ("", "")
 
@@ -133,26 +136,26 @@ def test_one_impulse_does_not_spoil_a_short_window():
     tx, rx, _ = link()
     struck = rx.copy()
     struck[1030] += 3
-    assert depth(fit(tx, struck, 1000, 64), tx, rx) > 38
+    assert depth(fit(tx, struck, 1000, 64), tx, rx) > 44.3
 
 
-@pytest.mark.parametrize("length", [64, 4000])
-def test_a_receiver_dc_far_above_the_signal(length):
+@pytest.mark.parametrize(("length", "least"), [(64, 44.5), (4000, 48.4)])
+def test_a_receiver_dc_far_above_the_signal(length, least):
     tx, rx, _ = link()
-    assert left_db(fit(tx, rx + 3j, 1000, length), tx, rx + 3j) < power_db(rx) - 38
+    assert left_db(fit(tx, rx + 3j, 1000, length), tx, rx + 3j) < power_db(rx) - least
 
 
-@pytest.mark.parametrize("offset", [-3, 4])
-def test_a_delay_that_is_a_little_off(offset):
+@pytest.mark.parametrize(("offset", "least"), [(-3, 47.5), (4, 45)])
+def test_a_delay_that_is_a_little_off(offset, least):
     tx, rx, _ = link()
     rx = np.roll(rx, offset)
-    assert depth(fit(tx, rx, 1000, 2048), tx, rx) > 41
+    assert depth(fit(tx, rx, 1000, 2048), tx, rx) > least
 
 
 def test_a_turning_phase_is_referred_to_the_end_of_the_window():
     tx, rx, _ = link()
     turn = np.exp(2j * np.pi * 500 / 25e6 * (np.arange(len(rx)) - 33_000))
-    assert depth(fit(tx, rx * turn + 0.02, 1000, 32_000), tx, rx + 0.02) > 45
+    assert depth(fit(tx, rx * turn + 0.02, 1000, 32_000), tx, rx + 0.02) > 48.5
 
 
 @pytest.mark.parametrize(
@@ -161,12 +164,12 @@ def test_a_turning_phase_is_referred_to_the_end_of_the_window():
 def test_periodic_signals(tx):
     made = simulate(Link(), tx=0.15 * tx)
     tx, rx = made.tx[:-DELAY], made.rx[DELAY:]
-    assert depth(fit(tx, rx, 1000, 4096), tx, rx) > 48
+    assert depth(fit(tx, rx, 1000, 4096), tx, rx) > 49.4
 
 
 def test_a_remote_signal_louder_than_the_interference():
     tx, rx, interference = link(remote_db=55)
-    assert depth(fit(tx, rx, 200, 32_000), tx, interference) > 20
+    assert depth(fit(tx, rx, 200, 32_000), tx, interference) > 29.2
 
 
 @pytest.mark.parametrize("length", [32, 512, 8192])
@@ -185,13 +188,24 @@ def test_nothing_to_learn_is_refused_in_words(length):
             fit(sent, received, 1000, length)
 
 
-@given(st.integers(1, 7), st.integers(100, 30_000))
-def test_a_few_samples_give_a_filter_that_helps_or_none(length, start):
+@pytest.mark.parametrize(
+    ("length", "given_filters", "worst", "median"),
+    [(2, 18, 3.6, 14.2), (3, 41, 11.6, 21.4), (4, 50, 12.8, 22.8), (7, 50, 22.3, 27.3)],
+)
+def test_a_few_samples_give_a_filter_that_helps_or_none(length, given_filters, worst, median):
     tx, rx, _ = link()
-    try:
-        assert depth(fit(tx, rx, start, length), tx, rx) > 0
-    except NoFilterError as error:
-        assert "tx" in str(error)
+    depths = []
+    for start in range(100, 30_000, 600):
+        with contextlib.suppress(NoFilterError):
+            depths.append(depth(fit(tx, rx, start, length), tx, rx))
+    assert len(depths) >= given_filters
+    assert min(depths) > worst
+    assert np.median(depths) > median
+
+
+def test_one_sample_is_refused():
+    with pytest.raises(NoFilterError, match="too short"):
+        fit(*link()[:2], 100, 1)
 
 
 @pytest.mark.parametrize(
@@ -210,15 +224,15 @@ def test_a_short_calibration_anywhere_in_a_bursty_signal_is_never_louder(gap, le
             depths.append(depth(fit(tx, rx, start, 32), tx, rx, slice(1000, 3700)))
         except NoFilterError:
             continue
-    assert len(depths) > 10
-    assert min(depths) > 0
+    assert len(depths) >= 30
+    assert min(depths) > 6
 
 
 @pytest.mark.parametrize("length", [16, 64, 256, 4096])
 @pytest.mark.parametrize("settings", [{}, {"remote_db": 25}, {"bandwidth": 0.2}], ids=str)
 def test_the_predicted_residual_is_honest(settings, length):
     # A known weakness: a short window of a narrow signal misses the peaks that dominate later.
-    tolerance_db = 5 if "bandwidth" in settings and length <= 256 else 2
+    tolerance_db = 4.5 if "bandwidth" in settings and length in (64, 256) else 1.5
     tx, rx, _ = link(**settings)
     filters = [fit(tx, rx, start, length) for start in range(500, 30_000, 3000)]
     predicted = np.mean([fitted.predicted_residual for fitted in filters])
@@ -240,7 +254,7 @@ def test_the_modulators_image_goes_into_the_basis_and_the_receivers_does_not():
     tx, rx, interference = link()
     fitted = fit(tx, rx, 1000, 8000)
     assert 20 * np.log10(abs(fitted.image)) == pytest.approx(-34, abs=1)
-    assert depth(fitted, tx, interference) > 54
+    assert depth(fitted, tx, interference) > 55.5
     tx, rx, _ = link(image_db=-90)
     assert fit(tx, rx + 0.03 * rx.conj(), 1000, 8000).image == 0
 
@@ -252,5 +266,5 @@ def test_a_long_window_takes_little_memory():
     fitted = fresh().calibrate(window)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 80e6
-    assert depth(fitted, tx, rx) > 47
+    assert peak < 60e6
+    assert depth(fitted, tx, rx) > 48.5

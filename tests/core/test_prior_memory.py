@@ -33,7 +33,7 @@ def mean_depth(calibrator, tx, rx, length):
 
 def test_memory_recovers_from_a_jump_in_sixteen_samples(taught):
     tx, rx, _ = link()
-    assert mean_depth(taught, tx, jumped(rx), 16) > 45
+    assert mean_depth(taught, tx, jumped(rx), 16) > 47.5
 
 
 @pytest.mark.parametrize("length", [16, 64, 512])
@@ -76,7 +76,7 @@ def test_windows_under_a_strong_remote_signal_add_up():
     calibrator = fresh()
     for start in range(200, 33_000, 4096):
         last = fit(tx, rx, start, 4096, calibrator)
-    assert depth(last, tx, interference) > depth(fit(tx, rx, start, 4096), tx, interference) + 3
+    assert depth(last, tx, interference) > depth(fit(tx, rx, start, 4096), tx, interference) + 4.8
 
 
 def test_memory_follows_a_moving_echo():
@@ -84,23 +84,23 @@ def test_memory_follows_a_moving_echo():
     calibrator, echo = fresh(), 0.02 * np.roll(rx, 5)
     for step in range(8):
         moved = rx + np.exp(0.15j * step) * echo
-        assert depth(fit(tx, moved, 200 + 4096 * step, 4096, calibrator), tx, moved) > 46.5
+        assert depth(fit(tx, moved, 200 + 4096 * step, 4096, calibrator), tx, moved) > 48.5
 
 
 def test_memory_outlasts_a_corrupt_window(taught):
     tx, rx, _ = link()
     with pytest.raises(NoFilterError):
         fit(tx, waveforms.gaussian(len(rx), 1.0, seed=4), 13_000, 4096, taught)
-    assert mean_depth(taught, tx, rx, 16) > 45
+    assert mean_depth(taught, tx, rx, 16) > 48.3
 
 
-@pytest.mark.parametrize("step_db", [-10, 10])
-def test_a_step_in_tx_power(step_db):
+@pytest.mark.parametrize(("step_db", "least"), [(-10, 63.7), (10, 53.8)])
+def test_a_step_in_tx_power(step_db, least):
     level = np.where(np.arange(40_000) < 15_000, 10 ** (-step_db / 40), 10 ** (step_db / 40))
     made = simulate(Link(), tx=0.085 * level * waveforms.gaussian(40_000))
     tx, rx, calibrator = made.tx[:-DELAY], made.rx[DELAY:], fresh()
     fit(tx, rx, 200, 12_000, calibrator)
-    assert depth(fit(tx, rx, 15_200, 4096, calibrator), tx, made.interference[DELAY:]) > 47
+    assert depth(fit(tx, rx, 15_200, 4096, calibrator), tx, made.interference[DELAY:]) > least
 
 
 def test_forgetting(taught):

@@ -109,8 +109,8 @@ def test_evaluate_scores_each_model_on_each_device(folder, tmp_path, capsys):
     assert list(report["nmse_db"]) == ["one", "two"]
     for curves in report["nmse_db"].values():
         assert all(few > many + 3 for few, many in curves.values())
-        assert -31 < curves["linear"][1] < -24  # the link's nonlinearity is 29 dB down
-        assert curves["default"][1] < -38
+        assert -29 < curves["linear"][1] < -27.6  # the link's nonlinearity is 29 dB down
+        assert curves["default"][1] < -43.8
     assert (tmp_path / "a.png").stat().st_size > 10_000
 
 

@@ -50,7 +50,7 @@ def test_the_shipped_models_match_the_bayesian_mixture(name, pilots):
         ours = np.log(detector.posterior(np.concatenate([sent, problems.received[:, -1:]], 1)))
         exact = scenario.bayesian_mixture(problems)[:, -1]
         gap = (exact - ours[..., 0])[np.arange(len(exact)), problems.symbols[:, -1]]
-        assert gap.mean() < 0.03
+        assert gap.mean() < 0.005
         assert np.mean(np.sum(np.exp(exact) * (exact - ours[..., 0]), -1)) < 0.005
 
 
