@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pmt
 from fdsic_core import model_file
-from fdsic_core.diagnosis.levels import decibels, finite
 from fdsic_core.errors import InputError
 from fdsic_core.filters.filter import NoFilterError
 from fdsic_core.filters.shape import DEFAULT_SHAPE
 from fdsic_core.filters.window import MAX_LENGTH, active_power, cut_window
+from fdsic_core.measurement.levels import decibels, finite
 from fdsic_core.paper.compiling import Predictor
 from fdsic_core.paper.direct import DirectCalibrator
 from gnuradio import gr

@@ -3,15 +3,20 @@
 import contextlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from fdsic_core.diagnosis.findings import Diagnosis
-from fdsic_core.diagnosis.levels import finite
-from fdsic_core.diagnosis.match import correlate
+from fdsic_core.measurement.levels import measure_levels
 from fdsic_core.measurement.meter import Meter
 from fdsic_core.output.safe_output import replacing
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from numpy.lib.stride_tricks import sliding_window_view
+
+from .diagnosis import limits
+from .diagnosis.findings import Diagnosis
+from .diagnosis.match import Match
+from .diagnosis.residual import EARLIEST_ECHO, LATEST_ECHO
 
 BEFORE, AFTER, LINEAR, REFERENCE = "#d55e00", "#0072b2", "#009e73", "#777777"
 Curves = dict[str, tuple[np.ndarray, str]]  # label → values and colour
@@ -28,48 +33,114 @@ def plot_cancellation(
 ) -> None:
     with _figure(path, title, rows=1) as (left, right):
         _draw_spectra(left, spectra, rate_hz)
-        time = _time_axis(right, (rx.edges[:-1] + rx.edges[1:]) / 2, rate_hz)
-        for meter, colour in ((rx, BEFORE), (out, AFTER)):
-            right.plot(time, _db(meter.energies / np.maximum(meter.counts, 1)), colour, lw=1)
-        right.set(xscale=time_scale, ylabel="Power (dB)")
+        _draw_powers(right, rx, out, rate_hz)
+        right.set_xscale(time_scale)
         right.xaxis.set_major_formatter("{x:g}")
 
 
 def plot_diagnosis(path: Path, title: str, diagnosis: Diagnosis) -> None:
-    tx, rx, match = diagnosis.tx_levels, diagnosis.rx_levels, diagnosis.match
-    with _figure(path, title, rows=2) as (spectrum, delay, amplifier, phase):
+    tx, rx, rate_hz = diagnosis.tx_levels, diagnosis.rx_levels, diagnosis.streams.rate_hz
+    with _figure(path, title, rows=3) as (spectrum, power, delay, doppler, amplifier, phase):
         curves = {
             "tx, at rx's power": (tx.spectrum * rx.power / (tx.power or 1), REFERENCE),
             "rx": (rx.spectrum, BEFORE),
         }
-        if reach := diagnosis.reach:
-            curves[f"linear fit, {reach.linear_db:.1f} dB"] = reach.linear_spectrum, LINEAR
-            curves[f"nonlinear fit, {reach.nonlinear_db:.1f} dB"] = reach.residual_spectrum, AFTER
-        _draw_spectra(spectrum, curves, diagnosis.rate_hz)
-        if match is None or diagnosis.drift is None:
-            for axes in (delay, amplifier, phase):
+        run, residual = diagnosis.run, diagnosis.residual
+        if residual and residual.linear_spectrum is not None:
+            curves[f"linear, {diagnosis.linear_db:.1f} dB"] = residual.linear_spectrum, LINEAR
+        if run and run.outcome.cancelled:
+            left = measure_levels(run.out, *run.outcome.span).spectrum
+            curves[f"cancelled, {run.outcome.cancellation_db:.1f} dB"] = left, AFTER
+        if diagnosis.noise:
+            curves["transmitter off"] = diagnosis.noise.spectrum, "black"
+        _draw_spectra(spectrum, curves, rate_hz)
+        if diagnosis.match and run:
+            _draw_powers(power, run.outcome.rx, run.outcome.out, rate_hz)
+            _draw_channel(delay, amplifier, diagnosis, diagnosis.match)
+            _draw_echoes(doppler, limits.echoes(run.outcome, True), rate_hz)
+        if drift := diagnosis.drift:
+            phase.plot(_time_axis(phase, drift.sample, rate_hz), drift.phase_deg, ".-", color=AFTER)
+            phase.set_ylabel("Phase drift (degrees)")
+        for axes in (power, delay, doppler, amplifier, phase):
+            if not axes.has_data():
                 axes.set_axis_off()
-            return
 
-        around = 128
-        y = finite(match.received(diagnosis.rx, match.start, match.length))
-        x = finite(match.sent(diagnosis.tx, match.start - around, len(y) + 2 * around))
-        x, y = (v / (np.linalg.norm(v) or 1) for v in (x - x.mean(), y - y.mean()))
-        lags = match.delay + np.arange(around, -around - 1, -1)
-        delay.plot(lags, _db(np.abs(correlate(x, y)[len(y) - 1 : len(x)]) ** 2), AFTER, lw=1)
-        delay.set(xlabel="Delay (samples)", ylabel="Correlation (dB)", ylim=(-60, 2))
 
-        # A fractional delay or an echo would blur the amplifier's curve, so tx is equalised first.
-        rows = np.lib.stride_tricks.sliding_window_view(x[around - 16 : 16 - around], 33)
-        linear = rows @ np.linalg.lstsq(rows[::3], y[::3], rcond=1e-4)[0]
-        scale = np.sqrt(np.mean(np.abs(linear) ** 2)) or 1
-        amplifier.plot(np.abs(linear) / scale, np.abs(y) / scale, ",", color=AFTER, rasterized=True)
-        amplifier.axline((0, 0), slope=1, color=REFERENCE, lw=0.8)
-        amplifier.set(xlabel="|tx| through the linear fit (RMS = 1)", ylabel="|rx|")
+def _draw_powers(axes: Axes, rx: Meter, out: Meter, rate_hz: float | None) -> None:
+    time = _time_axis(axes, (rx.edges[:-1] + rx.edges[1:]) / 2, rate_hz)
+    for meter, colour in ((rx, BEFORE), (out, AFTER)):
+        axes.plot(time, _db(meter.powers()), colour, lw=1)
+    axes.set_ylabel("Power (dB)")
 
-        time = _time_axis(phase, diagnosis.drift.sample, diagnosis.rate_hz)
-        phase.plot(time, diagnosis.drift.phase_deg, ".-", color=AFTER, lw=1)
-        phase.set_ylabel("Phase drift (degrees)")
+
+def _response(x: np.ndarray, y: np.ndarray, reach: int) -> tuple[np.ndarray, np.ndarray]:
+    """The channel's frequency response, and where tx is strong enough to show it.
+
+    It divides spectra, since a plain correlation's own noise would hide the weak echoes.
+    """
+    size = min(4 << reach.bit_length(), len(y) // 4)
+    sent, heard = (
+        np.fft.fft(np.hanning(size) * sliding_window_view(v - v.mean(), size)[:: size // 4])
+        for v in (x, y)
+    )
+    power, cross = np.sum(np.abs(sent) ** 2, 0), np.sum(heard * sent.conj(), 0)
+    return cross / (power + 1e-4 * power.mean()), power > 0.03 * power.mean()
+
+
+def _draw_channel(delays: Axes, amplifier: Axes, diagnosis: Diagnosis, match: Match) -> None:
+    x, y = match.pair(diagnosis.streams, 0)
+    if len(y) < 256 or not x.any():
+        return
+    far = diagnosis.residual.echo.lag if diagnosis.residual and diagnosis.residual.echo else 0
+    first, last = min(EARLIEST_ECHO, far) - 64, max(LATEST_ECHO, far) + 128
+    response, band = _response(x, y, max(-first, last))
+    size = len(response)
+
+    # A taper that falls to zero inside tx's band keeps the main path's side lobes down.
+    bump = np.hanning(max(np.count_nonzero(band) // 4, 1) | 1)
+    covered = np.convolve(np.tile(band, 3), bump / bump.sum(), "same")[size:-size]
+    profile = np.abs(np.fft.ifft(response * np.clip(2 * covered - 1, 0.001, 1) ** 2)) ** 2
+    lags = np.arange(max(first, -size // 2), min(last, size // 2))
+    delays.axvspan(EARLIEST_ECHO, LATEST_ECHO, color=LINEAR, alpha=0.08, label="within reach")
+    delays.plot(lags, _db(profile[lags] / (profile.max() or 1)), AFTER, lw=1)
+    delays.set(xlabel=f"Samples after the main path, at {match.delay:,}", ylabel="Echo (dB)")
+    delays.set(xlim=(first, last), ylim=(-70, 3))
+    delays.legend(loc="upper right", fontsize=8)
+
+    # Echoes would blur the amplifier's curve, so tx goes through the channel first.
+    linear = np.fft.ifft(np.fft.fft(x - x.mean()) * _resampled(response, len(x)))
+    inner = slice(size // 4, -size // 4)  # the transform wraps around at the ends
+    scale = np.sqrt(np.mean(np.abs(linear[inner]) ** 2)) or 1
+    sent, heard = (np.abs(v[inner]) / scale for v in (linear, y - y.mean()))
+    amplifier.plot(sent, heard, ",", color=AFTER, rasterized=True)
+    amplifier.axline((0, 0), slope=1, color=REFERENCE, lw=0.8)
+    amplifier.set(xlabel="|tx| through the linear channel (RMS = 1)", ylabel="|rx|")
+
+
+def _resampled(response: np.ndarray, size: int) -> np.ndarray:
+    taps, half = np.fft.ifft(response), len(response) // 2
+    return np.fft.fft(np.r_[taps[:half], np.zeros(size - len(taps)), taps[half:]])
+
+
+def _draw_echoes(axes: Axes, echoes: list[dict[str, Any]], rate_hz: float | None) -> None:
+    """Those that the canceller follows, against delay and Doppler."""
+    axes.axhline(0, color=REFERENCE, lw=0.8)
+    for echo in echoes:
+        point, colour = (echo["lag"], echo["doppler_hz"]), BEFORE if echo["moving"] else AFTER
+        axes.plot(
+            *point, "o", color=colour, ms=np.clip(14 + echo["level_db"] / 4, 2, 14), alpha=0.7
+        )
+        if echo["moving"]:
+            label = f"{echo['level_db']:.0f} dB"
+            axes.annotate(label, point, (6, 4), textcoords="offset points", fontsize=8)
+    if not any(echo["moving"] for echo in echoes):
+        axes.text(0.5, 0.75, "No echo moves", ha="center", transform=axes.transAxes)
+        axes.set_ylim(-10, 10)
+    if not echoes:
+        axes.set_xlim(EARLIEST_ECHO, LATEST_ECHO)
+    axes.margins(0.12)
+    axes.set_xlabel("Samples after the main path")
+    axes.set_ylabel("Doppler (Hz)" if rate_hz else "Doppler (Hz, if sampled at 25 MS/s)")
 
 
 @contextlib.contextmanager
@@ -78,6 +149,7 @@ def _figure(path: Path, title: str, rows: int) -> Iterator[list[Axes]]:
     height = 3.4 * rows + 0.4
     figure = Figure(figsize=(10, height), dpi=100)
     margins = {"left": 0.07, "right": 0.98, "bottom": 0.55 / height, "top": 1 - 0.45 / height}
+    margins |= {"hspace": 0.25, "wspace": 0.22}
     panels = list(figure.subplots(rows, 2, squeeze=False, gridspec_kw=margins).flat)
     figure.suptitle(title, y=1 - 0.12 / height, parse_math=False)
     for axes in panels:
@@ -100,7 +172,11 @@ def _draw_spectra(axes: Axes, curves: Curves, rate_hz: float | None) -> None:
     axes.set(xlim=(-span / 2, span / 2), ylim=(low, high + 0.15 * (high - low)))
     axes.set_xlabel(f"Frequency ({unit if rate_hz else 'cycles a sample'})")
     axes.set_ylabel("Power density (dB)")
-    axes.legend(loc="upper center", ncols=len(curves) if len(curves) < 4 else 2, fontsize=8)
+    axes.legend(
+        loc="upper center",
+        ncols=len(curves) if len(curves) < 4 else (len(curves) + 1) // 2,
+        fontsize=8,
+    )
 
 
 def _time_axis(axes: Axes, sample: np.ndarray, rate_hz: float | None) -> np.ndarray:

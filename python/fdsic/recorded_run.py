@@ -1,36 +1,49 @@
 """The canceller over a pair of recordings: put right what can be, stream, and measure."""
 
-import dataclasses
 import itertools
 import math
 import statistics
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
-from fdsic_core.diagnosis.findings import Diagnosis
-from fdsic_core.diagnosis.match import NEAR, Match
+import pmt
 from fdsic_core.measurement.meter import LAST_SAMPLES, Meter
 from fdsic_core.measurement.power import cancellation_from_powers_db
+from gnuradio import gr
 
-from .offline import Write, run_stream
+from .diagnosis.match import Correction
+from .diagnosis.streams import Streams
+from .offline import Tag, Write, run_stream
 
-AS_RECORDED = Match(0, False, 0.0, 0.0, 0.0, 0.0, 0, 0)
+DEFAULT_RATE_HZ = 25e6  # for files that state none
 STRETCH = 1 << 19  # samples
-TRACKABLE_TURN = 0.1  # radians over the samples that the match was found on
+LEAST_DB = 0.05  # of cancellation that counts as any: 1 % of rx's power
+ONSET = 0.01  # the share of its greatest power at which the interference has begun
 
 
 @dataclass(frozen=True)
 class Outcome:
     status: dict[str, Any]  # the canceller's last
-    delay: int | None
+    correction: Correction
     speed_msps: float  # from building the flowgraph to its end
     steady_msps: float | None  # the median over stretches, which leaves calibrations out
-    tx: Meter  # all three are on rx's time axis, to within the canceller's own delay
+    tx: Meter
     rx: Meter
     out: Meter
-    scored: slice  # of the meters' bins
+    scored: slice  # of rx's and out's bins
+    began: int  # the rx sample from which anything much was removed
+
+    @property
+    def delay(self) -> int | None:
+        return self.status["delay"]
+
+    def listed(self, key: str) -> list[float]:
+        """A list in the status. An empty one arrives as None."""
+        return [] if self.status.get(key) is None else list(self.status[key])
 
     @property
     def span(self) -> tuple[int, int]:
@@ -39,43 +52,33 @@ class Outcome:
     @property
     def cancellation_db(self) -> float:
         """DC is not counted as cancelled power, but any that is left counts as residual."""
-        if not self.status["filters"] or not self.rx.variance(self.scored):
+        before, after = self.rx.variance(self.scored), self.out.power(self.scored)
+        if not self.status["filters"] or not before or after == self.rx.power(self.scored):
             return 0.0
-        return cancellation_from_powers_db(
-            self.rx.variance(self.scored), self.out.power(self.scored)
-        )
+        return cancellation_from_powers_db(before, after)
 
-
-def choose_correction(diagnosis: Diagnosis) -> Match:
-    """What the canceller cannot follow: conjugation, a frequency offset, a very long delay."""
-    match = diagnosis.match
-    if match is None:
-        return AS_RECORDED
-    turning = 2 * math.pi * abs(match.frequency) * match.length > TRACKABLE_TURN
-    return dataclasses.replace(
-        match,
-        delay=match.delay if abs(match.delay) > NEAR - 1024 else 0,
-        frequency=match.frequency if turning else 0.0,
-    )
+    @property
+    def cancelled(self) -> bool:
+        """By measurement, not by the canceller's word."""
+        return self.cancellation_db > LEAST_DB
 
 
 def cancel_recordings(
-    diagnosis: Diagnosis, correction: Match, write: Write, **options: Any
+    streams: Streams, write: Write, correction: Correction | None = None, **options: Any
 ) -> Outcome:
     """`options` are the canceller's. Samples that are not finite come out as zeros."""
-    tx, rx = diagnosis.tx, diagnosis.rx
-    tx_length = max(tx.length + correction.delay, 0)
-    sent, received, cleaned = Meter(tx_length), Meter(rx.length, with_mean=True), Meter(rx.length)
+    tx, rx, correction = streams.tx, streams.rx, correction or Correction()
+    sent, received, cleaned = Meter(tx.length), Meter(rx.length, with_mean=True), Meter(rx.length)
     written = 0
     progress: list[tuple[int, float]] = []
 
     def read_tx(start: int, count: int) -> np.ndarray:
-        samples = correction.sent(tx, start, count)
+        samples = correction.sent(streams, start, count)
         sent.add(start, samples)
         return samples
 
     def read_rx(start: int, count: int) -> np.ndarray:
-        samples = correction.received(rx, start, count)
+        samples = correction.received(streams, start, count)
         received.add(start, rx.read(start, count) if correction.frequency else samples)
         return samples
 
@@ -83,30 +86,44 @@ def cancel_recordings(
         nonlocal written
         if not cleaned.add(written, samples):
             samples = np.where(np.isfinite(samples), samples, np.complex64(0))
-        write(samples * correction.turn(written, len(samples)) if correction.frequency else samples)
+        if correction.frequency:
+            samples = samples * correction.turn(streams, written, len(samples))
+        write(samples)
         written += len(samples)
         if not progress or written - progress[-1][0] >= STRETCH:
             progress.append((written, time.perf_counter()))
 
-    began = time.perf_counter()
-    status = run_stream(read_tx, tx_length, read_rx, rx.length, write_out, **options)
-    speed = rx.length / (time.perf_counter() - began) / 1e6
+    rate_hz = streams.rate_hz or DEFAULT_RATE_HZ
+    options |= {"samp_rate": rate_hz, "rx_tags": _time_tags(streams, rate_hz)}
+    started = time.perf_counter()
+    status = run_stream(read_tx, tx.length, read_rx, rx.length, write_out, **options)
+    speed = rx.length / (time.perf_counter() - started) / 1e6
     rates = [(m - n) / (b - a) / 1e6 for (n, a), (m, b) in itertools.pairwise(progress)]
     steady = statistics.median(rates) if len(rates) >= 8 else None
-    delay = None if status["delay"] is None else status["delay"] + correction.delay
+
+    removed = received.variances() - cleaned.powers()
+    began = received.active_span(removed, ONSET)[0]
+    first, last = (streams.sample_at(edge + (status["delay"] or 0)) for edge in sent.active_span())
+    if first >= last:
+        first, last = 0, rx.length
+    last = min(last, received.active_span(share=0)[1])  # rx may end in NaNs or zeros
     ends = [start + length for start, length in options.get("calibrate") or []]
-    start, stop = _scored_span(sent, status["delay"] or 0, rx.length, min(ends, default=0))
-    scored = received.bins(start, stop)
-    return Outcome(status, delay, speed, steady, sent, received, cleaned, scored)
+    span = _scored_span(max(first, began), last, rx.length, min(ends, default=0))
+    scored = received.bins(*span)
+    return Outcome(status, correction, speed, steady, sent, received, cleaned, scored, began)
 
 
-def _scored_span(tx: Meter, delay: int, length: int, calibrated_at: int) -> tuple[int, int]:
-    """The last fifth of rx, or of the part of it during which tx is on."""
-    first, last = (edge + delay for edge in tx.active_span() or (0, length))
-    if last <= 0 or first >= length:
-        first, last = 0, length
-    stop = max(min(last, length) - LAST_SAMPLES, 0)
-    start = length * 4 // 5
-    if last < 0.99 * length or first > start:
-        start = (max(first, 0) + 4 * min(last, length)) // 5
+def _time_tags(streams: Streams, rate_hz: float) -> Iterator[Tag]:
+    """Gaps as a radio shows them: the time of the first sample, and of each one after a gap."""
+    for sample in [0, *(gap.at for gap in streams.gaps)] if streams.gaps else []:
+        seconds, fraction = divmod(streams.clock(sample) / Fraction(rate_hz), 1)
+        stamp = pmt.make_tuple(pmt.from_uint64(int(seconds)), pmt.from_double(float(fraction)))
+        yield gr.python_to_tag((sample, pmt.intern("rx_time"), stamp, pmt.PMT_F))
+
+
+def _scored_span(first: int, last: int, length: int, calibrated_at: int) -> tuple[int, int]:
+    """The last fifth of rx or, if the interference fills much less of it, of `first` to `last`."""
+    stop, start = max(last - LAST_SAMPLES, 0), length * 4 // 5
+    if last < 0.99 * length or first > length / 2:
+        start = math.ceil((min(first, last) + 4 * last) / 5)
     return (calibrated_at if start < calibrated_at < stop else start), stop

@@ -1,27 +1,22 @@
 """A folder of the user's captures, split by time and by device so that nothing leaks."""
 
-import json
-import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from fdsic_core.diagnosis.levels import finite, measure_levels
-from fdsic_core.diagnosis.match import find_match
 from fdsic_core.errors import InputError
 from fdsic_core.filters.shape import DEFAULT_SHAPE
 from fdsic_core.filters.window import active_power, choose_stride
+from fdsic_core.measurement.levels import finite, survey
 from fdsic_core.recordings import Recording, open_pair
-from fdsic_core.recordings.formats import named_format
+from fdsic_core.recordings.capture_set import find_pairs, stated
 
 PARTS = {"train": (0.0, 0.6), "val": (0.6, 0.8), "test": (0.8, 1.0)}
 SHORTEST = 4096
 SURVEY = 1 << 20  # samples of the training part that set a capture's level and stride
 ATTEMPTS = 200  # at finding a span in which tx is active and everything is finite
-
-_PARTNER = {"tx": "rx", "input": "output"}
-_TX_WORD = re.compile(r"(?<![A-Za-z])(tx|input)(?![A-Za-z])")
+PROBE, REACH = 1 << 14, 1 << 21  # samples: of rx, and of tx on each side of it
 
 
 @dataclass(frozen=True)
@@ -87,14 +82,7 @@ def load_captures(
 ) -> Captures:
     """Every pair of recordings under `folder`, but for those of the devices in `hold_out`."""
     folder = Path(folder)
-    if not folder.is_dir():
-        raise InputError(f"The captures folder {folder} does not exist, or is not a folder.")
-    pairs = [(tx, rx, _device(folder, rx)) for tx, rx in _pairs(folder)]
-    if not pairs:
-        raise InputError(
-            f"{folder} holds no captures. Each is two recordings whose names differ only in tx "
-            "and rx, such as a_tx.fc32 and a_rx.fc32."
-        )
+    pairs = [(tx, rx, _device(folder, rx)) for tx, rx in find_pairs(folder)]
     devices = sorted({device for *_, device in pairs})
     if unknown := set(hold_out) - set(devices):
         raise InputError(f"No device is named {min(unknown)!r}. There are: {', '.join(devices)}.")
@@ -103,27 +91,10 @@ def load_captures(
     return Captures([_open(folder, *pair, margin) for pair in pairs if pair[2] not in hold_out])
 
 
-def _pairs(folder: Path) -> list[tuple[Path, Path]]:
-    pairs = []
-    for tx in sorted(folder.rglob("*")):
-        words = list(_TX_WORD.finditer(tx.name))
-        if not words or not named_format(tx) or tx.suffix == ".sigmf-data" or tx.name[0] == ".":
-            continue
-        names = [tx.name[: w.start()] + _PARTNER[w[0]] + tx.name[w.end() :] for w in words[::-1]]
-        if found := [name for name in names if tx.with_name(name).is_file()]:
-            pairs.append((tx, tx.with_name(found[0])))
-        elif not re.search("rx|output", tx.name):
-            raise InputError(f"{tx} has no partner: {names[0]} is missing.")
-    return pairs
-
-
 def _device(folder: Path, rx: Path) -> str:
     """What the capture app recorded, or else the name of the folder that the capture is in."""
-    if rx.suffix == ".sigmf-meta":
-        try:
-            return str(json.loads(rx.read_bytes())["global"]["fdsic:device"])
-        except (ValueError, KeyError, TypeError):
-            pass  # another program's file; the reader reports it if it is damaged
+    if (device := stated(rx, "device")) is not None:
+        return str(device)
     return rx.relative_to(folder).parts[0] if rx.parent != folder else folder.resolve().name
 
 
@@ -132,22 +103,47 @@ def _open(folder: Path, tx_path: Path, rx_path: Path, device: str, margin: int) 
     tx, rx = pair.tx, pair.rx
     if min(tx.length, rx.length) < SHORTEST:
         raise InputError(f"{rx_path} is too short: a capture needs {SHORTEST} samples.")
-    match = find_match(tx, rx, measure_levels(tx), measure_levels(rx))
-    if match is None or match.conjugated or abs(match.frequency) > 1e-5:
+    if (delay := _delay(tx, rx)) is None:
         raise InputError(
             f"{rx_path} does not follow its tx. `fdsic inspect --tx {tx_path} --rx {rx_path}` "
             "says why."
         )
-    first, last = _overlap(tx, rx, match.delay)
+    first, last = _overlap(tx, rx, delay)
     if last - first < SHORTEST:
         raise InputError(f"{rx_path} shares fewer than {SHORTEST} samples with its tx.")
-    sent = finite(
-        tx.read(first - match.delay, min(SURVEY, int(PARTS["train"][1] * (last - first))))
-    )
+    sent = finite(tx.read(first - delay, min(SURVEY, int(PARTS["train"][1] * (last - first)))))
     if not sent.any():
         raise InputError(f"{tx_path} starts with too long a silence. Cut that off both recordings.")
     name, level = str(rx_path.relative_to(folder)), active_power(sent) ** 0.5
-    return Capture(name, device, tx, rx, match.delay, level, choose_stride(sent), margin)
+    return Capture(name, device, tx, rx, delay, level, choose_stride(sent), margin)
+
+
+def _delay(tx: Recording, rx: Recording) -> int | None:
+    """A plain correlation: training installs without the compiled blocks and their search.
+
+    None unless tx explains a twentieth of rx, with a phase that holds still.
+    """
+    from scipy.signal import oaconvolve
+
+    start = min(survey(rx).loud_at, max(rx.length - PROBE, 0))
+    y = finite(rx.read(start, PROBE))
+    y -= y.mean()
+    for reach in (REACH // 32, REACH):
+        first = max(start - reach, 0)
+        x = finite(tx.read(first, start - first + len(y) + reach))
+        if not x.any():
+            continue
+        power = np.abs(oaconvolve(x.conj(), y[::-1])) ** 2
+        delays = start - first + len(y) - 1 - np.arange(len(power))
+        ties = np.flatnonzero(power >= 0.98 * power.max())  # of a tx that repeats
+        delay = int(min(delays[ties], key=abs))
+        sent = finite(tx.padded(start - delay, len(y)))
+        product = (y * sent.conj())[sent != 0]
+        early, late = (half.sum() for half in np.array_split(product, 2))
+        coherent = abs(early + late) ** 2 > 0.05 * np.vdot(sent, sent).real * np.vdot(y, y).real
+        if coherent and abs(np.angle(late * early.conjugate())) < 0.5:
+            return delay
+    return None
 
 
 def _overlap(tx: Recording, rx: Recording, delay: int) -> tuple[int, int]:

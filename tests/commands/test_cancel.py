@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from fdsic_core.link import Link, power_db, simulate
-from fdsic_core.recordings import load_public, open_recording, write_recording
+from fdsic_core.recordings import create_recording, load_public, open_recording, write_recording
 from gnuradio import fdsic
 from gnuradio.fdsic.cli import main
 from scipy.signal import resample_poly
@@ -175,6 +175,58 @@ def test_the_figure_covers_the_part_where_tx_is_on(cancel):
     assert report["cancellation_db"] > 42
 
 
+@pytest.mark.parametrize("length", [70_000, 76_000])
+def test_a_late_start_of_the_interference_is_not_averaged_in(cancel, length):
+    link, late = simulate(Link(), length), 60_000
+    _, report, words = cancel(tx=link.tx, rx=np.r_[link.noise[-late:], link.rx[: length - late]])
+    assert report["span"][0] == pytest.approx(late + 0.8 * (length - late), abs=500)
+    assert report["cancellation_db"] > 47
+    assert "begins at sample" in words
+
+
+def test_nothing_is_called_cancelled_once_the_interference_is_lost(cancel):
+    _, report, words = cancel(rx=np.r_[RX[:10_000], simulate(Link(seed=1), 10_000).rx])
+    assert not report["cancelled"]
+    assert abs(report["cancellation_db"]) < 0.5
+    assert "nothing is cancelled in samples 16,000" in words
+
+
+def test_a_noise_rise_is_given_only_against_measured_noise(cancel):
+    assert cancel()[1]["noise_rise_db"] is None
+    LINK.noise.tofile("noise.fc32")
+    out, report, _ = cancel("--noise", "noise.fc32", rx=np.r_[RX[:15_000], np.full(5000, np.nan)])
+    assert report["span"][1] <= 15_000
+    rise_db = power_db(out[slice(*report["span"])]) - power_db(LINK.noise)
+    assert 0 < report["noise_rise_db"] == pytest.approx(rise_db, abs=0.01)
+    (10 * LINK.noise).tofile("noise.fc32")
+    _, report, words = cancel("--noise", "noise.fc32")
+    assert report["noise_rise_db"] is None
+    assert "louder than the output" in words
+
+
+@pytest.mark.parametrize("sides", [["rx"], ["tx"], ["tx", "rx"]])
+def test_declared_gaps_are_used_and_kept(capsys, sides):
+    link, at, lost = simulate(Link(), 120_000), 10_000, 80_000
+    for side in ("tx", "rx"):
+        with create_recording(f"{side}.sigmf-meta", 25e6) as writer:
+            writer.write(getattr(link, side)[:at])
+            if side in sides:
+                writer.mark_gap(at + lost)
+            writer.write(getattr(link, side)[at + lost * (side in sides) :])
+    files = ["--tx", "tx.sigmf-meta", "--rx", "rx.sigmf-meta", "--json", "--no-plot"]
+    assert main(["cancel", *files, "--out", "out.sigmf-meta"]) == 0
+    assert json.loads(capsys.readouterr().out)["diagnosis"] == []
+    out, rx = open_recording("out.sigmf-meta"), open_recording("rx.sigmf-meta")
+    assert (out.length, out.captures) == (rx.length, rx.captures)
+    # Without the tx before the gap's end, the delay's worth of rx after it cannot be cancelled.
+    after = slice(-30_000 + (400 if "tx" in sides else 100), -28_000)
+    assert achieved_db(out.read(), rx.read(), after) > 46
+    assert main(["inspect", *files]) == 0
+    report = json.loads(capsys.readouterr().out)
+    assert (report["delay"], report["faults"]) == (137, [])
+    assert report["nonlinear_db"] > 47
+
+
 def test_a_few_nans_cost_only_their_own_samples(cancel):
     tx, rx = TX.copy(), RX.copy()
     tx[[300, 9000]], rx[[400, 5000, 17_000]] = np.nan, np.inf
@@ -190,7 +242,7 @@ def test_a_few_nans_cost_only_their_own_samples(cancel):
     [
         ((), RX, TX, "tx and rx look swapped"),
         (("--delay", "40"), TX, RX, "tx lies at 137"),
-        (("--model", "linear"), TX, RX, "dB nonlinear"),
+        (("--model", "linear"), TX, RX, "the limit is distortion"),
         ((), TX, simulate(Link(remote_db=30), 20_000).rx, "remote transmitter"),
         (("--calibrate", "30000:64", "--no-track"), TX, RX, "too short"),
     ],

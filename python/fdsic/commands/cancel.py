@@ -14,14 +14,13 @@ from fdsic_core.output.safe_output import check_outputs, descriptor, is_stream, 
 from . import options
 
 if TYPE_CHECKING:
-    from fdsic_core.diagnosis.findings import Diagnosis
-    from fdsic_core.diagnosis.match import Match
-    from fdsic_core.recordings import Recording
+    from fdsic_core.recordings import Pair, Recording
 
+    from ..diagnosis.findings import Diagnosis
     from ..recorded_run import Outcome
 
-DEFAULT_RATE_HZ = 25e6  # it only sets how many samples pass between recalibrations
 POOR_DB = 30
+LOWEST_RISE_DB = -1  # chance gives this to a perfect canceller, from as few as 200 samples
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -59,11 +58,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--save-calibration", type=user_path, metavar="FILE", help="keep what was learnt, as .npz"
     )
-    group.add_argument(
-        "--noise",
-        metavar="FILE",
-        help="rx with the transmitter off, for the noise rise (default: estimate it)",
-    )
+    options.add_noise(group)
     options.add_report(parser, "beside the output, as NAME.spectrum.png")
 
 
@@ -90,19 +85,24 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _cancel(args: argparse.Namespace) -> int:
-    from fdsic_core.diagnosis.findings import Diagnosis
     from fdsic_core.recordings import open_recording
 
+    from ..diagnosis.findings import Diagnosis, Run
+    from ..diagnosis.streams import Streams
+
     pair = options.open_named_pair(args)
-    noise = open_recording(args.noise, args.rx_format or args.format) if args.noise else None
-    _check_outputs(args, pair.paths + (noise.paths if noise else []), pair.rx.length)
+    noise, noise_paths = options.open_noise(args, pair)
+    _check_outputs(args, pair.paths + noise_paths, pair.rx.length)
     calibrator = _open_calibrator(args)
     options.print_notes(pair.notes)
 
-    diagnosis = Diagnosis(pair.tx, pair.rx, pair.rate_hz)
-    outcome, correction, notes = _stream(args, diagnosis, calibrator)
+    diagnosis = Diagnosis(Streams.of(pair), noise)
+    outcome, notes = _stream(args, pair, diagnosis, calibrator)
+    out = None if is_stream(args.out) else open_recording(args.out)
+    diagnosis.run = None if out is None else Run(diagnosis.streams, outcome, out)
     report = _report(args, diagnosis, outcome)
-    report["diagnosis"] = _explain(diagnosis, outcome, correction)
+    report["noise_rise_db"] = _noise_rise_db(diagnosis, outcome, notes)
+    report["diagnosis"] = _explain(diagnosis, outcome)
     # The output is in place, so what fails from here on is a note and the status stays 0.
     try:
         if args.save_calibration:
@@ -112,8 +112,9 @@ def _cancel(args: argparse.Namespace) -> int:
     except (InputError, OSError) as error:
         notes.append(describe(error))
     try:
-        if outcome.span[0] < outcome.span[1] and not is_stream(args.out):
-            _compare_spectra(args, diagnosis, outcome, noise, report)
+        if outcome.span[0] < outcome.span[1] and out and args.plot:
+            _plot(args, diagnosis, outcome, out)
+            report["plot"] = args.plot
     except (InputError, OSError) as error:
         notes.append(f"no spectrum was saved: {describe(error)}")
 
@@ -164,26 +165,26 @@ def _open_calibrator(args: argparse.Namespace) -> Any:
 
 
 def _stream(
-    args: argparse.Namespace, diagnosis: "Diagnosis", calibrator: Any
-) -> tuple["Outcome", "Match", list[str]]:
+    args: argparse.Namespace, pair: "Pair", diagnosis: "Diagnosis", calibrator: Any
+) -> tuple["Outcome", list[str]]:
     from fdsic_core.recordings import create_recording
     from tqdm import tqdm
 
-    from ..recorded_run import AS_RECORDED, cancel_recordings, choose_correction
+    from ..diagnosis.match import FAR, NEAR
+    from ..recorded_run import cancel_recordings
 
     # With a given delay, no rx sample outside the calibration may influence the result.
-    correction = choose_correction(diagnosis) if args.delay is None else AS_RECORDED
+    correction = diagnosis.correction if args.delay is None else None
     log = not sys.stderr.isatty()  # gets a line now and then, and only from a long job
     with (
         create_recording(
             args.out,
-            diagnosis.rate_hz,
-            frequency_hz=diagnosis.rx.frequency_hz,
-            description=f"{Path(diagnosis.rx.name).name} with its self-interference cancelled",
+            pair.rate_hz,
+            description=f"{Path(pair.rx.name).name} with its self-interference cancelled",
             overwrite=args.overwrite,
         ) as writer,
         tqdm(
-            total=diagnosis.rx.length,
+            total=pair.rx.length,
             unit="S",
             unit_scale=True,
             leave=log,
@@ -191,27 +192,32 @@ def _stream(
             mininterval=5 if log else 0.1,
         ) as progress,
     ):
+        writer.keep_captures(pair.rx, pair.rx_gaps)
 
         def write(samples: Any) -> None:
             writer.write(samples)
             progress.update(len(samples))
 
         outcome = cancel_recordings(
-            diagnosis,
-            correction,
+            diagnosis.streams,
             write,
-            samp_rate=diagnosis.rate_hz or DEFAULT_RATE_HZ,
+            correction,
             model=calibrator,
             calibrate=args.calibrate,
             delay=args.delay,
             track=not args.no_track,
+            max_delay=FAR if diagnosis.match and abs(diagnosis.match.delay) > NEAR // 2 else NEAR,
         )
     notes = [f"the earlier output is kept as {path} (see --overwrite)" for path in writer.moved]
     if count := outcome.rx.not_finite:
         notes.append(f"rx has {count:,} NaN or infinite sample(s); the output has zeros there")
     if count := outcome.tx.not_finite:
         notes.append(f"tx has {count:,} NaN or infinite sample(s); less is cancelled around them")
-    return outcome, correction, notes
+    if pair.tx_gaps:
+        notes.append("the interference from tx's lost samples stays in the output")
+    if pair.rx_gaps and "sigmf" not in args.out.suffix:
+        notes.append(f"{args.out} has no place to mark rx's gaps; a .sigmf-meta output has")
+    return outcome, notes
 
 
 def _report(args: argparse.Namespace, diagnosis: "Diagnosis", outcome: "Outcome") -> dict[str, Any]:
@@ -220,11 +226,11 @@ def _report(args: argparse.Namespace, diagnosis: "Diagnosis", outcome: "Outcome"
         "span": outcome.span,
         "noise_rise_db": None,
         "noise_measured": bool(args.noise),
-        "cancelled": bool(outcome.status["filters"]),
+        "cancelled": outcome.cancelled,
         "state": outcome.status["state"],
         "delay": outcome.delay,
-        "samples": diagnosis.rx.length,
-        "rate_hz": diagnosis.rate_hz,
+        "samples": diagnosis.streams.rx.length,
+        "rate_hz": diagnosis.streams.rate_hz,
         "speed_msps": outcome.speed_msps,
         "steady_msps": outcome.steady_msps,
         "out": args.out,
@@ -232,77 +238,85 @@ def _report(args: argparse.Namespace, diagnosis: "Diagnosis", outcome: "Outcome"
     }
 
 
-def _explain(diagnosis: "Diagnosis", outcome: "Outcome", correction: "Match") -> list[str]:
+def _noise_rise_db(diagnosis: "Diagnosis", outcome: "Outcome", notes: list[str]) -> float | None:
+    """It takes --noise: nothing in tx and rx tells the receiver's noise from the transmitter's."""
+    from fdsic_core.measurement.levels import decibels
+
+    if diagnosis.noise is None or not outcome.cancelled:
+        return None
+    rise_db = decibels(outcome.out.power(outcome.scored)) - decibels(diagnosis.noise.power)
+    if rise_db > LOWEST_RISE_DB:
+        return rise_db
+    notes.append(
+        f"--noise is {-rise_db:.1f} dB louder than the output, so it gives no noise rise; "
+        "record it with rx's gain and format, and with the transmitter off"
+    )
+    return None
+
+
+def _explain(diagnosis: "Diagnosis", outcome: "Outcome") -> list[str]:
     """What is wrong with the recordings and, when the result is poor, what else limits it."""
-    status, poor = outcome.status, outcome.cancellation_db < POOR_DB
+    status, match, poor = outcome.status, diagnosis.match, outcome.cancellation_db < POOR_DB
+    correction = outcome.correction
     corrected = {"conjugated": correction.conjugated, "frequency_offset": correction.frequency}
-    faults = diagnosis.faults() if diagnosis.match or not status["filters"] else []
+    faults = diagnosis.faults() if match or not outcome.cancelled else []
     lines = [
         message + ("; allowed for" if corrected.get(cause) else "") for cause, message in faults
     ]
-    if not status["filters"]:
-        reason = lines.pop() if diagnosis.match is None else status["reason"]
-        lines.insert(0, f"nothing was cancelled, and rx is passed through unchanged: {reason}")
+    if not outcome.cancelled:
+        reason = status["reason"] if match else lines.pop()
+        what = "nothing was cancelled, and rx is passed through unchanged"
+        if status["filters"]:
+            what = "nothing is cancelled in samples {:,} to {:,}".format(*outcome.span)
+        lines.insert(0, f"{what}: {reason}" if reason else what)
     elif poor and status["reason"]:
         lines.insert(0, f"the canceller ended in the state '{status['state']}': {status['reason']}")
-    if poor and status["filters"] and diagnosis.match is None:
+    if outcome.cancelled and outcome.began > diagnosis.streams.rx.length / 2:
+        lines.append(f"the interference, or its cancellation, begins at sample {outcome.began:,}")
+    if status.get("note"):
+        lines.append(status["note"])
+    if poor and outcome.cancelled and match is None:
         lines.append("tx hardly shows in the excerpts of rx, so there may be little to cancel")
-    if poor and (match := diagnosis.match):
-        if outcome.delay is not None and abs(outcome.delay - match.delay) > 8 and match.rival < 0.7:
+    if poor and match:
+        moved = outcome.delay is not None and abs(outcome.delay - match.delay) > 8
+        if moved and not match.ambiguous and "lost_samples" not in dict(faults):
             lines.append(f"the delay used was {outcome.delay}, but tx lies at {match.delay}")
-        if reach := diagnosis.reach:
-            limit = diagnosis.limit()
-            lines.append(
-                f"least squares on an excerpt reaches {reach.linear_db:.1f} dB linear and "
-                f"{reach.nonlinear_db:.1f} dB nonlinear"
-                + ("" if limit in faults else f", limited by {limit.message}")
-            )
+        if diagnosis.residual and (limit := diagnosis.limit()) not in faults:
+            lines.append(f"the limit is {limit.message}")
     return lines
 
 
-def _compare_spectra(
-    args: argparse.Namespace,
-    diagnosis: "Diagnosis",
-    outcome: "Outcome",
-    noise: "Recording | None",
-    report: dict[str, Any],
+def _plot(
+    args: argparse.Namespace, diagnosis: "Diagnosis", outcome: "Outcome", out: "Recording"
 ) -> None:
-    """Adds the noise rise and the plot to `report`."""
-    from fdsic_core.diagnosis.levels import decibels, measure_levels, noise_floor
-    from fdsic_core.recordings import open_recording
+    from fdsic_core.measurement.levels import measure_levels
 
-    after = measure_levels(open_recording(args.out), *outcome.span).spectrum
-    quiet = measure_levels(noise) if noise else None
-    floor = quiet.power if quiet else noise_floor(after, diagnosis.tx_levels.spectrum)
-    if floor and report["cancelled"]:
-        report["noise_rise_db"] = decibels(outcome.out.power(outcome.scored)) - decibels(floor)
-    if args.plot:
-        from .. import plots
+    from .. import plots
 
-        before = measure_levels(diagnosis.rx, *outcome.span).spectrum
-        spectra = {"before": (before, plots.BEFORE), "after": (after, plots.AFTER)}
-        if quiet:
-            spectra["noise"] = quiet.spectrum, plots.REFERENCE
-        title = f"{outcome.cancellation_db:.1f} dB of cancellation"
-        plots.plot_cancellation(
-            options.make_way(args, args.plot),
-            title,
-            spectra,
-            outcome.rx,
-            outcome.out,
-            diagnosis.rate_hz,
-        )
-        report["plot"] = args.plot
+    spectra = {
+        "before": (measure_levels(diagnosis.streams.rx, *outcome.span).spectrum, plots.BEFORE),
+        "after": (measure_levels(out, *outcome.span).spectrum, plots.AFTER),
+    }
+    if diagnosis.noise:
+        spectra["noise"] = diagnosis.noise.spectrum, plots.REFERENCE
+    title = f"{outcome.cancellation_db:.1f} dB of cancellation"
+    path = options.make_way(args, args.plot)
+    plots.plot_cancellation(
+        path, title, spectra, outcome.rx, outcome.out, diagnosis.streams.rate_hz
+    )
 
 
 def _print(report: dict[str, Any]) -> None:
+    from ..diagnosis.limits import MEASURE_NOISE
+
     (start, stop), rise = report["span"], report["noise_rise_db"]
     cancellation = f"{report['cancellation_db']:.1f} dB over samples {start:,} to {stop:,}"
-    noise = "{:.1f} dB" if report["noise_measured"] else "about {:.1f} dB, from the empty band"
+    asked = report["noise_measured"] or not report["cancelled"]
+    unknown = None if asked else f"not measured; {MEASURE_NOISE}"
     options.print_rows(
         [
             ("cancellation", cancellation if report["cancelled"] else "none"),
-            ("noise rise", None if rise is None else noise.format(rise)),
+            ("noise rise", unknown if rise is None else f"{rise:.1f} dB"),
             ("delay", None if report["delay"] is None else f"{report['delay']:,} samples"),
             ("speed", options.speed_text(report) if report["cancelled"] else None),
             ("output", f"{report['out']}, {report['samples']:,} samples"),

@@ -39,14 +39,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     import numpy as np
     from fdsic_core.calibrators import open_calibrator
-    from fdsic_core.diagnosis.findings import Diagnosis
-    from fdsic_core.diagnosis.levels import measure_levels
     from fdsic_core.link import Link, cancellation_db, noise_rise_db, simulate
+    from fdsic_core.measurement.levels import measure_levels
     from fdsic_core.measurement.meter import Meter
     from fdsic_core.recordings import create_recording
     from fdsic_core.recordings.recording import from_array
 
-    from ..recorded_run import AS_RECORDED, cancel_recordings
+    from ..diagnosis.streams import Streams
+    from ..recorded_run import cancel_recordings
 
     if not SHORTEST <= args.seconds <= LONGEST:
         raise InputError(f"--seconds must be from {SHORTEST} to {LONGEST:g}, not {args.seconds}")
@@ -64,10 +64,8 @@ def run(args: argparse.Namespace) -> int:
 
     output = io.BytesIO()
     outcome = cancel_recordings(
-        Diagnosis(from_array(simulation.tx), from_array(simulation.rx)),
-        AS_RECORDED,
+        Streams(from_array(simulation.tx), from_array(simulation.rx), link.rate_hz),
         lambda samples: output.write(samples.data),
-        samp_rate=link.rate_hz,
         model=calibrator,
     )
     out, span = np.frombuffer(output.getbuffer(), np.complex64), slice(*outcome.span)

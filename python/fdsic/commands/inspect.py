@@ -9,20 +9,25 @@ from fdsic_core.output.console import print_json
 from . import options
 
 PLOT = "fdsic-inspect.png"
+ECHO_ROWS = 6
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_pair(parser)
+    options.add_noise(parser)
     options.add_report(parser, PLOT)
 
 
 def run(args: argparse.Namespace) -> int:
-    from fdsic_core.diagnosis.findings import Diagnosis
+    from ..diagnosis.findings import Diagnosis
+    from ..diagnosis.streams import Streams
 
     pair = options.open_named_pair(args)
-    plot = options.choose_plot(args, Path(PLOT), pair.paths)
-    diagnosis = Diagnosis(pair.tx, pair.rx, pair.rate_hz)
+    noise, noise_paths = options.open_noise(args, pair)
+    plot = options.choose_plot(args, Path(PLOT), pair.paths + noise_paths)
+    diagnosis = Diagnosis(Streams.of(pair), noise)
     report = diagnosis.report()
+    report["tx"]["samples"] = pair.tx.length  # without what fills its gaps
     options.print_notes(pair.notes)
     if plot:
         from ..plots import plot_diagnosis
@@ -68,12 +73,27 @@ def _print(report: dict[str, Any], plot: Path | None) -> None:
                 "noise floor",
                 row("noise_floor_db", "about {noise_floor_db:.1f} dB, from the empty band"),
             ),
-            ("linear", row("linear_db", "can cancel {linear_db:.1f} dB")),
-            ("nonlinear", row("nonlinear_db", "can cancel {nonlinear_db:.1f} dB")),
+            ("linear", row("linear_db", "would cancel {linear_db:.1f} dB")),
+            ("nonlinear", row("nonlinear_db", "cancels {nonlinear_db:.1f} dB")),
+            *(("echo", _echo(echo)) for echo in _strongest(report["echoes"])),
             *(("fault", fault["message"]) for fault in report["faults"] if fault != limit),
+            *(("found", found["message"]) for found in report["impairments"] if found != limit),
             ("limit", limit["message"]),
             ("plot", plot),
         ]
+    )
+
+
+def _strongest(echoes: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Moving ones first. The plot and the JSON have them all."""
+    ranked = sorted(echoes, key=lambda echo: (not echo["moving"], -echo["level_db"]))
+    return sorted(ranked[:ECHO_ROWS], key=lambda echo: echo["lag"])
+
+
+def _echo(echo: dict[str, Any]) -> str:
+    doppler = "moving" if echo["doppler_hz"] is None else f"Doppler {echo['doppler_hz']:+.0f} Hz"
+    return "{lag:+} samples, {level_db:.0f} dB, ".format(**echo) + (
+        doppler if echo["moving"] else "still"
     )
 
 

@@ -11,6 +11,7 @@ from fdsic_core.errors import InputError
 from fdsic_core.output.safe_output import check_outputs, keep_earlier, user_path
 
 if TYPE_CHECKING:
+    from fdsic_core.measurement.levels import Levels
     from fdsic_core.recordings import Pair
 
 PLOT_SUFFIXES = (".png", ".svg", ".pdf")
@@ -36,6 +37,33 @@ def add_pair(parser: argparse.ArgumentParser) -> None:
         group.add_argument(
             f"--{side}-format", type=str.lower, metavar="FORMAT", help=f"of {side} alone"
         )
+
+
+def add_noise(parser: "argparse._ActionsContainer") -> None:
+    parser.add_argument(
+        "--noise",
+        metavar="FILE",
+        help="rx with the transmitter off, to measure the residual against",
+    )
+
+
+def open_noise(args: argparse.Namespace, pair: "Pair") -> tuple["Levels | None", list[Path]]:
+    """The levels of --noise, and its files. If it is named as rx is, it is read as rx is."""
+    from fdsic_core.measurement.levels import measure_levels
+    from fdsic_core.recordings import open_recording
+    from fdsic_core.recordings.formats import is_unnamed, locate
+
+    if not args.noise:
+        return None, []
+    path = locate(args.noise)[0]
+    format = args.format if is_unnamed(path) else None
+    if path.suffix == pair.rx.paths[0].suffix:
+        format = pair.rx_format
+    noise = open_recording(args.noise, format)
+    if not (levels := measure_levels(noise)).power:
+        raise InputError(f"{args.noise}: holds no noise, only silence or NaNs")
+    pair.notes.extend(noise.notes)
+    return levels, noise.paths
 
 
 def open_named_pair(args: argparse.Namespace) -> "Pair":

@@ -50,10 +50,21 @@ class Meter:
         first = int(np.searchsorted(self.edges, start, "left"))
         return slice(first, max(int(np.searchsorted(self.edges, stop, "right")) - 1, first))
 
-    def active_span(self) -> tuple[int, int] | None:
-        """From the first bin that is not silent to the last."""
-        powers = self.energies / np.maximum(self.counts, 1)
-        active = np.flatnonzero(powers > 1e-3 * powers.max(initial=0))
-        return (
-            (int(self.edges[active[0]]), int(self.edges[active[-1] + 1])) if len(active) else None
-        )
+    def powers(self) -> np.ndarray:
+        return self.energies / np.maximum(self.counts, 1)
+
+    def variances(self) -> np.ndarray:
+        return np.maximum(self.powers() - np.abs(self.sums / np.maximum(self.counts, 1)) ** 2, 0)
+
+    def lowest_variance(self) -> float | None:
+        """Of the bins that are long enough to measure to half a decibel, and not all one value."""
+        variances = self.variances()
+        measured = variances[(self.counts >= 128) & (variances > 1e-6 * self.powers())]
+        return float(measured.min()) if len(measured) else None
+
+    def active_span(self, powers: np.ndarray | None = None, share: float = 1e-3) -> tuple[int, int]:
+        """From the first bin with more than `share` of the greatest power to the last; or all."""
+        powers = self.powers() if powers is None else powers
+        active = np.flatnonzero(powers > share * powers.max(initial=0))
+        first, last = (active[0], active[-1] + 1) if len(active) else (0, -1)
+        return int(self.edges[first]), int(self.edges[last])

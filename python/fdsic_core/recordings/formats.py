@@ -115,3 +115,8 @@ def header_format(path: Path) -> str | None:
     with path.open("rb") as file:
         start = file.read(8)
     return next((format for mark, format in SIGNATURES.items() if start.startswith(mark)), None)
+
+
+def is_unnamed(path: Path) -> bool:
+    """Whether only the user can say what is in it."""
+    return named_format(path) is None and not (os.access(path, os.R_OK) and header_format(path))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fdsic_core.errors import InputError
-from fdsic_core.recordings.formats import header_format, locate, named_format, open_recording
+from fdsic_core.recordings.formats import is_unnamed, locate, open_recording
 from fdsic_core.recordings.gaps import Gap, find_gaps
 from fdsic_core.recordings.recording import Recording
 
@@ -20,6 +20,7 @@ class Pair:
     notes: list[str]  # both recordings' and the pair's own
     tx_gaps: Sequence[Gap] = ()  # as the files declare them
     rx_gaps: Sequence[Gap] = ()
+    rx_format: str | None = None  # the option that applied to rx
 
     @property
     def paths(self) -> list[Path]:
@@ -35,9 +36,10 @@ def open_pair(
     rx_format: str | None = None,
 ) -> Pair:
     """`format` is for whichever file's name gives none; when both give one, it overrides both."""
-    tx_unnamed, rx_unnamed = (_is_unnamed(locate(os.fspath(spec))[0]) for spec in (tx, rx))
+    tx_unnamed, rx_unnamed = (is_unnamed(locate(os.fspath(spec))[0]) for spec in (tx, rx))
     sent = _open("tx", tx, tx_format or (format if tx_unnamed or not rx_unnamed else None))
-    received = _open("rx", rx, rx_format or (format if rx_unnamed or not tx_unnamed else None))
+    rx_format = rx_format or (format if rx_unnamed or not tx_unnamed else None)
+    received = _open("rx", rx, rx_format)
     notes = sent.notes + received.notes
 
     stated = [recording for recording in (received, sent) if recording.rate_hz is not None]
@@ -67,11 +69,7 @@ def open_pair(
             f"tx and rx differ in length: {sent.length:,} and {received.length:,} samples. "
             "Every rx sample is kept; where tx has none, nothing is cancelled"
         )
-    return Pair(sent, received, rate_hz, notes, *gaps)
-
-
-def _is_unnamed(path: Path) -> bool:
-    return named_format(path) is None and not (os.access(path, os.R_OK) and header_format(path))
+    return Pair(sent, received, rate_hz, notes, gaps[0], gaps[1], rx_format)
 
 
 def _open(side: str, spec: str | os.PathLike[str], format: str | None) -> Recording:

@@ -39,7 +39,9 @@ class Writer:
             fields: dict[str, Any] = {"core:global_index": index, "core:frequency": frequency_hz}
             if time_s is not None and resolution_s:
                 fields["core:datetime"] = format_time(time_s, resolution_s)
-            elif gaps and index is None:  # a radio's own clock, which tells no date
+            elif (
+                gaps and index is None and time_s is not None
+            ):  # a radio's own clock, which tells no date
                 fields["core:global_index"] = start + skipped
             self.captures[start] = {k: value for k, value in fields.items() if value is not None}
 

@@ -2,13 +2,17 @@
 
 import numpy as np
 import pytest
-from fdsic_core.diagnosis.findings import Diagnosis
-from fdsic_core.diagnosis.match import correlate
 from fdsic_core.link import Echo, Link, simulate
+from fdsic_core.measurement.levels import measure_levels
 from fdsic_core.measurement.meter import Meter
+from fdsic_core.measurement.power import cancellation_db
 from fdsic_core.recordings import PUBLIC_CAPTURES, load_public
+from fdsic_core.recordings.gaps import Gap
 from fdsic_core.recordings.recording import from_array
 from fdsic_core.signals.impairments import clip
+from gnuradio import fdsic
+from gnuradio.fdsic.diagnosis.findings import Diagnosis
+from gnuradio.fdsic.diagnosis.streams import Streams
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.signal import resample
@@ -19,7 +23,7 @@ TIME = np.arange(LENGTH)
 
 
 def diagnose(tx, rx):
-    return Diagnosis(from_array(tx), from_array(rx), 25e6)
+    return Diagnosis(Streams(from_array(tx), from_array(rx), 25e6))
 
 
 def causes(diagnosis):
@@ -33,7 +37,10 @@ def test_the_reference_link_is_measured_as_it_is_defined(scale):
     assert (report["delay"], report["delay_certainty"], report["stride"]) == (137, "certain", 2)
     assert report["bandwidth"] == pytest.approx(0.65, abs=0.02)
     assert report["linear_db"] == pytest.approx(29, abs=0.7)
-    assert 47 < report["nonlinear_db"] < 50
+    out = fdsic.cancel(LINK.tx / scale, (LINK.rx + 0.01) * scale)
+    achieved_db = cancellation_db(scale * LINK.rx[32_000:-64], out[32_000:-64])
+    assert report["nonlinear_db"] == pytest.approx(achieved_db, abs=0.01)
+    assert (report["transmitter_noise_db"], report["far_echo"]) == (None, None)
     assert report["noise_floor_db"] - level_db == pytest.approx(-70, abs=2)
     assert report["rx"]["dc_db"] - level_db == pytest.approx(-40, abs=1)
     assert (report["limit"]["cause"], report["faults"]) == ("noise", [])
@@ -44,7 +51,7 @@ def test_the_reference_link_is_measured_as_it_is_defined(scale):
     [
         (Link(remote_db=20), "other_signal"),
         (Link(phase_noise_deg=1.0), "phase_noise"),
-        (Link(echoes=(Echo(90, -25),)), "echo"),
+        (Link(echoes=(Echo(700, -25),)), "echo"),
         (Link(bandwidth=1.0), "distortion"),
         (Link(waveform="qpsk"), "noise"),
         (Link(waveform="multitone"), "noise"),
@@ -84,8 +91,8 @@ def test_tx_is_found_at_any_delay_and_offset(delay, conjugated, frequency):
     rx = LINK.rx[10_137 - delay :][:4000]
     rx = (rx.conj() if conjugated else rx) * np.exp(2j * np.pi * frequency * TIME[:4000])
     match = diagnose(LINK.tx[:20_000], rx).match
-    assert (match.delay, match.conjugated) == (delay - 10_000, conjugated)
-    assert match.frequency == pytest.approx(frequency, abs=1e-3 / 4000)
+    assert (match.delay, match.correction.conjugated) == (delay - 10_000, conjugated)
+    assert match.correction.frequency == pytest.approx(frequency, abs=1e-3 / 4000)
 
 
 def test_a_repeating_tx_has_an_ambiguous_delay():
@@ -98,6 +105,51 @@ def test_one_short_burst_in_a_long_recording_is_found():
     tx = np.pad(LINK.tx[:3000], (610_000, 1_400_000))
     rx = np.pad(LINK.rx[:3137], (610_000, 1_400_000)) + np.resize(LINK.noise, len(tx) + 137)
     assert diagnose(tx, rx).match.delay == 137
+
+
+@pytest.mark.parametrize(
+    "tx",
+    [
+        0.2 * np.tile(np.exp(0.6j * np.pi * np.arange(-2048, 2048) ** 2 / 4096), 9),
+        Link(bandwidth=0.005).transmit_signal(8000),
+        Link(waveform="hopping").transmit_signal(400_000),
+    ],
+    ids=["chirp", "narrow", "hopping"],
+)
+def test_a_still_channel_shows_no_drift_whatever_is_sent(tx):
+    heard = simulate(Link(echoes=(Echo(3, -15), Echo(25, -20))), tx=tx)
+    diagnosis = diagnose(heard.tx, heard.rx)
+    assert diagnosis.drift.gain_range_db < 0.2
+    assert diagnosis.drift.phase_range_deg < 1
+    assert not causes(diagnosis)
+
+
+@pytest.mark.parametrize("lag", [-200, 900])
+def test_an_echo_beyond_the_cancellers_reach_is_named(lag):
+    report = diagnose(LINK.tx, LINK.rx + 0.05 * np.roll(LINK.interference, lag)).report()
+    assert report["far_echo"] == {"lag": lag, "level_db": pytest.approx(-26, abs=1)}
+    assert "beyond the canceller's -64 to +512" in report["limit"]["message"]
+
+
+def test_transmitter_noise_is_named_only_against_the_transmitter_being_off():
+    rx = LINK.rx + 10 * np.roll(LINK.noise, 999)  # 30 dB under the interference
+    streams = Streams(from_array(LINK.tx), from_array(rx))
+    assert Diagnosis(streams).report()["transmitter_noise_db"] is None
+    report = Diagnosis(streams, measure_levels(from_array(LINK.noise))).report()
+    assert report["transmitter_noise_db"] == pytest.approx(-30, abs=1)
+    assert report["limit"]["cause"] == "transmitter_noise"
+    idle = diagnose(np.pad(LINK.tx, (LENGTH, 0)), np.r_[LINK.noise, rx])
+    assert idle.report()["transmitter_noise_db"] == pytest.approx(-30, abs=1)
+
+
+def test_a_long_recording_is_judged_on_an_excerpt_with_its_gaps(monkeypatch):
+    monkeypatch.setattr("gnuradio.fdsic.diagnosis.findings.TRIAL_SAMPLES", 20_000)
+    rx = np.r_[np.tile(LINK.noise, 2), np.delete(LINK.rx, slice(9000, 12_000))]
+    streams = Streams(from_array(LINK.tx), from_array(rx), 25e6, [Gap(89_000, 3000)])
+    diagnosis = Diagnosis(streams)
+    assert (diagnosis.match.delay, causes(diagnosis)) == (80_137, [])
+    assert diagnosis.run.out.length == 20_000
+    assert diagnosis.report()["nonlinear_db"] > 47
 
 
 def test_drift_is_measured():
@@ -113,12 +165,6 @@ def test_measured_captures_have_no_fault_until_they_are_swapped(data_dir, name):
     diagnosis = diagnose(capture.tx, capture.rx)
     assert (diagnosis.match.delay, causes(diagnosis)) == (capture.delay, [])
     assert "swapped" in diagnose(capture.rx, capture.tx).faults()[0].message
-
-
-@given(long=st.integers(1, 2000), short=st.integers(1, 60))
-def test_correlation_in_pieces_is_the_plain_one(long, short):
-    x, y = LINK.tx[:long], LINK.rx[500 : 500 + short]
-    np.testing.assert_allclose(correlate(x, y), np.correlate(x, y, "full").conj(), atol=1e-5)
 
 
 @given(length=st.integers(1, 3000), chunk=st.integers(7, 4000))

@@ -1,0 +1,201 @@
+"""How the path from tx to rx moves over a recording, from probes spread along it."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from fdsic_core.calibrators import open_calibrator
+from fdsic_core.filters.filter import NoFilterError
+from fdsic_core.filters.shape import DEFAULT_SHAPE
+from fdsic_core.filters.window import cut_window, measure_bandwidth
+from fdsic_core.measurement.levels import finite
+
+from .match import FAR, NEAR, Match, search, tap_rows
+from .streams import Streams
+
+PROBES = 32
+TIMING_PROBE, GAIN_PROBE = 2048, 8192  # samples, at most
+WIDE_SEARCHES = 2  # each takes a tenth of a second
+BANDS = 8
+SIGMAS = 3  # chance passes this in one of 32 probes for one recording in 12
+LARGEST_ERROR = 0.03  # of a gain that is worth showing: 0.25 dB
+
+
+@dataclass(frozen=True)
+class Timing:
+    """One entry for each probe whose delay is beyond doubt."""
+
+    sample: np.ndarray
+    delay: np.ndarray  # with its fraction
+    resolution: np.ndarray  # echoes can move the peak by this much, as tx's spectrum changes
+
+    @property
+    def clock_offset_ppm(self) -> float:
+        """Zero unless the delay slides steadily."""
+        if len(self.delay) < 6 or np.ptp(self.delay) < np.median(self.resolution):
+            return 0.0
+        line = np.polyfit(self.sample, self.delay, 1)
+        scatter = np.std(self.delay - np.polyval(line, self.sample))
+        return float(line[0] * 1e6) if scatter < 0.08 * np.ptp(self.delay) else 0.0
+
+    @property
+    def jump(self) -> tuple[int, int] | None:
+        """The sample by which the delay has first jumped, and by how much."""
+        steps = np.diff(self.delay)
+        jumps = np.flatnonzero(abs(steps) > np.maximum(self.resolution[1:], self.resolution[:-1]))
+        if self.clock_offset_ppm or not 0 < len(jumps) < len(steps) / 3:
+            return None
+        return int(self.sample[jumps[0] + 1]), round(steps[jumps[0]])
+
+
+@dataclass(frozen=True)
+class Drift:
+    """One entry for each probe that could be compared with earlier ones."""
+
+    sample: np.ndarray
+    gain: np.ndarray  # complex, against the first probe's, less any frequency offset
+    error: np.ndarray  # the standard error of its logarithm's real or imaginary part
+
+    @property
+    def gain_db(self) -> np.ndarray:
+        return 20 * np.log10(np.abs(self.gain))
+
+    @property
+    def phase_deg(self) -> np.ndarray:
+        return np.degrees(np.unwrap(np.angle(self.gain)))
+
+    @property
+    def gain_range_db(self) -> float:
+        return _range(self.gain_db, 20 / math.log(10) * self.error)
+
+    @property
+    def phase_range_deg(self) -> float:
+        return _range(self.phase_deg, np.degrees(self.error))
+
+
+def _range(values: np.ndarray, errors: np.ndarray) -> float:
+    """What noise cannot account for."""
+    return max(float(np.max(values - SIGMAS * errors) - np.min(values + SIGMAS * errors)), 0.0)
+
+
+def _probes(streams: Streams, match: Match, longest: int) -> Iterator[tuple[int, int]]:
+    first = streams.sample_at(match.delay)
+    last = streams.sample_at(streams.tx.length + match.delay)
+    if match.ambiguous:  # the true delay may be some periods of tx later
+        first += min((last - first) // 8, match.length)
+    length = min(max((last - first) // PROBES, 256), longest, last - first)
+    count = min(PROBES, (last - first) // max(length, 1))
+    for start in np.linspace(first, last - length, count).astype(np.int64).tolist():
+        if streams.longest_run(start, length)[1] == length:
+            yield start, length
+
+
+def measure_timing(streams: Streams, match: Match) -> Timing:
+    delay, wide_searches = match.delay, 0
+    found: list[tuple[int, float, float]] = []
+    for start, length in () if match.ambiguous else _probes(streams, match, TIMING_PROBE):
+        y = finite(match.correction.received(streams, start, length))
+        for reach in (TIMING_PROBE, NEAR, FAR)[: 3 if wide_searches < WIDE_SEARCHES else 2]:
+            first = streams.clock(start) - delay - reach - 1
+            x = match.correction.sent(streams, first, length + 2 * reach + 2)
+            wide_searches += reach == FAR
+            peak = search(x, y, reach + 1, -reach, reach)
+            if peak or not x[reach:-reach].any():
+                break
+        if not peak or peak.ambiguous or peak.coherence < 0.3 * match.coherence:
+            continue
+        rows = tap_rows(finite(x[reach - peak.delay :][: length + 2]), 1)
+        later, at, earlier = np.abs((y - y.mean()) @ rows.conj())
+        fraction = 0.5 * (earlier - later) / (earlier - 2 * at + later or 1)
+        delay += peak.delay
+        # About its own centre, since a hopping tx is narrow wherever it is.
+        resolution = 0.5 / max(measure_bandwidth(rows[:, 1]), 1e-3)
+        found.append((start + length // 2, delay + np.clip(fraction, -1, 1), resolution))
+    return Timing(*np.reshape(found, (-1, 3)).T)
+
+
+def measure_drift(streams: Streams, match: Match, timing: Timing) -> Drift | None:
+    """rx against one fixed filter of the canceller's, which holds the amplifier's curve.
+
+    Each probe is compared with earlier ones only at the frequencies that both have, so a tx that
+    sweeps or hops does not turn the channel's shape into drift. None if no two can be compared.
+    """
+    margin = DEFAULT_SHAPE.margin
+    x, y = (v.astype(np.complex64) for v in match.pair(streams, margin))
+    try:
+        window = cut_window(x, np.pad(y, margin), margin, len(y))
+        fixed = open_calibrator().calibrate(window)
+    except NoFilterError:
+        return None
+    found: list[tuple[int, complex, float]] = []
+    reference = _Reference()
+    for start, length in _probes(streams, match, GAIN_PROBE):
+        delay = match.delay
+        if timing.jump or timing.clock_offset_ppm:
+            nearest = np.argmin(abs(timing.sample - start - length // 2))
+            slip = timing.delay[nearest] - timing.delay[np.argmin(abs(timing.sample - match.start))]
+            delay += round(slip)
+        first = streams.clock(start) - delay - margin
+        sent = match.correction.sent(streams, first, length + 2 * margin)
+        received = match.correction.received(streams, start, length)
+        if not (np.isfinite(sent).all() and np.isfinite(received).all() and sent.any()):
+            continue
+        taper = np.hanning(length)
+        expected, heard = (
+            np.fft.fft(taper * (v - np.average(v, weights=taper)))
+            for v in (fixed.predict(sent)[margin:-margin], finite(received))
+        )
+        own_cross, own_power = heard * expected.conj(), np.abs(expected) ** 2
+        if abs(own_cross.sum()) ** 2 <= 0.3 * match.coherence * own_power.sum() * _energy(heard):
+            continue
+        if measured := reference.compare(own_cross, own_power):
+            found.append((start + length // 2, *measured))
+    if len(found) < 2:
+        return None
+    found[0] = (*found[0][:2], found[1][2])
+    return Drift(*(np.array(column) for column in zip(*found, strict=True)))
+
+
+class _Reference:
+    """The channel's response in each frequency bin, from the probes so far."""
+
+    def __init__(self) -> None:
+        self.cross: np.ndarray | None = None
+        self.power = self.variance = np.zeros(1)  # the variance of the gains that built each bin
+        self.gain, self.error = 1 + 0j, 0.0
+
+    def compare(self, cross: np.ndarray, power: np.ndarray) -> tuple[complex, float] | None:
+        """A probe's gain and its error. One in a new band is taken to have the last one's."""
+        if self.cross is None:
+            self.cross, self.power = cross, power
+            return self.gain, self.error
+        weight = 1 / (power + self.power + 1e-9 * power.max())
+        shared, measured = weight * power * self.power, None
+        if shared.sum() > 0.1 * power.sum():
+            now, before = weight * self.power * cross, weight * power * self.cross
+            gain = now.sum() / before.sum()
+            error = math.hypot(
+                _scatter(now - gain * before, np.abs(before)) / abs(now.sum()),
+                math.sqrt(np.sum(shared * self.variance) / shared.sum()),
+            )
+            if error < LARGEST_ERROR:
+                self.gain, self.error = measured = gain, error
+        # Only a bin that this probe is the first to fill inherits its error.
+        self.variance = self.variance + (weight * power) ** 2 * (self.error**2 - self.variance)
+        self.cross, self.power = self.cross + cross / self.gain, self.power + power
+        return measured
+
+
+def _scatter(misfit: np.ndarray, weight: np.ndarray) -> float:
+    """The standard deviation of each part of a sum over bins.
+
+    Noise shows from bin to bin, where the taper makes each count for half. What an echo or
+    distortion does to a narrow signal shows only between wider bands.
+    """
+    edges = np.searchsorted(np.cumsum(weight), np.arange(BANDS) / BANDS * weight.sum())
+    return math.sqrt(max(_energy(misfit), _energy(np.add.reduceat(misfit, np.unique(edges)))))
+
+
+def _energy(values: np.ndarray) -> float:
+    return float(np.vdot(values, values).real)

@@ -1,0 +1,256 @@
+"""From measurements to plain words: what is wrong with a pair, and what limits cancellation."""
+
+import io
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from fdsic_core.filters.window import choose_stride, measure_bandwidth
+from fdsic_core.measurement.levels import Levels, decibels, finite, survey
+from fdsic_core.recordings import Recording
+from fdsic_core.recordings.recording import from_array
+
+from ..recorded_run import Outcome, cancel_recordings
+from . import limits
+from . import match as matching
+from .drift import Drift, Timing, measure_drift, measure_timing
+from .limits import Finding
+from .match import Correction, Match
+from .residual import Residual, examine
+from .streams import Streams
+
+TRIAL_SAMPLES = 1 << 22
+CERTAIN = 100  # a peak's significance; chance gives about 12, and the search asks for 30
+
+
+class Run(NamedTuple):
+    """The canceller's work on some streams."""
+
+    streams: Streams
+    outcome: Outcome
+    out: Recording
+
+
+@dataclass
+class Diagnosis:
+    """Each measurement is made when first asked for, so a quick look costs little."""
+
+    streams: Streams
+    noise: Levels | None = None  # of rx with the transmitter off
+
+    @cached_property
+    def tx_levels(self) -> Levels:
+        return survey(self.streams.tx)
+
+    @cached_property
+    def rx_levels(self) -> Levels:
+        return survey(self.streams.rx)
+
+    @cached_property
+    def match(self) -> Match | None:
+        return matching.find_match(self.streams, self.tx_levels, self.rx_levels)
+
+    @property
+    def correction(self) -> Correction:
+        return self.match.correction if self.match else Correction()
+
+    @cached_property
+    def timing(self) -> Timing | None:
+        return measure_timing(self.streams, self.match) if self.match else None
+
+    @cached_property
+    def drift(self) -> Drift | None:
+        if self.match is None or self.timing is None:
+            return None
+        return measure_drift(self.streams, self.match, self.timing)
+
+    @cached_property
+    def run(self) -> Run | None:
+        """What `fdsic cancel` would do. One that has just done it puts its own run here."""
+        if self.match is None:
+            return None
+        streams, output = self.streams, io.BytesIO()
+        if (spare := streams.rx.length - TRIAL_SAMPLES) > 0:
+            streams = streams.excerpt(min(self.match.start, spare), TRIAL_SAMPLES, self.match.delay)
+        outcome = cancel_recordings(
+            streams, lambda samples: output.write(samples.data), self.correction
+        )
+        return Run(streams, outcome, from_array(np.frombuffer(output.getbuffer(), np.complex64)))
+
+    @cached_property
+    def residual(self) -> Residual | None:
+        if self.run is None or not self.run.outcome.cancelled:
+            return None
+        return examine(*self.run, self.noise, bool(self.timing and len(self.timing.delay)))
+
+    @property
+    def linear_db(self) -> float | None:
+        """The canceller's figure, had it left all that is not linear in tx."""
+        if self.run is None or self.residual is None or self.residual.distortion is None:
+            return None
+        left = 10 ** (-self.run.outcome.cancellation_db / 10)
+        return -decibels(left + self.residual.distortion * (1 - left))
+
+    def faults(self) -> list[Finding]:
+        """What is wrong with the recordings themselves."""
+        if self.match is None or self.timing is None:
+            return [self._why_unmatched()]
+        found = []
+        if self.correction.conjugated:
+            text = "I and Q are swapped, or the signal is conjugated, in one of the two recordings"
+            found.append(Finding("conjugated", text))
+        if frequency := self.correction.frequency:
+            rate_hz = self.streams.rate_hz
+            size = (
+                f"{frequency * rate_hz:+.5g} Hz" if rate_hz else f"{frequency:+.4g} cycles a sample"
+            )
+            found.append(
+                Finding("frequency_offset", f"rx has a frequency offset of {size} from tx")
+            )
+        if ppm := self.timing.clock_offset_ppm:
+            text = (
+                f"tx and rx have different sample rates, by {ppm:+.3g} ppm, so the delay slides; "
+                "resample one, or run both from one clock"
+            )
+            found.append(Finding("sample_rates", text))
+        if jump := self.timing.jump:
+            text = (
+                f"the delay jumps by {jump[1]:+} samples before rx sample {jump[0]:,}: "
+                "one recording lost samples there"
+            )
+            found.append(Finding("lost_samples", text))
+        if self.rx_levels.clipped:
+            text = (
+                f"rx is clipped in {100 * self.rx_levels.clipped:.2g} % of its samples; "
+                "lower the receive gain or add attenuation"
+            )
+            found.append(Finding("clipping", text))
+        return found + self._swapped(self.match)
+
+    def impairments(self) -> list[Finding]:
+        """What the radio and its surroundings add, each with its remedy."""
+        if self.run is None or self.residual is None:
+            return []
+        return list(limits.impairments(self.run.outcome, self.residual).values())
+
+    def limit(self) -> Finding:
+        """What keeps cancellation from going further."""
+        faults = {fault.cause: fault for fault in self.faults()}
+        for cause, fault in faults.items():
+            if cause not in ("conjugated", "frequency_offset", "rx_leads", "lost_samples"):
+                return fault
+        if self.run and self.residual:
+            return limits.limit(self.run.outcome, self.residual, self.noise)
+        if "lost_samples" in faults:
+            return faults["lost_samples"]
+        outcome = self.run.outcome if self.run else None
+        if outcome and not outcome.cancelled and outcome.status["filters"]:
+            reason = outcome.status["reason"] or "the interference is under 1 % of rx"
+            return Finding("not_cancelled", f"nothing is cancelled: {reason}")
+        return Finding("too_short", "the recordings share too few usable samples to say more")
+
+    def report(self) -> dict[str, Any]:
+        """Every figure, with None for what could not be measured. Levels are in dB against 1.0."""
+        match, drift, timing, rate_hz = self.match, self.drift, self.timing, self.streams.rate_hz
+        sent = finite(self.streams.tx.read(self.tx_levels.loud_at, matching.PROBE))
+        heard = len(sent) > 1 and self.tx_levels.power > 0
+        outcome = self.run.outcome if self.run and self.run.outcome.status["filters"] else None
+        return {
+            "tx": _describe(self.streams.tx, self.tx_levels),
+            "rx": _describe(self.streams.rx, self.rx_levels),
+            "rate_hz": rate_hz,
+            "delay": match and match.delay,
+            "delay_certainty": match and _certainty(match),
+            "correlation": match and math.sqrt(match.coherence),
+            "next_correlation": match and math.sqrt(match.coherence * min(match.rival, 1)),
+            "bandwidth": measure_bandwidth(sent) if heard else None,
+            "stride": choose_stride(sent) if heard else None,
+            "frequency_offset_hz": match and rate_hz and match.correction.frequency * rate_hz,
+            "gain_drift_db": drift and drift.gain_range_db,
+            "phase_drift_deg": drift and drift.phase_range_deg,
+            "clock_offset_ppm": timing.clock_offset_ppm if timing and len(timing.delay) else None,
+            "linear_db": self.linear_db,
+            "nonlinear_db": outcome and outcome.cancellation_db,
+            **self._residual_report(),
+            "limit": self.limit()._asdict(),
+            "faults": [fault._asdict() for fault in self.faults()],
+            "impairments": [impairment._asdict() for impairment in self.impairments()],
+        }
+
+    def _residual_report(self) -> dict[str, Any]:
+        run, residual = self.run, self.residual
+        if run is None or residual is None:
+            keys = ("noise_floor_db", "phase_noise_deg", "transmitter_noise_db", "far_echo")
+            return {"echoes": [], **dict.fromkeys(keys)}
+        echo, tx_noise, far = residual.echo, residual.transmitter_noise, None
+        if echo and not echo.within_reach:
+            far = {"lag": echo.lag, "level_db": residual.relative_db(echo.share * residual.power)}
+        return {
+            "echoes": limits.echoes(run.outcome, self.streams.rate_hz is not None),
+            "far_echo": far,
+            "noise_floor_db": decibels(residual.floor) if residual.floor else None,
+            "phase_noise_deg": limits.phase_noise_deg(run.outcome, residual),
+            "transmitter_noise_db": tx_noise and residual.relative_db(tx_noise),
+        }
+
+    def _why_unmatched(self) -> Finding:
+        sides = (("rx", self.streams.rx, self.rx_levels), ("tx", self.streams.tx, self.tx_levels))
+        for name, recording, _ in sides:
+            if recording.length == 0:
+                return Finding("empty", f"{name} is empty")
+        for name, recording, levels in sides:
+            if recording.length < matching.SHORTEST:
+                text = f"{name} is too short to learn from: {recording.length} sample(s)"
+                return Finding("too_short", text)
+            if levels.power <= 1e-12 * abs(levels.dc) ** 2:
+                return Finding("silent", f"{name} is silent: it holds no signal")
+        if ratio := matching.find_rate_ratio(self.streams, self.tx_levels, self.rx_levels):
+            text = (
+                f"tx and rx have different sample rates: rx's is {float(ratio):.5g} times tx's; "
+                "resample tx to rx's rate"
+            )
+            return Finding("sample_rates", text)
+        text = (
+            f"tx and rx look unrelated: no delay up to ±{matching.FAR:,} samples correlates them; "
+            "check that they come from one run, at one sample rate and in the right format"
+        )
+        return Finding("unrelated", text)
+
+    def _swapped(self, match: Match) -> list[Finding]:
+        """A radio adds noise and distortion around what it sends, and hears it afterwards."""
+        cleaner_db = self.rx_levels.dynamic_range_db - self.tx_levels.dynamic_range_db
+        leads = match.delay < 0 and not match.ambiguous
+        if cleaner_db > 3 and match.delay <= 0 and self.tx_levels.dynamic_range_db > 10:
+            evidence = f"rx leads tx by {-match.delay:,} samples and " if leads else "rx "
+            text = (
+                f"tx and rx look swapped: {evidence}has a floor {cleaner_db:.0f} dB cleaner "
+                "than tx's; try exchanging --tx and --rx"
+            )
+            return [Finding("swapped", text)]
+        if leads:
+            text = (
+                f"rx leads tx by {-match.delay:,} samples: either its recording began later, "
+                "or tx and rx are swapped"
+            )
+            return [Finding("rx_leads", text)]
+        return []
+
+
+def _certainty(match: Match) -> str:
+    if match.ambiguous:
+        return "ambiguous"  # tx repeats, or is too narrow to time
+    return "certain" if match.significance > CERTAIN else "likely"
+
+
+def _describe(recording: Recording, levels: Levels) -> dict[str, Any]:
+    return {
+        "file": recording.name,
+        "format": recording.format,
+        "samples": recording.length,
+        "power_db": decibels(levels.power) if levels.power else None,
+        "dc_db": decibels(abs(levels.dc) ** 2) if levels.dc else None,
+        "peak": levels.peak,
+        "clipped": levels.clipped,
+    }
