@@ -16,6 +16,7 @@ add_subdirectory(lib)
 
 pybind11_add_module(fdsic_python NO_EXTRAS
     python/fdsic/bindings/bindings.cc
+    python/fdsic/bindings/dead_threads.cc
     python/fdsic/bindings/delay_search.cc)
 target_include_directories(fdsic_python PRIVATE lib)
 target_link_libraries(fdsic_python PRIVATE gnuradio-fdsic)

@@ -103,6 +103,7 @@ private:
         for (const auto& [start, length] : d_intervals)
             d_cutter->request(start, length);
         d_tail = -1;
+        d_last_request = {};
     }
 
     void resume() override { d_cutter->mark_break(); }
@@ -124,16 +125,26 @@ private:
             return has_field(message, name) ? to_integer(field(message, name))
                                             : otherwise;
         };
-        d_cutter->request(optional("start", 0),
-                          checked_length(optional("length", d_length)));
+        request(optional("start", 0), checked_length(optional("length", d_length)));
+    }
+
+    // One that lies mostly within the last adds little, and a flood of them would hold
+    // each sample many times over.
+    void request(int64_t start, int64_t length)
+    {
+        start = std::max(start, d_cutter->position());
+        const auto [last_start, last_length] = d_last_request;
+        if (start >= last_start && 2 * (last_start + last_length - start) > length)
+            return;
+        d_last_request = { start, length };
+        d_cutter->request(start, length);
     }
 
     void start_tagged_window(const pmt::pmt_t& value)
     {
         const bool has_length = pmt::is_integer(value) || pmt::is_uint64(value);
         try {
-            d_cutter->request(0,
-                              has_length ? checked_length(to_integer(value)) : d_length);
+            request(0, has_length ? checked_length(to_integer(value)) : d_length);
         } catch (const std::invalid_argument& error) {
             d_logger->warn("ignored a tag: {}", error.what());
         }
@@ -208,7 +219,8 @@ private:
     const pmt::pmt_t d_tag;
     const bool d_warm_up;
     std::optional<kernel::window_cutter> d_cutter;
-    int d_tail = -1; // tx samples left to pass on after rx's end
+    interval d_last_request; // by a tag or a trigger
+    int d_tail = -1;         // tx samples left to pass on after rx's end
 };
 
 calibration_capture::sptr

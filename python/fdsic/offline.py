@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 from fdsic_core.calibrators import ModelChoice
-from fdsic_core.errors import InputError
+from fdsic_core.errors import BlockError, InputError
 from gnuradio import gr
 from numpy.typing import ArrayLike
 
 from .canceller_block import Intervals, as_intervals, canceller
+from .flowgraph import WatchedFlowgraph
 
 Read = Callable[[int, int], np.ndarray]
 Write = Callable[[np.ndarray], object]
@@ -23,15 +24,15 @@ WORK_DONE = -1
 
 
 class _Outcome:
-    """An exception in a block's thread would hang the flowgraph, so it is carried out here."""
+    """Carries a callback's exception out of its block's thread, with its type."""
 
     def __init__(self) -> None:
-        self.finished = threading.Event()
+        self.failed = threading.Event()
         self.error: BaseException | None = None
 
     def fail(self, error: BaseException) -> int:
         self.error = self.error or error
-        self.finished.set()
+        self.failed.set()
         return WORK_DONE
 
 
@@ -67,8 +68,6 @@ class _Sink(gr.sync_block):
         except BaseException as error:
             return self.outcome.fail(error)
         self.remaining -= len(inputs[0])
-        if self.remaining == 0:
-            self.outcome.finished.set()
         return len(inputs[0])
 
 
@@ -86,7 +85,8 @@ def run_stream(
     """Runs `canceller(**options)` to the end of rx, and returns its last status.
 
     read(start, count) gives samples. write(chunk) gets the output in order, and must copy what it
-    keeps. An exception in either, or Ctrl-C, stops the flowgraph and is raised here.
+    keeps. An exception in either, or Ctrl-C, stops the flowgraph and is raised here; a
+    block that fails raises BlockError.
     The tags, each a `gr.tag_t`, go on the streams at their offsets.
     """
     block = canceller(**{"live": False, **options})
@@ -96,21 +96,18 @@ def run_stream(
     tx = _Source(read_tx, tx_length, tx_tags, outcome)
     rx = _Source(read_rx, rx_length, rx_tags, outcome)
     sink = _Sink(write, rx_length, outcome)
-    flowgraph = gr.top_block("fdsic")
+    flowgraph = WatchedFlowgraph()
     flowgraph.connect(tx, (block, 0))
     flowgraph.connect(rx, (block, 1))
     flowgraph.connect(block, sink)
-    flowgraph.start()
     try:
-        outcome.finished.wait()
-        if outcome.error:
-            raise outcome.error
-    except BaseException:
-        flowgraph.stop()
-        raise
+        flowgraph.run(until=outcome.failed)
     finally:
-        flowgraph.wait()
         del flowgraph  # first, so that the block's buffers are freed on return
+    if outcome.error:
+        raise outcome.error
+    if sink.remaining:
+        raise BlockError(f"the canceller ended {sink.remaining} samples before the end of rx")
     status = block.status()
     late = [end for end in map(sum, as_intervals(options.get("calibrate"))) if end >= rx_length]
     if late and not status["filters"] and status["state"] == "calibrating":
@@ -141,7 +138,8 @@ def cancel(
 ) -> np.ndarray:
     """rx with tx's interference removed: complex64, one sample for each of rx's.
 
-    The arguments are `canceller`'s. Warns, with the reason, when rx could only be passed through.
+    The arguments are `canceller`'s. Warns, with the reason, when rx could only be passed through,
+    throughout or at its end.
     """
     transmitted, received = _vector(tx, "tx"), _vector(rx, "rx")
     out = np.empty(len(received), np.complex64)
@@ -164,6 +162,10 @@ def cancel(
         track=track,
         model=model,
     )
-    if not status["filters"]:
-        warnings.warn(f"rx was passed through unchanged: {status['reason']}", stacklevel=2)
+    if not status["filters"] or status["state"] != "cancelling":
+        cancelled = status["filters"] and not np.array_equal(
+            out, received.astype(np.complex64, copy=False), equal_nan=True
+        )
+        what = "the end of rx" if cancelled else "rx"
+        warnings.warn(f"{what} was passed through unchanged: {status['reason']}", stacklevel=2)
     return out

@@ -1,15 +1,16 @@
 """The block that turns calibration windows into filters."""
 
 import contextlib
-import functools
+import threading
 
 import pmt
 from fdsic_core.calibrators import ModelChoice, open_calibrator
 from fdsic_core.filters import folding
 from fdsic_core.filters.filter import NoFilterError
 from gnuradio import gr
-from threadpoolctl import ThreadpoolController
 
+from . import blas
+from .backlog import Backlog
 from .lifetime import KeptWhileConnected
 from .messages import Message, field, filter_to_pmt, window_from_pmt
 
@@ -20,28 +21,21 @@ WINDOW, FILTER, SYSTEM = map(pmt.intern, ("window", "filter", "system"))
 REDUCED_FROM, AUTOMATIC_REDUCED_FROM = 4096, 16384
 
 
-@functools.cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()
-
-
-def _one_thread() -> contextlib.AbstractContextManager[object]:
-    """More would spin on the radio's cores, and make the result depend on their number."""
-    return _thread_pools().limit(limits=1, user_api="blas")
-
-
 class icl_predictor(KeptWhileConnected, gr.basic_block):
     """Runs the model on each `window` message and publishes a `filter` message.
 
     Every window is answered, with a reason when it yields no filter, since subtract waits for it.
+    The model has a thread of its own, so that stale windows are dropped even while it is busy.
     """
 
     def __init__(self, model: ModelChoice = None) -> None:
         self.calibrator = open_calibrator(model)
         super().__init__(name="icl_predictor", in_sig=None, out_sig=None)
+        self._backlog = Backlog()
+        self._worker: threading.Thread | None = None
         self.message_port_register_in(WINDOW)
         self.message_port_register_out(FILTER)
-        self.set_msg_handler(WINDOW, self._answer)
+        self.set_msg_handler(WINDOW, self._receive)
         self.set_msg_handler(SYSTEM, self._finish)
         self._constructed()
 
@@ -49,32 +43,55 @@ class icl_predictor(KeptWhileConnected, gr.basic_block):
         """A "done" that the last run left unread would end this one at once."""
         while not self.empty_p(SYSTEM):
             self.delete_head_nowait(SYSTEM)
+        self._backlog.set_closed(False)
+        self._worker = threading.Thread(target=self._work, name="icl_predictor", daemon=True)
+        self._worker.start()
         return True
 
-    def _answer(self, window: Message) -> None:
+    def stop(self) -> bool:
+        self._backlog.set_closed(True)
+        if self._worker:
+            self._worker.join()
+        return True
+
+    def _receive(self, window: Message) -> None:
         if not pmt.is_dict(window):
             self.logger.warn("dropped a window message: it is not a dict")
             return
+        for stale in self._backlog.put(window):
+            self._publish(
+                stale, pmt.to_pmt({"reason": "the model is too slow for so many windows"})
+            )
+
+    def _work(self) -> None:
+        while (window := self._backlog.take()) is not None:
+            self._answer(window)
+
+    def _answer(self, window: Message) -> None:
         try:
             answer = self._calibrate(window)
         except NoFilterError as error:
             answer = pmt.to_pmt({"reason": str(error)})
-        except Exception as error:  # one that escaped would end this thread and hang wait()
+        except BaseException as error:  # one that escaped would end this thread and hang wait()
             reason = f"the model failed with {type(error).__name__}: {error}"
             self.logger.error(reason)
             answer = pmt.to_pmt({"reason": reason})
+        self._publish(window, answer)
+        if prepare := getattr(self.calibrator, "prepare", None):
+            # The next window will report a failure.
+            with contextlib.suppress(BaseException), blas.one_thread():
+                prepare()
+
+    def _publish(self, window: Message, answer: Message) -> None:
         for key in map(pmt.intern, ("id", "due")):
             if pmt.dict_has_key(window, key):
                 answer = pmt.dict_add(answer, key, pmt.dict_ref(window, key, pmt.PMT_NIL))
         self.message_port_pub(FILTER, answer)
-        if prepare := getattr(self.calibrator, "prepare", None):
-            with _one_thread(), contextlib.suppress(Exception):  # the next window will report it
-                prepare()
 
     def _calibrate(self, message: Message) -> Message:
         window = window_from_pmt(message)
         automatic = field(message, "automatic", False)
-        with _one_thread():
+        with blas.one_thread():
             filter_ = self.calibrator.calibrate(window)
             samples = len(window.rx)
             if samples < (AUTOMATIC_REDUCED_FROM if automatic else REDUCED_FROM):
@@ -86,5 +103,6 @@ class icl_predictor(KeptWhileConnected, gr.basic_block):
     def _finish(self, message: Message) -> None:
         """The scheduler may deliver upstream's "done" ahead of its last window."""
         while not self.empty_p(WINDOW):
-            self._answer(self.delete_head_nowait(WINDOW))
+            self._receive(self.delete_head_nowait(WINDOW))
+        self._backlog.wait_until_answered()
         self.system_handler(message)

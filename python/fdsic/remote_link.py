@@ -14,6 +14,7 @@ from gnuradio import analog, blocks, channels, digital, gr
 from gnuradio import filter as filters
 
 from .detector import FRAME_START, icl_detector
+from .flowgraph import WatchedFlowgraph
 
 SAMPLES_PER_SYMBOL = 2
 ROLLOFF = 0.35  # with two samples a symbol, it covers the local transmitter's whole band
@@ -87,7 +88,7 @@ def _run(
     # Files, because vector sources and sinks make a Python object of every sample.
     with tempfile.TemporaryDirectory() as folder:
         samples.astype(np.complex64, copy=False).tofile(Path(folder, "in"))
-        graph = gr.top_block()
+        graph = WatchedFlowgraph()
         source = blocks.file_source(gr.sizeof_gr_complex, str(Path(folder, "in")))
         graph.connect(source, *chain, *([last] if last else []))
         paths = [str(Path(folder, f"out{index}")) for index in range(len(taps))]
@@ -95,13 +96,7 @@ def _run(
         for path, (block, dtype) in zip(paths, taps.items(), strict=True):
             sinks.append(blocks.file_sink(np.dtype(dtype).itemsize, path))
             graph.connect(block, sinks[-1])
-        graph.handle_sigint = False  # or Ctrl-C would end only this run, and pass for bit errors
-        try:
-            graph.run()
-        except KeyboardInterrupt:
-            graph.stop()
-            graph.wait()
-            raise
+        graph.run()
         for sink in sinks:
             sink.close()
             sink.do_update()

@@ -7,6 +7,7 @@ import numpy as np
 from gnuradio import blocks, gr
 
 from ..canceller_block import canceller
+from ..flowgraph import WatchedFlowgraph
 from .recording import LoopedLink
 
 PACKET_SAMPLES = 363  # an N210's
@@ -18,7 +19,7 @@ def run_paced(
     link: LoopedLink, rate_hz: float, seconds: float, model: str | None
 ) -> dict[str, Any]:
     """The lag is how far the output is behind the samples delivered, read every millisecond."""
-    top, block = gr.top_block(), canceller(rate_hz, model, live=True)
+    top, block = WatchedFlowgraph(), canceller(rate_hz, model, live=True)
     sink, pacers = blocks.null_sink(gr.sizeof_gr_complex), []
     for port, samples in enumerate((np.roll(link.tx, -_TX_LEAD), link.rx)):
         pacers.append(blocks.throttle(gr.sizeof_gr_complex, rate_hz))
@@ -35,6 +36,7 @@ def run_paced(
             done = sink.nitems_read(0)
             readings.append((now, done, pacers[1].nitems_written(0) - done))
             time.sleep(0.001)
+        top.check()
     finally:
         top.stop()
         top.wait()

@@ -17,6 +17,7 @@ from gnuradio import blocks, gr
 
 from .. import extension
 from ..canceller_block import canceller
+from ..flowgraph import WatchedFlowgraph
 from ..messages import filter_to_pmt
 from .recording import BUFFER_SAMPLES, LoopedLink
 from .stock import TAPS, StockCanceller
@@ -29,7 +30,7 @@ class Timing(NamedTuple):
 
 def time_block(block: Any, tx: Any, rx: Any, samples: int) -> Timing:
     """From start() to the end of `samples`, so start-up and every recalibration count."""
-    top, head = gr.top_block(), blocks.head(gr.sizeof_gr_complex, samples)
+    top, head = WatchedFlowgraph(), blocks.head(gr.sizeof_gr_complex, samples)
     head.set_min_output_buffer(0, BUFFER_SAMPLES)
     top.connect(tx, (block, 0))
     top.connect(rx, (block, 1))

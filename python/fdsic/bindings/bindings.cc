@@ -17,6 +17,7 @@ using namespace gr::fdsic;
 template <typename Block>
 using block_class = py::class_<Block, gr::block, gr::basic_block, std::shared_ptr<Block>>;
 
+void bind_dead_threads(py::module& m);
 void bind_delay_search(py::module& m);
 
 PYBIND11_MODULE(fdsic_python, m)
@@ -54,6 +55,7 @@ PYBIND11_MODULE(fdsic_python, m)
         .def("recalibrate", &subtract::recalibrate)
         .def("status", &subtract::status);
 
+    bind_dead_threads(m);
     bind_delay_search(m);
 
     // pmt's own conversion goes through a Python list, one object per sample.

@@ -6,9 +6,9 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from fdsic_core.errors import InputError
-from gnuradio import gr
+from fdsic_core.errors import BlockError, InputError
 
+from ..flowgraph import WatchedFlowgraph
 from .front_end import RX_BUFFER_S, SIMULATED_BUFFER, FrontEnd, buffer_items
 from .taps import Consumer, EventCounter, StreamTap
 from .transmit import Transmission
@@ -40,7 +40,7 @@ class Session:
         self.error: Exception | None = None
         self.on_unplugged: Callable[[], None] = lambda: None  # the last chance to close files
         self._received, self._heard_at_s, self._failed_restarts = 0, 0.0, 0
-        self._graph = graph = gr.top_block("full duplex")
+        self._graph = graph = WatchedFlowgraph("full duplex")
         self._events = EventCounter()
 
         tx = transmission.source
@@ -91,8 +91,9 @@ class Session:
     def poll(self) -> bool:
         """Look after the radio, and say whether the run goes on."""
         try:
+            self._graph.check()
             self._watch_receiver()
-        except InputError as error:
+        except (InputError, BlockError) as error:
             self.error = error
         return not (self.interrupted or self.error or self.tap.finished.is_set())
 

@@ -12,6 +12,7 @@ from fdsic_core.link import Link, Simulation
 from gnuradio import blocks, gr
 
 from ..canceller_block import canceller
+from ..flowgraph import WatchedFlowgraph
 from ..radio import simulated_radio
 
 WINDOW = 2500
@@ -56,7 +57,7 @@ def run_trial(
     radio = simulated_radio(link=link, faults=faults, truth=True)
     block = canceller(link.rate_hz, live=False, **canceller_options)
     statuses = blocks.message_debug()
-    graph = gr.top_block()
+    graph = WatchedFlowgraph()
     with tempfile.TemporaryDirectory() as folder:
         # Through files, since vector blocks turn every sample into a Python object.
         paths = [Path(folder) / name for name in ("tx", "rx", "remote", "noise", "out")]

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from fdsic_core.errors import InputError
+from fdsic_core.errors import BlockError, InputError
 
 
 def run_command(program: str, command: Callable[[], int]) -> int:
@@ -31,7 +31,7 @@ def run_command(program: str, command: Callable[[], int]) -> int:
         message = "out of memory"
     except ImportError as error:
         message = str(error)
-    except (InputError, OSError) as error:
+    except (InputError, BlockError, OSError) as error:
         message = describe(error)
     print(f"{program}: error: {message}", file=sys.stderr)
     return 2

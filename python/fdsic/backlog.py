@@ -1,0 +1,53 @@
+"""The windows that wait for the model."""
+
+import threading
+from collections import deque
+
+from .messages import Message, field
+
+# subtract waits for each filter unless a live radio forces it on, and calibration_capture is at
+# most a buffer ahead of it. So a window is this far overdue only in a live stream, and
+# results on files never depend on the model's speed.
+STALE_SAMPLES = 1 << 22
+
+
+class Backlog:
+    """A queue for two threads, which keeps only the newest windows once the stream has moved on."""
+
+    def __init__(self) -> None:
+        self._windows: deque[Message] = deque()
+        self._changed = threading.Condition()
+        self._busy = self._closed = False
+
+    def put(self, window: Message) -> list[Message]:
+        """Returns the windows that it displaces."""
+        with self._changed:
+            self._windows.append(window)
+            self._changed.notify_all()
+            now, due = field(window, "start"), field(self._windows[0], "due")
+            if not (isinstance(now, int) and isinstance(due, int) and now - due > STALE_SAMPLES):
+                return []
+            # One of each kind, since an interval with no remote signal teaches what no other can.
+            newest = {bool(field(w, "automatic")): k for k, w in enumerate(self._windows)}.values()
+            windows = list(self._windows)
+            self._windows = deque(windows[k] for k in sorted(newest))
+            return [w for k, w in enumerate(windows) if k not in newest]
+
+    def take(self) -> Message | None:
+        """The next window, or None once closed. Asking says that the last one is answered."""
+        with self._changed:
+            self._busy = False
+            self._changed.notify_all()
+            self._changed.wait_for(lambda: self._windows or self._closed)
+            self._busy = not self._closed
+            return None if self._closed else self._windows.popleft()
+
+    def wait_until_answered(self) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._closed or not (self._windows or self._busy))
+
+    def set_closed(self, closed: bool) -> None:
+        """The windows stay, since subtract still waits for them after unlock()."""
+        with self._changed:
+            self._closed = closed
+            self._changed.notify_all()
