@@ -12,6 +12,8 @@ parameters:
 - {id: faults, label: Faults, dtype: raw, default: '[]', hide: part}
 - {id: realtime, label: Real Time, dtype: bool, default: 'False', options: ['True', 'False'], option_labels: ['Yes', 'No'], hide: part}
 - {id: lead, label: Transmit Lead, dtype: int, default: '258456', hide: part}
+- {id: length_tag, label: Length Tag Name, dtype: string, default: '', hide: part}
+- {id: burst_gap, label: Gap Before Untimed Bursts, dtype: raw, default: '(200, 4000)', hide: part}
 - {id: truth, label: Truth Outputs, dtype: enum, default: 'False', options: ['True', 'False'], option_labels: ['Yes', 'No'], hide: part}
 - {id: seed, label: Seed, dtype: int, default: '0', hide: part}
 - {id: tx_rms, label: Nominal TX RMS, category: Link, dtype: real, default: '0.15', hide: part}
@@ -68,6 +70,7 @@ templates:
         interference_db=${interference_db}, delay=${delay}, echoes=${echoes},
         saturation=${saturation}, image_db=${image_db}, tx_noise_db=${tx_noise_db},
         phase_noise_deg=${phase_noise_deg}, frequency_offset_hz=${frequency_offset_hz},
+        length_tag=${length_tag}, burst_gap=${burst_gap},
         scene="${scene}", clock_offset_ppm=${clock_offset_ppm},
         tuning_offset_hz=${tuning_offset_hz}, rx_dc_db=${rx_dc_db},
         remote_bandwidth=${remote_bandwidth}, remote_offset_hz=${remote_offset_hz},
@@ -95,7 +98,7 @@ templates:
 documentation: |-
   Stands in for a USRP Sink and Source in loopback. The defaults are the reference link: 16-bit converters, an I/Q image, an oversampled amplifier, two echoes, and interference 50 dB above the noise.
 
-  tx: full scale is 1.0. tx_sob, tx_time and tx_eob place bursts on the device's clock, with silence between them.
+  tx: full scale is 1.0. tx_sob, tx_time and tx_eob place bursts on the device's clock, with silence between them. With a Length Tag Name, such tags start and end the bursts instead, and other samples are dropped.
   rx: tagged with rx_time, rx_rate and rx_freq at the start, after a detected loss and at a retune.
   remote, noise: those parts of rx, with Truth Outputs on.
   command: UHD's freq and tag commands.
@@ -109,8 +112,10 @@ documentation: |-
       rx_loss, rx_loss_untagged, nan, underflow, late, tx_slip: samples
       rx_gain, tx_gain: dB
       retune: Hz
+      rx_restart: samples lost, after which rx goes on off the sample grid
       overflow: halts rx until restart_rx() is called
-  Real Time: never outrun the wall clock, and keep rx flowing between bursts. Otherwise only tx moves the clock, and runs repeat exactly.
+  Real Time: never outrun the wall clock, and keep rx flowing between bursts. Otherwise only tx moves the clock, and runs repeat exactly. Either way, once tx has kept it waiting for 0.5 s (2 s within a burst), it runs on the wall clock.
+  Gap Before Untimed Bursts: the fewest and the most samples.
   Transmit Lead: samples by which tx must run ahead of rx. The default is an N210's buffer.
   Nominal TX RMS: the level at which the interference is as stated.
   Echoes: each (delay in samples, level in dB, phase in radians, Doppler in Hz), against the direct path.

@@ -51,6 +51,9 @@ def run_radio(tx, tx_tags=(), packet=None, **options):
         name, body = pmt.car(messages.get_message(index)), pmt.cdr(messages.get_message(index))
         assert str(name) == "uhd_async_msg"
         fields = pmt.to_python(body)
+        if "overflows" in fields:
+            events.append(("overflow", fields["overflows"]))
+            continue
         seconds = sum(fields["time_spec"]) - options.get("start_time", 0)
         events.append((fields["event_code"][0], round(seconds * radio.link.rate_hz)))
     return SimpleNamespace(rx=rx, remote=remote, noise=noise, tags=tags, events=events)

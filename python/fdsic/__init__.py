@@ -18,6 +18,7 @@ _MODULE_OF = {
     "cancel": "offline",
     "per_sample_canceller": "per_sample",
     "simulated_radio": "radio",
+    "UsrpPair": "usrp_pair",
 }
 __all__ = sorted(_MODULE_OF)
 

@@ -11,13 +11,16 @@ import numpy as np
 import pmt
 from fdsic_core.errors import InputError
 from fdsic_core.link import BLOCK, Link
-from fdsic_core.link.device import N210_LEAD, Device, Fault, Received, Report
+from fdsic_core.link.device import BURST_GAP, N210_LEAD, Device, Fault, Received, Report
 from gnuradio import blocks, gr
 
+from .burst_tags import BurstReader
 from .lifetime import HierBlock, KeptWhileConnected
 
 BUFFER = 1 << 17
 INLET_BUFFER = 1 << 15  # unlock() drops what it holds: a tx slip that a delay search must span
+# Waiting for tx makes runs repeat, but a tx that has stopped must not stop rx.
+IDLE_PATIENCE_S, BURST_PATIENCE_S = 0.45, 2.0
 PORTS = ("command", "fault")
 
 
@@ -30,7 +33,10 @@ class simulated_radio(HierBlock):
     faults: each a `Fault` or a tuple (kind, device time in samples, size).
     start_time: the device's clock at the first sample, in seconds.
     realtime: never outrun the wall clock, and keep rx flowing while no burst is waiting.
-        Otherwise only tx moves the clock, and every run gives the same samples.
+        Otherwise only tx moves the clock, and every run gives the same samples. Either way,
+        once tx has kept it waiting for 0.5 s (2 s in a burst), it runs on the wall clock for good.
+    length_tag: the key of the tags that give each burst's length, as in gr-uhd's sink.
+    burst_gap: the fewest and most samples of silence before an untimed burst.
     truth: add outputs 1 and 2, the remote signal and the noise that rx holds.
     """
 
@@ -45,6 +51,8 @@ class simulated_radio(HierBlock):
         start_time: float = 0.0,
         realtime: bool = False,
         truth: bool = False,
+        length_tag: str = "",
+        burst_gap: tuple[int, int] = BURST_GAP,
         **fields: Any,
     ) -> None:
         if samp_rate is not None:
@@ -53,14 +61,16 @@ class simulated_radio(HierBlock):
             raise InputError(f"start_time must be 0 or more seconds, not {start_time}")
         link = Link(**(vars(link or Link()) | fields))
         scheduled = [fault if isinstance(fault, Fault) else Fault(*fault) for fault in faults]
-        self._device = Device(link, int(lead), center_freq, scheduled)
+        self._device = Device(link, int(lead), center_freq, scheduled, burst_gap)
         outputs = 3 if truth else 1
         super().__init__("simulated_radio", inputs=1, outputs=outputs)
 
         # A Python block cannot ask whether its input has ended, but it can ask the block before it.
         self._inlet = blocks.copy(gr.sizeof_gr_complex)
         self._inlet.set_min_output_buffer(0, INLET_BUFFER)
-        self._radio = _Radio(self._device, self._inlet, outputs, start_time, realtime)
+        self._radio = _DeviceBlock(
+            self._device, self._inlet, outputs, start_time, realtime, length_tag
+        )
         self._outputs = outputs
         self.set_min_output_buffer(BUFFER)
         self.connect(self, self._inlet, self._radio)
@@ -87,9 +97,9 @@ class simulated_radio(HierBlock):
         fault = Fault(kind, None, size)
         self._radio.requests.put(lambda: self._device.inject(fault))
 
-    def restart_rx(self) -> None:
-        """Issue a stream command, which restarts a receiver that an overflow halted."""
-        self._radio.requests.put(self._device.restart_rx)
+    def restart_rx(self, timed: bool = True) -> None:
+        """Restart a receiver that an overflow halted: on the sample grid, or else at once."""
+        self._radio.requests.put(lambda: self._device.restart_rx(timed))
 
     def set_center_freq(self, center_hz: float) -> None:
         self._radio.requests.put(lambda: self._radio.tune(center_hz))
@@ -110,9 +120,15 @@ class simulated_radio(HierBlock):
         self._radio.set_max_noutput_items(items)
 
 
-class _Radio(KeptWhileConnected, gr.basic_block):
+class _DeviceBlock(KeptWhileConnected, gr.basic_block):
     def __init__(
-        self, device: Device, inlet: Any, outputs: int, start_time: float, realtime: bool
+        self,
+        device: Device,
+        inlet: Any,
+        outputs: int,
+        start_time: float,
+        realtime: bool,
+        length_tag: str,
     ) -> None:
         gr.basic_block.__init__(self, "radio", [np.complex64], [np.complex64] * outputs)
         self.start_time = start_time
@@ -124,6 +140,9 @@ class _Radio(KeptWhileConnected, gr.basic_block):
         self._inlet_done = self._tx_ended = False
         self._outputs, self._overflows = outputs, 0
         self._log = gr.logger("simulated_radio")
+        self._bursts = BurstReader(device, length_tag, start_time, self._log.warn)
+        self._waiting_since: float | None = None  # for tx, on the wall clock
+        self._free_running = False
         self.set_tag_propagation_policy(gr.TPP_DONT)
         self.message_port_register_out(pmt.intern("async_msgs"))
         for name, handler in zip(PORTS, (self.on_command, self.on_fault), strict=True):
@@ -133,7 +152,8 @@ class _Radio(KeptWhileConnected, gr.basic_block):
 
     def start(self) -> bool:
         self._inlet_done = self._tx_ended = False
-        self._epoch = time.monotonic() - self._device.stream.position / self._rate_hz
+        self._waiting_since, self._free_running = None, False
+        self._set_epoch()
         if self._ready:
             self._ready[0] = self._ready[0]._replace(tagged=True)
         else:
@@ -172,8 +192,10 @@ class _Radio(KeptWhileConnected, gr.basic_block):
     def forecast(self, noutput_items: int, ninputs: int) -> list[int]:
         if self._ready or self._can_receive():
             return [0]
-        free_running = self._realtime and not self._device.in_burst
-        needs_a_look = free_running or self._inlet.detail().done()
+        if self._waiting_since is None:
+            self._waiting_since = time.monotonic()
+        # A block that waits for input is asked again every 0.25 s.
+        needs_a_look = self._runs_without_tx() or self._tired() or self._inlet.detail().done()
         return [0 if needs_a_look and not self._tx_ended else 1]
 
     def general_work(self, inputs: list[np.ndarray], outputs: list[np.ndarray]) -> int:
@@ -182,62 +204,52 @@ class _Radio(KeptWhileConnected, gr.basic_block):
         # Only input that was counted after the inlet finished is known to be the last.
         self._tx_ended = self._inlet_done and not len(inputs[0])
         self._inlet_done = self._inlet.detail().done()
-        if not self._ready:
-            if not self._can_receive():
-                self._take(inputs[0])
-            if self._can_receive():
-                self._advance()
+        if not self._ready and (self._can_receive() or self._take(inputs[0])):
+            self._advance()
+        self._waiting_since = None
         return self._emit(outputs)
 
     def _can_receive(self) -> bool:
         return self._device.can_receive(self._tx_ended)
 
-    def _take(self, tx: np.ndarray) -> None:
-        device = self._device
-        if not len(tx) and self._realtime and not (device.in_burst or self._inlet_done):
-            device.idle(BLOCK)
-        tx = tx[:BLOCK]
-        first = self.nitems_read(0)
-        marks: dict[int, dict[str, Any]] = {}
-        for tag in self.get_tags_in_window(0, 0, len(tx)):
-            key = str(tag.key)
-            if key == "tx_time" or (key in ("tx_sob", "tx_eob") and pmt.is_true(tag.value)):
-                marks.setdefault(tag.offset - first, {})[key] = tag.value
-        sent = 0
-        for index, mark in sorted(marks.items()):
-            if "tx_sob" in mark or "tx_time" in mark:
-                device.transmit(tx[sent:index])
-                device.start_burst(self._sample_at(mark["tx_time"]) if "tx_time" in mark else None)
-                sent = index
-            if "tx_eob" in mark:
-                device.transmit(tx[sent : index + 1])
-                device.end_burst()
-                sent = index + 1
-        if sent < len(tx):
-            device.transmit(tx[sent:])
-        self.consume(0, len(tx))
+    def _runs_without_tx(self) -> bool:
+        between_bursts = self._device.tx_time > 0 and not self._device.in_burst
+        return self._free_running or (self._realtime and between_bursts)
 
-    def _sample_at(self, stamp: Any) -> int | None:
-        try:
-            seconds, fraction = pmt.to_python(stamp)
-            whole, part = divmod(self.start_time, 1)
-            sample = round((seconds - int(whole) + (fraction - part)) * self._rate_hz)
-            return min(sample, 1 << 56)
-        except (TypeError, ValueError, OverflowError):
-            self._log.warn(f"ignored a tx_time that is not (seconds, fraction): {stamp}")
-            return None
+    def _tired(self) -> bool:
+        patience_s = BURST_PATIENCE_S if self._device.in_burst else IDLE_PATIENCE_S
+        return time.monotonic() - (self._waiting_since or math.inf) > patience_s
 
-    def _time_of(self, sample: int) -> tuple[int, float]:
+    def _take(self, tx: np.ndarray) -> bool:
+        """Says whether the next BLOCK of rx can now be made."""
+        if len(tx):
+            tx = tx[:BLOCK]
+            self._bursts.send(tx, self.get_tags_in_window(0, 0, len(tx)), self.nitems_read(0))
+            self.consume(0, len(tx))
+            return self._can_receive()
+        if self._inlet_done:
+            return False
+        if self._tired() and not self._runs_without_tx():
+            self._free_running = True
+            self._set_epoch()
+        if self._runs_without_tx():
+            self._device.run_on()
+        return self._runs_without_tx()
+
+    def _set_epoch(self) -> None:
+        self._epoch = time.monotonic() - self._device.stream.position / self._rate_hz
+
+    def _time_of(self, sample: int, later: float = 0.0) -> tuple[int, float]:
         whole, part = divmod(self.start_time, 1)
         seconds, rest = divmod(sample, self._rate_hz)
-        carry, fraction = divmod(part + rest / self._rate_hz, 1)
+        carry, fraction = divmod(part + (rest + later) / self._rate_hz, 1)
         return int(whole) + int(seconds + carry), fraction
 
     def _advance(self) -> None:
         self._ready.extend(self._device.receive())
         for report in self._device.reports():
             self.message_port_pub(pmt.intern("async_msgs"), self._message(report))
-        if self._realtime:
+        if self._realtime or self._free_running:
             due = self._epoch + self._device.stream.position / self._rate_hz
             time.sleep(max(due - time.monotonic(), 0))
 
@@ -262,7 +274,7 @@ class _Radio(KeptWhileConnected, gr.basic_block):
             return 0
         piece = self._ready.popleft()
         if piece.tagged:
-            seconds, fraction = self._time_of(piece.time)
+            seconds, fraction = self._time_of(piece.time, piece.fraction)
             for key, value in (
                 ("rx_time", pmt.make_tuple(pmt.from_uint64(seconds), pmt.from_double(fraction))),
                 ("rx_rate", pmt.from_double(self._rate_hz)),
@@ -274,7 +286,9 @@ class _Radio(KeptWhileConnected, gr.basic_block):
             output[:count] = signal[:count]
         if count < len(piece.signals[0]):
             rest = tuple(signal[count:] for signal in piece.signals)
-            self._ready.appendleft(Received(piece.time + count, False, piece.center_hz, rest))
+            self._ready.appendleft(
+                piece._replace(time=piece.time + count, tagged=False, signals=rest)
+            )
         return count
 
 

@@ -61,6 +61,9 @@ def parse_arguments() -> argparse.Namespace:
         metavar="SECONDS:KIND[:AMOUNT]",
         help="cause a fault, this much device time after the first received sample",
     )
+    parser.add_argument(
+        "--listen-first", action="store_true", help="start the clock without waiting for tx"
+    )
     parser.add_argument("--report", type=Path, help="write what the device counted, as JSON")
     parser.add_argument("command", nargs="+")
     return parser.parse_args()
@@ -119,7 +122,7 @@ def main() -> int:
         enter_private_network()
         from n210.device import N210  # only now, since numpy may start threads
 
-        device = N210()
+        device = N210(arguments.listen_first)
     except Unavailable as reason:
         print(reason, file=sys.stderr)
         return UNAVAILABLE

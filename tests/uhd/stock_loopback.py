@@ -1,6 +1,6 @@
 """A timed loopback of stock gr-uhd blocks, which records what the driver delivers.
 
-emulate.py -- python stock_loopback.py OUT.npz RATE SECONDS
+emulate.py -- python stock_loopback.py OUT.npz RATE SECONDS FREQUENCY
 """
 
 import json
@@ -21,7 +21,7 @@ def events_of(message):
     return [str(pmt.nth(index, codes)) for index in range(pmt.length(codes))]
 
 
-def main(path, rate, seconds):
+def main(path, rate, seconds, center_hz):
     require_only_loopback()
     stream = uhd.stream_args(cpu_format="fc32", channels=[0])
     source = uhd.usrp_source("type=usrp2,addr=127.0.0.1", stream)
@@ -29,7 +29,7 @@ def main(path, rate, seconds):
     source.set_time_now(uhd.time_spec(0))
     for end in source, sink:
         end.set_samp_rate(rate)
-        end.set_center_freq(915e6)
+        end.set_center_freq(center_hz)
         end.set_start_time(uhd.time_spec(START_S))
 
     tx = Link().transmit_signal(1 << 16)
@@ -53,4 +53,4 @@ def main(path, rate, seconds):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], float(sys.argv[2]), float(sys.argv[3]))
+    main(sys.argv[1], *map(float, sys.argv[2:]))

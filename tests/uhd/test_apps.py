@@ -62,6 +62,15 @@ def test_loopback_finds_the_delay_and_cancels(app, rate):
     assert run.device["tx_most_packets_queued"] > 700
 
 
+@pytest.mark.parametrize("center_hz", [868e6, 433.92e6])
+def test_loopback_tunes_both_ends_with_no_digital_offset(app, center_hz):
+    run = app("loopback", "--freq", center_hz, "--duration", 0.4, "--json")
+    result = result_of(run)
+    assert run.device["tx_dsp_hz"] == run.device["rx_dsp_hz"] == 0
+    assert 0 < abs(result["center_hz"] - center_hz) < 3000
+    assert result["cancellation_db"] > 48
+
+
 def test_loopback_recovers_from_3_and_then_16_lost_packets(app, tmp_path):
     faults = ["0.3:drop-rx:3", "0.8:drop-rx:16"]
     run = app("loopback", "--duration", 1.4, "--record", tmp_path, "--json", faults=faults)
@@ -152,17 +161,20 @@ def test_capture_repeats_a_take_that_lost_packets_unseen(app, tmp_path):
     assert result["amplifier"]["tone_p1db_scale"] == pytest.approx(0.35, abs=0.01)
 
 
-def test_the_companion_example_cancels(emulate, tmp_path):
+def test_the_companion_example_cancels_after_an_overflow(emulate, tmp_path):
     pytest.importorskip("gnuradio.qtgui")
     environment = {**os.environ, "HOME": str(tmp_path), "GRC_BLOCKS_PATH": str(ROOT / "grc")}
     example = ROOT / "examples" / "usrp_canceller.grc"
     subprocess.run(["grcc", "-o", tmp_path, example], env=environment, check=True)
 
     watcher, script = Path(__file__).with_name("watch_example.py"), tmp_path / "usrp_canceller.py"
-    run = emulate(sys.executable, watcher, 40, 20 * RATE, script, *RADIO, "--samp-rate", RATE)
+    options = [*RADIO, "--samp-rate", RATE, "--freq", "868M"]
+    run = emulate(sys.executable, watcher, 40, RATE // 2, script, *options, faults=["0.2:overflow"])
     assert run.status == 0
     assert_started_and_stopped(run.device)
-    assert run.device["underflow"] == 0
+    assert run.device["underflow"] == run.device["tx_dsp_hz"] == run.device["rx_dsp_hz"] == 0
+    assert run.device["overflow"] == 1
+    assert run.device["rx_starts"] >= 2
     (status,) = (json.loads(line) for line in run.stdout.splitlines() if line.startswith("{"))
     assert status["delay"] == DELAY
     assert status["cancellation_db"] > 40

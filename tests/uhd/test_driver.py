@@ -20,9 +20,9 @@ WINDOW = 4096
 
 
 class Recording:
-    def __init__(self, emulate, folder, seconds, faults=()):
+    def __init__(self, emulate, folder, seconds, faults=(), center_hz=915e6):
         path = folder / "loopback.npz"
-        run = emulate(sys.executable, STOCK_LOOPBACK, path, RATE, seconds, faults=faults)
+        run = emulate(sys.executable, STOCK_LOOPBACK, path, RATE, seconds, center_hz, faults=faults)
         assert run.status == 0
         self.device = run.device
         with np.load(path) as saved:
@@ -83,3 +83,16 @@ def test_only_some_receive_losses_are_tagged_and_an_overflow_is_final(emulate, t
     assert recording.delay_at(len(recording.rx) - WINDOW) == DELAY - 19 * PACKET
     assert recording.device["rx_starts"] == 1
     assert len(recording.rx) < 0.41 * RATE
+
+
+def test_a_bare_frequency_is_partly_tuned_digitally_and_the_image_turns(emulate, tmp_path):
+    recording = Recording(emulate, tmp_path, 0.2, center_hz=868e6)
+    offset_hz = recording.device["tx_dsp_hz"]
+    assert abs(offset_hz) == 2442
+    assert recording.device["rx_dsp_hz"] == -offset_hz
+    tx, rx = np.roll(recording.tx, DELAY), recording.rx[: 1 << 16]
+    wanted = np.abs(np.fft.fft(rx * tx.conj()))
+    assert wanted.argmax() == 0
+    image = np.abs(np.fft.fft((rx - np.vdot(tx, rx) / np.vdot(tx, tx) * tx) * tx, 1 << 20))
+    assert np.fft.fftfreq(1 << 20, 1 / RATE)[image.argmax()] == pytest.approx(-2 * offset_hz, abs=2)
+    assert 20 * np.log10(image.max() / wanted.max()) == pytest.approx(-34, abs=1)

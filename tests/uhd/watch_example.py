@@ -2,7 +2,7 @@
 
 emulate.py -- python watch_example.py DB SAMPLES usrp_canceller.py --args ...
 
-It does so once the canceller reports more than DB, or else after SAMPLES.
+It does so once the canceller reports more than DB after SAMPLES, or else after twenty times that.
 """
 
 import json
@@ -18,8 +18,8 @@ from n210.isolation import require_only_loopback
 
 
 def report_and_interrupt(canceller, goal_db, samples):
-    while (status := canceller.status())["sample"] < samples:
-        if status["cancellation_db"] > goal_db:
+    while (status := canceller.status())["sample"] < 20 * samples:
+        if status["sample"] > samples and status["cancellation_db"] > goal_db:
             break
         time.sleep(0.05)
     print(json.dumps(status), flush=True)

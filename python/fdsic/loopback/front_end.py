@@ -7,12 +7,13 @@ from typing import Any, Protocol
 from gnuradio import gr
 
 from ..radio import simulated_radio
+from ..watchdog import Receiver
 
 RX_BUFFER_S = 0.08
 SIMULATED_BUFFER = 1 << 19  # a simulation waits when one fills, so they can be small
 
 
-class FrontEnd(Protocol):
+class FrontEnd(Receiver, Protocol):
     name: str
     rate_hz: float
     center_hz: float
@@ -22,13 +23,6 @@ class FrontEnd(Protocol):
 
     def arm(self) -> None:
         """Make tx and rx start on the same sample. Called just before the flowgraph starts."""
-
-    def time_now(self) -> float:
-        """The device's clock, in seconds from that start. Raises InputError if it has gone."""
-
-    def samples_received(self) -> int: ...
-
-    def restart_rx(self) -> None: ...
 
     def close(self) -> None:
         """Release the device. Called once the flowgraph has stopped."""

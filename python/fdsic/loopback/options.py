@@ -88,8 +88,8 @@ def add_radio_options(parser: argparse.ArgumentParser) -> None:
         type=_fault,
         action="append",
         metavar="SECONDS:KIND[:SIZE]",
-        help="cause rx_loss, rx_loss_untagged, overflow, rx_gain, nan, retune, underflow, late, "
-        "tx_slip or tx_gain; may be repeated",
+        help="cause rx_loss, rx_loss_untagged, overflow, rx_restart, rx_gain, nan, retune, "
+        "underflow, late, tx_slip or tx_gain; may be repeated",
     )
 
 

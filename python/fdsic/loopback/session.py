@@ -9,14 +9,12 @@ from typing import Any
 from fdsic_core.errors import BlockError, InputError
 
 from ..flowgraph import WatchedFlowgraph
+from ..watchdog import POLL_S, Watchdog
 from .front_end import RX_BUFFER_S, SIMULATED_BUFFER, FrontEnd, buffer_items
 from .taps import Consumer, EventCounter, StreamTap
 from .transmit import Transmission
 from .unplugged import exiting_if_unplugged
 
-POLL_S = 0.05
-STALL_S = 0.25  # of device time with no rx
-MAX_FAILED_RESTARTS = 5
 TX_BUFFER_S = 0.6  # covers a full receive socket, so that late rx never starves the transmitter
 
 
@@ -36,10 +34,9 @@ class Session:
     ) -> None:
         self.radio, self.canceller = radio, canceller
         self.interrupted = False
-        self.restarts = 0
         self.error: Exception | None = None
         self.on_unplugged: Callable[[], None] = lambda: None  # the last chance to close files
-        self._received, self._heard_at_s, self._failed_restarts = 0, 0.0, 0
+        self._watchdog = Watchdog(radio)
         self._graph = graph = WatchedFlowgraph("full duplex")
         self._events = EventCounter()
 
@@ -92,7 +89,7 @@ class Session:
         """Look after the radio, and say whether the run goes on."""
         try:
             self._graph.check()
-            self._watch_receiver()
+            self._watchdog.poll()
         except (InputError, BlockError) as error:
             self.error = error
         return not (self.interrupted or self.error or self.tap.finished.is_set())
@@ -102,7 +99,7 @@ class Session:
         return {
             "rx_gaps": self.tap.gaps,
             "rx_lost_samples": self.tap.lost,
-            "rx_restarts": self.restarts,
+            "rx_restarts": self._watchdog.restarts,
             "tx_underflows": events["underflow"] + events["underflow_in_packet"],
             "tx_late_packets": events["time_error"],
             "tx_sequence_errors": events["seq_error"] + events["seq_error_in_burst"],
@@ -111,21 +108,6 @@ class Session:
     def _abandon(self) -> None:
         self.tap.finish()
         self.on_unplugged()
-
-    def _watch_receiver(self) -> None:
-        now_s, received = self.radio.time_now(), self.radio.samples_received()
-        if received != self._received:
-            self._received, self._heard_at_s, self._failed_restarts = received, now_s, 0
-        elif now_s - self._heard_at_s > STALL_S:
-            if self._failed_restarts == MAX_FAILED_RESTARTS:
-                raise InputError(
-                    "the receiver sends no samples, and restarting it does not help; check that no "
-                    "firewall drops its UDP packets, try a lower --rate, or power-cycle it"
-                )
-            self.radio.restart_rx()
-            self.restarts += 1
-            self._failed_restarts += 1
-            self._heard_at_s = now_s
 
 
 @contextlib.contextmanager

@@ -8,6 +8,7 @@ import numpy as np
 from fdsic_core.signals import waveforms
 from scipy import fft, linalg
 
+from ..extension import search_delay
 from .front_end import FrontEnd
 from .session import Session
 from .transmit import Transmission
@@ -68,7 +69,9 @@ def record_takes(radio: FrontEnd, takes: Sequence[Take]) -> Iterator[tuple[Take,
     start = lead_in
     for take in takes:
         pilot = transmission.read(start, PILOT)
-        delay = _find(pilot, np.nan_to_num(rx[start - SEARCH : start + PILOT + SEARCH])) - SEARCH
+        nearby = rx[start - SEARCH : start + PILOT + SEARCH]
+        search = search_delay(pilot, nearby, 0, 2 * SEARCH)
+        delay = search.delay - SEARCH
         start += PILOT + GUARD
         heard = Heard(
             transmission.read(start, take.length),
@@ -76,18 +79,11 @@ def record_takes(radio: FrontEnd, takes: Sequence[Take]) -> Iterator[tuple[Take,
             delay,
         )
         start += take.length + GUARD
-        whole = np.isfinite(heard.rx).all()
+        whole = search.outcome == "found" and np.isfinite(heard.rx).all()
         yield (
             take,
             heard if whole and follows(heard.tx[take.checked], heard.rx[take.checked]) else None,
         )
-
-
-def _find(pilot: np.ndarray, rx: np.ndarray) -> int:
-    size = fft.next_fast_len(len(rx))
-    with np.errstate(all="ignore"):
-        correlation = fft.ifft(fft.fft(rx, size) * fft.fft(pilot, size).conj())
-    return int(np.argmax(np.abs(correlation[: len(rx) - len(pilot) + 1])))
 
 
 def follows(tx: np.ndarray, rx: np.ndarray) -> bool:

@@ -1,21 +1,18 @@
-"""A USRP through gr-uhd: everything in the apps that touches UHD."""
+"""Opens a USRP for the apps, and refuses what it cannot do."""
 
 import contextlib
 import functools
 import math
 import sys
 import time
-from collections.abc import Iterator
 from pathlib import Path
 
 from fdsic_core.errors import InputError
 
+from ..usrp_pair import SYNTHESIZER_STEP_HZ, UsrpPair, brief, device_errors
 from .front_end import RX_BUFFER_S, buffer_items
 
-START_DELAY_S = 0.5
-RESTART_DELAY_S = 0.1
 LOCK_TIMEOUT_S = 2.0
-CALL_S = 0.004  # of samples in each call to UHD
 N2X0_NAMES = ("N200", "N210", "USRP2")
 N2X0_CLOCK_HZ = 100e6
 N2X0_LINK_HZ = 25e6  # what Gigabit Ethernet carries as sc16. UHD accepts up to twice this.
@@ -26,7 +23,7 @@ at least 40 dB of attenuation: the transmitter can reach +20 dBm, and more than 
 the receiver. Use antennas only where you are licensed to transmit."""
 
 
-class UsrpFrontEnd:
+class UsrpFrontEnd(UsrpPair):
     simulated = False
 
     def __init__(
@@ -38,70 +35,33 @@ class UsrpFrontEnd:
             raise InputError(
                 "this GNU Radio has no gr-uhd; install it (conda: gnuradio-uhd), or use --simulate"
             ) from error
-        self._uhd = uhd
         _say(SAFETY.format(center_mhz=center_hz / 1e6, tx_gain_db=tx_gain_db))
         if advice := socket_buffer_advice():
             _say(advice)
         stream = functools.partial(uhd.stream_args, "fc32", "sc16", channels=[0])
         try:
-            self.source = uhd.usrp_source(args, stream())
-            info = self.source.get_usrp_info()
+            source = uhd.usrp_source(args, stream())
+            info = source.get_usrp_info()
             self._is_n2x0 = info["mboard_id"].startswith(N2X0_NAMES)
             full_scale = 2 if self._is_n2x0 and _uhd_doubles_tx(rate_hz) else 1
-            self.sink = uhd.usrp_sink(args, stream(args=f"fullscale={full_scale}"), "")
+            sink = uhd.usrp_sink(args, stream(args=f"fullscale={full_scale}"), "")
         except (RuntimeError, LookupError, ValueError) as error:
             raise InputError(
-                f"cannot open a USRP{f' with --args {args}' if args else ''} ({_brief(error)}). "
+                f"cannot open a USRP{f' with --args {args}' if args else ''} ({brief(error)}). "
                 "Check its power and cable, give this machine an address on its subnet (an N210 is "
                 "192.168.10.2) and try uhd_find_devices; or use --simulate"
             ) from error
+        super().__init__(sink, source)
         self.name = f"{info['mboard_id']} {info['mboard_serial']}".strip()
-        with _device_errors():
+        with device_errors():
             self._set_rate(rate_hz)
             self._tune(center_hz)
             self._set_gains(tx_gain_db, rx_gain_db)
-        # Many packets a call rather than one, and no timeout while the start is still ahead.
-        self.source.set_recv_timeout(START_DELAY_S + 0.5, False)
-        # A call cannot be interrupted and shows no progress. Given half a buffer, the source would
-        # look halted to the watchdog, and the sink would transmit for seconds after Ctrl-C.
-        for block in (self.source, self.sink):
-            block.set_max_noutput_items(max(round(CALL_S * self.rate_hz), 1024))
         self.source.set_min_output_buffer(buffer_items(RX_BUFFER_S, self.rate_hz))
-
-    def arm(self) -> None:
-        with _device_errors():
-            self.source.set_time_now(self._uhd.time_spec(0.0))
-            self._start_s = self._on_a_sample(START_DELAY_S)
-            for block in (self.source, self.sink):
-                block.set_start_time(self._uhd.time_spec(self._start_s))
-
-    def time_now(self) -> float:
-        with _device_errors():
-            try:
-                now = self.source.get_time_now()
-            except RuntimeError:  # UHD does not repeat a lost control packet
-                now = self.source.get_time_now()
-        return now.get_real_secs() - self._start_s
-
-    def samples_received(self) -> int:
-        return self.source.nitems_written(0)
-
-    def restart_rx(self) -> None:
-        """An N2x0 halts on overflow. A timed restart keeps rx on tx's sample grid."""
-        uhd = self._uhd
-        command = uhd.stream_cmd_t(uhd.stream_mode_t.STREAM_MODE_START_CONTINUOUS)
-        command.stream_now = False
-        when = self._start_s + self._on_a_sample(self.time_now() + RESTART_DELAY_S)
-        command.time_spec = uhd.time_spec(when)
-        with _device_errors():
-            self.source.issue_stream_cmd(command)
 
     def close(self) -> None:
         """Let go now: UHD logs many errors as it closes a lost device, and ours must come last."""
         del self.source, self.sink
-
-    def _on_a_sample(self, seconds: float) -> float:
-        return round(seconds * self.rate_hz) / self.rate_hz
 
     def _set_rate(self, rate_hz: float) -> None:
         for block in (self.source, self.sink):
@@ -114,12 +74,13 @@ class UsrpFrontEnd:
                 )
 
     def _tune(self, center_hz: float) -> None:
-        for block, antenna in ((self.source, "RX2"), (self.sink, "TX/RX")):
+        ends = ((self.source, "RX2"), (self.sink, "TX/RX"))
+        for block, antenna in ends:
             if antenna in block.get_antennas(0):
                 block.set_antenna(antenna, 0)
-            block.set_center_freq(center_hz, 0)
-            self.center_hz = block.get_center_freq(0)
-            if abs(self.center_hz - center_hz) > 1e3:
+        self.center_hz = self.tune(center_hz)
+        for block, antenna in ends:
+            if abs(block.get_center_freq(0) - center_hz) > SYNTHESIZER_STEP_HZ:
                 span = block.get_freq_range(0)
                 raise InputError(
                     f"the daughterboard cannot tune to {center_hz / 1e6:g} MHz; give a --freq from "
@@ -171,20 +132,6 @@ def socket_buffer_advice(settings: Path = Path("/proc/sys/net/core")) -> str:
         "The socket buffers are too small for a networked USRP, so packets will be lost. Run: "
         f"sudo sysctl -w {' '.join(fixes)}"
     )
-
-
-@contextlib.contextmanager
-def _device_errors() -> Iterator[None]:
-    try:
-        yield
-    except RuntimeError as error:
-        raise InputError(
-            f"the USRP stopped answering ({_brief(error)}); check its power and cable"
-        ) from error
-
-
-def _brief(error: Exception) -> str:
-    return " ".join(str(error).split())[:200]
 
 
 def _say(text: str) -> None:

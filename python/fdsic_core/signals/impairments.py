@@ -10,6 +10,7 @@ import numpy as np
 from scipy import fft, special
 
 Parameter = Any  # a number, or an array that broadcasts against the signal
+SHIFT_REACH = 24  # samples that `shifted` reads on each side
 
 
 def amplitude(level_db: Parameter) -> Parameter:
@@ -106,6 +107,14 @@ def windowed_sinc(time: np.ndarray, reach: float) -> np.ndarray:
     """A converter's low-pass filter at `time` (in samples): 80 dB down, zero beyond ±reach."""
     inside = np.maximum(1 - (time / reach) ** 2, 0)
     return np.sinc(time) * np.where(inside > 0, special.i0(8 * np.sqrt(inside)) / special.i0(8), 0)
+
+
+def shifted(x: np.ndarray, fraction: float) -> np.ndarray:
+    """A vector delayed by up to one sample either way, less SHIFT_REACH samples at each end."""
+    if not fraction:
+        return x[SHIFT_REACH:-SHIFT_REACH]
+    taps = windowed_sinc(np.arange(-SHIFT_REACH, SHIFT_REACH + 1) - fraction, SHIFT_REACH)
+    return np.convolve(x, taps, "valid").astype(x.dtype)
 
 
 def _signed_bins(n: int) -> np.ndarray:

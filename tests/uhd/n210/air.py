@@ -2,36 +2,36 @@
 
 import numpy as np
 from fdsic_core.link import Link, LinkStream
-from fdsic_core.signals.impairments import windowed_sinc
+from fdsic_core.link.tx_queue import TxQueue
+from fdsic_core.signals.impairments import SHIFT_REACH, shifted
 
 from .vita import TICK_RATE
 
-_REACH = 24  # of the filter that reads between samples
 _HISTORY = 4096  # more than a packet
 
 
 class Air:
     def __init__(self, start: int, period: int) -> None:
-        self._link = LinkStream(Link(rate_hz=TICK_RATE / period))
-        self._period = period
+        self._link, self._queue = LinkStream(Link(rate_hz=TICK_RATE / period)), TxQueue()
+        self._start, self._period = start, period
         self._heard = np.zeros(_HISTORY, np.complex64)
         self._first_tick = start - _HISTORY * period  # of _heard[0]
-        self._phase = 0
 
-    def transmit(self, samples: np.ndarray, phase: int) -> None:
-        """Send the next samples, each `phase` ticks after a multiple of the period."""
-        self._phase = phase
-        fresh = self._link.push(samples).rx
-        if len(fresh):
+    def transmit(self, tick: int, samples: np.ndarray) -> None:
+        time, between = divmod(tick - self._start, self._period)
+        self._queue.put(time, samples, between / self._period)
+
+    def advance(self, tick: int) -> None:
+        """All that airs before `tick` has been transmitted."""
+        count = (tick - self._start) // self._period - SHIFT_REACH - self._queue.time
+        if count > 0 and len(fresh := self._link.push(self._queue.take(count)).rx):
             self._first_tick += (len(self._heard) - _HISTORY) * self._period
             self._heard = np.concatenate([self._heard[-_HISTORY:], fresh])
 
     def received(self, tick: int, count: int) -> np.ndarray | None:
         """`count` samples from `tick` on, or None if the last has not arrived yet."""
-        start, between = divmod(tick - self._phase - self._first_tick, self._period)
-        if start + count + _REACH > len(self._heard):
+        start, between = divmod(tick - self._first_tick, self._period)
+        if start + count + SHIFT_REACH > len(self._heard):
             return None
-        if not between:
-            return self._heard[start : start + count]
-        taps = windowed_sinc(np.arange(-_REACH, _REACH + 1) + between / self._period, _REACH)
-        return np.convolve(self._heard[start - _REACH : start + count + _REACH], taps, "valid")
+        nearby = self._heard[start - SHIFT_REACH : start + count + SHIFT_REACH]
+        return shifted(nearby, -between / self._period)

@@ -35,7 +35,8 @@ _FIFO_WRITE = 1 << 8
 
 
 class N210:
-    def __init__(self) -> None:
+    def __init__(self, listens_first: bool = False) -> None:
+        self._listens_first = listens_first
         self.counts: Counter[str] = Counter()
         self.network = network.Network()
         self.receiver = Receiver(partial(self.network.send, network.RX), self.counts)
@@ -88,7 +89,8 @@ class N210:
 
     def _samples_allowed(self) -> int:
         # A timed start must not pass before the host has scheduled both directions.
-        if self._air is None and not (self.receiver.busy and self.transmitter.busy):
+        tx_ready = self.transmitter.busy or self._listens_first
+        if self._air is None and not (self.receiver.busy and tx_ready):
             return 0
         unread = self.network.unread_bytes(network.RX)
         if self.receiver.busy and unread > _UNREAD_LIMIT:
@@ -107,8 +109,13 @@ class N210:
             self.now -= self.now % period
             self._air = Air(self.now, period)
             self.counts["ticks_per_sample"] = period
-        self._air.transmit(self.transmitter.play(self.now, count), self.transmitter.phase)
+            for name, end in (("tx", self.transmitter), ("rx", self.receiver)):
+                self.counts[f"{name}_dsp_hz"] = round(
+                    end.converter.cycles_per_tick * vita.TICK_RATE
+                )
+        self.transmitter.play(self._air, self.now, count)
         self.now += count * period
+        self._air.advance(self.now)
         self.receiver.deliver(self._air)
 
     def _handle(self, port: int, datagram: bytes) -> None:

@@ -68,6 +68,9 @@ class Receiver:
             samples = air.received(tick, count)
             if samples is None:
                 return
+            if self._next_tick is None:
+                self.converter.started_at = tick
+            samples = self.converter.tuned(tick, samples)
             self._next_tick = tick + count * period
             command.remaining -= count
             finished = not continuous and not command.remaining

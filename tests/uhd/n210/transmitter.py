@@ -6,11 +6,13 @@ from collections.abc import Callable
 import numpy as np
 
 from . import vita
+from .air import Air
 from .converter import Converter
 
 _CODES = {"burst_ack": 1, "underflow": 2, "seq_error": 4, "time_error": 8, "seq_error_in_burst": 32}
 _NEXT_BURST = 4
 _ENABLED = 1 << 31
+_IDLE_TICKS = vita.TICK_RATE // 100  # after which the up-converter stops, as at the end of a burst
 
 
 class Transmitter:
@@ -18,7 +20,9 @@ class Transmitter:
 
     def __init__(self, send: Callable[[bytes], None], counts: Counter[str]) -> None:
         self.converter = Converter(cic_order=3)
-        self.phase = 0  # ticks by which its samples follow multiples of the period
+        self._rng = np.random.default_rng(0)
+        self._stops_at = 0
+        self._phase = 0  # ticks by which its samples follow multiples of the period
         self.withheld_until = 0  # fault: until this tick, packets are as if not yet sent
         self.to_lose = 0  # fault: this many packets never arrive
         self._send, self._counts = send, counts
@@ -73,10 +77,9 @@ class Transmitter:
         self._settle(now)
         return len(self._playing) + self._queued
 
-    def play(self, now: int, count: int) -> np.ndarray:
-        """The `count` samples that go on the air from tick `now`, with zeros while idle."""
+    def play(self, air: Air, now: int, count: int) -> None:
+        """Transmit for `count` samples from tick `now`."""
         period = self.converter.period
-        aired = np.zeros(count, np.complex64)
         done = 0
         while done < count:
             tick = now + done * period
@@ -85,14 +88,16 @@ class Transmitter:
                 if not len(self._playing):
                     continue
             piece, self._playing = np.split(self._playing, [count - done])
-            aired[done : done + len(piece)] = piece
+            tick = now + done * period + self._phase
+            air.transmit(tick, self.converter.tuned(tick, piece))
             done += len(piece)
             self._counts["tx_samples"] += len(piece)
+            self._stops_at = now + done * period + _IDLE_TICKS
             if self._last_of_burst and not len(self._playing):
+                self._stops_at = 0
                 self._report("burst_ack", now + done * period)
         if 0 < self._ticks_per_update <= abs(now - self._updated_at):
             self.acknowledge(now)
-        return aired
 
     def acknowledge(self, now: int) -> None:
         """Tell the host which packet last left the queue, so that it may send more."""
@@ -112,10 +117,14 @@ class Transmitter:
                 self._fail("underflow", tick)
             return withheld if withheld > 0 else 1 << 62
         if not self._running:
-            start = tick + self.phase if self._queue[0].tick is None else self._queue[0].tick
+            start = self._queue[0].tick
+            if start is None:  # it begins on whichever tick it arrives
+                start = tick + int(self._rng.integers(period))
             if start >= tick + period:
                 return (start - tick) // period
-            self._running, self.phase = True, start % period
+            self._running, self._phase = True, start % period
+            if start >= self._stops_at:
+                self.converter.started_at = start
             self._counts.setdefault("tx_first_tick", start)
         packet = self._take(tick)
         self._playing = self.converter.decode(packet.payload)

@@ -1,0 +1,97 @@
+"""What a USRP's sink and source need for full duplex: one frequency, one start, and a watchdog."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from fdsic_core.errors import InputError
+
+from .watchdog import WatchdogBlock
+
+START_DELAY_S = 0.5
+RESTART_DELAY_S = 0.1
+CALL_S = 0.004  # of samples in each call to UHD
+SYNTHESIZER_STEP_HZ = 25e3  # the most that a carrier is moved to spare it digital tuning
+
+
+class UsrpPair:
+    """A gr-uhd sink and source of one device, whose sample rates have been set."""
+
+    def __init__(self, sink: Any, source: Any) -> None:
+        from gnuradio import uhd
+
+        self.sink, self.source, self._uhd = sink, source, uhd
+        self._start_s = 0.0
+
+    def tune(self, center_hz: float) -> float:
+        """To the synthesizer's step beside `center_hz`, which it returns.
+
+        UHD would tune the rest digitally, and the I/Q image would then turn at twice that rest.
+        """
+        request = self._uhd.tune_request
+        analog = {"rf_freq": center_hz, "rf_freq_policy": request.POLICY_MANUAL}
+        no_digital = {"dsp_freq": 0.0, "dsp_freq_policy": request.POLICY_MANUAL}
+        with device_errors():
+            self.sink.set_center_freq(request(center_hz, **analog, **no_digital), 0)
+            if abs(self.sink.get_center_freq(0) - center_hz) > SYNTHESIZER_STEP_HZ:
+                self.sink.set_center_freq(center_hz, 0)  # a board with coarse steps, or none
+            tuned_hz = self.sink.get_center_freq(0)
+            # Asked for the same, rx's synthesizer takes the same step. If not, its DSP follows tx.
+            self.source.set_center_freq(request(tuned_hz, **analog), 0)
+        return tuned_hz
+
+    def arm(self) -> None:
+        """Make tx and rx start on the same sample. Call it just before the flowgraph starts."""
+        with device_errors():
+            self._rate_hz = self.source.get_samp_rate()
+            # Many packets a call rather than one, and no timeout while the start is still ahead.
+            self.source.set_recv_timeout(START_DELAY_S + 0.5, False)
+            self.source.set_time_now(self._uhd.time_spec(0.0))
+            self._start_s = self._on_a_sample(START_DELAY_S)
+            for block in (self.source, self.sink):
+                block.set_start_time(self._uhd.time_spec(self._start_s))
+                # A call cannot be interrupted and shows no progress. Given half a buffer, the
+                # source would look halted, and the sink would transmit for seconds after Ctrl-C.
+                block.set_max_noutput_items(max(round(CALL_S * self._rate_hz), 1024))
+
+    def add_watchdog(self, flowgraph: Any) -> None:
+        """Restart rx whenever it halts while `flowgraph` runs. It needs `arm` too."""
+        flowgraph.msg_connect(self.sink, "async_msgs", WatchdogBlock(self), "async_msgs")
+
+    def time_now(self) -> float:
+        with device_errors():
+            try:
+                now = self.source.get_time_now()
+            except RuntimeError:  # UHD does not repeat a lost control packet
+                now = self.source.get_time_now()
+        return now.get_real_secs() - self._start_s
+
+    def samples_received(self) -> int:
+        return self.source.nitems_written(0)
+
+    def restart_rx(self) -> None:
+        """An N2x0 halts on overflow. A timed restart keeps rx on tx's sample grid."""
+        uhd = self._uhd
+        command = uhd.stream_cmd_t(uhd.stream_mode_t.STREAM_MODE_START_CONTINUOUS)
+        command.stream_now = False
+        when = self._start_s + self._on_a_sample(self.time_now() + RESTART_DELAY_S)
+        command.time_spec = uhd.time_spec(when)
+        with device_errors():
+            self.source.issue_stream_cmd(command)
+
+    def _on_a_sample(self, seconds: float) -> float:
+        return round(seconds * self._rate_hz) / self._rate_hz
+
+
+@contextlib.contextmanager
+def device_errors() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise InputError(
+            f"the USRP stopped answering ({brief(error)}); check its power and cable"
+        ) from error
+
+
+def brief(error: Exception) -> str:
+    return " ".join(str(error).split())[:200]
