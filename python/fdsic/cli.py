@@ -11,6 +11,7 @@ COMMANDS = {
     "demo": "cancel the self-interference of a simulated radio",
     "cancel": "cancel the self-interference in a recording",
     "inspect": "say what is in a tx and rx pair, and what limits its cancellation",
+    "sweep": "plot cancellation against level, bandwidth or calibration length",
     "link": "receive a remote signal under self-interference and count its bit errors",
     "bench": "measure whether this machine keeps up with the radio",
     "companion": "start GNU Radio Companion with these blocks",

@@ -17,14 +17,14 @@ if TYPE_CHECKING:
 PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 
 
-def add_pair(parser: argparse.ArgumentParser) -> None:
+def add_pair(parser: argparse.ArgumentParser, required: bool = True) -> "argparse._ArgumentGroup":
     group = parser.add_argument_group(
         "recordings",
         "SigMF, .fc32, .cfile, .sc16, GNU Radio file-meta, .npy, .npz, .mat, .wav or .csv. "
         "FILE:NAME picks a variable, a column or a channel.",
     )
-    group.add_argument("--tx", required=True, metavar="FILE", help="what was transmitted")
-    group.add_argument("--rx", required=True, metavar="FILE", help="what was received")
+    group.add_argument("--tx", required=required, metavar="FILE", help="what was transmitted")
+    group.add_argument("--rx", required=required, metavar="FILE", help="what was received")
     group.add_argument(
         "--rate", type=rate, metavar="HZ", help="sample rate, as 25e6 or 25M (default: the files')"
     )
@@ -37,6 +37,7 @@ def add_pair(parser: argparse.ArgumentParser) -> None:
         group.add_argument(
             f"--{side}-format", type=str.lower, metavar="FORMAT", help=f"of {side} alone"
         )
+    return group
 
 
 def add_noise(parser: "argparse._ActionsContainer") -> None:

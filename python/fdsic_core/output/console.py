@@ -44,9 +44,13 @@ def describe(error: Exception) -> str:
     return str(error)
 
 
+def as_json(report: dict[str, Any]) -> str:
+    """One valid JSON object. NaN and infinities, which JSON lacks, become null."""
+    return json.dumps(_plain(report), allow_nan=False)
+
+
 def print_json(report: dict[str, Any]) -> None:
-    """Print one valid JSON object. NaN and infinities, which JSON lacks, become null."""
-    print(json.dumps(_plain(report), allow_nan=False))
+    print(as_json(report))
 
 
 def _plain(value: Any) -> Any:

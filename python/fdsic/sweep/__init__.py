@@ -1,0 +1,1 @@
+"""Cancellation against transmit level, bandwidth or calibration length: `fdsic sweep`."""
