@@ -102,7 +102,7 @@ def test_the_watchdog_restarts_a_halted_receiver():
     session = Session(radio, open_waveform("gaussian", None, 0.15, 0), [meter], None, canceller)
     with session.running():
         wait_for(lambda: not session.poll() or session.tap.time - session.tap.lost > 500_000)
-    assert session.restarts >= 1
+    assert session.faults()["rx_restarts"] >= 1
     assert session.tap.lost > 250_000
     assert meter.figures()["cancellation_db"] > 44
 
