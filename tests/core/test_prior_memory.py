@@ -94,13 +94,45 @@ def test_memory_outlasts_a_corrupt_window(taught):
     assert mean_depth(taught, tx, rx, 16) > 48.3
 
 
-@pytest.mark.parametrize(("step_db", "least"), [(-10, 63.7), (10, 53.8)])
-def test_a_step_in_tx_power(step_db, least):
-    level = np.where(np.arange(40_000) < 15_000, 10 ** (-step_db / 40), 10 ** (step_db / 40))
-    made = simulate(Link(), tx=0.085 * level * waveforms.gaussian(40_000))
-    tx, rx, calibrator = made.tx[:-DELAY], made.rx[DELAY:], fresh()
-    fit(tx, rx, 200, 12_000, calibrator)
-    assert depth(fit(tx, rx, 15_200, 4096, calibrator), tx, made.interference[DELAY:]) > least
+def stepped(*levels_db):
+    """A link whose tx holds each level for 10,000 samples, and the last to the end."""
+    at = np.minimum(np.arange(40_000) // 10_000, len(levels_db) - 1)
+    made = simulate(
+        Link(), tx=0.15 * 10 ** (np.array(levels_db) / 20)[at] * waveforms.gaussian(40_000)
+    )
+    return made.tx[:-DELAY], made.rx[DELAY:], made.interference[DELAY:]
+
+
+@pytest.mark.parametrize(
+    "levels_db", [(0, -12), (0, -6), (-6, 0), (-10, 0), (0, -12, -24)], ids=str
+)
+def test_after_a_step_in_tx_power_a_window_gives_what_a_fresh_start_would(levels_db):
+    tx, rx, interference = stepped(*levels_db)
+    calibrator = fresh()
+    for step in range(0, 10_000 * len(levels_db), 10_000):
+        last = fit(tx, rx, step + 300, 2048, calibrator)
+    anew = fit(tx[step + 252 :], rx[step + 252 :], 48, 2048)
+    assert last.tx_power == pytest.approx(anew.tx_power, rel=0.1)
+    assert depth(last, tx, interference) == pytest.approx(depth(anew, tx, interference), abs=0.3)
+
+
+@pytest.mark.parametrize("length", [64, 4096])
+def test_the_memory_from_after_a_fall_in_tx_power_is_kept(length):
+    tx, rx, interference = stepped(0, -12)
+    calibrator = fresh()
+    first = fit(tx, rx, 10_300, 8192, calibrator)
+    second = fit(tx, rx, 20_000, length, calibrator)
+    assert second.tx_power == first.tx_power
+    assert depth(second, tx, interference) > depth(first, tx, interference) - 1.6
+
+
+def test_a_gap_is_no_fall_in_tx_power():
+    tx, rx, _ = stepped(0, -25, 0)
+    calibrator = fresh()
+    first = fit(tx, rx, 300, 8192, calibrator)
+    second = fit(tx, rx, 10_300, 8192, calibrator)
+    assert second.tx_power == first.tx_power
+    assert depth(second, tx, rx) > depth(first, tx, rx) - 0.1
 
 
 def test_forgetting(taught):

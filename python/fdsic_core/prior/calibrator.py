@@ -111,12 +111,15 @@ class PriorCalibrator:
         power = window.tx_power
         if not 0 < power < math.inf or not len(window.rx):
             raise NoFilterError("tx is silent during the calibration")
-        long = len(window.rx) >= LONG
-        if long:  # tx may have been turned up a moment ago
-            own = active_power(window.tx[-8192:])
-            power = own if 2 * power < own < 1e4 * power else power
-        slack = 1.6 if long else 5.0
-        if self._belief is not None and 1 / slack < power / self._tx_power < slack:
+        own, slack = active_power(window.tx[-8192:]), 5.0
+        if len(window.rx) >= LONG:  # tx's history is slow to follow a step
+            slack, usual = 1.6, min(power, self._tx_power or power)
+            if 2 * usual < own < 1e4 * power:
+                power = own
+            elif 2 * own < power:
+                own = active_power(window.tx)  # the basis must also hold what came before the fall
+                power = own if own > checks.IDLE * usual else usual  # or else this is a gap
+        if self._belief and any(1 / slack < p / self._tx_power < slack for p in (power, own)):
             with contextlib.suppress(np.linalg.LinAlgError):
                 return self._tx_power, self._belief()
         return power, None
