@@ -1,6 +1,8 @@
 add_library(gnuradio-fdsic SHARED
+    align/aligner.cc
+    align/pacer.cc
+    align/stream_tags.cc
     align_impl.cc
-    aligner.cc
     alpha_normalizer_impl.cc
     calibration_capture_impl.cc
     stride_decimator_impl.cc
@@ -9,12 +11,12 @@ add_library(gnuradio-fdsic SHARED
 # The maths, which knows nothing of the scheduler.
 add_library(fdsic-kernel OBJECT
     kernel/channel_tracker.cc
-    kernel/sync/delay_search.cc
     kernel/front_end.cc
     kernel/simd.cc
     kernel/tracked_filter.cc
     kernel/two_path.cc
     kernel/window_cutter.cc)
+add_subdirectory(kernel/sync)
 target_include_directories(fdsic-kernel PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(fdsic-kernel PUBLIC hwy::hwy gnuradio::gnuradio-fft fftw3f::fftw3f)
 set_target_properties(fdsic-kernel PROPERTIES POSITION_INDEPENDENT_CODE ON)

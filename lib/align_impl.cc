@@ -1,4 +1,5 @@
-#include "aligner.h"
+#include "align/aligner.h"
+#include "align/pacer.h"
 #include "stream_block.h"
 #include <chrono>
 #include <gnuradio/fdsic/align.h>
@@ -8,15 +9,13 @@ namespace gr::fdsic {
 
 namespace {
 using namespace std::chrono_literals;
-using clock = std::chrono::steady_clock;
+using clock = pacer::clock;
+using kernel::input_view;
+using need = kernel::stream_pair::need;
 
 const pmt::pmt_t BACKLOG = pmt::mp("backlog");
 constexpr int LARGEST_MAX_DELAY = 1 << 21;
 
-// A file that is merely slow to arrive must not be taken for a transmitter that is idle.
-// Once tx has kept rx waiting for this long in all, it is never waited for between
-// bursts.
-constexpr auto IDLE_PATIENCE = 250ms, UNPACED_IDLE_PATIENCE = 2000ms;
 // Files wait this long for each other before one is buffered, which would cost cache.
 constexpr auto FILE_PATIENCE = 2ms;
 // Once tx has had to be buffered, it probably leads rx for good.
@@ -38,9 +37,10 @@ public:
         : gr::block("align",
                     io_signature::make(2, 2, sizeof(gr_complex)),
                     io_signature::make(2, 2, sizeof(gr_complex))),
-          d_fresh(delay, max_delay, samp_rate, watch),
+          d_fresh(delay, max_delay, samp_rate, watch, live == false),
           d_live(live),
-          d_aligner(d_fresh)
+          d_aligner(d_fresh),
+          d_pacer(live)
     {
         if (max_delay < 1 || max_delay > LARGEST_MAX_DELAY)
             throw std::invalid_argument("max_delay must be from 1 to 2097152 samples");
@@ -58,16 +58,16 @@ public:
                      gr_vector_const_void_star& in,
                      gr_vector_void_star& out) override
     {
-        const input_view tx = view(0, in, available), rx = view(1, in, available);
+        auto& streams = d_aligner.streams;
+        streams.tx_view = view(0, in, available),
+        streams.rx_view = view(1, in, available);
         auto* tx_out = static_cast<gr_complex*>(out[0]);
         // A block whose output is full is not called, and could not go on taking tx.
         d_free = free_space();
         space = std::min(space, d_free - 1);
 
-        const int count =
-            d_aligner.run(tx, rx, tx_out, static_cast<gr_complex*>(out[1]), space);
-        const auto need = d_aligner.needs();
-        const bool live = d_live.value_or(d_aligner.has_time_stamps());
+        const int count = d_aligner.run(tx_out, static_cast<gr_complex*>(out[1]), space);
+        const need wanted = streams.waiting_for;
         const auto now = clock::now();
         if (count > 0)
             d_progress = now;
@@ -75,30 +75,25 @@ public:
         // The scheduler notices this only in a block whose output is full.
         if (space == 0 && (detail()->output(0)->done() || detail()->output(1)->done()))
             return WORK_DONE;
-        if (count == 0 && need == aligner::need::nothing)
+        if (count == 0 && wanted == need::nothing)
             return finish(tx_out, space);
 
-        // tx may share its buffer with the radio, or with a model that rx comes from.
-        const bool stuck = now - d_progress > FILE_PATIENCE;
-        if (stuck && need == aligner::need::rx)
-            d_eager_until = now + EAGER_FOR;
-        if (live || (now < d_eager_until && need == aligner::need::rx))
-            d_aligner.absorb_tx(tx);
-        if (live ? stuck || d_aligner.rx_held() > 0 : stuck && need == aligner::need::tx)
-            d_aligner.absorb_rx(rx);
+        d_pacer.watch(streams, now);
+        const bool live = d_pacer.live(streams);
+        absorb(live, now);
         if (live)
-            watch_live_streams(rx, now);
+            report_backlog(now);
 
         pass_tags(0, d_aligner.tx_out_tags, count);
         pass_tags(1, d_aligner.rx_out_tags, count);
-        const int64_t tx_taken = d_aligner.tx_taken() - tx.first;
-        const int64_t rx_taken = d_aligner.rx_taken() - rx.first;
+        const int64_t tx_taken = streams.tx.samples.end() - d_read[0];
+        const int64_t rx_taken = streams.rx.end() - d_read[1];
         d_read[0] += tx_taken, d_read[1] += rx_taken;
         consume(0, tx_taken);
         consume(1, rx_taken);
         if (count == 0 && tx_taken == 0 && rx_taken == 0)
-            wait(need, live, now);
-        else if (live && need == aligner::need::rx && count > 0 && count < FEW_SAMPLES)
+            wait(wanted, live, now);
+        else if (live && wanted == need::rx && count > 0 && count < FEW_SAMPLES)
             nap(NAP_MICROSECONDS);
         return count;
     }
@@ -109,13 +104,14 @@ private:
         d_aligner = d_fresh;
         d_read = d_tagged = {};
         d_tail_written = 0;
-        d_idle_wait = {};
-        d_progress = d_last_call = clock::now();
+        d_pacer = pacer(d_live);
+        d_progress = clock::now();
     }
 
     void resume() override
     {
         d_tagged = d_read;
+        d_pacer.resume();
         d_aligner.resume(d_unread[0], d_unread[1]);
     }
 
@@ -136,42 +132,45 @@ private:
     void pass_tags(int port, std::vector<tag_t>& tags, int count)
     {
         for (tag_t& t : tags)
-            t.offset += count - d_aligner.position();
+            t.offset += count - d_aligner.streams.position;
         forward(tags, port);
         tags.clear();
     }
 
-    void watch_live_streams(const input_view& rx, clock::time_point now)
+    // Either input may share its buffer with the radio, or with a model that rx comes
+    // from.
+    void absorb(bool live, clock::time_point now)
     {
-        const auto need = d_aligner.needs();
-        if (d_was_idle)
-            d_idle_wait += now - d_last_call;
-        d_was_idle = need == aligner::need::tx && d_aligner.between_bursts();
-        d_last_call = now;
+        auto& streams = d_aligner.streams;
+        const need wanted = streams.waiting_for;
+        const bool stuck = now - d_progress > FILE_PATIENCE;
+        const bool wants_rx = wanted == need::rx || wanted == need::rx_ahead;
+        if (stuck && wants_rx)
+            d_eager_until = now + EAGER_FOR;
+        if (live || !streams.limits.waits_for_tx || (now < d_eager_until && wants_rx))
+            streams.absorb_tx();
+        if (live ? stuck || streams.rx.size() > 0 : stuck && wanted == need::tx)
+            streams.absorb_rx();
+    }
 
-        // A file with time stamps fills the buffers far faster than the sample rate.
-        const int64_t backlog = d_aligner.rx_held();
-        if (backlog < aligner::MAX_HELD / 64)
-            d_caught_up = now;
-        const std::chrono::duration<double> behind = now - d_caught_up;
-        const bool paced =
-            backlog - aligner::MAX_HELD / 64 < 1.5 * d_aligner.rate() * behind.count() &&
-            backlog < aligner::MAX_HELD && !rx.is_last;
-        d_aligner.set_live(d_idle_wait > (paced ? IDLE_PATIENCE : UNPACED_IDLE_PATIENCE));
-
-        // Waiting any longer for a filter would starve the transmitter.
-        const bool urgent = paced && backlog > aligner::MAX_HELD / 2 &&
-                            need == aligner::need::space && now - d_progress > STALLED;
+    // Waiting any longer for a filter would starve the transmitter.
+    void report_backlog(clock::time_point now)
+    {
+        const auto& streams = d_aligner.streams;
+        const bool urgent = d_pacer.backlog_is_paced(streams, now) &&
+                            streams.rx.size() > streams.MAX_HELD / 2 &&
+                            streams.waiting_for == need::space &&
+                            now - d_progress > STALLED;
         if (urgent && !d_was_urgent)
             message_port_pub(BACKLOG, pmt::mp("hurry"));
         d_was_urgent = urgent;
     }
 
-    void wait(aligner::need need, bool live, clock::time_point now)
+    void wait(need wanted, bool live, clock::time_point now)
     {
         const bool brief = now - d_progress < FILE_PATIENCE;
-        if (need != aligner::need::space)
-            wait_for_input(brief || d_was_idle ? 2'000 : 100'000);
+        if (wanted != need::space)
+            wait_for_input(brief || (live && wanted == need::tx) ? 2'000 : 100'000);
         else if (!live)
             wait_for_space(100'000, d_free);
         else if (now - d_progress < 200us) // a default buffer holds 330 µs of tx
@@ -182,7 +181,7 @@ private:
 
     int finish(gr_complex* out, int space)
     {
-        if (d_tail_written == kernel::MARGIN || d_aligner.position() == 0)
+        if (d_tail_written == kernel::MARGIN || d_aligner.streams.position == 0)
             return WORK_DONE;
         gr_complex tail[kernel::MARGIN];
         d_aligner.read_tail(tail);
@@ -198,13 +197,13 @@ private:
     const aligner d_fresh;
     const std::optional<bool> d_live;
     aligner d_aligner;
+    pacer d_pacer;
     std::array<int64_t, 2> d_read{},
         d_tagged{}; // samples consumed, and searched for tags
     int d_tail_written = 0, d_free = 0;
 
-    clock::time_point d_progress, d_last_call, d_caught_up, d_eager_until;
-    clock::duration d_idle_wait{};
-    bool d_was_idle = false, d_was_urgent = false;
+    clock::time_point d_progress, d_eager_until;
+    bool d_was_urgent = false;
 };
 
 align::sptr align::make(std::optional<int64_t> delay,

@@ -9,7 +9,8 @@ namespace gr::fdsic {
 
 namespace tag {
 inline const pmt::pmt_t DELAY = pmt::mp("fdsic_delay"); // the delay, or why there is none
-inline const pmt::pmt_t LOST = pmt::mp("fdsic_lost");   // rx samples missing before this
+inline const pmt::pmt_t AMBIGUOUS = pmt::mp("fdsic_ambiguous"); // whether the delay is
+inline const pmt::pmt_t LOST = pmt::mp("fdsic_lost"); // rx samples missing before this
 inline const pmt::pmt_t DUE = pmt::mp("fdsic_filter_due"); // the window's id
 } // namespace tag
 

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from fdsic_core import waveforms
+from fdsic_core.signals import waveforms
 from gnuradio.fdsic.extension import search_delay
 
 TX = waveforms.gaussian(60_000, 0.65, 1)

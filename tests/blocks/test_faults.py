@@ -48,7 +48,7 @@ def test_tagged_loss(lost):
 def test_untagged_slip(slip):
     rx = spliced(np.roll(SIM.rx, -slip))[:-6000]
     result = run_canceller(SIM.tx, rx)
-    assert result.status["delay"] == (137 if slip == 1 else 137 - slip)  # the filter absorbs 1
+    assert result.status["delay"] == 137 - slip
     assert rise_db(result.out, after(200_000)) < 3
     assert_never_louder(result.out, rx)
 

@@ -1,140 +1,138 @@
 #include "kernel/sync/delay_search.h"
 
-#include <fftw3.h>
-#include <gnuradio/fft/fft.h>
-#include <volk/volk_alloc.hh>
-
+#include "kernel/sync/transform.h"
 #include <algorithm>
 #include <cmath>
-#include <mutex>
 
 namespace gr::fdsic::kernel {
 
 namespace {
-using complex = std::complex<double>;
-
-constexpr double SIGNIFICANT = 30; // times the mean coherence; chance gives about 12
-constexpr double EVIDENT = 0.5;    // a periodic signal is coherent at many lags at once
+// Chance passes this with a probability of e^-30 at each delay.
+constexpr double SIGNIFICANT = 30;
+constexpr double EVIDENT = 0.5; // a periodic signal is coherent at many delays at once
 constexpr double TIE = 0.98, EXACT_TIE = 0.999;
-constexpr int WITHIN_THE_FILTER = 2; // a move this small is more likely to do harm
-constexpr double GOOD_ENOUGH = 0.8;  // for the delay in use
+// A peak halfway between two samples shows 0.4 of its height, if tx fills the band.
+constexpr double HIDDEN = 0.35;
+constexpr int MAIN_LOBE = 32;
 
-// gr::fft measures its plans, which takes seconds at these sizes on a new machine.
-class transform
+// Scales to unit energy, so that single precision is safe at any level. False if silent.
+bool normalise(signal& samples, double& scale)
 {
-public:
-    explicit transform(int size) : in(size), out(size)
-    {
-        const std::lock_guard lock(gr::fft::planner::mutex());
-#ifdef FFTW3F_THREADS
-        // As gr::fft does. A planner set up otherwise would reject the user's saved
-        // wisdom.
-        fftwf_init_threads();
-#endif
-        d_plan = fftwf_plan_dft_1d(size,
-                                   reinterpret_cast<fftwf_complex*>(in.data()),
-                                   reinterpret_cast<fftwf_complex*>(out.data()),
-                                   FFTW_FORWARD,
-                                   FFTW_ESTIMATE);
-    }
-    transform(const transform&) = delete;
-    ~transform()
-    {
-        const std::lock_guard lock(gr::fft::planner::mutex());
-        fftwf_destroy_plan(d_plan);
-    }
-    void run() { fftwf_execute(d_plan); }
-    void run(const sample* samples, size_t count)
-    {
-        std::fill(std::copy_n(samples, count, in.begin()), in.end(), sample{});
-        run();
-    }
-
-    volk::vector<sample> in, out;
-
-private:
-    fftwf_plan d_plan;
-};
-
-// Scales to unit energy. False if there is none.
-bool normalise(std::vector<sample>& samples, bool remove_dc)
-{
-    complex sum = 0;
-    double energy = 0;
-    size_t count = 0;
-    for (const sample s : samples)
-        if (is_usable(s))
-            sum += s, energy += std::norm(complex(s)), count++;
-    const complex dc = remove_dc && count ? sum / double(count) : 0;
-    const double varying = energy - count * std::norm(dc);
-    if (varying <= 1e-12 * energy)
+    scale = 1 / std::sqrt(energy(samples.data(), samples.size()));
+    if (!(float(scale) < HUGE_VALF))
         return false;
-    const double scale = 1 / std::sqrt(varying);
     for (sample& s : samples)
-        s = is_usable(s) ? sample((complex(s) - dc) * scale) : 0;
+        s *= float(scale);
     return true;
 }
 
-// result[k] = Σ tx[k + n]·conj(rx[n]), by overlap-save.
-std::vector<sample> cross_correlate(const std::vector<sample>& tx,
-                                    const std::vector<sample>& rx)
+// Gives every stretch the same power, so that a remote station's loud slots count for no
+// more than our own.
+signal level_out(signal rx)
 {
-    size_t size = 1024;
-    while (size < 2 * rx.size())
-        size *= 2;
-    transform fft(size);
-    fft.run(rx.data(), rx.size());
-    const volk::vector<sample> rx_spectrum = fft.out;
-
-    std::vector<sample> result(tx.size() - rx.size() + 1);
-    const size_t hop = size - rx.size() + 1;
-    for (size_t first = 0; first < result.size(); first += hop) {
-        const size_t count = std::min(size, tx.size() - first);
-        if (std::all_of(
-                &tx[first], &tx[first] + count, [](sample s) { return s == 0.0f; }))
-            continue;
-        fft.run(&tx[first], count);
-        for (size_t i = 0; i < size; i++) // conjugated, so a forward transform inverts it
-            fft.in[i] = std::conj(fft.out[i]) * rx_spectrum[i];
-        fft.run();
-        for (size_t i = 0; i < std::min(hop, result.size() - first); i++)
-            result[first + i] = std::conj(fft.out[i]) * (1.0f / size);
+    constexpr size_t STRETCH = 256;
+    const size_t stretches = std::max<size_t>(rx.size() / STRETCH, 1);
+    for (size_t i = 0; i < stretches; i++) {
+        const size_t first = i * rx.size() / stretches;
+        const int count = (i + 1) * rx.size() / stretches - first;
+        const moments m = sum_moments(&rx[first], &rx[first], count);
+        // A constant, such as zeros less the mean, holds nothing to raise.
+        const bool varies = m.xx - std::norm(m.x) / count > 1e-5 * m.xx + 1e-20;
+        const float scale = varies ? 1 / std::sqrt(m.xx * stretches) : 0;
+        std::for_each(&rx[first], &rx[first] + count, [&](sample& s) { s *= scale; });
     }
-    return result;
+    double scale;
+    normalise(rx, scale);
+    return rx;
 }
 
 // How much higher the true peak is than its nearest sample. Without this, a false peak
 // that happens to fall on a sample would beat a true one that falls between two.
-double peak_boost(const std::vector<sample>& correlation, int peak)
+constexpr int BOOST_REACH = 8;
+double peak_boost(const sample* peak)
 {
-    constexpr int SIDE = 8, STEPS = 4; // a grid of eighths, out to half a sample
+    constexpr int STEPS = 4; // a grid of eighths, out to half a sample
     static const auto weights = [] {
-        std::array<std::array<float, 2 * SIDE + 1>, 2 * STEPS + 1> table;
+        std::array<std::array<float, 2 * BOOST_REACH + 1>, 2 * STEPS + 1> table;
         for (int step = -STEPS; step <= STEPS; step++) {
-            for (int i = -SIDE; i <= SIDE; i++) {
+            for (int i = -BOOST_REACH; i <= BOOST_REACH; i++) {
                 const double t = M_PI * (i - step / (2.0 * STEPS));
-                const double window = 0.5 + 0.5 * std::cos(t / (SIDE + 1));
-                table[step + STEPS][i + SIDE] = t == 0 ? 1 : window * std::sin(t) / t;
+                const double window = 0.5 + 0.5 * std::cos(t / (BOOST_REACH + 1));
+                table[step + STEPS][i + BOOST_REACH] =
+                    t == 0 ? 1 : window * std::sin(t) / t;
             }
         }
         return table;
     }();
-    if (peak < SIDE || peak + SIDE >= int(correlation.size()))
-        return 1;
     float highest = 0;
     for (const auto& row : weights) {
         sample sum = 0;
-        for (int i = -SIDE; i <= SIDE; i++)
-            sum += row[i + SIDE] * correlation[peak + i];
+        for (int i = -BOOST_REACH; i <= BOOST_REACH; i++)
+            sum += row[i + BOOST_REACH] * peak[i];
         highest = std::max(highest, std::norm(sum));
     }
-    return highest / std::norm(correlation[peak]);
+    return highest / std::norm(*peak);
 }
 
+// A "lag" is the index in tx that lines up with rx[0].
 struct peak {
-    int shift;
+    int lag;
     double height;
 };
+
+struct profile {
+    std::vector<float> coherence; // at each lag
+    std::vector<peak> peaks;      // those that could be the highest
+    double highest = 0, chance = 0;
+};
+
+// By overlap-save. Both signals have unit energy.
+profile correlate(const signal& tx, const signal& rx)
+{
+    const int length = rx.size(), lags = tx.size() - length + 1;
+    const int size =
+        transform_size(std::min(4 * length, length + lags + 2 * BOOST_REACH));
+    const int hop = size - length + 1 - 2 * BOOST_REACH;
+    const spectrum pattern = forward_fft(rx.data(), length, size);
+    profile result;
+    result.coherence.resize(lags);
+    std::vector<double> energy(size + 1);
+    std::vector<float> score(size - length + 1);
+    double overlapping = 0;
+    for (int first = 0; first < lags; first += hop) {
+        const int from = std::max(first - BOOST_REACH, 0),
+                  end = std::min(first + hop, lags);
+        const int count = std::min<int>(size, tx.size() - from);
+        for (int i = 0; i < count; i++)
+            energy[i + 1] = energy[i] + std::norm(tx[from + i]);
+        if (energy[count] == 0)
+            continue;
+        const spectrum sums =
+            cross_correlate(forward_fft(&tx[from], count, size), pattern);
+        const int valid = count - length + 1;
+        const double rounding = 1e-5 * energy[count]; // the transform's would dominate
+        for (int k = 0; k < valid; k++) {
+            const double under_rx = energy[k + length] - energy[k];
+            score[k] = under_rx > rounding ? std::norm(sums[k]) / under_rx : 0;
+        }
+        for (int k = first - from; k < end - from; k++) {
+            result.coherence[from + k] = score[k];
+            result.highest = std::max<double>(result.highest, score[k]);
+            result.chance += score[k], overlapping += score[k] > 0;
+        }
+        for (int k = first - from; k < end - from; k++) {
+            if (score[k] <= HIDDEN * result.highest ||
+                (k > 0 && score[k - 1] > score[k]) ||
+                (k + 1 < valid && score[k + 1] > score[k]))
+                continue;
+            const bool inside = k >= BOOST_REACH && k + BOOST_REACH < valid;
+            result.peaks.push_back(
+                { from + k, score[k] * (inside ? peak_boost(&sums[k]) : 1) });
+        }
+    }
+    result.chance /= std::max(overlapping, 1.0);
+    return result;
+}
 
 void keep_highest(std::vector<peak>& peaks, double share)
 {
@@ -144,85 +142,89 @@ void keep_highest(std::vector<peak>& peaks, double share)
     const auto low = [&](const peak& p) { return p.height < share * highest; };
     peaks.erase(std::remove_if(peaks.begin(), peaks.end(), low), peaks.end());
 }
-} // namespace
 
-search_result
-search_delay(std::vector<sample> tx, std::vector<sample> rx, int reach, bool trust_centre)
+// A periodic signal ties at every period. A causal delay is the likeliest, and stays
+// right to the end of a finite stream. Of those, the true one also fits rx's onset.
+int break_ties(std::vector<peak> peaks, int64_t zero_lag, prefer choice)
 {
-    if (!normalise(tx, false))
-        return { search_result::silent_tx };
-    if (!normalise(rx, true))
-        return { search_result::silent_rx };
-    const std::vector<sample> correlation = cross_correlate(tx, rx);
-    const int lags = correlation.size();
-
-    std::vector<double> energy(tx.size() + 1);
-    for (size_t i = 0; i < tx.size(); i++)
-        energy[i + 1] = energy[i] + std::norm(tx[i]);
-    std::vector<float> score(lags); // coherence
-    double sum = 0, overlapping = 0;
-    for (int k = 0; k < lags; k++) {
-        const double under_rx = energy[k + rx.size()] - energy[k];
-        if (under_rx > 1e-5) { // below that, the transform's rounding would dominate
-            score[k] = std::norm(correlation[k]) / under_rx;
-            sum += score[k], overlapping++;
-        }
-    }
-    const double best = *std::max_element(score.begin(), score.end());
-    if (best <= std::min(SIGNIFICANT * sum / std::max(overlapping, 1.0), EVIDENT))
-        return { search_result::unrelated };
-    const auto found = [&](int shift) {
-        const int at = reach - shift;
-        float rival = 0;
-        for (int k = 0; k < lags; k++)
-            if (std::abs(k - at) > MAX_LAG)
-                rival = std::max(rival, score[k]);
-        return search_result{ search_result::found,
-                              shift,
-                              score[at],
-                              score[at] * overlapping / sum,
-                              rival / score[at] };
-    };
-    if (trust_centre && score[reach] >= GOOD_ENOUGH * best)
-        return found(0);
-
-    std::vector<peak> peaks;
-    for (int k = 0; k < lags; k++) {
-        if (score[k] < 0.35 * best || (k > 0 && score[k - 1] > score[k]) ||
-            (k + 1 < lags && score[k + 1] > score[k]))
-            continue;
-        peaks.push_back({ reach - k, score[k] * peak_boost(correlation, k) });
-    }
-    // A periodic signal ties at every period. A causal delay is the likeliest, and stays
-    // right to the end of a finite stream. Of those, the true one also fits rx's onset.
     keep_highest(peaks, TIE);
-    if (!trust_centre) {
-        const auto acausal = [](const peak& p) { return p.shift < 0; };
+    if (choice == prefer::causal) {
+        const auto acausal = [&](const peak& p) { return p.lag > zero_lag; };
         if (!std::all_of(peaks.begin(), peaks.end(), acausal))
             peaks.erase(std::remove_if(peaks.begin(), peaks.end(), acausal), peaks.end());
         keep_highest(peaks, EXACT_TIE);
     }
-    const int shift = std::min_element(peaks.begin(), peaks.end(), [](auto& a, auto& b) {
-                          return std::abs(a.shift) < std::abs(b.shift);
-                      })->shift;
-    return found(trust_centre && std::abs(shift) <= WITHIN_THE_FILTER ? 0 : shift);
+    return std::min_element(peaks.begin(),
+                            peaks.end(),
+                            [&](auto& a, auto& b) {
+                                return std::abs(a.lag - zero_lag) <
+                                       std::abs(b.lag - zero_lag);
+                            })
+        ->lag;
 }
 
-double coherence(const sample* tx, const sample* rx, int count)
+// Levelling rx shifts the broad peak of a narrow signal, so the last steps use rx itself.
+int climb(const signal& tx, const signal& rx, int lag, int step)
 {
-    complex cross = 0, tx_sum = 0, rx_sum = 0;
-    double tx_energy = 0, rx_energy = 0;
-    for (int i = 0; i < count; i++) {
-        const complex x = tx[i], r = rx[i];
-        cross += r * std::conj(x);
-        tx_sum += x, rx_sum += r;
-        tx_energy += std::norm(x), rx_energy += std::norm(r);
+    const auto height = [&](int at) {
+        if (at < 0 || at + rx.size() > tx.size())
+            return 0.0;
+        const moments m = centred_parts(&tx[at], rx.data(), rx.size(), 1)[0];
+        return m.xx > 0 ? std::norm(m.yx) / m.xx : 0;
+    };
+    double best = height(lag);
+    for (; step > 0; step /= 2) {
+        for (const int at : { lag - step, lag + step })
+            if (const double here = height(at); here > best * (1 + 1e-5))
+                best = here, lag = at;
     }
-    cross -= rx_sum * std::conj(tx_sum) / double(count);
-    rx_energy -= std::norm(rx_sum) / count;
-    if (!(tx_energy > 0) || !std::isfinite(tx_energy + rx_energy))
-        return -1;
-    return rx_energy > 0 ? std::norm(cross) / (tx_energy * rx_energy) : 0;
+    return lag;
+}
+} // namespace
+
+search_result search_delay(signal tx, signal rx, int64_t highest, prefer choice)
+{
+    double tx_scale, rx_scale;
+    zero_unusable(tx);
+    centre(rx);
+    if (tx.size() < rx.size() || !normalise(tx, tx_scale))
+        return { search_result::silent_tx };
+    if (!normalise(rx, rx_scale))
+        return { search_result::silent_rx };
+    const signal levelled = level_out(rx);
+    const profile all = correlate(tx, levelled);
+    const std::vector<float>& score = all.coherence;
+    const int length = rx.size(), lags = score.size();
+    if (all.highest <= std::min(SIGNIFICANT * all.chance, EVIDENT))
+        return { search_result::unrelated };
+    const auto patchy = [&](int lag) {
+        return is_patchy(&tx[lag], rx.data(), length, all.chance * length);
+    };
+    int lag = break_ties(all.peaks, highest, choice);
+    if (patchy(lag))
+        return { search_result::unrelated };
+
+    // A relay sends what it has heard, so rx holds the remote signal before tx does.
+    if (const int64_t causal = std::min<int64_t>(highest + 1, lag - ECHO_TAIL);
+        choice == prefer::causal && lag > highest && causal > 0) {
+        const int other = std::max_element(&score[0], &score[causal]) - &score[0];
+        if (score[other] > SIGNIFICANT * all.chance && !patchy(other) &&
+            stands_alone(&tx[other], &tx[lag], rx.data(), length))
+            lag = other;
+    }
+
+    int width = 1;
+    while (lag + 2 * width < lags && score[lag + 2 * width] > 0.7 * score[lag] &&
+           width < 1024)
+        width *= 2;
+    float rival = 0;
+    for (int k = 0; k < lags; k++)
+        rival = std::abs(k - lag) > MAIN_LOBE ? std::max(rival, score[k]) : rival;
+    const double height = score[lag];
+    lag = climb(tx, rx, lag, width);
+    const match best = measure_match(&tx[lag], rx.data(), length);
+    return { search_result::found, highest - lag,       best.gain * tx_scale / rx_scale,
+             best.coherence,       height / all.chance, rival / height };
 }
 
 } // namespace gr::fdsic::kernel

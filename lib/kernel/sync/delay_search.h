@@ -1,27 +1,33 @@
 // Finds where a stretch of rx lies in a longer stretch of tx.
 #pragma once
 
-#include "kernel/simd.h"
+#include "kernel/sync/match.h"
+#include <cstdint>
 
 namespace gr::fdsic::kernel {
 
+// A path's echoes lie from this many samples before it to this many after.
+constexpr int ECHO_LEAD = 64, ECHO_TAIL = 512;
+
 struct search_result {
     enum { found, silent_tx, silent_rx, unrelated } outcome;
-    int shift = 0; // to add to the delay that the search was centred on
-    double coherence = 0;
-    double significance =
-        0;            // the peak over the mean of all delays; chance gives about 12
-    double rival = 0; // the highest peak elsewhere, over this one
+    int64_t delay = 0;
+    double gain = 0;
+    double coherence = 0;    // the share of rx's power, DC aside, that this path explains
+    double significance = 0; // over the mean of all delays; chance gives about 12
+    double rival = 0;        // the highest peak elsewhere, over this one
+
+    bool ambiguous() const { return rival > 0.5; }
 };
 
-// `tx` holds `reach` more samples than `rx` at each end. With `trust_centre`, a shift of
-// 0 is kept unless another is clearly better. NaN and Inf count as zeros.
-search_result search_delay(std::vector<sample> tx,
-                           std::vector<sample> rx,
-                           int reach,
-                           bool trust_centre);
+// Which of several peaks is taken.
+enum class prefer {
+    causal, // one at a delay of 0 or more, even if it is weaker
+    nearest // the strongest; of those that tie, the nearest to 0
+};
 
-// The share of rx's power, DC aside, that a multiple of tx explains; -1 if tx is silent.
-double coherence(const sample* tx, const sample* rx, int count);
+// tx[0] lines up with rx[0] at the delay `highest`, tx[1] at one less, and so on while rx
+// fits. NaN and Inf count as zeros.
+search_result search_delay(signal tx, signal rx, int64_t highest, prefer choice);
 
 } // namespace gr::fdsic::kernel

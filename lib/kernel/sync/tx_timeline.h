@@ -1,82 +1,75 @@
-// What was on the air at each sample time: the tx stream, with zeros between timed
-// bursts.
+// What was on the air at each sample time: tx's samples, with zeros between its bursts.
 #pragma once
 
+#include "kernel/sync/resampler.h"
 #include "kernel/sync/sample_queue.h"
+#include <limits>
 
 namespace gr::fdsic::kernel {
+
+// Turns x into gain·x + image·conj(x).
+struct rotation {
+    sample gain = 1, image = 0;
+
+    bool operator==(const rotation& other) const
+    {
+        return gain == other.gain && image == other.image;
+    }
+    bool is_none() const { return *this == rotation{}; }
+};
 
 // An "index" counts tx samples; a "time" counts sample periods.
 class tx_timeline
 {
 public:
-    void push(const sample* in, int64_t count) { d_samples.push(in, count); }
-    int64_t pushed() const { return d_samples.end(); }
-    int64_t held() const { return d_samples.size(); }
+    static constexpr int64_t ENDLESS = std::numeric_limits<int64_t>::max() / 4;
 
-    // The samples from `index` on air from `time`, or straight after the ones before them
-    // if that is later. Calls come in order of index.
-    void place(int64_t index, int64_t time)
-    {
-        burst& last = d_bursts.back();
-        if (index == 0)
-            last.time = time;
-        else if (time > last.time + index - last.index)
-            d_bursts.push_back({ index, time });
-    }
+    sample_queue samples;
 
-    int64_t time_of(int64_t index) const
-    {
-        auto b =
-            std::upper_bound(d_bursts.begin() + 1,
-                             d_bursts.end(),
-                             index,
-                             [](int64_t i, const burst& next) { return i < next.index; });
-        --b;
-        return b->time + index - b->index;
-    }
+    // The samples from `index` on air from `time`, rotated by `turn`. That overrules
+    // whatever was placed after either.
+    void place(int64_t index, sample_time time, rotation turn);
+    // The samples from `index` on are not on the air until they are placed again.
+    void withhold(int64_t index);
+    // Forgets the runs that begin after `time`, and delays the last one that is left.
+    // Returns the first index that has thereby lost its place.
+    int64_t reopen(int64_t time, double delay);
+    bool withholding() const { return d_runs.empty() || d_runs.back().end != ENDLESS; }
 
-    int64_t known_until() const { return time_of(pushed()); }
+    // Where a sample would be if it followed on from the last run that begins before it.
+    sample_time time_of(int64_t index) const;
+    bool is_placed(int64_t index) const;
+    // The sample on the air at `time`; in a gap, the next one.
+    int64_t index_at(int64_t time) const;
+    // The first sample of the run that holds `index`.
+    int64_t run_start(int64_t index) const;
+    rotation last_turn() const { return d_turn; }
 
     // Zeros wherever no sample is held.
-    void read(int64_t time, int64_t count, sample* out) const
-    {
-        const int64_t end = time + count;
-        for (size_t i = 0; i < d_bursts.size() && d_bursts[i].time < end; i++) {
-            const int64_t shift = d_bursts[i].time - d_bursts[i].index;
-            const int64_t oldest = std::max(d_bursts[i].index, d_samples.begin());
-            const int64_t first = std::max(time, oldest + shift);
-            const int64_t last = std::min(end, end_index(i) + shift);
-            if (first >= last)
-                continue;
-            out = std::fill_n(out, first - time, sample{});
-            d_samples.read(first - shift, last - first, out);
-            out += last - first;
-            time = last;
-        }
-        std::fill_n(out, end - time, sample{});
-    }
+    void read(int64_t time, int64_t count, sample* out) const;
+    // The samples [first, first + count), with zeros outside [lowest, end).
+    std::vector<sample> excerpt(int64_t first,
+                                int64_t count,
+                                int64_t lowest = 0,
+                                int64_t end = ENDLESS) const;
 
-    void drop_before(int64_t time)
-    {
-        while (d_bursts.size() > 1 && d_bursts[1].time <= time)
-            d_bursts.pop_front();
-        const burst& first = d_bursts.front();
-        d_samples.drop_before(std::min(first.index + time - first.time, end_index(0)));
-    }
+    void drop_before(int64_t index);
 
 private:
-    struct burst {
-        int64_t index, time;
+    // Samples that air back to back.
+    struct run {
+        int64_t first, end;
+        sample_time time;
+        rotation turn;
+
+        int64_t shift() const { return time.whole - first; }
     };
 
-    int64_t end_index(size_t i) const
-    {
-        return i + 1 < d_bursts.size() ? d_bursts[i + 1].index : pushed();
-    }
+    const run* run_of(int64_t index) const;
+    void add_run(const run& r, int64_t time, int64_t count, sample* out) const;
 
-    sample_queue d_samples;
-    std::deque<burst> d_bursts{ { 0, 0 } };
+    std::deque<run> d_runs{ { 0, ENDLESS, {}, {} } };
+    rotation d_turn;
 };
 
 } // namespace gr::fdsic::kernel

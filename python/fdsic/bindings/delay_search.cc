@@ -35,7 +35,7 @@ search_result search(const samples& tx,
         if (i >= last && i - last < tx.size())
             padded[i] = tx.data()[i - last];
     return search_delay(
-        std::move(padded), { rx.data(), rx.data() + rx.size() }, last, false);
+        std::move(padded), { rx.data(), rx.data() + rx.size() }, last, prefer::causal);
 }
 } // namespace
 
@@ -50,7 +50,7 @@ void bind_delay_search(py::module& m)
                 }[r.outcome];
             },
             "found, silent_tx, silent_rx or unrelated. The rest is 0 unless it is found.")
-        .def_readonly("delay", &search_result::shift, "rx[n] holds tx[n - delay].")
+        .def_readonly("delay", &search_result::delay, "rx[n] holds tx[n - delay].")
         .def_readonly("coherence",
                       &search_result::coherence,
                       "The share of rx's power, DC aside, that this one path explains.")
@@ -60,10 +60,9 @@ void bind_delay_search(py::module& m)
         .def_readonly("rival",
                       &search_result::rival,
                       "The share of the highest peak elsewhere, over this one's.")
-        .def_property_readonly(
-            "ambiguous",
-            [](const search_result& r) { return r.rival > 0.5; },
-            "Whether another delay could as well be the right one.");
+        .def_property_readonly("ambiguous",
+                               &search_result::ambiguous,
+                               "Whether another delay could as well be the right one.");
 
     m.def(
         "search_delay",

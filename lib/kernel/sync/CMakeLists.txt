@@ -1,0 +1,15 @@
+target_sources(fdsic-kernel PRIVATE
+    burst_fit.cc
+    burst_follower.cc
+    burst_search.cc
+    burst_timer.cc
+    delay_search.cc
+    delay_tracker.cc
+    loss_detector.cc
+    match.cc
+    reference_path.cc
+    resampler.cc
+    stream_pair.cc
+    transform.cc
+    tx_timeline.cc
+    vector_loops.cc)

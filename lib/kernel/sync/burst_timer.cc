@@ -1,0 +1,131 @@
+#include "kernel/sync/burst_timer.h"
+
+namespace gr::fdsic::kernel {
+
+namespace {
+using complex = std::complex<double>;
+
+constexpr double LARGEST_DRIFT = 4; // samples; the filter's taps must span it
+
+// `count` samples of `from`, delayed.
+signal delayed(const sample* from, double delay, int count)
+{
+    const sample_time shift = sample_time{} + delay;
+    signal result(count);
+    resample(from - shift.whole, shift.fraction, result.data(), count);
+    return result;
+}
+} // namespace
+
+double step_filter::filter(double measured, double deviation)
+{
+    if (std::abs(measured) > std::max(5 * deviation, d_smallest))
+        d_stepping = 16;
+    if (d_stepping == 0) {
+        drift += measured / 4;
+        return 0;
+    }
+    d_stepping--;
+    return measured;
+}
+
+void image_follower::observe(complex image, double variance, double phase)
+{
+    constexpr double KEPT = 0.97;
+    d_if_before = KEPT * d_if_before + image * std::polar(1 / variance, 2 * phase);
+    d_if_after = KEPT * d_if_after + image / variance;
+    d_weight = KEPT * d_weight + 1 / variance;
+}
+
+rotation image_follower::rotate_by(double phase) const
+{
+    const complex turn = std::polar(1.0, phase);
+    constexpr double CONVINCING = 20; // nats
+    if (std::norm(d_if_after) - std::norm(d_if_before) <= CONVINCING * d_weight)
+        return { sample(turn), 0 };
+    return { sample(turn), sample(d_if_after / d_weight * (turn - std::conj(turn))) };
+}
+
+burst_timer::correction
+burst_timer::time(const burst_piece& p, signal rx, const signal& earlier, double planned)
+{
+    const int length = rx.size();
+    if (!has_reference()) { // the first burst is the reference
+        learn(p, rx, planned, std::polar(1.0, d_applied_phase));
+        burst_piece again = p;
+        predict(again);
+        if (const auto fit = fit_burst(again.expected(), rx.data(), length, planned))
+            measure_image(again, rx, *fit);
+        return { 0, d_turn };
+    }
+    if (energy(earlier.data(), earlier.size()) > 0) {
+        const signal echoes = d_path.predict(earlier);
+        const sample gain(std::polar(d_gain, d_phase.drift));
+        for (size_t i = 0; i < echoes.size(); i++)
+            rx[i] -= gain * echoes[i];
+    }
+    const auto fit = fit_burst(p.expected(), rx.data(), length, planned);
+    if (!fit)
+        return { 0, d_turn };
+
+    d_timing.drift = std::clamp(d_timing.drift, -LARGEST_DRIFT, LARGEST_DRIFT);
+    const double expected = planned + d_timing.drift;
+    const double step = d_timing.filter(fit->delay - expected, fit->delay_deviation);
+    const double phase_before = d_applied_phase;
+    follow_phase(fit->phase_at(expected + step), fit->phase_deviation);
+    if (d_image.is_due(d_phase.stepping()))
+        measure_image(p, rx, *fit);
+    if (d_applied_phase != phase_before)
+        d_turn = d_image.rotate_by(d_applied_phase);
+    d_gain = std::abs(fit->gain);
+    learn(p, std::move(rx), fit->delay, fit->gain);
+    return { step, d_turn };
+}
+
+void burst_timer::follow_phase(double phase, double deviation)
+{
+    const double turn = std::remainder(phase - d_phase.drift - d_applied_phase, 2 * M_PI);
+    if (std::exchange(d_leaves_turn, false) && !d_phase.stepping())
+        d_phase.drift += turn;
+    else
+        d_applied_phase += d_phase.filter(turn, deviation);
+}
+
+void burst_timer::measure_image(const burst_piece& p,
+                                const signal& rx,
+                                const burst_timing& fit)
+{
+    signal mirrored = p.tx;
+    for (sample& s : mirrored)
+        s = std::conj(s);
+    const int length = rx.size();
+    const signal image =
+        delayed(&d_path.predict(mirrored)[FIT_MARGIN], fit.delay, length);
+    signal rest = delayed(p.expected(), fit.delay, length);
+    const sample scale(1.0 / fit.gain);
+    for (int i = 0; i < length; i++)
+        rest[i] = rx[i] * scale - rest[i];
+    const moments m = centred_parts(image.data(), rest.data(), length, 1)[0];
+    const double deviation = measure_match(image.data(), rest.data(), length).deviation;
+    if (deviation > 1e-12 && std::isfinite(deviation))
+        d_image.observe(m.yx / m.xx, deviation * deviation, d_applied_phase);
+}
+
+void burst_timer::learn(const burst_piece& p, signal rx, double delay, complex gain)
+{
+    const sample scale(1.0 / gain);
+    for (sample& value : rx)
+        value *= scale;
+    d_path.add_example(
+        delayed(&p.tx[FIT_MARGIN], delay, ECHO_TAIL + rx.size() + ECHO_LEAD), rx);
+}
+
+void burst_timer::replace_reference(const signal& tx, const signal& rx)
+{
+    d_path.clear();
+    d_path.add_example(tx, rx);
+    d_gain = 1;
+    d_timing.drift = d_phase.drift = 0;
+}
+
+} // namespace gr::fdsic::kernel

@@ -1,0 +1,101 @@
+// Gives a burst that has been found its fraction of a sample and its phase, so that it
+// reaches rx through the same filter as the bursts before it.
+#pragma once
+
+#include "kernel/sync/burst_fit.h"
+#include "kernel/sync/reference_path.h"
+#include "kernel/sync/tx_timeline.h"
+#include <utility>
+
+namespace gr::fdsic::kernel {
+
+// The start of a burst, or a stretch from within it.
+struct burst_piece {
+    // The samples of tx around it, for its echoes and for shifting it.
+    static constexpr int BEFORE = ECHO_TAIL + FIT_MARGIN, AFTER = ECHO_LEAD + FIT_MARGIN;
+
+    int64_t burst, first; // indices
+    int length;
+    signal tx;
+    signal heard; // what rx should show, with FIT_MARGIN on each side
+
+    const sample* expected() const { return &heard[FIT_MARGIN]; }
+};
+
+// Tells a burst's own step, in timing or in phase, from noise and from the channel's
+// drift. Drift is left to the filter's tracker, which a small step would only disturb.
+class step_filter
+{
+public:
+    explicit step_filter(double smallest) : d_smallest(smallest) {}
+
+    double drift = 0;
+    // Returns how much of `measured`, which excludes the drift, to apply.
+    double filter(double measured, double deviation);
+    bool stepping() const { return d_stepping > 0; }
+
+private:
+    double d_smallest;
+    int d_stepping = 0; // for this many bursts more, each is expected to have its own
+};
+
+// A phase that arises before the mixer turns the I/Q image the other way, as turning tx
+// does. One that arises in the oscillator turns the image along with the signal.
+class image_follower
+{
+public:
+    // `image` was heard, with this variance, in a burst at this phase.
+    void observe(std::complex<double> image, double variance, double phase);
+    // Whether this burst's image is worth measuring.
+    bool is_due(bool stepping)
+    {
+        return ++d_bursts <= 32 || (stepping && d_bursts % 8 == 0);
+    }
+    rotation rotate_by(double phase) const;
+
+private:
+    std::complex<double> d_if_before, d_if_after; // weighted sums
+    double d_weight = 0;
+    int64_t d_bursts = 0;
+};
+
+class burst_timer
+{
+public:
+    bool has_reference() const { return !d_path.empty(); }
+    // Of the last burst, against what was expected of it.
+    double gain() const { return d_gain; }
+    void predict(burst_piece& p) { p.heard = d_path.predict(p.tx); }
+
+    struct correction {
+        double delay;
+        rotation turn;
+    };
+    // `rx` begins where the piece was found, and `planned` is how much later than that it
+    // would be without a correction. `earlier` is what went before, as predict() takes
+    // it.
+    correction
+    time(const burst_piece& p, signal rx, const signal& earlier, double planned);
+
+    // Takes the reference from tx and rx that are known to be aligned.
+    void replace_reference(const signal& tx, const signal& rx);
+    // The delay has followed the path by this many samples.
+    void slide(int step) { d_timing.drift -= step; }
+    // A receiver that restarts turns all of rx, DC too, so that turn is the filter's.
+    void leave_next_turn() { d_leaves_turn = has_reference(); }
+
+private:
+    void learn(const burst_piece& p, signal rx, double delay, std::complex<double> gain);
+    void follow_phase(double phase, double deviation);
+    void measure_image(const burst_piece& p, const signal& rx, const burst_timing& fit);
+
+    reference_path d_path;
+    double d_gain = 1, d_applied_phase = 0;
+    // Steps smaller than these leave the interference 30 and 26 dB down.
+    step_filter d_timing{ 0.02 }, d_phase{ 0.05 };
+    image_follower d_image;
+    rotation d_turn;
+    bool d_leaves_turn = false;
+};
+
+} // namespace gr::fdsic::kernel

@@ -1,0 +1,153 @@
+#include "kernel/sync/match.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace gr::fdsic::kernel {
+
+namespace {
+using complex = std::complex<double>;
+
+constexpr float LARGEST = 1e15f;
+// Half a sample's error leaves 0.64 of the gain of a signal that fills the band.
+constexpr double SAME_GAIN = 0.6, SAME_COHERENCE = 0.6;
+
+moments total(const std::vector<moments>& parts)
+{
+    moments sum;
+    for (const moments& m : parts) {
+        sum.count += m.count, sum.xx += m.xx, sum.yy += m.yy;
+        sum.x += m.x, sum.y += m.y, sum.yx += m.yx;
+    }
+    return sum;
+}
+
+// Sums of floats show at once that a stretch holds no unusable sample.
+bool all_usable(const moments& m) { return m.xx < double(LARGEST) * LARGEST; }
+} // namespace
+
+double energy(const sample* samples, int count)
+{
+    return sum_moments(samples, samples, count).xx;
+}
+
+void zero_unusable(signal& samples)
+{
+    if (!all_usable(sum_moments(samples.data(), samples.data(), samples.size())))
+        for (sample& s : samples)
+            s = is_usable(s, LARGEST) ? s : 0;
+}
+
+void centre(signal& samples)
+{
+    const moments m = sum_moments(samples.data(), samples.data(), samples.size());
+    if (all_usable(m) && std::norm(m.x) <= 0.99 * m.count * m.xx) {
+        const sample mean(m.x / std::max(m.count, 1.0));
+        for (sample& s : samples)
+            s -= mean;
+        return;
+    }
+    complex sum = 0;
+    double count = 0;
+    for (const sample s : samples)
+        if (is_usable(s, LARGEST))
+            sum += s, count++;
+    const sample mean(sum / std::max(count, 1.0));
+    for (sample& s : samples)
+        s = is_usable(s, LARGEST) ? s - mean : 0;
+}
+
+std::vector<moments> centred_parts(const sample* x, const sample* y, int count, int parts)
+{
+    std::vector<moments> result(parts);
+    for (int64_t i = 0; i < parts; i++) {
+        const int first = i * count / parts, end = (i + 1) * count / parts;
+        result[i] = sum_moments(x + first, y + first, end - first);
+    }
+    const moments whole = total(result);
+    const complex mx = whole.x / double(count), my = whole.y / double(count);
+    for (moments& m : result) {
+        m.xx += m.count * std::norm(mx) - 2 * (m.x * std::conj(mx)).real();
+        m.yy += m.count * std::norm(my) - 2 * (m.y * std::conj(my)).real();
+        m.yx += m.count * my * std::conj(mx) - m.y * std::conj(mx) - my * std::conj(m.x);
+    }
+    // What is left of a constant is rounding.
+    if (const moments left = total(result); !(left.xx > 1e-5 * whole.xx))
+        result.assign(parts, {});
+    return result;
+}
+
+match measure_match(const sample* x, const sample* y, int count)
+{
+    const auto parts = centred_parts(x, y, count, std::clamp(count / 32, 4, 16));
+    const moments whole = total(parts);
+    if (!(whole.xx > 0 && whole.yy > 0))
+        return { whole.xx };
+    const complex gain = whole.yx / whole.xx;
+    const double explained = std::norm(gain) * whole.xx;
+    double scatter = 0;
+    for (const moments& m : parts)
+        scatter += std::norm(m.yx - gain * m.xx);
+    const double if_white = (whole.yy - explained) / count * whole.xx;
+    return { whole.xx,
+             std::abs(gain),
+             std::sqrt(std::max(scatter, if_white)) / whole.xx,
+             std::min(explained / whole.yy, 1.0) };
+}
+
+bool usual_match::is_in(const match& now) const
+{
+    return now.significant() &&
+           (now.gain >= SAME_GAIN * gain || now.coherence >= SAME_COHERENCE * coherence);
+}
+
+bool usual_match::is_missing_from(const match& now) const
+{
+    return now.tx_energy > 0 && !is_in(now) && now.gain < SAME_GAIN * gain &&
+           gain - now.gain > 4 * now.deviation;
+}
+
+void usual_match::follow(const match& now)
+{
+    gain += (now.gain - gain) / 4;
+    coherence += (now.coherence - coherence) / 4;
+}
+
+bool is_patchy(const sample* x, const sample* y, int count, double colour)
+{
+    constexpr int PART = 64;
+    const auto parts = centred_parts(x, y, count, std::max(count / PART, 1));
+    const moments whole = total(parts);
+    if (!(whole.xx > 0))
+        return false;
+    const complex gain = whole.yx / whole.xx;
+    double scatter = 0, chance = 0, explained = 0, heard = 0;
+    for (const moments& m : parts) {
+        // Where rx is too quiet to hold x, the transmitter was off.
+        if (!(m.xx > 0) || m.yy < std::norm(gain) * m.xx / 4)
+            continue;
+        const double left =
+            m.yy - 2 * (m.yx * std::conj(gain)).real() + std::norm(gain) * m.xx;
+        scatter += std::norm(m.yx - gain * m.xx) / m.xx;
+        chance += colour * left / m.count;
+        explained += std::norm(m.yx) / m.xx;
+        heard += m.yy;
+    }
+    // A frequency offset scatters the gains too, but each part is still well explained.
+    return scatter > 1.5 * chance && scatter - chance > std::norm(gain) * whole.xx &&
+           explained - chance < 0.4 * heard;
+}
+
+bool stands_alone(const sample* x, const sample* other, const sample* y, int count)
+{
+    const moments with_other = centred_parts(other, y, count, 1)[0];
+    const sample gain(with_other.xx > 0 ? with_other.yx / with_other.xx : 0);
+    signal rest(count);
+    for (int i = 0; i < count; i++)
+        rest[i] = y[i] - gain * other[i];
+    const match before = measure_match(x, y, count);
+    const match after = measure_match(x, rest.data(), count);
+    return after.gain > 5 * after.deviation && after.gain > 0.7 * before.gain;
+}
+
+} // namespace gr::fdsic::kernel

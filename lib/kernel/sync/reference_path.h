@@ -1,0 +1,35 @@
+// A linear model of the path from aligned tx to rx. Each burst is timed against it, so
+// that echoes do not count as noise and every burst is aligned as the first one was.
+#pragma once
+
+#include "kernel/sync/delay_search.h"
+#include "kernel/sync/transform.h"
+#include <deque>
+
+namespace gr::fdsic::kernel {
+
+class reference_path
+{
+public:
+    bool empty() const { return d_examples.empty(); }
+    void clear();
+
+    // Here and below, tx has ECHO_TAIL more samples than rx before, and ECHO_LEAD after.
+    void add_example(const signal& tx, const signal& rx);
+    // What rx would hold. While the model is empty, that is tx itself.
+    signal predict(const signal& tx);
+
+private:
+    struct block {
+        signal tx, rx;
+        spectrum tx_bins; // made when first needed
+    };
+
+    void learn();
+
+    std::deque<block> d_examples; // the latest
+    spectrum d_response;
+    int64_t d_seen = 0, d_next_lesson = 0; // in samples of examples
+};
+
+} // namespace gr::fdsic::kernel

@@ -1,0 +1,59 @@
+#include "kernel/sync/resampler.h"
+
+#include "kernel/sync/vector_loops.h"
+#include <algorithm>
+
+namespace gr::fdsic::kernel {
+
+namespace {
+constexpr int TAPS = 2 * RESAMPLER_REACH + 1;
+constexpr int STEPS = 256; // a straight line between two of them errs by -100 dB
+using tap_row = std::array<float, TAPS>;
+
+// A sinc under the window exp(β·(sqrt(1 - u²) - 1)), which is close to Kaiser's.
+std::vector<tap_row> design()
+{
+    constexpr double BETA = 7.5;
+    std::vector<tap_row> rows(STEPS + 1);
+    for (int step = 0; step <= STEPS; step++) {
+        for (int k = 0; k < TAPS; k++) {
+            const double t = k - RESAMPLER_REACH + double(step) / STEPS - 0.5;
+            const double u = t / (RESAMPLER_REACH + 0.5);
+            const double window = std::exp(BETA * (std::sqrt(1 - u * u) - 1));
+            rows[step][k] = t == 0 ? 1 : window * std::sin(M_PI * t) / (M_PI * t);
+        }
+    }
+    return rows;
+}
+
+template <typename Blend>
+void filter(const sample* in, double fraction, sample* out, int count, Blend blend)
+{
+    static const std::vector<tap_row> rows = design();
+    const double place = (fraction + 0.5) * STEPS;
+    const int step = std::clamp(int(place), 0, STEPS - 1);
+    tap_row taps;
+    for (int k = 0; k < TAPS; k++)
+        taps[k] = blend(rows[step][k], rows[step + 1][k], float(place - step));
+    real_fir(in - RESAMPLER_REACH, taps.data(), TAPS, out, count);
+}
+} // namespace
+
+void resample(const sample* in, double fraction, sample* out, int count)
+{
+    if (fraction == 0)
+        std::copy_n(in, count, out);
+    else
+        filter(in, fraction, out, count, [](float a, float b, float share) {
+            return a + share * (b - a);
+        });
+}
+
+void resample_slope(const sample* in, double fraction, sample* out, int count)
+{
+    filter(in, fraction, out, count, [](float a, float b, float) {
+        return (b - a) * STEPS;
+    });
+}
+
+} // namespace gr::fdsic::kernel

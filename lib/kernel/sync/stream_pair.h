@@ -1,0 +1,118 @@
+// tx and rx as far as they have arrived, and what their tags say about bursts and losses.
+#pragma once
+
+#include "kernel/sync/device_clock.h"
+#include "kernel/sync/match.h"
+#include "kernel/sync/tx_timeline.h"
+#include <map>
+
+namespace gr::fdsic::kernel {
+
+constexpr int64_t ENDLESS = tx_timeline::ENDLESS;
+
+// The part of an input stream that one call of work() can see.
+struct input_view {
+    const sample* samples = nullptr;
+    int64_t first = 0, end = 0; // indices in the stream
+    bool is_last = false;
+};
+
+// How long alignment may wait for its inputs. These values suit files, and make the
+// output repeatable. A live radio or a closed loop lowers them.
+struct patience {
+    bool live = false;        // a wide search does not wait for tx
+    bool waits_for_tx = true; // for tx beyond the output, which only a search needs
+    int rx_ahead = 1 << 20;   // the most rx that may be waited for beyond the output
+    // rx before these indices does not wait for tx between bursts, and within one.
+    int64_t idle_before = 0, stalled_before = 0;
+};
+
+// A place in tx at which the transmitter may have paused.
+struct burst_start {
+    std::optional<time_stamp> stamp;
+    int64_t stamp_age = 0;    // the samples since the one that was stamped
+    bool after_pause = false; // rx went on without tx here
+};
+
+struct rx_stamp {
+    int64_t index;
+    time_stamp stamp;
+    std::optional<double> rate;
+};
+
+class stream_pair
+{
+public:
+    static constexpr int64_t MAX_HELD = 1 << 23; // samples of each stream
+    // A resampled burst begins this long before its time, allowing for an error in that.
+    static constexpr int PRECURSOR = RESAMPLER_REACH + 16;
+
+    // What the last call that returned false is waiting for.
+    enum class need { rx, rx_ahead, tx, space, nothing };
+
+    explicit stream_pair(double rate) : clock(rate) {}
+
+    input_view tx_view, rx_view;
+    patience limits;
+    need waiting_for = need::rx;
+
+    tx_timeline tx;
+    sample_queue rx;      // only while it is looked at, or held up
+    int64_t position = 0; // the next rx sample to be output
+    int64_t lost = 0;     // rx samples that never arrived
+
+    std::map<int64_t, burst_start> bursts; // by index
+    int64_t burst_end = 0;       // the index that the latest tags say a burst ends at
+    std::deque<rx_stamp> stamps; // from the position on
+    device_clock clock;
+    // How far rx's stamps may be off before they mean a loss.
+    double stamp_tolerance = 0.75;
+    // How much later than their stamps bursts are heard. Nothing, once the stamps have
+    // proved useless.
+    std::optional<double> stamp_error = 0.0;
+    // While a burst is being sought, none is placed by its tags.
+    bool seeking = false;
+
+    // The time of tx that the rx sample at `index` holds.
+    int64_t tx_time(int64_t index, int64_t delay) const { return index + lost - delay; }
+    std::optional<sample_time> stamped_time(const burst_start& burst) const;
+    bool between_bursts() const;
+
+    // Take all there is, so that whatever else reads the same buffer is not held up.
+    void absorb_tx() { take_tx(tx.samples.begin() + MAX_HELD); }
+    void absorb_rx() { take_rx(rx.begin() + MAX_HELD); }
+
+    // Takes and places tx up to `time`. Returns the time up to which it is known.
+    int64_t reach_tx(int64_t time);
+    // For the output. Past its patience, it takes the transmitter to have paused.
+    int64_t reach_tx_or_pause(int64_t time, int64_t now);
+    // For a look. False if it must wait; it goes on with less once patience is spent.
+    bool await_tx(int64_t time);
+    bool await_tx_index(int64_t end);
+    // Places what follows `index` by its tags again.
+    void replan_after(int64_t index) { d_planned = index + 1; }
+    // rx's sample grid has moved by `fraction`, just after the tx of `time`.
+    void move_grid(int64_t time, double fraction);
+    void plan_through(int64_t index) { plan(ENDLESS, index + 1); }
+
+    void take_rx(int64_t end);
+    // Up to `count` rx samples without their mean; fewer before a loss or the end.
+    // Nothing if they have yet to come.
+    std::optional<signal> await_rx(int64_t first, int64_t count);
+    // The first rx sample that may not follow on from the one before, or else `before`.
+    int64_t next_gap(int64_t before) const;
+
+    // The timeline, with unusable samples as zeros.
+    signal read_tx(int64_t time, int64_t count) const;
+    void drop_tx_before(int64_t index);
+
+private:
+    void take_tx(int64_t end);
+    void plan(int64_t before_time, int64_t before_index);
+    bool gives_up_on_tx() const;
+
+    int64_t d_planned = 0;      // bursts before this index are placed
+    int64_t d_paused_until = 0; // the time up to which missing tx was taken for silence
+};
+
+} // namespace gr::fdsic::kernel
