@@ -20,7 +20,7 @@ from fdsic_core.link import (
 from fdsic_core.link.device import PACKET, TX_FAULTS
 from fdsic_core.signals import waveforms
 from gnuradio import blocks, fdsic, gr
-from gnuradio.fdsic.loopback.front_end import quieten_gnuradio
+from gnuradio.fdsic.loopback.transceiver import quieten_gnuradio
 from gnuradio.fdsic.loopback.trial import run_trial
 
 MS = 25_000  # samples

@@ -5,7 +5,7 @@ import pytest
 from fdsic_core.filters.window import measure_bandwidth
 from fdsic_core.link import power_db
 from fdsic_core.recordings import open_recording
-from gnuradio.fdsic.loopback import capture, front_end
+from gnuradio.fdsic.loopback import capture, transceiver
 
 SMALL = ["--simulate", "--json", "--samples", "16384", "--scales", "0.05", "0.15"]
 
@@ -55,9 +55,9 @@ def test_a_spoiled_take_is_repeated(fault, capsys, tmp_path):
 
 def test_says_so_when_the_cable_is_missing(capsys, tmp_path, monkeypatch):
     def unplugged(args):
-        return front_end.SimulatedFrontEnd(args.rate, args.freq, [], interference_db=-40)
+        return transceiver.SimulatedTransceiver(args.rate, args.freq, [], interference_db=-40)
 
-    monkeypatch.setattr(capture, "open_front_end", unplugged)
+    monkeypatch.setattr(capture, "open_transceiver", unplugged)
     assert "loopback cable" in run(capsys, tmp_path, "--bandwidths", "0.65", "--no-amplifier")
     assert not list(tmp_path.iterdir())
 

@@ -13,9 +13,9 @@ from fdsic_core.recordings import open_recording
 from fdsic_core.signals import waveforms
 from gnuradio import fdsic
 from gnuradio.fdsic.loopback import app
-from gnuradio.fdsic.loopback.front_end import SimulatedFrontEnd
-from gnuradio.fdsic.loopback.meter import Meter
+from gnuradio.fdsic.loopback.live_meter import LiveMeter
 from gnuradio.fdsic.loopback.session import Session
+from gnuradio.fdsic.loopback.transceiver import SimulatedTransceiver
 from gnuradio.fdsic.loopback.transmit import Transmission, open_waveform
 from hypothesis import given
 from hypothesis import strategies as st
@@ -97,8 +97,8 @@ def test_ctrl_c_leaves_whole_recordings_even_when_pressed_twice(tmp_path):
 
 
 def test_the_watchdog_restarts_a_halted_receiver():
-    radio = SimulatedFrontEnd(1e6, 915e6, [(0.2, "overflow", None)])
-    meter, canceller = Meter(1e6, None), fdsic.canceller(1e6, live=False)
+    radio = SimulatedTransceiver(1e6, 915e6, [(0.2, "overflow", None)])
+    meter, canceller = LiveMeter(1e6, None), fdsic.canceller(1e6, live=False)
     session = Session(radio, open_waveform("gaussian", None, 0.15, 0), [meter], None, canceller)
     with session.running():
         wait_for(lambda: not session.poll() or session.tap.time - session.tap.lost > 500_000)
@@ -108,7 +108,7 @@ def test_the_watchdog_restarts_a_halted_receiver():
 
 
 def test_gives_up_on_a_receiver_that_will_not_restart():
-    radio = SimulatedFrontEnd(1e4, 915e6, [(0, "overflow", None)])
+    radio = SimulatedTransceiver(1e4, 915e6, [(0, "overflow", None)])
     radio.restart_rx = lambda: None
     session = Session(radio, Transmission([np.ones(8)]), [], None)
     session.run()
@@ -120,7 +120,7 @@ def test_a_failing_consumer_ends_the_run_and_is_reported():
         raise OSError("no space")
 
     session = Session(
-        SimulatedFrontEnd(25e6, 915e6, []), Transmission([np.ones(8)]), [full_disk], None
+        SimulatedTransceiver(25e6, 915e6, []), Transmission([np.ones(8)]), [full_disk], None
     )
     session.run()
     assert str(session.error) == "no space"
@@ -184,13 +184,39 @@ def test_the_window_shows_the_run():
     assert json.loads(done.stdout)["cancellation_db"] > 44
 
 
+SHOW_ECHOES = """
+import json
+from gnuradio.fdsic.loopback import gui, report
+application, plot = gui.QtWidgets.QApplication([]), gui.ChannelPlot()
+status = {"echo_lags": [-3, 7, 54], "echo_db": [-30, -25, -34], "echo_doppler_hz": [0, 17.2, -180]}
+for echoes in (report._echoes(status), report._echoes({key: [] for key in status})):
+    plot.show(echoes, found=True)
+    drawn = {kind: head.scatter for kind, head in plot.heads.items() if head.scatter.isVisible()}
+    lags = {kind: dots.data["x"].tolist() for kind, dots in drawn.items()}
+    print(json.dumps([lags, [label.toPlainText() for label in plot.labels[:3]]]))
+"""
+
+
+def test_the_window_tells_moving_echoes_from_still_ones():
+    pytest.importorskip("pyqtgraph")
+    environment = os.environ | {"QT_QPA_PLATFORM": "offscreen"}
+    command = [sys.executable, "-c", SHOW_ECHOES]
+    done = subprocess.run(command, capture_output=True, check=True, env=environment)
+    assert [json.loads(line) for line in done.stdout.splitlines()] == [
+        [{"still": [0, -3], "moving": [7, 54]}, ["+17 Hz", "-180 Hz", ""]],
+        [{"still": [0]}, ["", "", ""]],
+    ]
+
+
 @given(st.lists(st.integers(0, 4000), max_size=8))
 def test_the_meter_scores_the_second_half_however_it_is_fed(cuts):
     rx = waveforms.gaussian(4000)
     residual = np.r_[rx[:2000], rx[2000:] / 100]
+    rx += 3 - 4j  # DC that is removed is not cancellation
     rx[3000] = np.nan
-    meter, time = Meter(1e6, 4000), 0
+    meter, time = LiveMeter(1e6, 4000), 0
     for pair in zip(np.split(rx, sorted(cuts)), np.split(residual, sorted(cuts)), strict=True):
         meter(time, list(pair))
         time += len(pair[0])
-    assert meter.figures()["cancellation_db"] == pytest.approx(40, abs=1e-3)
+    assert meter.figures()["cancellation_db"] == pytest.approx(40, abs=5e-3)
+    assert meter.history()[1][-1] == pytest.approx(40, abs=0.2)

@@ -74,7 +74,8 @@ def _print(report: dict[str, Any], rate_hz: float) -> None:
         verdict = "keeps up" if paced["keeps_up"] else f"FALLS BEHIND at {paced['msps']:.1f} MS/s"
         print(
             f"In 363-sample packets at {rate_hz / 1e6:g} MS/s it {verdict}, on "
-            f"{paced['cores']:.2f} cores with the sources. "
+            f"{paced['canceller_cores']:.2f} cores; the sources and throttles take another "
+            f"{paced['harness_cores']:.2f}. "
             f"Delay {paced['median_delay_ms']:.2f} ms; "
             f"longest stall {paced['longest_stall_ms']:.1f} ms, and "
             f"{paced['start_up_stall_ms']:.0f} ms at start-up."

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fdsic_core.output.console import print_json, run_command
 
-from .options import DEFAULT_RATE_HZ, FRACTION, add_radio_options, number, open_front_end
+from .options import DEFAULT_RATE_HZ, FRACTION, add_radio_options, number, open_transceiver
 
 N210_LOWEST_RATE_HZ = 100e6 / 512
 PER_SAMPLE_RUN = 1 << 17  # samples
@@ -49,7 +49,7 @@ def make_parser() -> argparse.ArgumentParser:
         metavar="SECONDS",
         help="on the radio's clock (default: until Ctrl-C)",
     )
-    output.add_argument("--gui", action="store_true", help="show spectra and cancellation")
+    output.add_argument("--gui", action="store_true", help="show spectra, cancellation and echoes")
     output.add_argument(
         "--record", type=Path, metavar="DIR", help="save tx, rx and residual there as SigMF"
     )
@@ -66,12 +66,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 def run(args: argparse.Namespace) -> int:
     from gnuradio import fdsic
 
-    from .front_end import quieten_gnuradio
-    from .meter import Meter
+    from .live_meter import LiveMeter
     from .recorder import recording, recording_paths, room_for
     from .report import StatusLine, one_line, report
     from .session import Session, stopping_on_signals
     from .taps import Consumer
+    from .transceiver import quieten_gnuradio
     from .transmit import open_waveform
 
     # Everything that can be refused is, before the radio is opened.
@@ -88,9 +88,9 @@ def run(args: argparse.Namespace) -> int:
     transmission = open_waveform(args.waveform, args.bandwidth, args.scale, args.seed)
     if args.record:
         samples = room_for(args.record, samples, args.rate)
-    radio = open_front_end(args)
+    radio = open_transceiver(args)
 
-    meter = Meter(radio.rate_hz, samples)
+    meter = LiveMeter(radio.rate_hz, samples)
     consumers: list[Consumer] = [meter]
     session = Session(radio, transmission, consumers, samples, canceller)
     with stopping_on_signals(session.interrupt), contextlib.ExitStack() as stack:

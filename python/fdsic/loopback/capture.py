@@ -18,11 +18,11 @@ from typing import TYPE_CHECKING, Any
 from fdsic_core.errors import InputError
 from fdsic_core.output.console import print_json, run_command
 
-from .options import FRACTION, add_radio_options, number, open_front_end, whole
+from .options import FRACTION, add_radio_options, number, open_transceiver, whole
 
 if TYPE_CHECKING:
-    from .front_end import FrontEnd
     from .takes import Heard, Take
+    from .transceiver import Transceiver
 
 VERSION = 1
 ATTEMPTS = 3
@@ -76,8 +76,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def run(args: argparse.Namespace) -> int:
     from . import amplifier
-    from .front_end import quieten_gnuradio
     from .takes import record_takes
+    from .transceiver import quieten_gnuradio
 
     quieten_gnuradio()
     cells = {
@@ -93,7 +93,7 @@ def run(args: argparse.Namespace) -> int:
             _say(f"Repeating {len(takes)} that came back spoiled.")
             result["retakes"] += len(takes)
             args.fault = None  # simulated faults happen once
-        radio = open_front_end(args)
+        radio = open_transceiver(args)
         _say(f"Sending {len(takes)} signals through the {radio.name}.")
         spoiled = []
         for take, heard in record_takes(radio, takes):
@@ -151,7 +151,7 @@ def _prepare_folder(folder: Path, takes: Sequence["Take"]) -> None:
 
 
 def _save(
-    folder: Path, name: str, bandwidth: float, rms: float, heard: "Heard", radio: "FrontEnd"
+    folder: Path, name: str, bandwidth: float, rms: float, heard: "Heard", radio: "Transceiver"
 ) -> dict[str, Any]:
     from fdsic_core.link import power_db
     from fdsic_core.recordings import write_recording
@@ -172,7 +172,7 @@ def _save(
     return paths | levels | {"delay": heard.delay}
 
 
-def _save_amplifier(folder: Path, heard: "Heard", radio: "FrontEnd") -> dict[str, Any]:
+def _save_amplifier(folder: Path, heard: "Heard", radio: "Transceiver") -> dict[str, Any]:
     from fdsic_core.output.safe_output import replacing
 
     from . import amplifier

@@ -1,5 +1,6 @@
 """The loopback app's window. It only reads the meter, so drawing can never stall the radio."""
 
+import itertools
 import os
 import sys
 from collections.abc import Callable
@@ -8,7 +9,7 @@ import numpy as np
 from fdsic_core.errors import InputError
 from scipy import fft
 
-from .meter import SNAPSHOT, Meter
+from .live_meter import SNAPSHOT, LiveMeter
 from .report import LIVE_S, one_line, report
 from .session import Session
 
@@ -23,6 +24,9 @@ except ImportError as error:
 BINS = 512
 REFRESH_MS = 150
 COLOURS = {"received": "#d62728", "after cancellation": "#1f77b4"}
+ECHO_COLOURS = {"still": "#555555", "moving": "#ff7f0e"}
+ECHO_FLOOR_DB = -60
+LABELLED_MOVERS = 5
 
 
 def check_display() -> None:
@@ -33,12 +37,12 @@ def check_display() -> None:
 
 
 class Window(QtWidgets.QWidget):
-    def __init__(self, session: Session, meter: Meter) -> None:
+    def __init__(self, session: Session, meter: LiveMeter) -> None:
         super().__init__()
         self._session, self._meter = session, meter
         radio, canceller = session.radio, session.canceller
         self.setWindowTitle(f"Full-duplex loopback: {radio.name}")
-        self.resize(900, 640)
+        self.resize(1000, 680)
         pyqtgraph.setConfigOptions(background="w", foreground="k")
 
         spectra = _plot("Spectrum", "frequency (MHz)", "dBFS in each bin")
@@ -48,9 +52,11 @@ class Window(QtWidgets.QWidget):
             fft.fftshift(radio.center_hz + fft.fftfreq(BINS) * radio.rate_hz) / 1e6
         )
         spectra.setYRange(-115, -20)
-        history = _plot("Cancellation", "time (s)", "rx over residual (dB)")
+        history = _plot("Cancellation", "time (s)", "dB")
         history.setYRange(0, 60)
         self._history = history.plot(pen=COLOURS["after cancellation"])
+
+        self.channel = ChannelPlot()
 
         self.status = QtWidgets.QLabel()
         self.status.setTextFormat(QtCore.Qt.TextFormat.PlainText)
@@ -66,11 +72,16 @@ class Window(QtWidgets.QWidget):
             controls.addWidget(box)
         layout = QtWidgets.QVBoxLayout(self)
         layout.addWidget(spectra, stretch=3)
-        layout.addWidget(history, stretch=2)
+        lower = QtWidgets.QHBoxLayout()
+        lower.addWidget(history, stretch=1)
+        lower.addWidget(self.channel.widget, stretch=1)
+        layout.addLayout(lower, stretch=3)
         layout.addLayout(controls)
 
     def refresh(self) -> None:
-        self.status.setText(one_line(report(self._session, self._meter, LIVE_S)))
+        facts = report(self._session, self._meter, LIVE_S)
+        self.status.setText(one_line(facts))
+        self.channel.show(facts["echoes"], found=facts["delay"] is not None)
         self._history.setData(*self._meter.history())
         recent = self._meter.snapshot()
         if recent.shape[1] == SNAPSHOT and np.isfinite(recent).all():
@@ -81,6 +92,43 @@ class Window(QtWidgets.QWidget):
                 curve.setData(self._frequency_mhz, 10 * np.log10(fft.fftshift(row) + 1e-20))
 
 
+class ChannelPlot:
+    """Each echo as a stem against its delay, with the Doppler of the strongest that move."""
+
+    def __init__(self) -> None:
+        self.widget = _plot("Channel", "samples after the main path", "dB against the main path")
+        self.widget.addLegend(offset=(-10, 10))
+        self.widget.setYRange(ECHO_FLOOR_DB, 3, padding=0)
+        self.stems, self.heads, self.labels = {}, {}, []
+        for kind, colour in ECHO_COLOURS.items():
+            self.stems[kind] = self.widget.plot(pen=colour, connect="pairs")
+            self.heads[kind] = self.widget.plot(
+                name=kind, pen=None, symbol="o", symbolSize=6, symbolPen=None, symbolBrush=colour
+            )
+        for _ in range(LABELLED_MOVERS):
+            self.labels.append(pyqtgraph.TextItem(color=ECHO_COLOURS["moving"], anchor=(0, 1)))
+            self.widget.addItem(self.labels[-1], ignoreBounds=True)
+        self._lags = (-2.0, 10.0)  # the axis only grows, or it would jump with each faint echo
+
+    def show(self, echoes: list[dict[str, float]], found: bool) -> None:
+        paths = sorted(echoes, key=lambda echo: -echo["level_db"])
+        if found and not any(echo["lag"] == 0 for echo in paths):
+            paths.insert(0, {"lag": 0, "level_db": 0, "doppler_hz": 0})
+        movers = [echo for echo in paths if echo["doppler_hz"]]
+        for kind, chosen in (("still", [p for p in paths if p not in movers]), ("moving", movers)):
+            lags, levels = (np.array([p[key] for p in chosen]) for key in ("lag", "level_db"))
+            self.heads[kind].setData(lags, levels)
+            ends = np.column_stack([np.minimum(levels, ECHO_FLOOR_DB), levels])
+            self.stems[kind].setData(np.repeat(lags, 2), ends.ravel())
+        for label, mover in itertools.zip_longest(self.labels, movers[:LABELLED_MOVERS]):
+            label.setText(f"{mover['doppler_hz']:+.0f} Hz" if mover else "")
+            if mover:
+                label.setPos(mover["lag"], mover["level_db"])
+        edges = [*self._lags, *(1.15 * path["lag"] for path in paths)]
+        self._lags = (min(edges), max(edges))
+        self.widget.setXRange(*self._lags)
+
+
 def _plot(title: str, across: str, up: str) -> "pyqtgraph.PlotWidget":
     plot = pyqtgraph.PlotWidget(title=title, labels={"bottom": across, "left": up})
     plot.showGrid(x=True, y=True, alpha=0.2)
@@ -89,7 +137,7 @@ def _plot(title: str, across: str, up: str) -> "pyqtgraph.PlotWidget":
     return plot
 
 
-def show(session: Session, meter: Meter, on_poll: Callable[[], None]) -> None:
+def show(session: Session, meter: LiveMeter, on_poll: Callable[[], None]) -> None:
     """Run the session until it ends or the window is closed."""
     application = QtWidgets.QApplication.instance() or QtWidgets.QApplication(["fd_loopback"])
     window = Window(session, meter)

@@ -10,7 +10,7 @@ from fdsic_core.errors import InputError
 from ..commands.options import add_scene
 
 if TYPE_CHECKING:
-    from .front_end import FrontEnd
+    from .transceiver import Transceiver
 
 DEFAULT_RATE_HZ = 25e6
 # Options that describe the simulated link; each is the `Link` field of the same name.
@@ -93,19 +93,21 @@ def add_radio_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def open_front_end(args: argparse.Namespace) -> "FrontEnd":
+def open_transceiver(args: argparse.Namespace) -> "Transceiver":
     fields = {name: getattr(args, name) for name in _LINK_FIELDS if getattr(args, name) is not None}
     if args.simulate:
-        from .front_end import SimulatedFrontEnd
+        from .transceiver import SimulatedTransceiver
 
-        return SimulatedFrontEnd(args.rate, args.freq, args.fault or [], seed=args.seed, **fields)
+        return SimulatedTransceiver(
+            args.rate, args.freq, args.fault or [], seed=args.seed, **fields
+        )
     for name in (*fields, *(["fault"] if args.fault else [])):
         raise InputError(
             f"--{name.replace('_', '-')} describes the simulated radio; add --simulate"
         )
-    from .usrp import UsrpFrontEnd
+    from .usrp import UsrpTransceiver
 
-    return UsrpFrontEnd(args.args, args.rate, args.freq, args.tx_gain, args.rx_gain)
+    return UsrpTransceiver(args.args, args.rate, args.freq, args.tx_gain, args.rx_gain)
 
 
 def _fault(text: str) -> tuple[float, str, float | None]:

@@ -11,8 +11,8 @@ import numpy as np
 from fdsic_core.errors import InputError
 from fdsic_core.recordings import create_recording
 
-from .front_end import FrontEnd
 from .taps import Consumer
+from .transceiver import Transceiver
 from .transmit import Transmission
 
 NAMES = ("tx", "rx", "residual")
@@ -24,7 +24,7 @@ def recording_paths(folder: Path) -> list[Path]:
     return [folder / f"{name}.sigmf-meta" for name in NAMES]
 
 
-def sigmf_fields(radio: FrontEnd) -> dict[str, Any]:
+def sigmf_fields(radio: Transceiver) -> dict[str, Any]:
     return {
         "core:hw": radio.name,
         "core:extensions": [{"name": "fdsic", "version": "1.0.0", "optional": True}],
@@ -49,7 +49,7 @@ def room_for(folder: Path, samples: int | None, rate_hz: float) -> int:
 
 
 @contextlib.contextmanager
-def recording(folder: Path, radio: FrontEnd, transmission: Transmission) -> Iterator[Consumer]:
+def recording(folder: Path, radio: Transceiver, transmission: Transmission) -> Iterator[Consumer]:
     """Where rx lost samples, tx skips the same ones, and a new SigMF capture begins."""
     expected = 0
 

@@ -5,13 +5,13 @@ import sys
 import time
 from typing import Any
 
-from .meter import FINAL_S, Meter
+from .live_meter import FINAL_S, LiveMeter
 from .session import Session
 
 LIVE_S = 0.02  # that a live reading averages
 
 
-def report(session: Session, meter: Meter, seconds: float = FINAL_S) -> dict[str, Any]:
+def report(session: Session, meter: LiveMeter, seconds: float = FINAL_S) -> dict[str, Any]:
     radio = session.radio
     status = session.canceller.status()
     return {
@@ -19,6 +19,9 @@ def report(session: Session, meter: Meter, seconds: float = FINAL_S) -> dict[str
         "state": status["state"],
         "reason": status["reason"],
         "delay": status["delay"],
+        "note": status.get("note", ""),
+        "phase_noise_deg": status.get("phase_noise_deg"),
+        "echoes": _echoes(status),
         "seconds": session.tap.time / radio.rate_hz,
         "samples": session.tap.time - session.tap.lost,
         **session.faults(),
@@ -28,6 +31,15 @@ def report(session: Session, meter: Meter, seconds: float = FINAL_S) -> dict[str
         "center_hz": radio.center_hz,
         "interrupted": session.interrupted,
     }
+
+
+def _echoes(status: dict[str, Any]) -> list[dict[str, float]]:
+    """`per_sample_canceller` reports none."""
+    columns = (status.get(key, ()) for key in ("echo_lags", "echo_db", "echo_doppler_hz"))
+    return [
+        {"lag": int(lag), "level_db": float(level_db), "doppler_hz": float(doppler_hz)}
+        for lag, level_db, doppler_hz in zip(*columns, strict=True)
+    ]
 
 
 def one_line(facts: dict[str, Any]) -> str:
@@ -41,16 +53,18 @@ def one_line(facts: dict[str, Any]) -> str:
     ):
         if facts[key] is not None:
             parts.append(layout.format(facts[key]))
+    if facts["phase_noise_deg"]:
+        parts.append(f"phase noise {facts['phase_noise_deg']:.2f}°")
     for key in ("rx_gaps", "rx_restarts", "tx_underflows", "tx_late_packets", "tx_sequence_errors"):
         if facts[key]:
             parts.append(f"{key.replace('_', ' ')} {facts[key]}")
-    return " | ".join(parts)
+    return " | ".join(filter(None, [*parts, facts["note"]]))
 
 
 class StatusLine:
     """Rewrites one line of a terminal; a log gets a line a second."""
 
-    def __init__(self, session: Session, meter: Meter) -> None:
+    def __init__(self, session: Session, meter: LiveMeter) -> None:
         self._session, self._meter = session, meter
         self._terminal = sys.stderr.isatty()
         self._due = time.monotonic() + 0.2

@@ -10,8 +10,8 @@ from fdsic_core.errors import BlockError, InputError
 
 from ..flowgraph import WatchedFlowgraph
 from ..watchdog import POLL_S, Watchdog
-from .front_end import RX_BUFFER_S, SIMULATED_BUFFER, FrontEnd, buffer_items
 from .taps import Consumer, EventCounter, StreamTap
+from .transceiver import RX_BUFFER_S, SIMULATED_BUFFER, Transceiver, buffer_items
 from .transmit import Transmission
 from .unplugged import exiting_if_unplugged
 
@@ -26,7 +26,7 @@ class Session:
 
     def __init__(
         self,
-        radio: FrontEnd,
+        radio: Transceiver,
         transmission: Transmission,
         consumers: Sequence[Consumer],
         samples: int | None,

@@ -9,8 +9,8 @@ from fdsic_core.signals import waveforms
 from scipy import fft, linalg
 
 from ..extension import search_delay
-from .front_end import FrontEnd
 from .session import Session
+from .transceiver import Transceiver
 from .transmit import Transmission
 
 PILOT = 1 << 13
@@ -41,7 +41,7 @@ def airtime(takes: Sequence[Take]) -> int:
     return sum(PILOT + take.length + 2 * GUARD for take in takes)
 
 
-def record_takes(radio: FrontEnd, takes: Sequence[Take]) -> Iterator[tuple[Take, Heard | None]]:
+def record_takes(radio: Transceiver, takes: Sequence[Take]) -> Iterator[tuple[Take, Heard | None]]:
     """Air all takes in one run. A take that a fault spoiled, or noise drowned, comes back None."""
     lead_in = SEARCH if radio.simulated else max(SEARCH, round(SETTLE_S * radio.rate_hz))
     total = lead_in + airtime(takes) + SEARCH

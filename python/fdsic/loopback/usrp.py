@@ -10,7 +10,7 @@ from pathlib import Path
 from fdsic_core.errors import InputError
 
 from ..usrp_pair import SYNTHESIZER_STEP_HZ, UsrpPair, brief, device_errors
-from .front_end import RX_BUFFER_S, buffer_items
+from .transceiver import RX_BUFFER_S, buffer_items
 
 LOCK_TIMEOUT_S = 2.0
 N2X0_NAMES = ("N200", "N210", "USRP2")
@@ -23,7 +23,7 @@ at least 40 dB of attenuation: the transmitter can reach +20 dBm, and more than 
 the receiver. Use antennas only where you are licensed to transmit."""
 
 
-class UsrpFrontEnd(UsrpPair):
+class UsrpTransceiver(UsrpPair):
     simulated = False
 
     def __init__(

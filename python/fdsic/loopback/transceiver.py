@@ -13,7 +13,7 @@ RX_BUFFER_S = 0.08
 SIMULATED_BUFFER = 1 << 19  # a simulation waits when one fills, so they can be small
 
 
-class FrontEnd(Receiver, Protocol):
+class Transceiver(Receiver, Protocol):
     name: str
     rate_hz: float
     center_hz: float
@@ -28,7 +28,7 @@ class FrontEnd(Receiver, Protocol):
         """Release the device. Called once the flowgraph has stopped."""
 
 
-class SimulatedFrontEnd:
+class SimulatedTransceiver:
     name = "simulated radio"
     simulated = True
 
