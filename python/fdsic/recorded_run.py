@@ -102,10 +102,12 @@ def cancel_recordings(
     steady = statistics.median(rates) if len(rates) >= 8 else None
 
     removed = received.variances() - cleaned.powers()
-    began = received.active_span(removed, ONSET)[0]
+    began, ended = received.active_span(removed, ONSET)
     first, last = (streams.sample_at(edge + (status["delay"] or 0)) for edge in sent.active_span())
     if first >= last:
         first, last = 0, rx.length
+    if removed.max(initial=0) > 0 and ended > last + rx.length / 100:  # a time stamp was wrong
+        last = ended
     last = min(last, received.active_span(share=0)[1])  # rx may end in NaNs or zeros
     ends = [start + length for start, length in options.get("calibrate") or []]
     span = _scored_span(max(first, began), last, rx.length, min(ends, default=0))

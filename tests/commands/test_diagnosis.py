@@ -95,6 +95,12 @@ def test_tx_is_found_at_any_delay_and_offset(delay, conjugated, frequency):
     assert match.correction.frequency == pytest.approx(frequency, abs=1e-3 / 4000)
 
 
+def test_a_hole_in_tx_does_not_make_it_look_like_rx():
+    heard = simulate(Link(delay=0), LENGTH)
+    heard.tx[5000:6000] = np.nan
+    assert not causes(diagnose(heard.tx, heard.rx))
+
+
 def test_a_repeating_tx_has_an_ambiguous_delay():
     simulation = simulate(Link(), tx=np.tile(LINK.tx[:1000], 20))
     report = diagnose(simulation.tx, simulation.rx).report()
@@ -135,7 +141,8 @@ def test_transmitter_noise_is_named_only_against_the_transmitter_being_off():
     rx = LINK.rx + 10 * np.roll(LINK.noise, 999)  # 30 dB under the interference
     streams = Streams(from_array(LINK.tx), from_array(rx))
     assert Diagnosis(streams).report()["transmitter_noise_db"] is None
-    report = Diagnosis(streams, measure_levels(from_array(LINK.noise))).report()
+    noise = np.where(TIME < 10_000, LINK.noise, np.nan)
+    report = Diagnosis(streams, measure_levels(from_array(noise))).report()
     assert report["transmitter_noise_db"] == pytest.approx(-30, abs=1)
     assert report["limit"]["cause"] == "transmitter_noise"
     idle = diagnose(np.pad(LINK.tx, (LENGTH, 0)), np.r_[LINK.noise, rx])

@@ -214,7 +214,7 @@ def _stream(
     if count := outcome.tx.not_finite:
         notes.append(f"tx has {count:,} NaN or infinite sample(s); less is cancelled around them")
     if pair.tx_gaps:
-        notes.append("the interference from tx's lost samples stays in the output")
+        notes.append("rx is left as it is wherever the tx that it holds was lost")
     if pair.rx_gaps and "sigmf" not in args.out.suffix:
         notes.append(f"{args.out} has no place to mark rx's gaps; a .sigmf-meta output has")
     return outcome, notes

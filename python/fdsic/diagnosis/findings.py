@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from fdsic_core.filters.window import choose_stride, measure_bandwidth
-from fdsic_core.measurement.levels import Levels, decibels, finite, survey
+from fdsic_core.measurement.levels import Levels, decibels, finite, power_spectrum, survey
 from fdsic_core.recordings import Recording
 from fdsic_core.recordings.recording import from_array
 
@@ -69,11 +69,12 @@ class Diagnosis:
     @cached_property
     def run(self) -> Run | None:
         """What `fdsic cancel` would do. One that has just done it puts its own run here."""
-        if self.match is None:
+        if not (self.tx_levels.power and self.rx_levels.power):
             return None
         streams, output = self.streams, io.BytesIO()
         if (spare := streams.rx.length - TRIAL_SAMPLES) > 0:
-            streams = streams.excerpt(min(self.match.start, spare), TRIAL_SAMPLES, self.match.delay)
+            start, delay = (self.match.start, self.match.delay) if self.match else (0, 0)
+            streams = streams.excerpt(min(start, spare), TRIAL_SAMPLES, delay)
         outcome = cancel_recordings(
             streams, lambda samples: output.write(samples.data), self.correction
         )
@@ -96,7 +97,8 @@ class Diagnosis:
     def faults(self) -> list[Finding]:
         """What is wrong with the recordings themselves."""
         if self.match is None or self.timing is None:
-            return [self._why_unmatched()]
+            # The canceller searches all along, so it may find a tx that the excerpts lack.
+            return [] if self.run and self.run.outcome.cancelled else [self._why_unmatched()]
         found = []
         if self.correction.conjugated:
             text = "I and Q are swapped, or the signal is conjugated, in one of the two recordings"
@@ -220,9 +222,10 @@ class Diagnosis:
 
     def _swapped(self, match: Match) -> list[Finding]:
         """A radio adds noise and distortion around what it sends, and hears it afterwards."""
-        cleaner_db = self.rx_levels.dynamic_range_db - self.tx_levels.dynamic_range_db
+        tx_range_db, rx_range_db = map(_dynamic_range_db, match.pair(self.streams, 0))
+        cleaner_db = rx_range_db - tx_range_db
         leads = match.delay < 0 and not match.ambiguous
-        if cleaner_db > 3 and match.delay <= 0 and self.tx_levels.dynamic_range_db > 10:
+        if cleaner_db > 3 and match.delay <= 0 and tx_range_db > 10:
             evidence = f"rx leads tx by {-match.delay:,} samples and " if leads else "rx "
             text = (
                 f"tx and rx look swapped: {evidence}has a floor {cleaner_db:.0f} dB cleaner "
@@ -236,6 +239,12 @@ class Diagnosis:
             )
             return [Finding("rx_leads", text)]
         return []
+
+
+def _dynamic_range_db(samples: np.ndarray) -> float:
+    """How far the emptier part of the spectrum lies below the mean. An edge to silence fills it."""
+    spectrum = power_spectrum(np.where(samples != 0, samples, np.nan))
+    return decibels(spectrum.mean()) - decibels(np.quantile(spectrum, 0.15))
 
 
 def _certainty(match: Match) -> str:

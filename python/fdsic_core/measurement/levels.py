@@ -28,11 +28,6 @@ class Levels:
         held = np.cumsum(np.sort(self.spectrum)[::-1])
         return (int(np.searchsorted(held, 0.99 * held[-1])) + 1) / len(held)
 
-    @property
-    def dynamic_range_db(self) -> float:
-        """How far the emptier part of the spectrum lies below the mean."""
-        return decibels(self.spectrum.mean()) - decibels(np.quantile(self.spectrum, 0.15))
-
 
 def decibels(power: float) -> float:
     """Silence gives -300."""
@@ -64,7 +59,7 @@ def measure_levels(recording: Recording, start: int = 0, stop: int | None = None
         dc=dc,
         peak=float(np.abs(parts).max(initial=0)),
         clipped=_clipped_share(parts),
-        spectrum=power_spectrum(centred),
+        spectrum=power_spectrum(np.where(usable, centred, np.nan)),
         loud_at=int(starts[np.argmax(powers >= 0.5 * powers.max())]),
     )
 
@@ -81,11 +76,16 @@ def survey(recording: Recording) -> Levels:
 
 
 def power_spectrum(samples: np.ndarray, bins: int = BINS) -> np.ndarray:
-    """Welch's estimate along the last axis, lowest frequency first. Its mean is the power."""
+    """Welch's estimate along the last axis, lowest frequency first. Its mean is the power.
+
+    Frames that hold a NaN are left out, unless all do.
+    """
     size = min(bins, samples.shape[-1])
     window = np.kaiser(size, 12)  # side lobes 90 dB down: the noise lies 50 dB under the signal
     frames = np.lib.stride_tricks.sliding_window_view(samples, size, axis=-1)[..., :: bins // 2, :]
-    spectra = np.fft.fft(frames * window, bins).reshape(-1, bins)
+    frames = frames.reshape(-1, size)
+    whole = np.isfinite(frames).all(axis=1)
+    spectra = np.fft.fft((frames[whole] if whole.any() else finite(frames)) * window, bins)
     return np.fft.fftshift(np.mean(spectra.real**2 + spectra.imag**2, axis=0)) / np.sum(window**2)
 
 

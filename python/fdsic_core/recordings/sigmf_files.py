@@ -98,8 +98,8 @@ def _recording(
     frame = 2 * channels * (label if given is None else given).itemsize
 
     # Indices count from core:offset, though some programs count from 0 all the same.
-    starts = [capture.get("core:sample_start", 0) for capture in captures]
-    offset = fields.get("core:offset", 0)
+    starts = [int(capture.get("core:sample_start", 0)) for capture in captures]
+    offset = int(fields.get("core:offset") or 0)
     starts = [start - (offset if offset <= starts[0] else 0) for start in starts]
     # A non-conforming data set has other bytes before each capture and at its end.
     extents, position, sample = [], 0, 0
@@ -120,7 +120,7 @@ def _recording(
 def _capture(start: int, fields: dict[str, Any]) -> Capture:
     index, frequency_hz = fields.get("core:global_index"), fields.get("core:frequency")
     return Capture(
-        int(start),
+        start,
         None if index is None else int(index),
         *_time(str(fields.get("core:datetime"))),
         None if frequency_hz is None else float(frequency_hz),
