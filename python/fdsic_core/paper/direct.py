@@ -1,6 +1,8 @@
 """Run the paper's model: one pass over the context, and then any number of queries."""
 
+import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -10,7 +12,8 @@ from fdsic_core.model_file import Model
 from fdsic_core.paper.compiling import Calibration, CompilingCalibrator
 from fdsic_core.paper.tokens import tokens
 
-QUERY_BATCH = 256  # keeps the activations in the CPU's cache
+QUERY_BATCH = 512  # keeps the activations in the CPU's cache
+THREADS = min(4, os.cpu_count() or 1)  # share a call's batches: ONNX Runtime releases the GIL
 
 
 class DirectCalibrator(CompilingCalibrator):
@@ -33,16 +36,17 @@ class DirectCalibrator(CompilingCalibrator):
         examples = tokens(context, rx / alpha)[None]
         cache = self.model.run(tokens=examples, keys=self._empty, values=self._empty)
 
+        def ask(windows: np.ndarray) -> np.ndarray:
+            inputs = {"keys": cache["new_keys"], "values": cache["new_values"]}
+            inputs["tokens"] = tokens(windows)[:, None]
+            return self.model.session.run(["answers"], inputs)[0].view(np.complex64).ravel()
+
         def answer(windows: np.ndarray) -> np.ndarray:
-            queries = tokens(windows)[:, None]
-            out = np.empty(len(queries), np.complex64)
-            for start in range(0, len(queries), QUERY_BATCH):
-                part = slice(start, start + QUERY_BATCH)
-                answers = self.model.run(
-                    tokens=queries[part], keys=cache["new_keys"], values=cache["new_values"]
-                )["answers"]
-                out[part] = answers.view(np.complex64).ravel()
-            return alpha * out.astype(complex)
+            if len(windows) <= QUERY_BATCH:
+                return alpha * ask(windows).astype(complex)
+            batches = np.array_split(windows, -(-len(windows) // QUERY_BATCH))
+            with ThreadPoolExecutor(THREADS) as workers:
+                return alpha * np.concatenate(list(workers.map(ask, batches)), dtype=complex)
 
         return answer
 

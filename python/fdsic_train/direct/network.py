@@ -4,6 +4,7 @@ import math
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from fdsic_train.transformer import Transformer, mlp
 
@@ -34,8 +35,9 @@ class DirectNetwork(nn.Module):
 class CachedNetwork(nn.Module):
     """The same network as one graph that can both fill a key-value cache and read it.
 
-    Tokens come in groups, and attend to their own group and to the cache. A context is one group
-    with an empty cache; each query is a group of one.
+    A context is one group of tokens, which attend to each other. Each query is a group of one,
+    which attends to itself and the cache. The graph is laid out for ONNX Runtime's speed on
+    queries: every product is of whole matrices, with a row for each token.
     """
 
     def __init__(self, network: DirectNetwork) -> None:
@@ -45,18 +47,38 @@ class CachedNetwork(nn.Module):
     def forward(self, tokens: Tensor, keys: Tensor, values: Tensor) -> tuple[Tensor, ...]:
         """Tokens (groups, n, size) and a cache (layers, heads, K, width / heads) give answers
         (groups, n, 2), and the first group's keys and values (layers, heads, n, width / heads)."""
-        groups, n, cached = tokens.shape[0], tokens.shape[1], keys.shape[2]
-        x = self.network.embed(tokens)
+        groups, n, heads = tokens.shape[0], tokens.shape[1], keys.shape[1]
+        alone = (torch.ones(n).sum() == 1).to(tokens.dtype)  # a tensor, so that the graph decides
+        x = self.network.embed(tokens.flatten(0, 1))
+        width = x.shape[1]
+        thirds = [slice(start, start + width) for start in range(0, 3 * width, width)]
+        members = torch.eye(heads).repeat_interleave(width // heads, 1)  # (heads, width)
         new_keys, new_values = [], []
         for layer, block in enumerate(self.network.body.blocks):
-            q, k, v = block.split(x)  # (groups, heads, n, width / heads)
-            new_keys.append(k[0])
-            new_values.append(v[0])
-            q, k, v = (t.transpose(0, 1) for t in (q / math.sqrt(q.shape[-1]), k, v))
-            own = (q @ k.mT).flatten(1, 2)
-            weights = torch.cat([q.flatten(1, 2) @ keys[layer].mT, own], -1).softmax(-1)
-            from_cache = (weights[..., :cached] @ values[layer]).unflatten(1, (groups, n))
-            from_group = weights[..., cached:].unflatten(1, (groups, n)) @ v
-            x = block.finish(x, (from_cache + from_group).transpose(0, 1))
-        answers = self.network.head(self.network.body.norm(x))
-        return answers, torch.stack(new_keys), torch.stack(new_values)
+            normal, qkv = block.attention_norm(x), block.qkv
+            q, k, v = (functional.linear(normal, qkv.weight[at], qkv.bias[at]) for at in thirds)
+            new_keys.append(_by_head(k[:n], heads))
+            new_values.append(_by_head(v[:n], heads))
+            # A token's logit for itself rides as one more element of its query. If tokens are
+            # alone, the group's one key picks out that element, so one product gives every logit.
+            q = torch.cat([_by_head(q, heads), ((q * k) @ members.T).T[..., None]], -1)
+            group = torch.cat([(1 - alone) * new_keys[-1], alone.expand(heads, n, 1)], -1)
+            seen = torch.cat([functional.pad(keys[layer], (0, 1)), group], 1)
+            weights = (q @ (seen / math.sqrt(width // heads)).mT).softmax(-1)
+            others = weights @ torch.cat([values[layer], (1 - alone) * new_values[-1]], 1)
+            own = (weights[..., -1].T @ (alone * members)) * v
+            x = x + block.project(others.transpose(0, 1).flatten(1) + own)
+            x = x + _mlp(block.mlp, block.mlp_norm(x))
+        answers = _mlp(self.network.head, self.network.body.norm(x))
+        return answers.unflatten(0, (groups, n)), torch.stack(new_keys), torch.stack(new_values)
+
+
+def _by_head(x: Tensor, heads: int) -> Tensor:
+    """(tokens, width) → (heads, tokens, width / heads)."""
+    return x.unflatten(1, (heads, -1)).transpose(0, 1)
+
+
+def _mlp(layers: nn.Sequential, x: Tensor) -> Tensor:
+    """With GELU in the order of operations that ONNX Runtime fuses into one."""
+    x = layers[0](x)
+    return layers[2](x * (torch.erf(x / math.sqrt(2)) + 1) * 0.5)
