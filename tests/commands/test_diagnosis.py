@@ -95,6 +95,13 @@ def test_tx_is_found_at_any_delay_and_offset(delay, conjugated, frequency):
     assert match.correction.frequency == pytest.approx(frequency, abs=1e-3 / 4000)
 
 
+def test_a_gap_that_the_signal_belies_is_dropped():
+    rx, gaps = np.delete(LINK.rx, slice(30_000, 30_363)), [Gap(20_000, 5_000_000), Gap(30_000, 363)]
+    diagnosis = Diagnosis(Streams(from_array(LINK.tx), from_array(rx), 25e6, gaps))
+    assert (diagnosis.streams.gaps, causes(diagnosis)) == (gaps[1:], [])
+    assert diagnosis.linear_db == pytest.approx(29, abs=0.7)
+
+
 def test_a_hole_in_tx_does_not_make_it_look_like_rx():
     heard = simulate(Link(delay=0), LENGTH)
     heard.tx[5000:6000] = np.nan

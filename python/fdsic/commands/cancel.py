@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from fdsic_core.recordings import Pair, Recording
 
     from ..diagnosis.findings import Diagnosis
+    from ..diagnosis.match import Correction
+    from ..diagnosis.streams import Streams
     from ..recorded_run import Outcome
 
 POOR_DB = 30
@@ -97,9 +99,13 @@ def _cancel(args: argparse.Namespace) -> int:
     options.print_notes(pair.notes)
 
     diagnosis = Diagnosis(Streams.of(pair), noise)
-    outcome, notes = _stream(args, pair, diagnosis, calibrator)
+    # With a given delay, no rx sample outside the calibration may influence the result.
+    streams, correction = Streams.of(pair), None
+    if args.delay is None:
+        streams, correction = diagnosis.streams, diagnosis.correction
+    outcome, notes = _stream(args, pair, streams, correction, calibrator)
     out = None if is_stream(args.out) else open_recording(args.out)
-    diagnosis.run = None if out is None else Run(diagnosis.streams, outcome, out)
+    diagnosis.run = None if out is None else Run(streams, outcome, out)
     report = _report(args, diagnosis, outcome)
     report["noise_rise_db"] = _noise_rise_db(diagnosis, outcome, notes)
     report["diagnosis"] = _explain(diagnosis, outcome)
@@ -165,16 +171,17 @@ def _open_calibrator(args: argparse.Namespace) -> Any:
 
 
 def _stream(
-    args: argparse.Namespace, pair: "Pair", diagnosis: "Diagnosis", calibrator: Any
+    args: argparse.Namespace,
+    pair: "Pair",
+    streams: "Streams",
+    correction: "Correction | None",
+    calibrator: Any,
 ) -> tuple["Outcome", list[str]]:
     from fdsic_core.recordings import create_recording
     from tqdm import tqdm
 
-    from ..diagnosis.match import FAR, NEAR
     from ..recorded_run import cancel_recordings
 
-    # With a given delay, no rx sample outside the calibration may influence the result.
-    correction = diagnosis.correction if args.delay is None else None
     log = not sys.stderr.isatty()  # gets a line now and then, and only from a long job
     with (
         create_recording(
@@ -199,14 +206,13 @@ def _stream(
             progress.update(len(samples))
 
         outcome = cancel_recordings(
-            diagnosis.streams,
+            streams,
             write,
             correction,
             model=calibrator,
             calibrate=args.calibrate,
             delay=args.delay,
             track=not args.no_track,
-            max_delay=FAR if diagnosis.match and abs(diagnosis.match.delay) > NEAR // 2 else NEAR,
         )
     notes = [f"the earlier output is kept as {path} (see --overwrite)" for path in writer.moved]
     if count := outcome.rx.not_finite:

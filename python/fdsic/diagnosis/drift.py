@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from fdsic_core.calibrators import open_calibrator
@@ -89,6 +89,28 @@ def _probes(streams: Streams, match: Match, longest: int) -> Iterator[tuple[int,
     for start in np.linspace(first, last - length, count).astype(np.int64).tolist():
         if streams.longest_run(start, length)[1] == length:
             yield start, length
+
+
+def without_false_gaps(streams: Streams, match: Match) -> Streams:
+    """A host's clock jitters and is set, so rx may carry straight on where a stamp says it did not.
+
+    The `align` block finds that out for itself. The measurements here have to know it too.
+    """
+    kept, lost = [], 0
+    for gap in streams.gaps:
+        _, length = next(streams.unbroken(gap.at, min(TIMING_PROBE, streams.rx.length - gap.at)))
+        y = finite(match.correction.received(streams, gap.at, length))
+        first = gap.at + lost - match.delay
+        straight_on, after_loss = (
+            abs(np.vdot(x, y)) ** 2 / (_energy(x) * _energy(y) or 1)
+            for x in (
+                finite(match.correction.sent(streams, first + n, length)) for n in (0, gap.lost)
+            )
+        )
+        if gap.at <= match.start or straight_on <= max(2 * after_loss, match.coherence / 2):
+            kept.append(gap)
+            lost += gap.lost
+    return replace(streams, gaps=kept)
 
 
 def measure_timing(streams: Streams, match: Match) -> Timing:

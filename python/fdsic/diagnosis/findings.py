@@ -15,7 +15,7 @@ from fdsic_core.recordings.recording import from_array
 from ..recorded_run import Outcome, cancel_recordings
 from . import limits
 from . import match as matching
-from .drift import Drift, Timing, measure_drift, measure_timing
+from .drift import Drift, Timing, measure_drift, measure_timing, without_false_gaps
 from .limits import Finding
 from .match import Correction, Match
 from .residual import Residual, examine
@@ -39,6 +39,10 @@ class Diagnosis:
 
     streams: Streams
     noise: Levels | None = None  # of rx with the transmitter off
+
+    def __post_init__(self) -> None:
+        if self.streams.gaps and self.match:
+            self.streams = without_false_gaps(self.streams, self.match)
 
     @cached_property
     def tx_levels(self) -> Levels:
