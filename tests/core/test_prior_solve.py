@@ -43,9 +43,19 @@ def test_the_gram_matrix_is_that_of_exactly_the_kept_rows(shape, n, bandwidth, d
     assert abs(error).max() < 2e-5
 
 
+@pytest.mark.parametrize("n", [1, 2, 256, gram.RECURSIVE - 1])
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
+def test_the_gram_matrix_of_a_short_unbroken_window_is_exact(shape, n):
+    rng = np.random.default_rng(n)
+    x, rx = noise(rng, n + 2 * shape.margin), noise(rng, n)
+    rows = np.column_stack([shape.features(x), rx])
+    found = gram.gram(shape, basis.signals(x), rx, np.ones(n, bool))
+    np.testing.assert_allclose(found, rows.conj().T @ rows, atol=1e-12 * n)
+
+
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
 def test_the_fast_prediction_is_the_design_matrix_times_the_taps(shape):
-    x, taps = waveforms.gaussian(1500), white_noise(np.random.default_rng(0), shape.size)
+    x, taps = waveforms.gaussian(5000), white_noise(np.random.default_rng(0), shape.size)
     taps[-1] = 0
     expected = shape.features(x) @ taps
     assert np.allclose(gram.predict(shape, basis.signals(x), taps), expected, atol=1e-4)

@@ -9,7 +9,9 @@ With x = tx / sqrt(tx_power), u = |x|² / (|x|² + 4) and h[n] = x(n + 1/2), the
 
 from typing import Any
 
-from array_api_compat import array_namespace
+import numpy as np
+
+from fdsic_core import buffers
 
 Array = Any  # numpy or torch
 
@@ -23,27 +25,29 @@ HALF_SAMPLE = (0.629, -0.1902, 0.0933, -0.0482, 0.023, -0.009)
 REACH = len(HALF_SAMPLE)  # samples that `signals` drops at each end
 
 
-def signals(x: Array) -> Array:
+def signals(x: np.ndarray) -> np.ndarray:
     """Every branch's signal: (..., n) unit-power tx → (..., branches, n − 2·REACH)."""
-    xp = array_namespace(x)
     n = x.shape[-1]
+    out = buffers.empty((*x.shape[:-1], BRANCHES, n - 2 * REACH), x.dtype)
+    branch = np.moveaxis(out, -2, 0)
 
-    def at(v: Array, shift: int) -> Array:
+    def at(v: np.ndarray, shift: int) -> np.ndarray:
         return v[..., REACH + shift : n - REACH + shift]
 
-    def envelope(v: Array) -> Array:
-        power = xp.real(v) ** 2 + xp.imag(v) ** 2
-        return power / (power + 4)
-
-    def powers(v: Array, u: Array) -> list[Array]:
-        terms = [v * u]
-        for _ in range(3):
-            terms.append(terms[-1] * u)
-        return terms
+    def envelope(v: np.ndarray) -> np.ndarray:
+        power = v.real**2 + v.imag**2
+        return np.divide(power, power + 4, out=power)
 
     u = envelope(x)
-    centre = at(x, 0)
-    half = sum(c * (at(x, -k) + at(x, k + 1)) for k, c in enumerate(HALF_SAMPLE))
-    memory = [centre * (at(u, k) - at(u, 0)) for k in (-1, 1, -2, 2)]
-    amplitude = powers(centre, at(u, 0)) + powers(half, envelope(half))
-    return xp.stack([centre, xp.conj(centre), *amplitude, *memory], axis=-2)
+    branch[LINEAR] = centre = at(x, 0)
+    np.conjugate(centre, out=branch[IMAGE])
+    half, pair = buffers.zeros(centre.shape, x.dtype), buffers.empty(centre.shape, x.dtype)
+    for k, c in enumerate(HALF_SAMPLE):
+        half += np.multiply(np.add(at(x, -k), at(x, k + 1), out=pair), c, out=pair)
+    for term, level, orders in ((centre, at(u, 0), WHOLE), (half, envelope(half), HALF)):
+        pair[...] = level  # numpy would otherwise make it complex again for each product
+        for order in orders:
+            term = np.multiply(term, pair, out=branch[order])
+    for row, k in zip(MEMORY, (-1, 1, -2, 2), strict=True):
+        np.multiply(centre, at(u, k) - at(u, 0), out=branch[row])
+    return out

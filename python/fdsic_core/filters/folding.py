@@ -9,7 +9,9 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import blas
 
+from fdsic_core import buffers
 from fdsic_core.filters import basis
 from fdsic_core.filters.filter import Filter
 from fdsic_core.filters.shape import Shape
@@ -67,7 +69,8 @@ def reduced(filter_: Filter, samples: int, quiet: bool) -> FirBank:
     if filter_.gram is None or not filter_.noise_power:
         return exact(filter_)
     w = filter_.coefficients
-    metric = filter_.gram + WHITE * np.diag(np.diag(filter_.gram).real + WHITE)
+    metric = buffers.copy(filter_.gram, complex)
+    metric[np.diag_indices(len(w))] += WHITE * (metric.diagonal().real + WHITE)
     allowed = LOSS * filter_.noise_power
     if not quiet:
         fit_error = _fit_error(filter_, samples)
@@ -117,16 +120,14 @@ def _unfolded(shape: Shape) -> list[_Term]:
     return [_Term([i], np.ones(1), shape) for i in range(basis.BRANCHES)]
 
 
-def _spread(term: _Term, block: np.ndarray) -> np.ndarray:
-    """Places rows that cover one term's branches among those of the whole filter."""
-    full = np.zeros((term.shape.size, block.shape[1]), complex)
-    full[term.rows] = block
-    return full
-
-
-def _by_taps(terms: list[_Term]) -> np.ndarray:
-    """The map from every term's taps to coefficients."""
-    return np.hstack([_spread(t, np.kron(t.mix[:, None], np.eye(t.taps))) for t in terms])
+def _by_taps(terms: list[_Term], spare: int = 0) -> np.ndarray:
+    """The map from every term's taps to coefficients, and then `spare` columns of zeros."""
+    columns, start = buffers.zeros((terms[0].shape.size, sum(t.taps for t in terms) + spare)), 0
+    for term in terms:
+        rows = np.arange(term.rows.start, term.rows.stop).reshape(len(term.mix), -1)
+        columns[rows, start + np.arange(term.taps)] = term.mix[:, None]
+        start += term.taps
+    return columns
 
 
 def _split(values: np.ndarray, sizes: list[int]) -> list[np.ndarray]:
@@ -136,15 +137,20 @@ def _split(values: np.ndarray, sizes: list[int]) -> list[np.ndarray]:
 def _normal_equations(
     columns: np.ndarray, metric: np.ndarray, w: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    weighted = columns.conj().T @ metric
-    matrix = weighted @ columns
-    matrix[np.diag_indices_from(matrix)] *= 1 + 1e-11
-    return matrix + 1e-30 * np.eye(len(matrix)), weighted @ w
+    weighted = np.matmul(columns.conj().T, metric, out=buffers.empty(columns.shape[::-1]))
+    matrix = np.matmul(weighted, columns, out=buffers.empty((len(weighted),) * 2))
+    np.fill_diagonal(matrix, matrix.diagonal() * (1 + 1e-11) + 1e-30)
+    return matrix, weighted @ w
 
 
 def _by_mix(term: _Term, taps: np.ndarray) -> np.ndarray:
     """The map from one term's mix to coefficients."""
-    return _spread(term, np.kron(np.eye(len(term.mix)), taps[:, None]))
+    columns, branches = (
+        np.zeros((term.shape.size, len(term.mix)), complex),
+        np.arange(len(term.mix)),
+    )
+    columns[term.rows].reshape(len(branches), len(taps), -1)[branches, :, branches] = taps
+    return columns
 
 
 def _distortion(shape: Shape, w: np.ndarray, schur: np.ndarray) -> np.ndarray:
@@ -199,27 +205,28 @@ def _best_term(
 
 def _prune(terms: list[_Term], w: np.ndarray, metric: np.ndarray, allowed: float) -> FirBank:
     """Backward elimination: drop the tap that is missed least once the others have adjusted."""
-    columns = np.hstack([_by_taps(terms), np.eye(len(w))[:, -1:]])
+    columns = _by_taps(terms, spare=1)
+    columns[-1, -1] = 1  # DC
     matrix, projected = _normal_equations(columns, metric, w)
-    inverse = np.linalg.inv(matrix)
+    inverse = np.linalg.inv(matrix.T).T  # in Fortran order, to be updated in place
     values = inverse @ projected
     left = w - columns @ values
     error = np.vdot(left, metric @ left).real
 
     kept = np.ones(len(values), bool)
-    droppable = kept.copy()
+    barred = np.zeros(len(values))  # infinite for a tap that must stay, or has gone
     linear = terms[0].shape.lags[: terms[0].taps]
-    droppable[[*np.flatnonzero(np.isin(linear, TRACKED_LAGS)), -1]] = False
-    while len(candidates := np.flatnonzero(droppable)):
-        costs = np.abs(values[candidates]) ** 2 / np.abs(inverse[candidates, candidates])
-        if error + costs.min() > allowed:
+    barred[[*np.flatnonzero(np.isin(linear, TRACKED_LAGS)), -1]] = np.inf
+    while True:
+        costs = abs(values) ** 2 / abs(inverse.diagonal()) + barred
+        i = costs.argmin()
+        if not error + costs[i] <= allowed:
             break
-        error += costs.min()
-        i = candidates[costs.argmin()]
+        error += costs[i]
         column = inverse[:, i] / inverse[i, i]
-        values = values - column * values[i]
-        inverse -= np.outer(column, inverse[i])
-        kept[i] = droppable[i] = False
+        values -= column * values[i]
+        inverse = blas.zgeru(-1, column, inverse[i].copy(), a=inverse, overwrite_a=1)
+        kept[i], barred[i], inverse[i, i] = False, np.inf, 1
 
     values = np.zeros_like(values)  # solved afresh, free of the updates' rounding
     values[kept] = np.linalg.solve(matrix[np.ix_(kept, kept)], projected[kept])

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fdsic_core import model_file
+from fdsic_core import buffers, model_file
 from fdsic_core.errors import InputError
 from fdsic_core.filters.filter import Filter, NoFilterError
 from fdsic_core.filters.shape import Shape
@@ -100,7 +100,7 @@ class PriorCalibrator:
             coefficients=unit * (co.to_basis(self.shape) @ theta),
             tx_power=tx_power,
             predicted_residual=residual + screened.burst_power * abs(screened.unit) ** 2,
-            gram=screened.data[:-1, :-1] / screened.count if long else None,
+            gram=buffers.product(screened.data[:-1, :-1], 1 / screened.count) if long else None,
             noise_power=min(abs(unit) ** 2 * math.exp(estimate.log_noise[0]), residual),
             image=mirror.gain,
             shape=self.shape,
@@ -138,7 +138,7 @@ class PriorCalibrator:
 
     def _infer(self, screened: Screened, belief: memory.Belief | None) -> _Fit:
         worth = 1 / screened.colour
-        data, count = screened.data * worth, screened.count * worth
+        data, count = buffers.product(screened.data, worth), screened.count * worth
         context = make_context(self.shape, screened.x, data, count, screened.examples)
         old = belief and belief.scaled(1 / (screened.unit * context.scale))
         inferred = policy.infer(self._network, context, old, screened.count >= LONG)
@@ -163,4 +163,5 @@ def _open_network(model: model_file.Model) -> rounds.Network:
     def read(inputs: dict[str, np.ndarray]) -> np.ndarray:
         return model.session.run(["revision"], inputs)[0].astype(float)
 
-    return rounds.Network(atoms, tables, read, bool(model.config["adapts"]))
+    network = rounds.Network(atoms, tables, read, bool(model.config["adapts"]))
+    return network._replace(opening=rounds.first_prior(network, 1))

@@ -28,10 +28,10 @@ def make_context(
     """A batch of one, from tx with its margins, and columns or a Gram matrix in the basis."""
     picks = [shape.centre, -2, -1]  # tx, DC and rx
     if data.shape[1] == len(data):
-        matrix = np.ascontiguousarray(co.convert(shape, co.convert(shape, data).T).T)
+        matrix = co.convert(shape, co.convert(shape, data).T).T
         moments = matrix[np.ix_(picks, picks)]
     else:
-        matrix = np.ascontiguousarray(co.convert(shape, data).T)
+        matrix = co.convert(shape, data).T
         moments = (three := matrix[:, picks]).conj().T @ three
     level = moments[0, 0].real / count
     dc = _evident_dc(moments, count)
@@ -39,7 +39,7 @@ def make_context(
     # One weak sample says little about the gain, so a short window leans on the margins' level.
     around = np.mean(abs(x) ** 2)
     scale = np.sqrt(max(energy, 1e-12 * moments[2, 2].real) / (count * level + 0.05 * around))
-    rows = co.convert(shape, examples).T.copy()
+    rows = co.convert(shape, examples).T
     rows[:, -1] /= scale
     matrix[:, -1] /= scale
     if len(matrix) == len(data):
@@ -50,7 +50,9 @@ def make_context(
         *_describe(x, shape.margin),
     ]
     fields = (rows, summary, scale, dc / scale)
-    return Context(Data(matrix[None], np.array([count])), *(np.array([field]) for field in fields))
+    return Context(
+        Data(matrix[None], np.array([count])), *(np.asarray(field)[None] for field in fields)
+    )
 
 
 def stack(contexts: Sequence[Context]) -> Context:

@@ -11,6 +11,7 @@ import functools
 import numpy as np
 from scipy import sparse
 
+from fdsic_core import buffers
 from fdsic_core.filters import basis
 from fdsic_core.filters.shape import Shape
 
@@ -51,9 +52,14 @@ def _from_basis(shape: Shape) -> sparse.csr_array:
 
 
 def convert(shape: Shape, columns: np.ndarray) -> np.ndarray:
-    """Features and rx, one sample a column, from the basis to these coordinates: (size + 1, n)."""
-    parts = np.ascontiguousarray(columns, np.complex128).view(np.float64)
-    return (_from_basis(shape) @ parts).view(np.complex128)
+    """Features and rx, one sample a column, from the basis to these coordinates: (size + 1, n).
+
+    The result is in Fortran order, since its users want its transpose.
+    """
+    if columns.dtype != complex or not columns.flags.c_contiguous:
+        columns = buffers.copy(columns, complex)
+    parts = columns.view(np.float64)
+    return buffers.copy((_from_basis(shape) @ parts).view(np.complex128).T).T
 
 
 def differentiator(lags: np.ndarray) -> np.ndarray:

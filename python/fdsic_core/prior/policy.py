@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fdsic_core import buffers
 from fdsic_core.filters.filter import NoFilterError
 from fdsic_core.prior.atoms import Factors
 from fdsic_core.prior.checks import require_confidence
@@ -26,7 +27,8 @@ class LeastSquares(NamedTuple):
     @classmethod
     def of(cls, context: Context) -> "LeastSquares":
         samples, size = float(context.data.samples[0]), context.data.matrix.shape[-1] - 1
-        gram = context.data.matrix[0].T + 1e-10 * samples * np.eye(size + 1, order="F")
+        gram = buffers.copy(context.data.matrix[0]).T
+        gram[np.diag_indices(size + 1)] += 1e-10 * samples
         least = abs(cholesky(gram)[0][-1, -1]) ** 2
         noise = least / (samples - size)
         # Least squares also fits the noise, and an error 60 dB down is too small to matter.

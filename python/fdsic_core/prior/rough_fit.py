@@ -6,6 +6,7 @@ import numpy as np
 from scipy import fft
 from scipy.linalg import lapack
 
+from fdsic_core import buffers
 from fdsic_core.filters.shape import Shape
 from fdsic_core.prior import gram
 
@@ -30,30 +31,33 @@ def fit(shape: Shape, data: np.ndarray, count: int) -> np.ndarray:
     normal = (
         data[np.ix_(chosen, chosen)] if data.shape[1] == len(data) else gram.outer(data[chosen])
     )
-    matrix = normal[:-1, :-1] + np.diag(1e-6 * normal.diagonal()[:-1] + 1e-9)
+    matrix = buffers.copy(normal[:-1, :-1], order="F")
+    matrix[np.diag_indices(len(matrix))] += 1e-6 * matrix.diagonal() + 1e-9
     coefficients = np.zeros(shape.size, np.complex64)
-    coefficients[chosen[:-1]] = lapack.zposv(matrix, normal[:-1, -1])[1]
+    coefficients[chosen[:-1]] = lapack.zposv(matrix, normal[:-1, -1], overwrite_a=1)[1]
     return coefficients
 
 
 def residual(
     shape: Shape, pieces: gram.Pieces, rx: np.ndarray, keep: np.ndarray, taps: np.ndarray
 ) -> Residual:
-    power = np.empty(len(rx), np.float32)
+    power = buffers.empty(rx.shape, np.float32)
     match, sums = np.zeros((2, -(-len(rx) // BLOCK)), complex)
     energy, spectra = 0.0, np.zeros((2, BLOCK))
     for at, signals in pieces:
         prediction = gram.predict(shape, signals, taps)
-        error = rx[at] - taps[-1] - prediction
+        received = np.subtract(rx[at], taps[-1], out=buffers.empty(prediction.shape, rx.dtype))
+        error = np.subtract(received, prediction, out=buffers.empty(prediction.shape, rx.dtype))
         power[at] = error.real**2 + error.imag**2
         if len(rx) >= TRAINED_LENGTH:
             prediction *= keep[at]
             blocks = slice(at.start // BLOCK, -(-at.stop // BLOCK))
-            match[blocks] = block_sums(prediction.conj() * (rx[at] - taps[-1]))
+            match[blocks] = block_sums(np.multiply(received, prediction.conj(), out=received))
             sums[blocks] = block_sums(prediction)
             energy += float(np.vdot(prediction, prediction).real)
-            both = np.stack([prediction, error * keep[at]])[:, : len(error) // BLOCK * BLOCK]
-            frames = both.reshape(2, -1, BLOCK)[:, :: len(error) // 2048 + 1]
+            error *= keep[at]
+            whole, step = len(error) // BLOCK * BLOCK, len(error) // 2048 + 1
+            frames = np.stack([v[:whole].reshape(-1, BLOCK)[::step] for v in (prediction, error)])
             spectra += np.sum(abs(fft.fft(frames)) ** 2, axis=1)
     # Noise that shares the interference's band is denser there than its power suggests.
     colour = BLOCK * (spectra[0] @ spectra[1]) / (spectra.sum(axis=1).prod() + 1e-300)

@@ -37,11 +37,20 @@ class Tables(NamedTuple):
     half_share: Array  # (STAGES,)
 
 
+class Linearised(NamedTuple):
+    """A round's prior mean and atoms, and the radio that they are built about."""
+
+    point: Factors
+    mean: Array
+    directions: Array
+
+
 class Network(NamedTuple):
     atoms: Atoms
     tables: Tables
     read: Callable[[dict[str, np.ndarray]], Array]  # → (batch, tokens, OUTPUTS) float64
     adapts: bool = True  # False keeps the prior fixed, and infers only the noise level
+    opening: Linearised | None = None  # `first_prior` for one window, once training is over
 
 
 class Estimate(NamedTuple):
@@ -81,13 +90,8 @@ def cold_start(
     updates follow until `is_finished(θ, updates so far)`.
     """
     atoms, tables = network.atoms, network.tables
-    reach, size = atoms.shape.linear_reach, atoms.shape.size
-    xp = array_namespace(tables.log_variance)
-    batch = len(context.scale)
-    one = xp.ones(batch, dtype=xp.float64)
-    channel = xp.asarray(np.tile(np.arange(-reach, reach + 1) == 0, (batch, 1)) + 0j)
-    expected = 0.01 * tables.compression[0] * one[:, None] * xp.asarray(_THIRD_ORDER)
-    point = Factors(channel, expected, tables.half_share[0] * one)
+    xp, batch, size = array_namespace(tables.log_variance), len(context.scale), atoms.shape.size
+    point, mean, directions = network.opening or first_prior(network, batch)
     dc_only = np.arange(atoms.variances) == size - 1
     dc = xp.asarray(np.log1p(100 * abs(context.dc[:, None]) ** 2) * dc_only)
     log_variance = tables.log_variance[0] + dc
@@ -96,10 +100,6 @@ def cold_start(
     stages = (*COLD[: 1 + int(count <= FEW) + int(count <= VERY_FEW)], COLD[-1])
     for index in itertools.count(1):
         stage = stages[min(index, len(stages)) - 1]
-        anchor = atoms.through_channel(point, 1.0, point.amplifier)
-        directions = atoms.build(point, anchor, tables.amplifier_modes[stage] + 0j)
-        # Gauss-Newton: a ⊗ h ≈ a₀ ⊗ h + (a − a₀) ⊗ h₀, and the echo atoms span the first term.
-        mean = atoms.through_channel(point, 0.0, expected - point.amplifier)
         solution = solve(context.data, mean, directions, log_variance)
         thetas.append(solution.theta)
         priors.append(log_variance)
@@ -116,7 +116,29 @@ def cold_start(
             break
         else:
             log_variance = _revise(network, tables.log_variance[stage] + dc, stats, 0 * out)
+        following = stages[min(index, len(stages) - 1)]
+        point, mean, directions = _linearise(network, following, point, expected)
     return _conclude(thetas, solution, directions, priors, stats, out, np.zeros(batch))
+
+
+def first_prior(network: Network, batch: int) -> Linearised:
+    """A single tap and the usual compression, whatever the window holds."""
+    tables, reach = network.tables, network.atoms.shape.linear_reach
+    xp = array_namespace(tables.log_variance)
+    one = xp.ones(batch, dtype=xp.float64)
+    channel = xp.asarray(np.tile(np.arange(-reach, reach + 1) == 0, (batch, 1)) + 0j)
+    expected = 0.01 * tables.compression[0] * one[:, None] * xp.asarray(_THIRD_ORDER)
+    point = Factors(channel, expected, tables.half_share[0] * one)
+    return _linearise(network, COLD[0], point, expected)
+
+
+def _linearise(network: Network, stage: int, point: Factors, expected: Array) -> Linearised:
+    atoms = network.atoms
+    anchor = atoms.through_channel(point, 1.0, point.amplifier)
+    directions = atoms.build(point, anchor, network.tables.amplifier_modes[stage] + 0j)
+    # Gauss-Newton: a ⊗ h ≈ a₀ ⊗ h + (a − a₀) ⊗ h₀, and the echo atoms span the first term.
+    mean = atoms.through_channel(point, 0.0, expected - point.amplifier)
+    return Linearised(point, mean, directions)
 
 
 def warm_start(network: Network, context: Context, old: Belief, cold: ColdScore) -> Estimate:

@@ -1,5 +1,7 @@
 """Choose the samples of a window that fit the solve's Gaussian model, and sum over them."""
 
+import functools
+import operator
 from dataclasses import dataclass
 
 import numpy as np
@@ -74,8 +76,8 @@ def _gather(
         return _columns(shape, pieces, rx, np.flatnonzero(keep))
     # Correlations are formed in float32, where a strong DC would drown the rest.
     dc = complex(rx.sum(where=keep, dtype=complex)) / count
-    total = sum(gram.gram(shape, signals, rx[at] - dc, keep[at]) for at, signals in pieces)
-    assert isinstance(total, np.ndarray)
+    parts = (gram.gram(shape, signals, rx[at] - dc, keep[at]) for at, signals in pieces)
+    total = functools.reduce(operator.iadd, parts)
     total[:, -1] += dc * total[:, -2].copy()
     total[-1] += dc.conjugate() * total[-2]
     return total

@@ -13,6 +13,7 @@ import numpy as np
 from array_api_compat import array_namespace
 from scipy.linalg import blas, lapack
 
+from fdsic_core import buffers
 from fdsic_core.filters.basis import Array
 
 # An atom is faint if the data's precision for it is below this share of its prior's.
@@ -33,7 +34,11 @@ class Data(NamedTuple):
         return self.matrix.shape[1] == self.matrix.shape[2]
 
     def gram(self) -> np.ndarray:
-        return self.matrix if self.is_gram else self.matrix.conj().swapaxes(1, 2) @ self.matrix
+        if self.is_gram:
+            return self.matrix
+        batch, _, size = self.matrix.shape
+        adjoint = self.matrix.conj().swapaxes(1, 2)
+        return np.matmul(adjoint, self.matrix, out=buffers.empty((batch, size, size)))
 
     def misfit(self, theta: Array) -> tuple[Array, Array]:
         """Fᴴ·e and ‖e‖² for the residual e = rx − F·θ."""
@@ -131,10 +136,16 @@ def inverse_root(matrix: np.ndarray) -> tuple[np.ndarray, float]:
 
 def hermitian(lower: np.ndarray) -> np.ndarray:
     """Fill in an upper triangle that holds zeros."""
-    full = lower.T.conj()
+    full = np.conjugate(lower.T, out=buffers.empty(lower.shape))
     full += lower
     _diagonal(full)[:] /= 2
     return full
+
+
+def inner_products(columns: np.ndarray) -> np.ndarray:
+    """The lower triangle of Aᴴ·A, with zeros above it. A in Fortran order is not copied."""
+    zeros = buffers.zeros((columns.shape[1],) * 2, order="F")
+    return blas.zherk(1, columns, c=zeros, trans=2, lower=1, overwrite_c=1)
 
 
 def _diagonal(matrix: np.ndarray) -> np.ndarray:
@@ -153,7 +164,7 @@ def _add_identity(matrix: np.ndarray) -> None:
 
 def _factor_atoms(gram: np.ndarray, atoms: np.ndarray, gain: np.ndarray, exact: bool) -> _Factor:
     """R such that R·Rᴴ is the posterior covariance of u."""
-    precision, size = np.empty((len(gain), len(gain)), complex), len(gram) - 1
+    precision, size = buffers.empty((len(gain), len(gain))), len(gram) - 1
     precision[:size, :size] = gram[:size, :size]
     precision[:size, size:] = cross = gram[:size, :size] @ atoms.T
     precision[size:, :size] = cross.conj().T
@@ -182,9 +193,10 @@ def _faint_root(precision: np.ndarray) -> tuple[np.ndarray, float] | None:
     if len(faint) < 2 * len(strong):
         return None
     weight = (own < FAINT).astype(float)
-    if weight @ precision.view(np.float64) ** 2 @ weight.repeat(2) > FAINT_COUPLING**2:
+    parts = precision.view(np.float64)
+    if weight @ buffers.product(parts, parts) @ weight.repeat(2) > FAINT_COUPLING**2:
         return None
-    root, log_det, left = np.zeros_like(precision), 0.0, 1 + own[faint]
+    root, log_det, left = buffers.zeros(precision.shape), 0.0, 1 + own[faint]
     if len(strong):
         inner, log_det = _exact_root(precision[np.ix_(strong, strong)])
         shared = inner.conj().T @ precision[np.ix_(strong, faint)]
@@ -197,9 +209,10 @@ def _faint_root(precision: np.ndarray) -> tuple[np.ndarray, float] | None:
 
 def _factor_rows(rows: np.ndarray, atoms: np.ndarray, gain: np.ndarray) -> _Factor:
     """W such that I − Wᴴ·W is the posterior covariance of u."""
-    design = np.concatenate([rows[:, :-1], rows[:, :-1] @ atoms.T], axis=1)
+    design = buffers.empty((len(rows), len(gain)))
+    np.concatenate([rows[:, :-1], rows[:, :-1] @ atoms.T], axis=1, out=design)
     design.view(np.float64)[:] *= gain.repeat(2)
-    kernel = blas.zherk(1, design.T, trans=2, lower=1)
+    kernel = inner_products(design.T)
     _add_identity(kernel)
     factor, log_det = cholesky(kernel)
     root = blas.ztrsm(1, factor, design.T, side=1, lower=1, trans_a=2, overwrite_b=1).T
