@@ -2,6 +2,7 @@
 
 import cmath
 import math
+from typing import Any
 
 import numpy as np
 from scipy import fft
@@ -14,6 +15,7 @@ from fdsic_core.signals.impairments import amplitude, phasor
 BLOCK = 1 << 14  # samples computed at a time, whatever the caller's chunks are
 _HOP = 1024  # new samples in each FFT
 _ROWS = BLOCK // _HOP
+_ROWS_IN_CACHE = 4
 _REACH = 28  # of each converter's filter, in samples
 _STEADY = 128  # samples over which a mover keeps one speed
 
@@ -54,17 +56,19 @@ class Propagation:
 
     def reads(self, position: int) -> tuple[int, int]:
         """The range of tx that the BLOCK of rx from `position` depends on."""
-        starts = self._row_starts(position, self._slips())
-        return int(starts[0]), int(starts[-1]) + self._size
+        first = position - int(self._link.delay) - self._before
+        last = first + BLOCK - _HOP - round(self._slip_in(_ROWS - 1))
+        return first - round(self._slip_in(0)), last + self._size
 
     def advance(self, position: int, tx: np.ndarray) -> np.ndarray:
         """That BLOCK, from that range of tx."""
         link = self._link
-        output = impairments.rapp(self._drive(tx), link.saturation, link.smoothness, link.am_pm_rad)
-        wide = fft.fft(output, overwrite_x=True)
+        signal = self._drive(tx)
+        for rows in signal.reshape(-1, _ROWS_IN_CACHE, signal.shape[1]):
+            rows[:] = impairments.rapp(rows, link.saturation, link.smoothness, link.am_pm_rad)
+        wide = fft.fft(signal, overwrite_x=True)
         heard = self._arriving(wide, self._still)
-        for mover in self._movers:
-            turn = self._doppler(mover, position).reshape(heard.shape)
+        for mover, turn in zip(self._movers, self._dopplers(position), strict=True):
             turn *= self._arriving(wide, self._paths[mover])
             heard += turn
         self.slip += link.clock_offset_ppm * 1e-6 * BLOCK
@@ -75,18 +79,13 @@ class Propagation:
         time[time < -self._after] += self._size  # late echoes may lie past the middle of the row
         return fft.fft(impairments.windowed_sinc(time - delay, _REACH))
 
-    def _slips(self) -> np.ndarray:
-        """At the middle of each row."""
-        return self.slip + self._link.clock_offset_ppm * 1e-6 * _HOP * (np.arange(_ROWS) + 0.5)
-
-    def _row_starts(self, position: int, slips: np.ndarray) -> np.ndarray:
-        first = position - int(self._link.delay) - self._before
-        return first + _HOP * np.arange(_ROWS) - np.rint(slips).astype(int)
+    def _slip_in(self, row: Any) -> Any:
+        return self.slip + self._link.clock_offset_ppm * 1e-6 * _HOP * (row + 0.5)
 
     def _drive(self, tx: np.ndarray) -> np.ndarray:
         """The amplifier's input: oversampled, and on the receiver's clock."""
-        link, slips = self._link, self._slips()
-        starts = self._row_starts(0, slips)
+        link, slips = self._link, self._slip_in(np.arange(_ROWS))
+        starts = _HOP * np.arange(_ROWS) - np.rint(slips).astype(int)
         rows = np.lib.stride_tricks.sliding_window_view(tx, self._size)[starts - starts[0]]
         wide = fft.fft(rows, overwrite_x=True)[:, None] * self._interpolator.reshape(-1, self._size)
         wide = wide.reshape(_ROWS, -1)
@@ -101,20 +100,28 @@ class Propagation:
         return fft.ifft(wide, overwrite_x=True) - slope
 
     def _arriving(self, wide: np.ndarray, response: np.ndarray) -> np.ndarray:
-        folded = (wide * response).reshape(_ROWS, -1, self._size).sum(axis=1)
+        folded = wide[:, : self._size] * response[: self._size]
+        for image in range(self._size, len(response), self._size):
+            band = slice(image, image + self._size)
+            folded += wide[:, band] * response[band]
         return fft.ifft(folded, overwrite_x=True)[:, self._before : self._before + _HOP]
 
-    def _doppler(self, mover: int, position: int) -> np.ndarray:
+    def _dopplers(self, position: int) -> np.ndarray:
+        """Each mover's phasor, as rows."""
+        if not len(self._movers):
+            return np.zeros(0)
         rate_hz = self._link.rate_hz
-        seconds = (position + np.arange(_STEADY / 2, BLOCK, _STEADY)) / rate_hz
-        hertz = self._echoes[mover].doppler_at(seconds) + DRIFT_DOPPLER_HZ * (
-            mover == self._drifter
-        )
-        steps = hertz / rate_hz
-        cycles = (self._cycles[mover] + _STEADY * np.r_[0, np.cumsum(steps)]) % 1
-        self._cycles[mover] = cycles[-1]
-        start, step = (2 * np.pi * np.array([cycles[:-1], steps])).astype(np.float32)[..., None]
-        return phasor(start + step * np.arange(_STEADY, dtype=np.float32))
+        seconds = np.arange(position + _STEADY / 2, position + BLOCK, _STEADY) / rate_hz
+        steps = np.array([self._echoes[mover].doppler_at(seconds) for mover in self._movers])
+        steps[self._movers == self._drifter] += DRIFT_DOPPLER_HZ
+        steps /= rate_hz
+        ends = self._cycles[self._movers, None] + _STEADY * np.cumsum(steps, axis=1)
+        self._cycles[self._movers] = ends[:, -1] % 1
+        radians = 2 * np.pi * np.array([(ends - _STEADY * steps) % 1, steps])
+        start, step = radians.astype(np.float32)[..., None]
+        phase = step * np.arange(_STEADY, dtype=np.float32)
+        phase += start
+        return phasor(phase).reshape(-1, _ROWS, _HOP)
 
 
 def _gain(path: Echo) -> complex:

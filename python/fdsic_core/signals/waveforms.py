@@ -166,7 +166,8 @@ def _check(samples: int, bandwidth: float) -> None:
 
 def _occupied(bins: int, bandwidth: float) -> np.ndarray:
     _check(bins, bandwidth)
-    return np.abs(fft.fftfreq(bins)) <= bandwidth / 2
+    index = np.arange(bins)
+    return np.minimum(index, bins - index) * (1 / bins) <= bandwidth / 2
 
 
 def _qam(seed: Seed, shape: tuple[int, ...], levels: int) -> np.ndarray:
