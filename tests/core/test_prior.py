@@ -7,6 +7,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from fdsic_core import buffers
 from fdsic_core.filters.filter import NoFilterError
 from fdsic_core.filters.shape import DEFAULT_SHAPE
 from fdsic_core.filters.window import cut_window
@@ -259,7 +260,8 @@ def test_the_modulators_image_goes_into_the_basis_and_the_receivers_does_not():
     assert fit(tx, rx + 0.03 * rx.conj(), 1000, 8000).image == 0
 
 
-def test_a_long_window_takes_little_memory():
+def test_a_long_window_takes_little_memory(monkeypatch):
+    monkeypatch.setattr(buffers, "_spare", {})  # tracemalloc cannot see the blocks that are reused
     tx, rx, _ = link()
     window = cut_window(*(np.tile(v[200:], 27) for v in (tx, rx)), 100, 1 << 20)
     tracemalloc.start()
