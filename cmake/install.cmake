@@ -3,7 +3,7 @@
 function(fdsic_install_for_companion share)
     install(DIRECTORY grc/ DESTINATION "${share}/gnuradio/grc/blocks" FILES_MATCHING PATTERN *.yml)
     install(DIRECTORY examples/ DESTINATION "${share}/gnuradio/examples/fdsic"
-        FILES_MATCHING PATTERN *.grc)
+        FILES_MATCHING PATTERN *.grc PATTERN *.py)
 endfunction()
 
 if(SKBUILD) # which packs the Python sources itself

@@ -1,0 +1,20 @@
+"""The example with GNU Radio's stock OFDM modem at both ends."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "ofdm_packets.py"
+PACKETS = 150
+
+
+@pytest.mark.parametrize("slots", ["random"])
+def test_the_canceller_saves_the_remote_stations_packets(slots):
+    command = [sys.executable, EXAMPLE, "--slots", slots, "--packets", str(PACKETS), "--json"]
+    lost = json.loads(subprocess.run(command, capture_output=True, check=True, timeout=200).stdout)
+    assert lost["transmitter off"] <= 1
+    assert lost["without it"] > 0.8 * PACKETS
+    assert lost["with the canceller"] <= 5
