@@ -192,10 +192,11 @@ int64_t aligner::write(gr_complex* tx_out, gr_complex* rx_out, int64_t space)
     int64_t count = std::min({ s.position + space,
                                queued ? s.rx.end() : s.rx_view.end,
                                s.stamps.empty() ? ENDLESS : s.stamps.front().index,
-                               d_delay.next_look(s.limits) }) -
+                               d_delay.next_look(s.limits),
+                               next_look() }) -
                     s.position;
     count = reach_tx(count);
-    count = std::min(count, next_look() - s.position);
+    count = std::min(count, next_look() - s.position); // that tx may hold a burst
     if (count <= 0)
         return 0;
 

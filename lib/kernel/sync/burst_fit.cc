@@ -15,10 +15,14 @@ fit(const sample* expected, const sample* rx, int length, double guess, signal& 
     const int count = std::clamp(length / 32, 4, 16);
     signal slope(length);
     std::vector<double> weights(count, 1), residuals(count);
+    double slope_at = HUGE_VAL;
     for (int round = 0; round < 8 && std::abs(guess) < LARGEST_FIT - 1; round++) {
         const sample_time shift = sample_time{} + guess;
         resample(expected - shift.whole, shift.fraction, shape.data(), length);
-        resample_slope(expected - shift.whole, shift.fraction, slope.data(), length);
+        if (std::abs(guess - slope_at) > 0.1) { // it need only point the way
+            resample_slope(expected - shift.whole, shift.fraction, slope.data(), length);
+            slope_at = guess;
+        }
         const auto rx_shape = centred_parts(shape.data(), rx, length, count);
         const auto rx_slope = centred_parts(slope.data(), rx, length, count);
         const auto slope_shape = centred_parts(shape.data(), slope.data(), length, count);
@@ -56,8 +60,7 @@ fit(const sample* expected, const sample* rx, int length, double guess, signal& 
             const double phase_variance = sum([&](int i) {
                 return weights[i] * std::pow(gain_error(i).imag() / energy, 2);
             });
-            for (int n = 0; n < length; n++)
-                shape[n] += float(step) * slope[n];
+            add_rotated(slope.data(), step, 0, shape.data(), length);
             return burst_timing{ guess + step,
                                  std::sqrt(delay_variance),
                                  gain * std::exp(-step * overlap),
@@ -80,6 +83,20 @@ fit(const sample* expected, const sample* rx, int length, double guess, signal& 
     return {};
 }
 
+// Where a parabola through three samples of the correlation peaks, unless that is no
+// news.
+double rough_delay(const sample* expected, const sample* rx, int length, double guess)
+{
+    double heights[3];
+    for (int lag = -1; lag <= 1; lag++) {
+        const moments m = centred_parts(expected - lag, rx, length, 1)[0];
+        heights[lag + 1] = std::abs(m.yx) / std::sqrt(m.xx);
+    }
+    const double bend = 2 * heights[1] - heights[0] - heights[2];
+    const double peak = (heights[2] - heights[0]) / (2 * bend);
+    return bend > 0 && std::abs(peak) < 1 && std::abs(peak - guess) > 0.1 ? peak : guess;
+}
+
 // x[n] - pole·x[n - 1], for `count` samples from x[1].
 signal notched(const sample* x, int count, sample pole)
 {
@@ -93,13 +110,12 @@ signal notched(const sample* x, int count, sample pole)
 std::optional<burst_timing>
 fit_burst(const sample* expected, const sample* rx, int length, double guess)
 {
-    signal rest(length);
-    const auto first = fit(expected, rx, length, guess, rest);
+    signal shape(length), rest(rx, rx + length);
+    const auto first =
+        fit(expected, rx, length, rough_delay(expected, rx, length, guess), shape);
     if (!first)
         return {};
-    const sample gain(first->gain);
-    for (int n = 0; n < length; n++)
-        rest[n] = rx[n] - gain * rest[n];
+    add_rotated(shape.data(), sample(-first->gain), 0, rest.data(), length);
     // A narrow remote signal predicts itself, so it can be taken out of the measurement.
     const moments m = centred_parts(&rest[0], &rest[1], length - 1, 1)[0];
     if (!(std::norm(m.yx) > 0.5 * m.xx * m.yy))
@@ -111,7 +127,7 @@ fit_burst(const sample* expected, const sample* rx, int length, double guess)
                             notched(rx, length - 1, pole).data(),
                             length - 1,
                             first->delay,
-                            rest);
+                            shape);
     return second && second->phase_deviation < first->phase_deviation ? second : first;
 }
 

@@ -28,24 +28,6 @@ int64_t burst_holding(const stream_pair& s, int64_t index)
     return after == s.bursts.begin() ? 0 : std::prev(after)->first;
 }
 
-// The start of the first stretch of rx above `power`, and otherwise of the loudest.
-struct loud_stretch {
-    int at = 0;
-    double power = 0;
-    double quietest = HUGE_VAL; // the lowest power up to there
-};
-loud_stretch find_loud(const signal& rx, int places, int length, double power)
-{
-    loud_stretch loudest;
-    for (int at = 0; at < places && loudest.power <= power; at += length / 2) {
-        const int count = std::min<int>(length, rx.size() - at);
-        const double here = energy(&rx[at], count) / count;
-        loudest.quietest = std::min(loudest.quietest, here);
-        if (here > loudest.power)
-            loudest.at = at, loudest.power = here;
-    }
-    return loudest;
-}
 } // namespace
 
 std::optional<int64_t> burst_follower::next_index(const stream_pair& s) const
@@ -222,11 +204,14 @@ burst_follower::look_where_planned(stream_pair& s, delay_tracker& tracker, int64
     if (p.length < SHORTEST)
         return settle();
 
-    const bool missing =
-        tracker.usual().is_missing_from(as_planned(*rx, std::min(p.length, 4 * GLANCE)));
+    const auto is_missing = [&] {
+        return tracker.usual().is_missing_from(
+            as_planned(*rx, std::min(p.length, 4 * GLANCE)));
+    };
     if (timed || resumed) {
         const match here = measure_match(p.expected(), &(*rx)[at - from], p.length);
-        if (!missing && here.gain > 5 * here.deviation)
+        if (here.gain > 5 * here.deviation &&
+            (here.gain > 0.5 * gain(tracker) || !is_missing()))
             return accept(s, tracker, p, *rx, from, at - from);
     }
     const int places =
@@ -235,6 +220,7 @@ burst_follower::look_where_planned(stream_pair& s, delay_tracker& tracker, int64
             : std::max<int>(rx->size() - p.length - burst_guard(p.length), 2 * EARLY);
     if (const auto found = find_burst(p.expected(), p.length, *rx, places, gain(tracker)))
         return accept(s, tracker, p, *rx, from, *found);
+    const bool missing = is_missing();
     if (timed && missing)
         note_missed(s);
     // An interference that is too faint to show in one burst is taken to go on.
@@ -303,17 +289,13 @@ burst_follower::event burst_follower::seek(stream_pair& s, delay_tracker& tracke
     const int glance = std::min(length, GLANCE);
     const double expected =
         std::pow(gain(tracker), 2) * energy(d_sought->expected(), glance) / glance;
-    // Most of a gap is quiet, and need not be scanned.
-    const loud_stretch any = find_loud(*rx, places, glance, expected / 16);
-    const bool worth_scanning = any.power > expected / 16 || any.power > 3 * any.quietest;
-    if (worth_scanning)
-        if (const auto at =
-                find_burst(d_sought->expected(), length, *rx, places, gain(tracker)))
-            return accept(s, tracker, piece(*d_sought), *rx, d_scanned, *at);
+    if (const auto at =
+            find_burst(d_sought->expected(), length, *rx, places, gain(tracker)))
+        return accept(s, tracker, piece(*d_sought), *rx, d_scanned, *at);
 
     // Something else is on the air: the next burst, if this one was dropped, or a later.
-    const loud_stretch loud =
-        find_loud(*rx, places - glance, glance, expected > 0 ? expected / 2 : HUGE_VAL);
+    const loud_stretch loud = find_loud(
+        *rx, 0, places - glance, glance, expected > 0 ? expected / 2 : HUGE_VAL);
     const bool unexplained = expected > 0 && loud.power > expected / 2;
     if (unexplained && d_sought->length < longest_piece(s)) {
         const auto next = cut(s, index + d_sought->length, length);
@@ -398,7 +380,8 @@ burst_follower::event burst_follower::accept(stream_pair& s,
                                              int at)
 {
     const int length = std::min<int>(p.length, rx.size() - at);
-    const match raw = measure_match(&p.tx[BEFORE], &rx[at], length);
+    const match raw = measure_match(
+        &p.tx[BEFORE], &rx[at], tracker.heard() ? std::min(length, GLANCE) : length);
     s.plan_through(p.first);
     const sample_time planned = s.tx.time_of(p.first);
     const bool was_placed = s.tx.is_placed(p.first);
@@ -434,7 +417,7 @@ burst_follower::event burst_follower::accept(stream_pair& s,
     d_next = p.first + 1;
     d_taught_at = p.first;
     d_resume.reset(), d_sought.reset();
-    d_recoveries.relax();
+    d_recoveries.relax(512);
     return moved && s.tx.time_of(p.burst).whole < now ? event::joined_late : event::none;
 }
 
@@ -443,8 +426,11 @@ void burst_follower::place(
     stream_pair& s, const piece& p, signal rx, int64_t time, sample_time planned)
 {
     s.tx.withhold(p.burst);
-    const int overlap = std::min<int>(rx.size(), ECHO_TAIL);
-    const signal earlier = s.read_tx(time - ECHO_TAIL, ECHO_TAIL + overlap + ECHO_LEAD);
+    const int reach = d_timer.echo_reach() + RESAMPLER_REACH;
+    signal earlier;
+    if (s.tx.is_placed(s.tx.index_at(time - reach)))
+        earlier = s.read_tx(time - ECHO_TAIL,
+                            ECHO_TAIL + std::min<int>(rx.size(), reach) + ECHO_LEAD);
     const auto [delay, turn] =
         d_timer.time(p, std::move(rx), earlier, planned - sample_time{ time });
     s.tx.place(p.burst, planned + delay + double(p.burst - p.first), turn);

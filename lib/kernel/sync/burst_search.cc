@@ -45,12 +45,42 @@ bool is_whole(const sample* expected, const sample* rx, int length, double colou
     }
     return true;
 }
-} // namespace
 
-int burst_guard(int length) { return std::clamp(length / 4, 16, 512); }
+// A burst that stands well clear of everything else shows in its first few samples, which
+// spares the transforms.
+std::optional<int>
+find_by_head(const sample* expected, int length, const signal& rx, int from, int places)
+{
+    constexpr int HEAD = FIR_TAPS, NEAR = 192;
+    const int lags = std::min<int>(NEAR + HEAD, rx.size() - length - from);
+    signal head(expected, expected + HEAD), sums(lags);
+    const float scale = 1 / std::sqrt(energy(head.data(), HEAD));
+    for (sample& s : head)
+        s = std::conj(s) * scale;
+    complex_fir(&rx[from], head.data(), sums.data(), lags);
+    const auto weaker = [](sample a, sample b) { return std::norm(a) < std::norm(b); };
+    const int k =
+        from + (std::max_element(sums.begin(), sums.end(), weaker) - sums.begin());
+    if (k == 0 || k >= std::min(from + NEAR, places))
+        return {};
+    const auto coherence = [&](int at) {
+        const moments m = centred_parts(expected, &rx[at], length, 1)[0];
+        return std::norm(m.yx) / (m.xx * m.yy);
+    };
+    // If the head repeats, or rx matched it earlier, the peak could be the wrong one.
+    const auto rival = std::find_if(sums.begin(), sums.end(), [&](sample s) {
+        return std::norm(s) > 0.8 * std::norm(sums[k - from]);
+    });
+    const double here = coherence(k);
+    if (rival < sums.begin() + (k - from - 1) || !(here > EVIDENT) ||
+        here < coherence(k - 1) || here < coherence(k + 1) ||
+        !is_whole(expected, &rx[k], length, 2))
+        return {};
+    return k;
+}
 
 std::optional<int>
-find_burst(const sample* expected, int length, const signal& rx, int places, double gain)
+scan(const sample* expected, int length, const signal& rx, int places, double gain)
 {
     signal pattern(expected, expected + length);
     centre(pattern);
@@ -61,8 +91,8 @@ find_burst(const sample* expected, int length, const signal& rx, int places, dou
     for (sample& s : pattern)
         s *= scale;
     const int size = transform_size(rx.size()), lags = rx.size() - length + 1;
-    const spectrum sums = cross_correlate(forward_fft(rx.data(), rx.size(), size),
-                                          forward_fft(pattern.data(), length, size));
+    const spectrum pattern_bins = forward_fft(pattern.data(), length, size);
+    const spectrum sums = cross_correlate(forward_fft(rx.data(), rx.size(), size), pattern_bins);
     std::vector<double> running(rx.size() + 1);
     for (size_t i = 0; i < rx.size(); i++)
         running[i + 1] = running[i] + std::norm(rx[i]);
@@ -75,7 +105,12 @@ find_burst(const sample* expected, int length, const signal& rx, int places, dou
     for (int k = 0; k < lags; k += 4)
         chance += score[k] * 4 / lags;
 
-    const double threshold = std::clamp(SIGNIFICANT * chance, FAINTEST, EVIDENT);
+    // A narrow burst has few independent samples, and so resembles other parts of itself.
+    spectrum powers(size);
+    multiply(pattern_bins.data(), pattern_bins.data(), true, 1, powers.data(), size);
+    const double self = energy(powers.data(), size) / size / length;
+    const double threshold = std::max(std::clamp(SIGNIFICANT * chance, FAINTEST, EVIDENT),
+                                      std::min(-std::expm1(-12 * self), 0.85));
     const int guard = burst_guard(length);
     for (int k = 0; k < std::min(places, lags); k++) {
         if (score[k] < threshold || (k + 1 < lags && score[k + 1] > score[k]))
@@ -95,6 +130,46 @@ find_burst(const sample* expected, int length, const signal& rx, int places, dou
             return k;
     }
     return {};
+}
+
+} // namespace
+
+int burst_guard(int length) { return std::clamp(length / 4, 16, 512); }
+
+loud_stretch find_loud(const signal& rx, int from, int places, int length, double power)
+{
+    loud_stretch loudest;
+    for (int at = from; at < places && loudest.power <= power; at += length / 2) {
+        const int count = std::min<int>(length, rx.size() - at);
+        const double here = energy(&rx[at], count) / count;
+        loudest.quietest = std::min(loudest.quietest, here);
+        if (here > loudest.power)
+            loudest.at = at, loudest.power = here;
+    }
+    return loudest;
+}
+
+std::optional<int>
+find_burst(const sample* expected, int length, const signal& rx, int places, double gain)
+{
+    const int glance = std::min(length, 128);
+    const double faint = gain * gain * energy(expected, glance) / glance / 16;
+    // rx may begin with the end of the burst before, so there are two tries.
+    for (const int from : { 0, glance / 2 }) {
+        const auto loud =
+            find_loud(rx, from, std::min<int>(places + glance, rx.size()), glance, faint);
+        // Most of a gap is quiet and even, and cannot hold the start of a burst.
+        if (loud.power <= faint && loud.power <= 3 * loud.quietest)
+            return {};
+        if (gain == 0 || length < FIR_TAPS || loud.at + length >= int(rx.size()))
+            break;
+        if (const auto at =
+                find_by_head(expected, length, rx, std::max(loud.at - 16, 0), places))
+            return at;
+        if (loud.at > 0)
+            break;
+    }
+    return scan(expected, length, rx, places, gain);
 }
 
 } // namespace gr::fdsic::kernel

@@ -58,7 +58,7 @@ burst_timer::time(const burst_piece& p, signal rx, const signal& earlier, double
             measure_image(again, rx, *fit);
         return { 0, d_turn };
     }
-    if (energy(earlier.data(), earlier.size()) > 0) {
+    if (!earlier.empty()) {
         const signal echoes = d_path.predict(earlier);
         const sample gain(std::polar(d_gain, d_phase.drift));
         for (size_t i = 0; i < echoes.size(); i++)
@@ -113,6 +113,8 @@ void burst_timer::measure_image(const burst_piece& p,
 
 void burst_timer::learn(const burst_piece& p, signal rx, double delay, complex gain)
 {
+    if (!d_path.wants_example())
+        return d_path.skip_example(rx.size());
     const sample scale(1.0 / gain);
     for (sample& value : rx)
         value *= scale;

@@ -65,6 +65,7 @@ public:
     bool has_reference() const { return !d_path.empty(); }
     // Of the last burst, against what was expected of it.
     double gain() const { return d_gain; }
+    int echo_reach() const { return d_path.reach(); }
     void predict(burst_piece& p) { p.heard = d_path.predict(p.tx); }
 
     struct correction {
@@ -73,7 +74,7 @@ public:
     };
     // `rx` begins where the piece was found, and `planned` is how much later than that it
     // would be without a correction. `earlier` is what went before, as predict() takes
-    // it.
+    // it, if its echoes reach this far.
     correction
     time(const burst_piece& p, signal rx, const signal& earlier, double planned);
 

@@ -163,7 +163,7 @@ delay_tracker::event delay_tracker::passed(const match& now, int step)
     d_usual.follow(now);
     d_reason = nullptr;
     d_missing_since = ENDLESS;
-    d_searches.relax(), d_wide_searches.relax();
+    d_searches.relax(32), d_wide_searches.relax(32);
     if (step != 0) {
         const bool confirmed = std::exchange(d_last_step, step) == step;
         *d_delay += confirmed ? step : 0;
@@ -368,7 +368,7 @@ void delay_tracker::lock(int64_t delay, const match& found)
 
 void delay_tracker::vouch(int64_t index, const match& found)
 {
-    if (!d_usual.is_in(found))
+    if (found.significant() && !d_usual.is_in(found))
         d_usual = { found.gain, found.coherence };
     d_reason = nullptr;
     d_ambiguous = false;

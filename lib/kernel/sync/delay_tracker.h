@@ -22,7 +22,8 @@ public:
         d_due = now + d_gap;
         d_gap = std::min(2 * d_gap, d_longest);
     }
-    void relax() { d_gap = std::max(d_gap - d_gap / 32, d_shortest); }
+    // Shortens the gap by one part in `parts`.
+ void relax(int parts) { d_gap = std::max(d_gap - d_gap / parts, d_shortest); }
     void reset() { d_due = 0, d_gap = d_shortest; }
 
 private:

@@ -7,7 +7,7 @@ namespace gr::fdsic::kernel {
 namespace {
 constexpr int SIZE = 2048, MARGINS = ECHO_TAIL + ECHO_LEAD, HOP = SIZE - MARGINS;
 constexpr size_t BLOCKS_KEPT = 8;
-constexpr int64_t LONGEST_BETWEEN_LESSONS = 1 << 16;
+constexpr int64_t LONGEST_BETWEEN_LESSONS = 1 << 18;
 constexpr int MOST_STEPS = 12;
 constexpr int ALWAYS_LEARNT = 8; // lags on each side of the strongest path
 // Chance passes this at one lag in 160,000, so noise adds no taps.
@@ -17,8 +17,7 @@ constexpr double SIGNIFICANT = 12;
 signal convolve(const spectrum& tx_bins, const spectrum& response, int count)
 {
     spectrum product(SIZE);
-    for (int i = 0; i < SIZE; i++)
-        product[i] = tx_bins[i] * response[i];
+    multiply(tx_bins.data(), response.data(), false, 1, product.data(), SIZE);
     const spectrum all = inverse_fft(product);
     return { all.begin() + ECHO_TAIL, all.begin() + ECHO_TAIL + count };
 }
@@ -75,8 +74,15 @@ void reference_path::add_example(const signal& tx, const signal& rx)
         if (d_examples.size() > BLOCKS_KEPT)
             d_examples.pop_front();
     }
-    d_seen +=
-        std::max<int64_t>(rx.size(), HOP); // a short one costs as much to learn from
+    skip_example(rx.size());
+}
+
+// A short one costs as much to learn from as a whole block.
+void reference_path::skip_example(int length) { d_seen += std::max(length, HOP); }
+
+bool reference_path::wants_example() const
+{
+    return d_seen + int64_t(BLOCKS_KEPT) * HOP >= d_next_lesson;
 }
 
 // Least squares by steepest descent, on the few taps that matter.
@@ -121,6 +127,27 @@ void reference_path::learn()
             break;
         left -= gained;
     }
+    find_short_taps();
+}
+
+void reference_path::find_short_taps()
+{
+    const spectrum taps = inverse_fft(d_response);
+    const auto at = [&](int lag) { return taps[(lag + SIZE) % SIZE]; };
+    // Less than this is lost under the amplifier's distortion.
+    const double negligible = 1e-4 * energy(taps.data(), SIZE);
+    int first = -ECHO_LEAD;
+    for (double left = 0; first < 0 && (left += std::norm(at(first))) < negligible;)
+        first++;
+    d_reach = ECHO_TAIL;
+    for (double left = 0; d_reach > 0 && (left += std::norm(at(d_reach))) < negligible;)
+        d_reach--;
+    d_short_taps.clear();
+    if (const int spare = FIR_TAPS - (d_reach - first + 1); spare >= 0) {
+        d_reach += spare / 2;
+        for (int k = 0; k < FIR_TAPS; k++)
+            d_short_taps.push_back(at(d_reach - k));
+    }
 }
 
 signal reference_path::predict(const signal& tx)
@@ -129,6 +156,11 @@ signal reference_path::predict(const signal& tx)
         return { tx.begin() + ECHO_TAIL, tx.end() - ECHO_LEAD };
     if (d_seen >= d_next_lesson)
         learn();
+    if (!d_short_taps.empty()) {
+        signal rx(tx.size() - MARGINS);
+        complex_fir(&tx[ECHO_TAIL - d_reach], d_short_taps.data(), rx.data(), rx.size());
+        return rx;
+    }
     signal rx;
     rx.reserve(tx.size());
     for (size_t first = 0; first + MARGINS < tx.size(); first += HOP) {

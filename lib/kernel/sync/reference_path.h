@@ -14,10 +14,15 @@ public:
     bool empty() const { return d_examples.empty(); }
     void clear();
 
+    // False while an example would be forgotten before it was learnt from.
+    bool wants_example() const;
+    void skip_example(int length);
     // Here and below, tx has ECHO_TAIL more samples than rx before, and ECHO_LEAD after.
     void add_example(const signal& tx, const signal& rx);
     // What rx would hold. While the model is empty, that is tx itself.
     signal predict(const signal& tx);
+    // The lag of its last echo.
+    int reach() const { return d_reach; }
 
 private:
     struct block {
@@ -26,9 +31,12 @@ private:
     };
 
     void learn();
+    void find_short_taps();
 
     std::deque<block> d_examples; // the latest
     spectrum d_response;
+    int d_reach = 0;
+    signal d_short_taps; // from that lag back, if they are few enough to need no FFT
     int64_t d_seen = 0, d_next_lesson = 0; // in samples of examples
 };
 

@@ -6,17 +6,16 @@
 namespace gr::fdsic::kernel {
 
 namespace {
-constexpr int TAPS = 2 * RESAMPLER_REACH + 1;
+static_assert(FIR_TAPS == 2 * RESAMPLER_REACH + 1);
 constexpr int STEPS = 256; // a straight line between two of them errs by -100 dB
-using tap_row = std::array<float, TAPS>;
 
 // A sinc under the window exp(β·(sqrt(1 - u²) - 1)), which is close to Kaiser's.
-std::vector<tap_row> design()
+std::vector<fir_taps> design()
 {
     constexpr double BETA = 7.5;
-    std::vector<tap_row> rows(STEPS + 1);
+    std::vector<fir_taps> rows(STEPS + 1);
     for (int step = 0; step <= STEPS; step++) {
-        for (int k = 0; k < TAPS; k++) {
+        for (int k = 0; k < FIR_TAPS; k++) {
             const double t = k - RESAMPLER_REACH + double(step) / STEPS - 0.5;
             const double u = t / (RESAMPLER_REACH + 0.5);
             const double window = std::exp(BETA * (std::sqrt(1 - u * u) - 1));
@@ -29,13 +28,13 @@ std::vector<tap_row> design()
 template <typename Blend>
 void filter(const sample* in, double fraction, sample* out, int count, Blend blend)
 {
-    static const std::vector<tap_row> rows = design();
+    static const std::vector<fir_taps> rows = design();
     const double place = (fraction + 0.5) * STEPS;
     const int step = std::clamp(int(place), 0, STEPS - 1);
-    tap_row taps;
-    for (int k = 0; k < TAPS; k++)
+    fir_taps taps;
+    for (int k = 0; k < FIR_TAPS; k++)
         taps[k] = blend(rows[step][k], rows[step + 1][k], float(place - step));
-    real_fir(in - RESAMPLER_REACH, taps.data(), TAPS, out, count);
+    real_fir(in - RESAMPLER_REACH, taps, out, count);
 }
 } // namespace
 

@@ -1,5 +1,6 @@
 #include "kernel/sync/transform.h"
 
+#include "kernel/sync/vector_loops.h"
 #include <fftw3.h>
 #include <gnuradio/fft/fft.h>
 
@@ -60,9 +61,12 @@ spectrum inverse_fft(const spectrum& bins) { return transform(bins, FFTW_BACKWAR
 spectrum cross_correlate(const spectrum& signal, const spectrum& pattern)
 {
     spectrum product(signal.size());
-    const float scale = 1.0f / signal.size();
-    for (size_t i = 0; i < signal.size(); i++)
-        product[i] = signal[i] * scale * std::conj(pattern[i]);
+    multiply(signal.data(),
+             pattern.data(),
+             true,
+             1.0f / signal.size(),
+             product.data(),
+             signal.size());
     return inverse_fft(product);
 }
 

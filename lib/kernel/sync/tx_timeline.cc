@@ -1,5 +1,7 @@
 #include "kernel/sync/tx_timeline.h"
 
+#include "kernel/sync/vector_loops.h"
+
 namespace gr::fdsic::kernel {
 
 void tx_timeline::place(int64_t index, sample_time time, rotation turn)
@@ -106,11 +108,7 @@ void tx_timeline::add_run(const run& r, int64_t time, int64_t count, sample* out
         shifted.resize(n);
         resample(&piece[reach], r.time.fraction, shifted.data(), n);
         sample* to = out + (first - origin);
-        if (!r.turn.is_none())
-            for (sample& s : shifted)
-                s = r.turn.gain * s + r.turn.image * std::conj(s);
-        for (int i = 0; i < n; i++)
-            to[i] += shifted[i];
+        add_rotated(shifted.data(), r.turn.gain, r.turn.image, to, n);
     }
 }
 

@@ -14,6 +14,22 @@ struct moments {
 moments sum_moments(const sample* x, const sample* y, int count);
 
 // out[n] = Σ taps[k]·in[n + k]
-void real_fir(const sample* in, const float* taps, int length, sample* out, int count);
+constexpr int FIR_TAPS = 65;
+using fir_taps = std::array<float, FIR_TAPS>;
+void real_fir(const sample* in, const fir_taps& taps, sample* out, int count);
+
+// The same with complex taps.
+void complex_fir(const sample* in, const sample* taps, sample* out, int count);
+
+// out[n] += gain·in[n] + image·conj(in[n])
+void add_rotated(const sample* in, sample gain, sample image, sample* out, int count);
+
+// out[n] = scale·a[n]·b[n], or with b conjugated. `count` is a multiple of 16.
+void multiply(const sample* a,
+              const sample* b,
+              bool conjugate,
+              float scale,
+              sample* out,
+              int count);
 
 } // namespace gr::fdsic::kernel
