@@ -37,13 +37,13 @@ templates:
 documentation: |-
   Lines tx up with rx: the outputs are tx[n - delay] and rx[n]. Output tx is zero until the delay is known, and is tagged fdsic_delay whenever it changes.
 
-  rx_time tags reveal lost rx samples, and as many tx samples are skipped. Timed bursts (tx_time, tx_eob) are placed against rx_time, with zeros between them.
+  rx_time tags reveal lost rx samples, and as many tx samples are skipped. Bursts, marked by tx_eob or a length tag, are placed by tx_time or found in rx, with zeros between them. Each is resampled and rotated so that one filter serves them all. rx goes on while tx is idle.
 
   backlog: connect to Subtract's control port with a live radio. It ends a wait for a filter before the transmitter starves.
 
-  Delay: in samples, of either sign. None searches up to Max Delay on each side.
+  Delay: in samples, of either sign. None searches up to Max Delay on each side, and then up to 2097152 unless Max Delay was lowered.
   Sample Rate: in Hz; an rx_rate tag overrides it.
   Watch for Slips: search again when rx stops matching tx.
-  Source: Detect takes rx_time tags to mean a live radio.
+  Source: Detect takes rx_time tags, or rx arriving at its sample rate while tx is idle, to mean a live radio.
 
 file_format: 1

@@ -10,7 +10,7 @@ namespace gr::fdsic {
  * \brief Lines tx up with rx: output 0 is tx[n - delay], output 1 is rx[n].
  *
  * Output 0 is zero until the delay is known, and runs 48 samples past the end of rx,
- * which a filter needs for rx's last samples.
+ * which a filter needs for rx's last samples. Bursts are placed where rx shows them.
  */
 class FDSIC_API align : virtual public gr::block
 {
@@ -19,10 +19,10 @@ public:
 
     /*!
      * \param delay in samples, of either sign; searched for when absent
-     * \param max_delay how far to search on each side
-     * \param samp_rate turns rx_time and tx_time into samples, unless rx has an rx_rate
-     * tag \param watch search again when the streams slip \param live whether a radio
-     * sets the pace; when absent, an rx_time tag says so
+     * \param max_delay how far to search first on each side
+     * \param samp_rate turns time stamps into samples, unless rx has an rx_rate tag
+     * \param watch search again when the streams slip
+     * \param live whether a radio sets the pace; when absent, an rx_time tag says so
      */
     static sptr make(std::optional<int64_t> delay = {},
                      int max_delay = 65536,

@@ -7,6 +7,8 @@ namespace gr::fdsic::kernel {
 namespace {
 using complex = std::complex<double>;
 
+constexpr int MOST_ROUNDS = 6;
+
 // Gauss-Newton. Each part of the burst counts by how quiet its residual is, and the
 // deviations come from how the parts disagree. `shape` gets the delayed burst.
 std::optional<burst_timing>
@@ -16,7 +18,8 @@ fit(const sample* expected, const sample* rx, int length, double guess, signal& 
     signal slope(length);
     std::vector<double> weights(count, 1), residuals(count);
     double slope_at = HUGE_VAL;
-    for (int round = 0; round < 8 && std::abs(guess) < LARGEST_FIT - 1; round++) {
+    for (int round = 0;; round++) {
+        guess = std::clamp<double>(guess, 2 - LARGEST_FIT, LARGEST_FIT - 2);
         const sample_time shift = sample_time{} + guess;
         resample(expected - shift.whole, shift.fraction, shape.data(), length);
         if (std::abs(guess - slope_at) > 0.1) { // it need only point the way
@@ -48,11 +51,13 @@ fit(const sample* expected, const sample* rx, int length, double guess, signal& 
                        .real() /
                    steepness;
         };
-        const double step = sum(delay_error);
+        const double step = std::clamp(
+            sum(delay_error), 1 - LARGEST_FIT - guess, LARGEST_FIT - 1 - guess);
         if (!(steepness > 0 && std::isfinite(step)))
             return {};
-        // The next step would be about this one's square. The first had no weights.
-        if (std::abs(step) < (round == 0 ? 1e-3 : 0.02)) {
+        // What is left after this step is about its square. The first had no weights.
+        const double error = std::abs(step) * std::sqrt(steepness / energy);
+        if (error < (round == 0 ? 1e-3 : 0.025) || round == MOST_ROUNDS) {
             const double delay_variance = sum([&](int i) {
                 const double share = rx_shape[i].xx / energy;
                 return weights[i] * std::pow(delay_error(i) - step * share, 2);
@@ -78,9 +83,8 @@ fit(const sample* expected, const sample* rx, int length, double guess, signal& 
             std::max(2 * weights[count / 4], 1e-6 * std::norm(gain) * energy);
         for (int i = 0; i < count; i++)
             weights[i] = quiet / std::max(residuals[i], quiet);
-        guess += std::clamp(step, -4.0, 4.0);
+        guess += step;
     }
-    return {};
 }
 
 // Where a parabola through three samples of the correlation peaks, unless that is no

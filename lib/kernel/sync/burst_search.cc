@@ -92,7 +92,8 @@ scan(const sample* expected, int length, const signal& rx, int places, double ga
         s *= scale;
     const int size = transform_size(rx.size()), lags = rx.size() - length + 1;
     const spectrum pattern_bins = forward_fft(pattern.data(), length, size);
-    const spectrum sums = cross_correlate(forward_fft(rx.data(), rx.size(), size), pattern_bins);
+    const spectrum sums =
+        cross_correlate(forward_fft(rx.data(), rx.size(), size), pattern_bins);
     std::vector<double> running(rx.size() + 1);
     for (size_t i = 0; i < rx.size(); i++)
         running[i + 1] = running[i] + std::norm(rx[i]);
@@ -110,7 +111,7 @@ scan(const sample* expected, int length, const signal& rx, int places, double ga
     multiply(pattern_bins.data(), pattern_bins.data(), true, 1, powers.data(), size);
     const double self = energy(powers.data(), size) / size / length;
     const double threshold = std::max(std::clamp(SIGNIFICANT * chance, FAINTEST, EVIDENT),
-                                      std::min(-std::expm1(-12 * self), 0.85));
+                                      std::min(-std::expm1(-8 * self), 0.85));
     const int guard = burst_guard(length);
     for (int k = 0; k < std::min(places, lags); k++) {
         if (score[k] < threshold || (k + 1 < lags && score[k + 1] > score[k]))
@@ -126,6 +127,7 @@ scan(const sample* expected, int length, const signal& rx, int places, double ga
             score[k] > EVIDENT ||
             (gain == 0 ? score[k] > PLAUSIBLE : ratio > 0.5 && ratio < 1.6);
         if (likely &&
+            (score[k] > EVIDENT || !is_patchy(pattern.data(), &rx[k], length)) &&
             is_whole(pattern.data(), &rx[k], length, std::max(chance * length, 1.0)))
             return k;
     }

@@ -163,6 +163,15 @@ int break_ties(std::vector<peak> peaks, int64_t zero_lag, prefer choice)
         ->lag;
 }
 
+// True if rx overlaps only the very start or end of a transmission. That may be just a
+// preamble, which other stations send too, and a later search will see more of it.
+bool is_mere_edge(const signal& tx, int lag, int length)
+{
+    const int first = std::max(lag - length / 2, 0);
+    const int end = std::min<int>(lag + length + length / 2, tx.size());
+    return energy(&tx[lag], length) < energy(&tx[first], end - first) / 8;
+}
+
 // Levelling rx shifts the broad peak of a narrow signal, so the last steps use rx itself.
 int climb(const signal& tx, const signal& rx, int lag, int step)
 {
@@ -197,11 +206,9 @@ search_result search_delay(signal tx, signal rx, int64_t highest, prefer choice)
     const int length = rx.size(), lags = score.size();
     if (all.highest <= std::min(SIGNIFICANT * all.chance, EVIDENT))
         return { search_result::unrelated };
-    const auto patchy = [&](int lag) {
-        return is_patchy(&tx[lag], rx.data(), length, all.chance * length);
-    };
+    const auto patchy = [&](int lag) { return is_patchy(&tx[lag], rx.data(), length); };
     int lag = break_ties(all.peaks, highest, choice);
-    if (patchy(lag))
+    if (patchy(lag) || (score[lag] < EVIDENT && is_mere_edge(tx, lag, length)))
         return { search_result::unrelated };
 
     // A relay sends what it has heard, so rx holds the remote signal before tx does.

@@ -23,7 +23,7 @@ public:
         d_gap = std::min(2 * d_gap, d_longest);
     }
     // Shortens the gap by one part in `parts`.
- void relax(int parts) { d_gap = std::max(d_gap - d_gap / parts, d_shortest); }
+    void relax(int parts) { d_gap = std::max(d_gap - d_gap / parts, d_shortest); }
     void reset() { d_due = 0, d_gap = d_shortest; }
 
 private:

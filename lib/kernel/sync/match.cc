@@ -9,6 +9,7 @@ namespace {
 using complex = std::complex<double>;
 
 constexpr float LARGEST = 1e15f;
+constexpr int PART = 64; // shorter than a preamble
 // Half a sample's error leaves 0.64 of the gain of a signal that fills the band.
 constexpr double SAME_GAIN = 0.6, SAME_COHERENCE = 0.6;
 
@@ -24,6 +25,18 @@ moments total(const std::vector<moments>& parts)
 
 // Sums of floats show at once that a stretch holds no unusable sample.
 bool all_usable(const moments& m) { return m.xx < double(LARGEST) * LARGEST; }
+
+// How many samples of a part count as one independent one, judged by how well y matches x
+// at an offset at which it should not.
+double colour_at(const sample* x, const sample* y, int count, int offset)
+{
+    double explained = 0, if_white = 0;
+    for (const moments& m : centred_parts(
+             x, y + offset, count - offset, std::max((count - offset) / PART, 1)))
+        if (m.xx > 0)
+            explained += std::norm(m.yx) / m.xx, if_white += m.yy / m.count;
+    return if_white > 0 ? std::max(explained / if_white, 1.0) : PART;
+}
 } // namespace
 
 double energy(const sample* samples, int count)
@@ -113,9 +126,11 @@ void usual_match::follow(const match& now)
     coherence += (now.coherence - coherence) / 4;
 }
 
-bool is_patchy(const sample* x, const sample* y, int count, double colour)
+bool is_patchy(const sample* x, const sample* y, int count)
 {
-    constexpr int PART = 64;
+    // Two offsets, since one may happen to be a whole number of frames.
+    const double colour = std::min(colour_at(x, y, count, 0.23 * count),
+                                   colour_at(x, y, count, 0.38 * count));
     const auto parts = centred_parts(x, y, count, std::max(count / PART, 1));
     const moments whole = total(parts);
     if (!(whole.xx > 0))

@@ -42,9 +42,8 @@ struct usual_match {
     void follow(const match& now);
 };
 
-// True if x matches only now and then, as another station's preamble does. `colour` is
-// the number of samples that count as one independent one.
-bool is_patchy(const sample* x, const sample* y, int count, double colour);
+// True if x matches only now and then, as another station's preamble does.
+bool is_patchy(const sample* x, const sample* y, int count);
 
 // True if x still matches y once `other` has explained all it can. That is false of a
 // sidelobe of `other`, and of a repeat of it.
