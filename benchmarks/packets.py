@@ -43,7 +43,7 @@ def plot(path: Path, snr_db: list[float], curves: dict[str, list[float]], packet
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--snr-db", type=float, nargs="+", default=[10, 12, 14, 16, 18, 20, 22, 25])
+    parser.add_argument("--snr-db", type=float, nargs="+", default=[15, 16, 17, 18, 19, 20, 22, 25])
     parser.add_argument("--packets", type=int, default=500)
     parser.add_argument("--scene", choices=SCENES, default="cable")
     parser.add_argument("--plot", type=Path, default=Path("packets.png"))
