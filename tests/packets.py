@@ -34,12 +34,14 @@ def packets(
     zeros=0,
     dropped=(),
     clock=1.0,
+    channels=(0,),
     seed=0,
 ):
     """Each starts anywhere in its slot, between samples. `clock` scales their time stamps."""
     rng = np.random.default_rng(seed)
     tx = link.tx_rms * waveforms.gaussian(count * length, link.bandwidth, seed).reshape(count, -1)
     tx[:, :preamble], tx[:, :zeros] = tx[0, :preamble], 0
+    tx *= np.exp(2j * np.pi * np.outer(np.resize(channels, count), np.arange(length)))
     air, on, tags = np.zeros((count, slot), np.complex64), np.zeros((count, slot), bool), []
     for k, packet in enumerate(tx):
         start, fraction, first = 40 + rng.integers(slot - length - 80), rng.random(), k * length

@@ -49,6 +49,14 @@ def test_bursts_whose_stamps_are_right_are_not_moved_by_a_remote_signal():
     assert error_db(packets(Link(remote_db=40), timed=True)) < -70
 
 
+@pytest.mark.parametrize(
+    ("link", "channels"),
+    [(Link(bandwidth=0.04), (-0.3, 0.1, -0.1, 0.3, 0)), (Link(frequency_offset_hz=20), (0,))],
+)
+def test_nor_are_they_moved_by_hops_or_by_drift(link, channels):
+    assert error_db(packets(link, timed=True, channels=channels)) < -70
+
+
 @pytest.mark.parametrize("in_oscillator", [False, True])
 def test_the_canceller_keeps_its_depth_wherever_the_phase_arises(in_oscillator):
     sent = packets(turned=not in_oscillator, count=60)

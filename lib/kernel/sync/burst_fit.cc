@@ -70,7 +70,8 @@ fit(const sample* expected, const sample* rx, int length, double guess, signal& 
                                  std::sqrt(delay_variance),
                                  gain * std::exp(-step * overlap),
                                  std::sqrt(phase_variance),
-                                 -overlap.imag() };
+                                 -overlap.imag(),
+                                 std::sqrt(steepness / energy) };
         }
         for (int i = 0; i < count; i++) {
             const moments& m = rx_shape[i];

@@ -403,7 +403,7 @@ burst_follower::event burst_follower::accept(stream_pair& s,
           p,
           { &rx[at], &rx[at] + length },
           time,
-          moved ? sample_time{ time, planned.fraction } : planned);
+          moved ? std::nullopt : std::optional(planned));
     if (!d_resume && p.burst > 0) {
         const bool back_to_back = followed_on && !moved &&
                                   s.tx.run_start(p.burst) < p.burst &&
@@ -422,18 +422,23 @@ burst_follower::event burst_follower::accept(stream_pair& s,
 }
 
 // rx[0] is at `time`. The piece stays where it is `planned` unless rx shows otherwise.
-void burst_follower::place(
-    stream_pair& s, const piece& p, signal rx, int64_t time, sample_time planned)
+void burst_follower::place(stream_pair& s,
+                           const piece& p,
+                           signal rx,
+                           int64_t time,
+                           std::optional<sample_time> planned)
 {
+    const sample_time guess =
+        planned.value_or(sample_time{ time, s.tx.time_of(p.first).fraction });
     s.tx.withhold(p.burst);
-    const int reach = d_timer.echo_reach() + RESAMPLER_REACH;
+    const int reach = d_timer.echo_reach(p) + RESAMPLER_REACH;
     signal earlier;
     if (s.tx.is_placed(s.tx.index_at(time - reach)))
         earlier = s.read_tx(time - ECHO_TAIL,
                             ECHO_TAIL + std::min<int>(rx.size(), reach) + ECHO_LEAD);
     const auto [delay, turn] =
-        d_timer.time(p, std::move(rx), earlier, planned - sample_time{ time });
-    s.tx.place(p.burst, planned + delay + double(p.burst - p.first), turn);
+        d_timer.time(p, std::move(rx), earlier, guess - sample_time{ time }, !planned);
+    s.tx.place(p.burst, guess + delay + double(p.burst - p.first), turn);
 }
 
 // Stamps are believed again once two bursts in a row are off by the same.
@@ -482,7 +487,7 @@ void burst_follower::take_upset(stream_pair& s, int64_t delay)
 
 void burst_follower::offer(const delay_tracker::example& example, int64_t index)
 {
-    if (!in_bursts() || index > d_taught_at + (1 << 17))
+    if (!d_sought && (!in_bursts() || index > d_taught_at + (1 << 17)))
         d_timer.replace_reference(example.tx, example.rx);
 }
 

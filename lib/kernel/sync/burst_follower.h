@@ -51,8 +51,11 @@ private:
                  const signal& rx,
                  int64_t rx_first,
                  int at);
-    void
-    place(stream_pair& s, const piece& p, signal rx, int64_t time, sample_time planned);
+    void place(stream_pair& s,
+               const piece& p,
+               signal rx,
+               int64_t time,
+               std::optional<sample_time> planned);
     void judge_stamp(stream_pair& s, int64_t burst);
 
     int64_t d_next = 0;              // bursts before this index are settled

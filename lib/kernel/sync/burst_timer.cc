@@ -17,12 +17,13 @@ signal delayed(const sample* from, double delay, int count)
 }
 } // namespace
 
-double step_filter::filter(double measured, double deviation)
+double step_filter::filter(double measured, double deviation, double weight)
 {
-    if (std::abs(measured) > std::max(5 * deviation, d_smallest))
+    const double smallest = d_smallest / weight;
+    if (std::abs(measured) > std::max(5 * deviation, smallest))
         d_stepping = 16;
     if (d_stepping == 0) {
-        drift += measured / 4;
+        drift += deviation < smallest / 10 ? measured : measured / 4;
         return 0;
     }
     d_stepping--;
@@ -46,20 +47,56 @@ rotation image_follower::rotate_by(double phase) const
     return { sample(turn), sample(d_if_after / d_weight * (turn - std::conj(turn))) };
 }
 
-burst_timer::correction
-burst_timer::time(const burst_piece& p, signal rx, const signal& earlier, double planned)
+size_t burst_timer::band_of(const burst_piece& p)
+{
+    constexpr size_t MOST_BANDS = 128;
+    const sample* first = &p.tx[p.BEFORE];
+    const moments m = sum_moments(first, first + 1, std::min(p.length, 1024));
+    const double centre = std::arg(m.yx), likeness = std::norm(m.yx) / (m.xx * m.yy);
+    const auto distance = [&](const band& b) {
+        return std::abs(std::remainder(b.centre - centre, 2 * M_PI));
+    };
+    if (!has_reference()) {
+        d_bands = { { centre, {} } };
+        return 0;
+    }
+    if (!is_narrow(m))
+        return 0;
+    const auto nearest =
+        std::min_element(d_bands.begin(), d_bands.end(), [&](auto& a, auto& b) {
+            return distance(a) < distance(b);
+        });
+    const double width = std::sqrt(std::max(1 - likeness, 1e-3)); // RMS
+    if (distance(*nearest) < 2 * width || d_bands.size() == MOST_BANDS)
+        return nearest - d_bands.begin();
+    band added{ centre, nearest->path };
+    added.path.predict(p.tx); // so that it has learnt from the examples that it had
+    added.path.forget_examples();
+    d_bands.push_back(std::move(added));
+    return d_bands.size() - 1;
+}
+
+void burst_timer::predict(burst_piece& p)
+{
+    p.band = band_of(p);
+    p.heard = d_bands[p.band].path.predict(p.tx);
+}
+
+burst_timer::correction burst_timer::time(
+    const burst_piece& p, signal rx, const signal& earlier, double planned, bool sought)
 {
     const int length = rx.size();
+    reference_path& path = d_bands[p.band].path;
     if (!has_reference()) { // the first burst is the reference
         learn(p, rx, planned, std::polar(1.0, d_applied_phase));
         burst_piece again = p;
-        predict(again);
+        again.heard = path.predict(p.tx);
         if (const auto fit = fit_burst(again.expected(), rx.data(), length, planned))
             measure_image(again, rx, *fit);
         return { 0, d_turn };
     }
     if (!earlier.empty()) {
-        const signal echoes = d_path.predict(earlier);
+        const signal echoes = path.predict(earlier);
         const sample gain(std::polar(d_gain, d_phase.drift));
         for (size_t i = 0; i < echoes.size(); i++)
             rx[i] -= gain * echoes[i];
@@ -70,15 +107,29 @@ burst_timer::time(const burst_piece& p, signal rx, const signal& earlier, double
 
     d_timing.drift = std::clamp(d_timing.drift, -LARGEST_DRIFT, LARGEST_DRIFT);
     const double expected = planned + d_timing.drift;
-    const double step = d_timing.filter(fit->delay - expected, fit->delay_deviation);
+    // In a new band, an unexpected step is rather the channel's own delay and phase
+    // there.
+    const bool known =
+        path.has_examples() || sought || d_timing.stepping() || d_phase.stepping();
+    const double step =
+        known ? d_timing.filter(fit->delay - expected, fit->delay_deviation, fit->width)
+              : 0;
     const double phase_before = d_applied_phase;
-    follow_phase(fit->phase_at(expected + step), fit->phase_deviation);
+    if (known)
+        follow_phase(fit->phase_at(planned + step), fit->phase_deviation);
     if (d_image.is_due(d_phase.stepping()))
         measure_image(p, rx, *fit);
     if (d_applied_phase != phase_before)
         d_turn = d_image.rotate_by(d_applied_phase);
-    d_gain = std::abs(fit->gain);
-    learn(p, std::move(rx), fit->delay, fit->gain);
+    if (known) {
+        d_gain = std::abs(fit->gain);
+        learn(p, std::move(rx), fit->delay, fit->gain);
+    } else {
+        learn(p,
+              std::move(rx),
+              std::clamp<double>(planned + step, -LARGEST_FIT, LARGEST_FIT),
+              std::polar(d_gain, d_phase.drift + d_applied_phase));
+    }
     return { step, d_turn };
 }
 
@@ -100,7 +151,7 @@ void burst_timer::measure_image(const burst_piece& p,
         s = std::conj(s);
     const int length = rx.size();
     const signal image =
-        delayed(&d_path.predict(mirrored)[FIT_MARGIN], fit.delay, length);
+        delayed(&d_bands[p.band].path.predict(mirrored)[FIT_MARGIN], fit.delay, length);
     signal rest = delayed(p.expected(), fit.delay, length);
     const sample scale(1.0 / fit.gain);
     for (int i = 0; i < length; i++)
@@ -113,19 +164,21 @@ void burst_timer::measure_image(const burst_piece& p,
 
 void burst_timer::learn(const burst_piece& p, signal rx, double delay, complex gain)
 {
-    if (!d_path.wants_example())
-        return d_path.skip_example(rx.size());
+    reference_path& path = d_bands[p.band].path;
+    if (!path.wants_example())
+        return path.skip_example(rx.size());
     const sample scale(1.0 / gain);
     for (sample& value : rx)
         value *= scale;
-    d_path.add_example(
-        delayed(&p.tx[FIT_MARGIN], delay, ECHO_TAIL + rx.size() + ECHO_LEAD), rx);
+    path.add_example(delayed(&p.tx[FIT_MARGIN], delay, ECHO_TAIL + rx.size() + ECHO_LEAD),
+                     rx);
 }
 
 void burst_timer::replace_reference(const signal& tx, const signal& rx)
 {
-    d_path.clear();
-    d_path.add_example(tx, rx);
+    const moments m = sum_moments(&tx[ECHO_TAIL], &tx[ECHO_TAIL + 1], rx.size());
+    d_bands = { { std::arg(m.yx), {} } };
+    d_bands[0].path.add_example(tx, rx);
     d_gain = 1;
     d_timing.drift = d_phase.drift = 0;
 }

@@ -19,6 +19,8 @@ struct burst_piece {
     signal tx;
     signal heard; // what rx should show, with FIT_MARGIN on each side
 
+    size_t band = 0; // of the burst_timer's
+
     const sample* expected() const { return &heard[FIT_MARGIN]; }
 };
 
@@ -31,7 +33,8 @@ public:
 
     double drift = 0;
     // Returns how much of `measured`, which excludes the drift, to apply.
-    double filter(double measured, double deviation);
+    // A step leaves an error of `weight` times its size.
+    double filter(double measured, double deviation, double weight = 1);
     bool stepping() const { return d_stepping > 0; }
 
 private:
@@ -62,21 +65,24 @@ private:
 class burst_timer
 {
 public:
-    bool has_reference() const { return !d_path.empty(); }
+    bool has_reference() const { return !d_bands.empty() && !d_bands[0].path.empty(); }
     // Of the last burst, against what was expected of it.
     double gain() const { return d_gain; }
-    int echo_reach() const { return d_path.reach(); }
-    void predict(burst_piece& p) { p.heard = d_path.predict(p.tx); }
+    int echo_reach(const burst_piece& p) const { return d_bands[p.band].path.reach(); }
+    void predict(burst_piece& p);
 
     struct correction {
         double delay;
         rotation turn;
     };
     // `rx` begins where the piece was found, and `planned` is how much later than that it
-    // would be without a correction. `earlier` is what went before, as predict() takes
-    // it, if its echoes reach this far.
-    correction
-    time(const burst_piece& p, signal rx, const signal& earlier, double planned);
+    // would be without a correction; a mere guess if it was `sought`. `earlier` is the tx
+    // before it, as predict() takes it, if those echoes reach this far.
+    correction time(const burst_piece& p,
+                    signal rx,
+                    const signal& earlier,
+                    double planned,
+                    bool sought);
 
     // Takes the reference from tx and rx that are known to be aligned.
     void replace_reference(const signal& tx, const signal& rx);
@@ -86,14 +92,21 @@ public:
     void leave_next_turn() { d_leaves_turn = has_reference(); }
 
 private:
+    size_t band_of(const burst_piece& p);
     void learn(const burst_piece& p, signal rx, double delay, std::complex<double> gain);
     void follow_phase(double phase, double deviation);
     void measure_image(const burst_piece& p, const signal& rx, const burst_timing& fit);
 
-    reference_path d_path;
+    // A narrow burst says nothing of other frequencies, so each channel that tx hops to
+    // has a model of its own.
+    struct band {
+        double centre; // in radians a sample
+        reference_path path;
+    };
+    std::vector<band> d_bands;
     double d_gain = 1, d_applied_phase = 0;
-    // Steps smaller than these leave the interference 30 and 26 dB down.
-    step_filter d_timing{ 0.02 }, d_phase{ 0.05 };
+    // Steps smaller than these leave the interference 32 and 26 dB down.
+    step_filter d_timing{ 0.025 }, d_phase{ 0.05 };
     image_follower d_image;
     rotation d_turn;
     bool d_leaves_turn = false;

@@ -62,7 +62,11 @@ spectrum descent(const std::vector<const spectrum*>& tx_bins,
 }
 } // namespace
 
-void reference_path::clear() { *this = {}; }
+void reference_path::forget_examples()
+{
+    d_examples.clear();
+    d_seen = d_next_lesson = 0;
+}
 
 void reference_path::add_example(const signal& tx, const signal& rx)
 {
@@ -89,6 +93,13 @@ bool reference_path::wants_example() const
 void reference_path::learn()
 {
     d_next_lesson = d_seen + std::min(d_seen / 2, LONGEST_BETWEEN_LESSONS);
+    // After a narrow example, a flat response is the best guess for the other bands.
+    const signal& first = d_examples[0].tx;
+    const int first_step =
+        d_response.empty() &&
+                is_narrow(sum_moments(&first[0], &first[1], first.size() - 1))
+            ? -1
+            : 0;
     d_response.resize(SIZE);
     std::vector<const spectrum*> tx_bins;
     std::vector<signal> residuals;
@@ -103,8 +114,9 @@ void reference_path::learn()
         residuals.push_back(centred(std::move(residual)));
         left += energy(residuals.back().data(), b.rx.size());
     }
-    for (int step = 0; step < MOST_STEPS && left > 0; step++) {
-        const spectrum direction = descent(tx_bins, residuals);
+    for (int step = first_step; step < MOST_STEPS && left > 0; step++) {
+        const spectrum direction =
+            step < 0 ? spectrum(SIZE, 1) : descent(tx_bins, residuals);
         std::vector<signal> changes;
         std::complex<double> cross = 0;
         double size = 0;
@@ -123,7 +135,7 @@ void reference_path::learn()
         for (size_t b = 0; b < residuals.size(); b++)
             for (size_t i = 0; i < changes[b].size(); i++)
                 residuals[b][i] -= length * changes[b][i];
-        if (gained < 0.03 * left)
+        if (step >= 0 && gained < 0.03 * left)
             break;
         left -= gained;
     }
@@ -154,7 +166,7 @@ signal reference_path::predict(const signal& tx)
 {
     if (empty())
         return { tx.begin() + ECHO_TAIL, tx.end() - ECHO_LEAD };
-    if (d_seen >= d_next_lesson)
+    if (has_examples() && d_seen >= d_next_lesson)
         learn();
     if (!d_short_taps.empty()) {
         signal rx(tx.size() - MARGINS);

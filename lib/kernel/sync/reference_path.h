@@ -8,11 +8,17 @@
 
 namespace gr::fdsic::kernel {
 
+// From the moments of a signal and itself a sample later: those are this alike only if it
+// takes under half of the band.
+inline bool is_narrow(const moments& m) { return std::norm(m.yx) > 0.5 * m.xx * m.yy; }
+
 class reference_path
 {
 public:
-    bool empty() const { return d_examples.empty(); }
-    void clear();
+    bool empty() const { return d_examples.empty() && d_response.empty(); }
+    bool has_examples() const { return !d_examples.empty(); }
+    // Keeps the model, as a first guess for other examples.
+    void forget_examples();
 
     // False while an example would be forgotten before it was learnt from.
     bool wants_example() const;
