@@ -121,7 +121,7 @@ bool aligner::track_delay()
     using event = kernel::delay_tracker::event;
     const int64_t before = d_delay.delay().value_or(0);
     const int64_t end = d_delay.next_start() + d_delay.length();
-    if (!streams.await_tx(streams.tx_time(end, d_delay.path_delay())))
+    if (!streams.await_heard_tx(streams.tx_time(end, d_delay.path_delay())))
         return false;
     const event outcome =
         d_delay.look(streams, d_bursts.horizon(streams, d_delay.path_delay(), end));
@@ -218,6 +218,7 @@ int aligner::run(gr_complex* tx_out, gr_complex* rx_out, int space)
 {
     auto& s = streams;
     int done = 0;
+    s.awaits_heard_tx = false;
     for (bool going = true; going;) {
         if (s.position == s.rx_view.end) {
             const bool ended = s.rx_view.is_last;

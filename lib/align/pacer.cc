@@ -14,7 +14,7 @@ constexpr auto LIVE_STANDSTILL = 500ms, STANDSTILL = 1000ms, FILE_STANDSTILL = 5
 // tx that rx has heard is already in our buffer, unless a block between is late.
 constexpr auto BETWEEN_BURSTS = 5ms, WITHIN_A_BURST = 50ms;
 
-constexpr int LIVE_AHEAD = 8192, LOOP_AHEAD = 4096, LEAST_AHEAD = 512;
+constexpr int LIVE_AHEAD = 8192, LOOP_AHEAD = 4096;
 constexpr int64_t BUFFERED = stream_pair::MAX_HELD / 64; // may arrive at once
 
 double seconds(pacer::clock::duration time)
@@ -60,7 +60,11 @@ void pacer::watch_wait_for_tx(stream_pair& s, const snapshot& now)
     const bool long_wait =
         waited > PATIENCE ||
         (waited > PATIENCE / 5 && s.rx.size() > s.MAX_HELD / 2 && due > s.MAX_HELD / 3);
-    const bool outruns_tx = heard > 2 * (now.tx - since.tx);
+    // One lump of rx proves nothing: its tx may be a moment behind it.
+    if (heard == 0 || d_last.rx == since.rx)
+        d_rx_resumed = now.time;
+    const bool outruns_tx = heard > 2 * (now.tx - since.tx) && now.rx != d_last.rx &&
+                            now.time - d_rx_resumed > WITHIN_A_BURST;
     if (paced && long_wait)
         s.limits.waits_for_tx = false;
     if ((paced && outruns_tx && (long_wait || (live(s) && d_idle_wait > PATIENCE))) ||
@@ -77,7 +81,7 @@ void pacer::watch_wait_for_tx(stream_pair& s, const snapshot& now)
 // In a relay, or any loop through our output, looking too far ahead stops both inputs.
 void pacer::watch_standstill(stream_pair& s, const snapshot& now)
 {
-    const bool looking = s.waiting_for == need::rx_ahead ||
+    const bool looking = s.waiting_for == need::rx_ahead || s.awaits_heard_tx ||
                          (s.waiting_for == need::tx && s.limits.waits_for_tx);
     if (!looking || now.tx != d_last.tx || now.rx != d_last.rx || now.tx == 0)
         d_last_arrival = now;
@@ -86,7 +90,8 @@ void pacer::watch_standstill(stream_pair& s, const snapshot& now)
                                                           : STANDSTILL))
         return;
     s.limits.waits_for_tx = false;
-    s.limits.rx_ahead = std::clamp(s.limits.rx_ahead / 2, LEAST_AHEAD, LOOP_AHEAD);
+    s.limits.rx_ahead =
+        std::clamp(s.limits.rx_ahead / 2, s.limits.LEAST_AHEAD, LOOP_AHEAD);
     d_last_arrival = now;
 }
 

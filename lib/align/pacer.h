@@ -44,7 +44,7 @@ private:
     std::optional<snapshot> d_waiting_since;
     snapshot d_last, d_last_tx, d_last_arrival;
     clock::duration d_idle_wait{}; // between bursts, in all
-    clock::time_point d_caught_up;
+    clock::time_point d_caught_up, d_rx_resumed;
     std::deque<snapshot> d_recent;
 };
 

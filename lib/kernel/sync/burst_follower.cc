@@ -336,7 +336,7 @@ std::optional<burst_follower::event> burst_follower::recover(stream_pair& s,
     const int64_t elapsed = d_scanned + s.lost - d_sought_since;
     // An unmarked loss may have taken more.
     int64_t end = index + std::min(NEAR + (elapsed > NEAR ? 8 : 1) * elapsed, WIDEST);
-    if (!s.await_tx_index(end) && !s.limits.live)
+    if (!s.await_tx_index(end))
         return event::waiting;
     if (s.limits.live && elapsed > WIDEST && elapsed / WIDEST % 2)
         end = ENDLESS;

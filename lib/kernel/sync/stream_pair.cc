@@ -98,6 +98,14 @@ bool stream_pair::await_tx(int64_t time)
     return reach_tx(time) == time || !limits.waits_for_tx || gives_up_on_tx();
 }
 
+bool stream_pair::await_heard_tx(int64_t time)
+{
+    waiting_for = need::tx;
+    awaits_heard_tx = reach_tx(time) < time && !gives_up_on_tx() &&
+                      limits.rx_ahead > limits.LEAST_AHEAD;
+    return !awaits_heard_tx;
+}
+
 bool stream_pair::await_tx_index(int64_t end)
 {
     waiting_for = need::tx;

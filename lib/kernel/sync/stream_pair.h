@@ -20,6 +20,8 @@ struct input_view {
 // How long alignment may wait for its inputs. These values suit files, and make the
 // output repeatable. A live radio or a closed loop lowers them.
 struct patience {
+    static constexpr int LEAST_AHEAD = 512;
+
     bool live = false;        // a wide search does not wait for tx
     bool waits_for_tx = true; // for tx beyond the output, which only a search needs
     int rx_ahead = 1 << 20;   // the most rx that may be waited for beyond the output
@@ -55,6 +57,7 @@ public:
     input_view tx_view, rx_view;
     patience limits;
     need waiting_for = need::rx;
+    bool awaits_heard_tx = false;
 
     tx_timeline tx;
     sample_queue rx;      // only while it is looked at, or held up
@@ -89,6 +92,8 @@ public:
     // For a look. False if it must wait; it goes on with less once patience is spent.
     bool await_tx(int64_t time);
     bool await_tx_index(int64_t end);
+    // For the tx that a look's own rx holds. Without it, a search would find only echoes.
+    bool await_heard_tx(int64_t time);
     // Places what follows `index` by its tags again.
     void replan_after(int64_t index) { d_planned = index + 1; }
     // rx's sample grid has moved by `fraction`, just after the tx of `time`.
