@@ -59,7 +59,10 @@ def plot_diagnosis(path: Path, title: str, diagnosis: Diagnosis) -> None:
             _draw_channel(delay, amplifier, diagnosis, diagnosis.match)
             _draw_echoes(doppler, limits.echoes(run.outcome, True), rate_hz)
         if drift := diagnosis.drift:
-            phase.plot(_time_axis(phase, drift.sample, rate_hz), drift.phase_deg, ".-", color=AFTER)
+            time, error = _time_axis(phase, drift.sample, rate_hz), np.degrees(drift.error)
+            phase.errorbar(
+                time, drift.phase_deg, error, fmt=".-", color=AFTER, lw=1, elinewidth=0.4
+            )
             phase.set_ylabel("Phase drift (degrees)")
         for axes in (power, delay, doppler, amplifier, phase):
             if not axes.has_data():
@@ -132,7 +135,8 @@ def _draw_echoes(axes: Axes, echoes: list[dict[str, Any]], rate_hz: float | None
         )
         if echo["moving"]:
             label = f"{echo['level_db']:.0f} dB"
-            axes.annotate(label, point, (6, 4), textcoords="offset points", fontsize=8)
+            away = (6, 4 if echo["doppler_hz"] > 0 else -11)  # from the line of still echoes
+            axes.annotate(label, point, away, textcoords="offset points", fontsize=8)
     if not any(echo["moving"] for echo in echoes):
         axes.text(0.5, 0.75, "No echo moves", ha="center", transform=axes.transAxes)
         axes.set_ylim(-10, 10)

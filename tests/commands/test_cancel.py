@@ -242,7 +242,7 @@ def test_a_few_nans_cost_only_their_own_samples(cancel):
     [
         ((), RX, TX, "tx and rx look swapped"),
         (("--delay", "40"), TX, RX, "tx lies at 137"),
-        (("--model", "linear"), TX, RX, "the limit is distortion"),
+        (("--model", "linear", "--no-track"), TX, RX, "the limit is distortion"),
         ((), TX, simulate(Link(remote_db=30), 20_000).rx, "remote transmitter"),
         (("--calibrate", "30000:64", "--no-track"), TX, RX, "too short"),
     ],

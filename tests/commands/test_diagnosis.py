@@ -50,7 +50,6 @@ def test_the_reference_link_is_measured_as_it_is_defined(scale):
     ("link", "limit"),
     [
         (Link(remote_db=20), "other_signal"),
-        (Link(phase_noise_deg=1.0), "phase_noise"),
         (Link(echoes=(Echo(700, -25),)), "echo"),
         (Link(bandwidth=1.0), "distortion"),
         (Link(waveform="qpsk"), "noise"),
@@ -142,6 +141,13 @@ def test_an_echo_beyond_the_cancellers_reach_is_named(lag):
     report = diagnose(LINK.tx, LINK.rx + 0.05 * np.roll(LINK.interference, lag)).report()
     assert report["far_echo"] == {"lag": lag, "level_db": pytest.approx(-26, abs=1)}
     assert "beyond the canceller's -64 to +512" in report["limit"]["message"]
+
+
+def test_phase_noise_is_measured_and_has_a_remedy():
+    heard = simulate(Link(phase_noise_deg=1.0), LENGTH)
+    report = diagnose(heard.tx, heard.rx).report()
+    assert report["phase_noise_deg"] == pytest.approx(1, abs=0.25)
+    assert [found["cause"] for found in report["impairments"]] == ["phase_noise"]
 
 
 def test_transmitter_noise_is_named_only_against_the_transmitter_being_off():

@@ -86,6 +86,7 @@ def _print(report: dict[str, Any], plot: Path | None) -> None:
 
 def _strongest(echoes: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Moving ones first. The plot and the JSON have them all."""
+    echoes = [echo for echo in echoes if echo["lag"] or echo["moving"]]  # not the main path
     ranked = sorted(echoes, key=lambda echo: (not echo["moving"], -echo["level_db"]))
     return sorted(ranked[:ECHO_ROWS], key=lambda echo: echo["lag"])
 

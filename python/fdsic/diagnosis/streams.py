@@ -12,6 +12,7 @@ from fdsic_core.recordings.gaps import Gap, with_gaps_filled
 
 # Where both files skip the same samples, no more than the delay's worth needs filling.
 LONGEST_COMMON_GAP = 1 << 16
+LOOK_AHEAD = 1024  # samples of tx past an excerpt's end, more than any filter reads
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class Streams:
         first = self.clock(start) - delay
         runs = list(self.unbroken(start, length))[1:]
         gaps = [Gap(at - start, self.clock(at) - self.clock(at - 1) - 1) for at, _ in runs]
-        sent = _part(self.tx, first, length + sum(gap.lost for gap in gaps))
+        sent = _part(self.tx, first, length + sum(gap.lost for gap in gaps) + LOOK_AHEAD)
         return Streams(sent, _part(self.rx, start, length), self.rate_hz, gaps)
 
 
