@@ -20,6 +20,7 @@ endif()
 
 find_package(FFTW3f)
 fdsic_require(FFTW3f libfftw3-dev fftw)
+find_library(FFTW3_DOUBLE fftw3 HINTS ${FFTW3f_INCLUDE_DIRS}/../lib REQUIRED)
 find_package(hwy)
 fdsic_require(hwy libhwy-dev libhwy)
 

@@ -6,19 +6,46 @@ add_library(gnuradio-fdsic SHARED
     alpha_normalizer_impl.cc
     calibration_capture_impl.cc
     stride_decimator_impl.cc
+    subtract/status_report.cc
     subtract_impl.cc)
 
 # The maths, which knows nothing of the scheduler.
-add_library(fdsic-kernel OBJECT
-    kernel/channel_tracker.cc
-    kernel/front_end.cc
+set(estimator_sources
+    kernel/basis/amplifier.cc
+    kernel/basis/repetition.cc
+    kernel/basis/transmitter.cc
+    kernel/basis/tx_spectrum.cc
+    kernel/estimator.cc
+    kernel/filter/calibrated_filter.cc
+    kernel/filter/fir_bank.cc
+    kernel/filter/gain_tracker.cc
+    kernel/guard/contest.cc
+    kernel/guard/output_guard.cc
+    kernel/guard/supervisor.cc
+    kernel/track/amplifier_tracker.cc
+    kernel/track/channel_tracker.cc
+    kernel/track/common_motion.cc
+    kernel/track/dc_tracker.cc
+    kernel/track/echo_profile.cc
+    kernel/track/evidence.cc
+    kernel/track/image_search.cc
+    kernel/track/moving_echoes.cc
+    kernel/track/phase_smoother.cc
+    kernel/track/residual_noise.cc
+    kernel/track/still_channel.cc
+    kernel/track/tap_errors.cc
+    kernel/track/toeplitz.cc)
+add_library(fdsic-kernel OBJECT ${estimator_sources}
+    kernel/fft.cc
     kernel/simd.cc
-    kernel/tracked_filter.cc
-    kernel/two_path.cc
-    kernel/window_cutter.cc)
+    kernel/window/front_end.cc
+    kernel/window/window_cutter.cc)
+# Their sums and selections are vectorised by the compiler. NaN and Inf still behave.
+set_source_files_properties(${estimator_sources} PROPERTIES COMPILE_OPTIONS
+    "-fassociative-math;-fno-signed-zeros;-fno-trapping-math")
 add_subdirectory(kernel/sync)
 target_include_directories(fdsic-kernel PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(fdsic-kernel PUBLIC hwy::hwy gnuradio::gnuradio-fft fftw3f::fftw3f)
+target_link_libraries(fdsic-kernel PUBLIC hwy::hwy gnuradio::gnuradio-fft fftw3f::fftw3f ${FFTW3_DOUBLE})
 set_target_properties(fdsic-kernel PROPERTIES POSITION_INDEPENDENT_CODE ON)
 # Non-finite samples are handled where they matter, so complex products need no rescue code.
 target_compile_options(fdsic-kernel PRIVATE

@@ -1,4 +1,4 @@
-#include "kernel/front_end.h"
+#include "kernel/window/front_end.h"
 #include "window_stage.h"
 #include <gnuradio/fdsic/alpha_normalizer.h>
 #include <gnuradio/io_signature.h>

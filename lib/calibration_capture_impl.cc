@@ -1,4 +1,4 @@
-#include "kernel/window_cutter.h"
+#include "kernel/window/window_cutter.h"
 #include "messages.h"
 #include "stream_block.h"
 #include <gnuradio/fdsic/calibration_capture.h>

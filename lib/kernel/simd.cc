@@ -26,7 +26,6 @@ constexpr int LANES = hn::MaxLanes(d);
 // registers.
 constexpr int GROUP = LANES == 16 || HWY_ARCH_ARM ? 8 : 4;
 
-constexpr float HALF_SAMPLE[] = { 0.629f, -0.1902f, 0.0933f, -0.0482f, 0.023f, -0.009f };
 constexpr int MEMORY_SHIFT[] = { -1, 1, -2, 2 };
 
 struct complex_v {
@@ -307,27 +306,11 @@ void emit(sample correction, sample* out, workspace& w)
     for (int i = 0; i < TILE; i += LANES) {
         complex_v e = load(w.scratch, MARGIN + i);
         add_product(e, weight, load(w.prediction, MARGIN + i));
-        store(e, w.scratch, MARGIN + i);
         hn::StoreInterleaved2(e.re, e.im, d, reinterpret_cast<float*>(out + i));
     }
 }
 
-void correlate(const planes& a, const planes& b, int first_lag, int count, sample* sums)
-{
-    constexpr int AT_ONCE = 4;
-    for (int k = 0; k < count; k += AT_ONCE) {
-        complex_v lanes[AT_ONCE] = { zero(), zero(), zero(), zero() };
-        const float *re = b.re - first_lag - k, *im = b.im - first_lag - k;
-        for (int i = MARGIN; i < MARGIN + TILE; i += LANES) {
-            const complex_v v = load(a, i);
-#pragma GCC unroll 4
-            for (int j = 0; j < AT_ONCE; j++)
-                add_cross(lanes[j], v, load_once(re + i - j, im + i - j));
-        }
-        for (int j = 0; j < AT_ONCE; j++)
-            sums[k + j] = { total(lanes[j].re), total(lanes[j].im) };
-    }
-}
+int vector_bits() { return 32 * LANES; }
 
 double multiply_adds(long rounds)
 {
@@ -356,7 +339,7 @@ namespace gr::fdsic::kernel {
 HWY_EXPORT(predict);
 HWY_EXPORT(compare);
 HWY_EXPORT(emit);
-HWY_EXPORT(correlate);
+HWY_EXPORT(vector_bits);
 HWY_EXPORT(multiply_adds);
 
 void predict(const sample* tx,
@@ -378,10 +361,7 @@ void emit(sample correction, sample* out, workspace& w)
     HWY_DYNAMIC_DISPATCH(emit)(correction, out, w);
 }
 
-void correlate(const planes& a, const planes& b, int first_lag, int count, sample* sums)
-{
-    HWY_DYNAMIC_DISPATCH(correlate)(a, b, first_lag, count, sums);
-}
+int vector_bits() { return HWY_DYNAMIC_DISPATCH(vector_bits)(); }
 
 double multiply_adds(long rounds) { return HWY_DYNAMIC_DISPATCH(multiply_adds)(rounds); }
 

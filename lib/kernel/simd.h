@@ -22,9 +22,12 @@ constexpr int SPAN = MARGIN + TILE + MARGIN;
 constexpr int MAX_LAG = 32;
 constexpr int LAGS = 2 * MAX_LAG + 1;
 
-// The branch signals, in the order of fdsic_core.basis.BRANCHES.
+// The branch signals, in the order of fdsic_core/filters/shape.py.
 constexpr int LINEAR = 0, IMAGE = 1, AMPLITUDE = 2, HALF_AMPLITUDE = 6, MEMORY = 10;
 constexpr int BRANCHES = 14;
+
+// Half of the filter that interpolates half a sample, as in fdsic_core.
+constexpr float HALF_SAMPLE[] = { 0.629f, -0.1902f, 0.0933f, -0.0482f, 0.023f, -0.009f };
 
 struct tap {
     int lag;
@@ -86,17 +89,16 @@ void predict(const sample* tx,
 // Multiplies the prediction by gain·exp(j·turn·n) and forms the residual.
 tile_sums compare(const sample* rx, sample dc, sample gain, float turn, workspace& w);
 
-// out = residual − correction·prediction, which also replaces the residual.
+// out = residual − correction·prediction
 void emit(sample correction, sample* out, workspace& w);
-
-// sums[k] = Σ a[n]·conj(b[n − first_lag − k]) over the tile. `count` is a multiple of 4.
-void correlate(const planes& a, const planes& b, int first_lag, int count, sample* sums);
 
 // Runs `rounds` rounds of independent multiply-adds, and returns how many it did.
 double multiply_adds(long rounds);
 
 // The instruction sets that this build and this processor share, the one in use first.
 std::vector<std::string> simd_targets();
+// The width of that one's vectors.
+int vector_bits();
 // Limits the process to one of them; "" restores the choice. Not while a flowgraph runs.
 void use_simd_target(const std::string& name);
 

@@ -92,7 +92,9 @@ class canceller(HierBlock):
             raise InputError(str(error)) from None
         self.normalizer = extension.alpha_normalizer()
         self.predictor = icl_predictor(model)
-        self.subtract = extension.subtract(track, max(int(STATUS_SECONDS * samp_rate), 4096))
+        self.subtract = extension.subtract(
+            track, max(int(STATUS_SECONDS * samp_rate), 4096), samp_rate
+        )
 
         for port in (0, 1):
             self.connect(

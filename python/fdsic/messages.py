@@ -43,7 +43,6 @@ def filter_to_pmt(
         {
             "mixes": bank.mixes.astype(np.complex64).ravel(),
             "taps": bank.taps.astype(np.complex64).ravel(),
-            "distortion": bank.distortion.astype(np.complex64),
             "dc": bank.dc,
             "image": complex(filter_.image),
             "pruning_error": bank.error,
@@ -51,5 +50,6 @@ def filter_to_pmt(
             "predicted_residual": float(filter_.predicted_residual) + bank.error,
             "automatic": automatic,
             "settled": settled,
+            "linear": not filter_.coefficients[2 * filter_.shape.linear_reach + 1 : -1].any(),
         }
     )

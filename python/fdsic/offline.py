@@ -162,7 +162,7 @@ def cancel(
         track=track,
         model=model,
     )
-    if not status["filters"] or status["state"] != "cancelling":
+    if not status["filters"] or status["state"] not in ("cancelling", "idle"):
         cancelled = status["filters"] and not np.array_equal(
             out, received.astype(np.complex64, copy=False), equal_nan=True
         )

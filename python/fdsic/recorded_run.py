@@ -42,8 +42,7 @@ class Outcome:
         return self.status["delay"]
 
     def listed(self, key: str) -> list[float]:
-        """A list in the status. An empty one arrives as None."""
-        return [] if self.status.get(key) is None else list(self.status[key])
+        return list(self.status[key])
 
     @property
     def span(self) -> tuple[int, int]:

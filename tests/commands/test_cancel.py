@@ -98,7 +98,8 @@ def test_the_report_is_readable(capsys):
     assert main(["cancel", *FILES, "--out", "o.fc32", "--noise", "noise.fc32", "--no-plot"]) == 0
     out, printed = np.fromfile("o.fc32", np.complex64), capsys.readouterr().out
     assert f"{achieved_db(out):.1f} dB over samples 16,000 to 19,936" in printed
-    assert f"noise rise    {power_db(out[SCORED]) - power_db(LINK.noise):.1f} dB" in printed
+    rise = float(printed.partition("noise rise")[2].split()[0])
+    assert rise == pytest.approx(power_db(out[SCORED]) - power_db(LINK.noise), abs=0.1)
 
 
 def test_with_a_given_delay_and_no_tracking_only_the_calibration_counts(cancel):

@@ -4,7 +4,6 @@ from fdsic_core.filters import basis, folding
 from fdsic_core.filters.filter import Filter
 from fdsic_core.filters.shape import DEFAULT_SHAPE, Shape
 from fdsic_core.link import Link, simulate
-from fdsic_core.signals.impairments import rapp
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -46,19 +45,6 @@ def test_reducing_costs_what_it_says_and_no_more_than_allowed(shape, beta, satur
 def test_a_simple_radio_costs_little():
     _, filter_ = least_squares(Link(saturation=100, image_db=None, interference_db=30), 30_000)
     assert np.count_nonzero(folding.reduced(filter_, 30_000, quiet=True).taps) <= 18
-
-
-def test_distortion_is_the_amplifier_alone():
-    link = Link(image_db=None, bandwidth=0.3)
-    x, filter_ = least_squares(link)
-    signals = basis.signals(x[:4000])
-    modelled = signals[0] + folding.reduced(filter_, 9000, quiet=True).distortion @ signals
-    true = rapp(link.tx_rms * signals[0], link.saturation, link.smoothness, link.am_pm_rad)
-
-    def misfit(v):
-        return 1 - abs(np.vdot(v, true)) ** 2 / (np.vdot(v, v) * np.vdot(true, true)).real
-
-    assert misfit(modelled) < misfit(signals[0]) / 10
 
 
 def test_noise_that_may_be_a_remote_signal_buys_little_pruning():

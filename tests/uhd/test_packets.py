@@ -22,7 +22,7 @@ def test_untimed_packets_are_cancelled_and_rx_flows_around_them(emulate, tmp_pat
     with np.load(tmp_path / "run.npz") as saved:
         count = len(saved["out"]) // STRETCH * STRETCH
         rx, out = (saved[name][:count].reshape(-1, STRETCH) for name in ("rx", "out"))
-        assert saved["state"] == "cancelling"
+        assert saved["state"] == "idle"  # the last packet is long past
 
     noise = Link().noise_power
     on_air = np.flatnonzero(np.mean(np.abs(rx) ** 2, axis=1) > 10 * noise)

@@ -12,15 +12,19 @@ public:
     using sptr = std::shared_ptr<subtract>;
 
     /*!
-     * \param track follow drift, try automatic filters out first, and never make rx
-     * louder \param status_interval samples between status messages
+     * \param track follow the channel, try automatic filters out, and never make rx
+     * louder \param status_interval samples between status messages \param samp_rate in
+     * Hz; it sets the length of a frame, and the unit of Doppler
      */
-    static sptr make(bool track = true, int64_t status_interval = 1 << 20);
+    static sptr
+    make(bool track = true, int64_t status_interval = 1 << 20, double samp_rate = 25e6);
 
     //! Keep the filter as it is.
     virtual void set_freeze(bool freeze) = 0;
+    virtual bool freeze() const = 0;
     //! Pass rx through, while still learning.
     virtual void set_bypass(bool bypass) = 0;
+    virtual bool bypass() const = 0;
     //! Ask calibration_capture for new windows.
     virtual void recalibrate() = 0;
     //! The latest status message.

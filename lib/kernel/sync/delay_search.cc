@@ -175,10 +175,13 @@ bool is_mere_edge(const signal& tx, int lag, int length)
 // Levelling rx shifts the broad peak of a narrow signal, so the last steps use rx itself.
 int climb(const signal& tx, const signal& rx, int lag, int step)
 {
+    // Where a recording was cut, rx's ends hold tx that is missing, which would pull the
+    // peak toward no delay.
+    const int skip = std::min<int>(2 * step, rx.size() / 8), count = rx.size() - 2 * skip;
     const auto height = [&](int at) {
         if (at < 0 || at + rx.size() > tx.size())
             return 0.0;
-        const moments m = centred_parts(&tx[at], rx.data(), rx.size(), 1)[0];
+        const moments m = centred_parts(&tx[at + skip], &rx[skip], count, 1)[0];
         return m.xx > 0 ? std::norm(m.yx) / m.xx : 0;
     };
     double best = height(lag);

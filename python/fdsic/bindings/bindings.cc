@@ -49,7 +49,12 @@ PYBIND11_MODULE(fdsic_python, m)
         .def(py::init(&alpha_normalizer::make));
 
     block_class<subtract>(m, "subtract", "Subtracts filtered, aligned tx from rx.")
-        .def(py::init(&subtract::make), "track"_a = true, "status_interval"_a = 1 << 20)
+        .def(py::init(&subtract::make),
+             "track"_a = true,
+             "status_interval"_a = 1 << 20,
+             "samp_rate"_a = 25e6)
+        .def("freeze", &subtract::freeze)
+        .def("bypass", &subtract::bypass)
         .def("set_freeze", &subtract::set_freeze, "freeze"_a)
         .def("set_bypass", &subtract::set_bypass, "bypass"_a)
         .def("recalibrate", &subtract::recalibrate)

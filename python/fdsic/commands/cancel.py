@@ -279,7 +279,7 @@ def _explain(diagnosis: "Diagnosis", outcome: "Outcome") -> list[str]:
         lines.insert(0, f"the canceller ended in the state '{status['state']}': {status['reason']}")
     if outcome.cancelled and outcome.began > diagnosis.streams.rx.length / 2:
         lines.append(f"the interference, or its cancellation, begins at sample {outcome.began:,}")
-    if status.get("note"):
+    if status["note"]:
         lines.append(status["note"])
     if poor and outcome.cancelled and match is None:
         lines.append("tx hardly shows in the excerpts of rx, so there may be little to cancel")

@@ -30,7 +30,7 @@ def phase_noise_deg(outcome: Outcome, residual: Residual) -> float:
     """RMS: what the canceller follows or, if that is less, what it leaves."""
     left = residual.phase_share * residual.power if residual.phase_share > 0.1 else 0.0
     left_deg = math.degrees(math.sqrt(left / (residual.interference or math.inf)))
-    return max(float(outcome.status.get("phase_noise_deg", 0.0)), left_deg)
+    return max(float(outcome.status["phase_noise_deg"]), left_deg)
 
 
 def impairments(outcome: Outcome, residual: Residual) -> dict[str, Finding]:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from fdsic_core.calibrators import open_calibrator
+from fdsic_core.calibrators import BASELINES, open_calibrator
 from fdsic_core.errors import InputError
 from fdsic_core.measurement import scoring
 from fdsic_core.measurement.power import cancellation_db
@@ -29,8 +29,14 @@ class Model:
         self.calibrated = scoring.cold(open_calibrator(name))
 
     def streamed(self, capture: Capture) -> np.ndarray:
+        # The tracker would take over from a baseline, and be scored under its name.
+        options: dict[str, Any] = {
+            "delay": 0,
+            "model": self.name,
+            "track": self.name not in BASELINES,
+        }
         with warnings.catch_warnings(action="ignore"):  # passing rx through scores 0 dB
-            return cancel(capture.tx, capture.rx, capture.rate_hz, delay=0, model=self.name)
+            return cancel(capture.tx, capture.rx, capture.rate_hz, **options)
 
 
 class Function:

@@ -5,7 +5,7 @@ FIR between them. Taps that then matter little are dropped, and the rest make up
 step is measured by the power it adds to the residual, (w' − w)ᴴ·gram·(w' − w).
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from fdsic_core.filters.filter import Filter
 from fdsic_core.filters.shape import Shape
 
 MAX_LAG = 32  # of the FIRs in a filter message
-TRACKED_LAGS = range(-5, 11)  # of the linear branch; the tracker runs them in any case
+KEPT_LAGS = range(-5, 11)  # around the main path: without one, many others must stand in for it
 
 LOSS = 0.015  # of the noise power: 0.06 dB
 # A remote signal passes for noise, so under one the allowance is held to a share of the fit's own
@@ -39,8 +39,6 @@ class FirBank:
     taps: np.ndarray  # (FIRs, 2·MAX_LAG + 1); zeros cost nothing to run
     dc: complex
     error: float  # residual power added, against the filter that it came from
-    # (branches,) the amplifier's distortion, as a mix: a new echo carries it too.
-    distortion: np.ndarray = field(default_factory=lambda: np.zeros(basis.BRANCHES))
 
 
 class _Term(NamedTuple):
@@ -89,7 +87,7 @@ def _reduce(shape: Shape, w: np.ndarray, metric: np.ndarray, allowed: float) -> 
         metric[np.ix_(free, free)], coupling
     )
     terms = _fold(shape, w[folded], schur, 0.6 * allowed) or _unfolded(shape)
-    return replace(_prune(terms, w, metric, allowed), distortion=_distortion(shape, w, schur))
+    return _prune(terms, w, metric, allowed)
 
 
 def is_settled(filter_: Filter, samples: int) -> bool:
@@ -153,15 +151,6 @@ def _by_mix(term: _Term, taps: np.ndarray) -> np.ndarray:
     return columns
 
 
-def _distortion(shape: Shape, w: np.ndarray, schur: np.ndarray) -> np.ndarray:
-    """The mix of x·u^k that, through the linear taps, best stands for all the other branches."""
-    term, folded = _Term(list(basis.WHOLE), np.ones(len(basis.WHOLE)), shape), _folded(shape)
-    by_mix = _by_mix(term, w[shape.centre - shape.distortion_reach :][: term.taps])
-    mix = np.zeros(basis.BRANCHES, complex)
-    mix[term.branches] = np.linalg.solve(*_normal_equations(by_mix[folded], schur, w[folded]))
-    return mix
-
-
 def _fold(
     shape: Shape, target: np.ndarray, schur: np.ndarray, allowed: float
 ) -> list[_Term] | None:
@@ -216,7 +205,7 @@ def _prune(terms: list[_Term], w: np.ndarray, metric: np.ndarray, allowed: float
     kept = np.ones(len(values), bool)
     barred = np.zeros(len(values))  # infinite for a tap that must stay, or has gone
     linear = terms[0].shape.lags[: terms[0].taps]
-    barred[[*np.flatnonzero(np.isin(linear, TRACKED_LAGS)), -1]] = np.inf
+    barred[[*np.flatnonzero(np.isin(linear, KEPT_LAGS)), -1]] = np.inf
     while True:
         costs = abs(values) ** 2 / abs(inverse.diagonal()) + barred
         i = costs.argmin()

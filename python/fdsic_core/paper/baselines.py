@@ -61,6 +61,7 @@ class PolynomialCanceller(CompilingCalibrator):
     def __init__(self, polynomial: MemoryPolynomial, bayesian: bool = False) -> None:
         self.polynomial, self.bayesian = polynomial, bayesian
         self.first_lag, self.taps = polynomial.first_lag, polynomial.taps
+        self.linear = polynomial.order == 1 and not polynomial.conjugate
         self.offline: np.ndarray | None = None  # a*, over α̂
 
     def forget(self) -> None:

@@ -76,6 +76,7 @@ class CompilingCalibrator(ABC):
     first_lag: int
     taps: int
     shape = DEFAULT_SHAPE  # of the filters that it compiles
+    linear = False  # whether they have the linear branch alone
 
     @abstractmethod
     def learn(self, calibration: Calibration) -> Callable[[np.ndarray], np.ndarray]:
@@ -89,7 +90,7 @@ class CompilingCalibrator(ABC):
 
     def calibrate(self, window: Window) -> Filter:
         calibration = prepare(window.with_margin(self.shape.margin))
-        return compile_filter(self.shape, self._checked(calibration), calibration.x)
+        return compile_filter(self.shape, self._checked(calibration), calibration.x, self.linear)
 
     def _checked(self, c: Calibration) -> Predictor:
         answer = self.learn(c)
@@ -131,13 +132,17 @@ def prepare(window: Window) -> Calibration:
     return Calibration(x, y, np.flatnonzero(usable), examples, alpha, dc, window.tx_power, margin)
 
 
-def compile_filter(shape: Shape, predictor: Predictor, x: np.ndarray) -> Filter:
+def compile_filter(
+    shape: Shape, predictor: Predictor, x: np.ndarray, linear: bool = False
+) -> Filter:
     """The filter closest to `predictor` on signals like x, which has unit power and margins."""
     margin, lags = shape.margin, shape.lags
     probe = _probe_signal(x, margin)
     rows = spread(np.flatnonzero(probe[margin:-margin]), PROBES)
     features = gram.columns(shape, basis.signals(probe), probe, rows)[:-1].T
     seen = (predictor.first_lag <= lags) & (predictor.first_lag + predictor.taps > lags)
+    if linear:
+        seen[:-1] &= shape.branch_of == basis.LINEAR
     answers = predictor.at(probe, rows) - predictor.dc
     coefficients = np.zeros(shape.size, complex)
     coefficients[seen] = ridge(features[:, seen], answers, PROBE_RIDGE * len(rows))

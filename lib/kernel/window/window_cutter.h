@@ -1,8 +1,9 @@
 // Cuts windows from aligned streams. The result does not depend on how they are chunked.
 #pragma once
 
-#include "kernel/front_end.h"
-#include "kernel/refresh_schedule.h"
+#include "kernel/window/front_end.h"
+#include "kernel/window/level_watch.h"
+#include "kernel/window/refresh_schedule.h"
 #include <list>
 #include <map>
 
@@ -50,6 +51,7 @@ public:
 private:
     void open(planned_window plan, bool automatic);
     void restart();
+    void end_block();
     int64_t open_due_windows(const sample* tx, int64_t count);
     void collect(const sample* tx, const sample* rx, int64_t count);
 
@@ -64,6 +66,7 @@ private:
     int64_t d_position = 0, d_last_break = -MARGIN;
     std::array<sample, MARGIN> d_history{};
     power_meter d_meter;
+    level_watch d_level;
 };
 
 } // namespace gr::fdsic::kernel

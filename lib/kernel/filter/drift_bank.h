@@ -1,42 +1,43 @@
-// Follows a drifting quantity with no step size to tune.
+// Follows a drifting complex number with no step size to tune.
 //
-// Several Kalman filters, each assuming its own pace of drift, see the same measurements.
-// The one that has lately predicted them best is believed. A remote signal only adds
-// noise to the measurements, which no filter can predict, so it makes the bank slower,
-// not faster.
+// Several Kalman filters, each with its own process noise, see the same measurements. The
+// one that has lately predicted them best is believed. A remote signal only adds noise to
+// the measurements, which no filter can predict, so it makes the bank slower, not faster.
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <complex>
 #include <vector>
 
 namespace gr::fdsic::kernel {
 
 // Variances added at each step: to the value, and to its slope.
-struct pace {
+struct process_noise {
     double walk, acceleration;
 };
 
-template <size_t N>
 class drift_bank
 {
 public:
-    using state = std::array<std::complex<double>, N>;
+    using complex = std::complex<double>;
 
-    // `memory` is the number of measurements over which the filters are compared.
-    drift_bank(const std::vector<pace>& paces,
+    // The first model is that the value is known to be zero, and the others must prove
+    // that it is not. `memory` is the number of measurements over which they are
+    // compared.
+    drift_bank(const std::vector<process_noise>& models,
                double value_variance,
                double slope_variance,
                double memory)
         : d_keep(1 - 1 / memory)
     {
-        for (const pace& p : paces)
-            d_filters.push_back({ p, { {}, {}, value_variance, 0, slope_variance }, 0 });
+        for (const process_noise& model : models)
+            d_filters.push_back(
+                { model, { 0, 0, value_variance, 0, slope_variance }, 0 });
+        d_filters[0].belief = {};
     }
 
-    const state& value() const { return d_filters[d_best].belief.value; }
-    const state& slope() const { return d_filters[d_best].belief.slope; }
+    complex value() const { return d_filters[d_best].belief.value; }
+    complex slope() const { return d_filters[d_best].belief.slope; }
     double slope_variance() const { return d_filters[d_best].belief.p11; }
     double variance() const { return d_filters[d_best].belief.p00 * excess(); }
     // How much larger the errors run than their stated variance; at least 1.
@@ -50,50 +51,40 @@ public:
             change(f.belief.value, f.belief.slope);
     }
 
-    void doubt(double variance)
-    {
-        for (filter& f : d_filters)
-            f.belief.p00 += variance;
-    }
-
     void advance(double steps)
     {
         for (filter& f : d_filters) {
             estimate& b = f.belief;
-            for (size_t i = 0; i < N; i++)
-                b.value[i] += steps * b.slope[i];
-            const double added = f.assumed.acceleration * steps;
-            b.p00 += steps *
-                     (2 * b.p01 + steps * (b.p11 + added * (1.0 / 3)) + f.assumed.walk);
+            b.value += steps * b.slope;
+            const double added = f.model.acceleration * steps;
+            b.p00 +=
+                steps * (2 * b.p01 + steps * (b.p11 + added * (1.0 / 3)) + f.model.walk);
             b.p01 += steps * (b.p11 + added / 2);
             b.p11 += added;
         }
     }
 
-    // distance(error) is the error's negative log-likelihood under the measurement noise.
-    template <typename Distance>
-    void measure(const state& measured, double variance, Distance distance)
+    void measure(complex measured, double variance)
     {
         const estimate& believed = d_filters[d_best].belief;
-        const double surprise = distance(difference(measured, believed.value)) / N;
+        const double surprise = std::norm(measured - believed.value) / variance;
         const double expected = excess() * (1 + believed.p00 / variance);
         // A jump is not drift: it moves the value and leaves the slope and the scores.
         const bool jumped = surprise > JUMP * expected;
-        const double weight = jumped ? 0 : 1 / std::max(excess(), expected / 4);
+        const double weight =
+            jumped ? 0 : 1 / (variance * std::max(excess(), expected / 4));
         d_excess += (std::min(surprise, 4 * excess()) - d_excess) / 64;
 
         for (filter& f : d_filters) {
             estimate& b = f.belief;
-            const state error = difference(measured, b.value);
-            f.score = d_keep * f.score + weight * distance(error);
+            const complex innovation = measured - b.value;
+            f.score = d_keep * f.score + weight * std::norm(innovation);
             if (jumped)
                 b.p00 += surprise * variance;
             const double inverse = 1 / (b.p00 + variance);
             const double value_gain = b.p00 * inverse, slope_gain = b.p01 * inverse;
-            for (size_t i = 0; i < N; i++) {
-                b.value[i] += value_gain * error[i];
-                b.slope[i] += slope_gain * error[i];
-            }
+            b.value += value_gain * innovation;
+            b.slope += slope_gain * innovation;
             b.p11 = std::max(b.p11 - slope_gain * b.p01, 0.0);
             b.p00 = value_gain * variance;
             b.p01 = slope_gain * variance;
@@ -103,35 +94,31 @@ public:
 
 private:
     static constexpr double JUMP = 30;
-    static constexpr double HOPELESS = 24; // nats behind the best
+    static constexpr double HOPELESS = 24;   // nats behind the best
+    static constexpr double DRIFT_ODDS = 10; // nats by which drift must be proved
 
     struct estimate {
-        state value, slope;
+        complex value, slope;
         double p00, p01, p11; // their covariance
     };
     struct filter {
-        pace assumed;
+        process_noise model;
         estimate belief;
         double score;
     };
 
-    static state difference(const state& a, const state& b)
-    {
-        state result;
-        for (size_t i = 0; i < N; i++)
-            result[i] = a[i] - b[i];
-        return result;
-    }
-
     // A filter that has lost the signal restarts from the best, so it can win again soon.
     void choose()
     {
+        const auto merit = [this](size_t i) {
+            return d_filters[i].score + (i ? DRIFT_ODDS : 0);
+        };
         for (size_t i = 0; i < d_filters.size(); i++)
-            if (d_filters[i].score < d_filters[d_best].score)
+            if (merit(i) < merit(d_best))
                 d_best = i;
         const filter& best = d_filters[d_best];
-        for (filter& f : d_filters) {
-            if (f.score > best.score + HOPELESS) {
+        for (size_t i = 1; i < d_filters.size(); i++) {
+            if (filter& f = d_filters[i]; f.score > best.score + HOPELESS) {
                 f.belief = best.belief;
                 f.score = best.score + HOPELESS / 2;
             }

@@ -1,4 +1,4 @@
-#include "kernel/window_cutter.h"
+#include "kernel/window/window_cutter.h"
 
 #include <cmath>
 
@@ -133,7 +133,7 @@ void window_cutter::push(const sample* tx, const sample* rx, int64_t count)
             n = std::min(n, w.plan.start + w.plan.length + MARGIN - d_position);
         if (!d_open.empty() || d_position < MEASURED_IN_FULL ||
             d_position / BLOCK % MEASURED_EVERY == 0)
-            d_meter.add(tx, n);
+            d_meter.add(tx, n), d_level.add(tx, n);
         collect(tx, rx, n);
 
         const int64_t fresh = std::min<int64_t>(n, MARGIN);
@@ -141,11 +141,20 @@ void window_cutter::push(const sample* tx, const sample* rx, int64_t count)
         std::copy_n(tx + n - fresh, fresh, d_history.end() - fresh);
         tx += n, rx += n, count -= n, d_position += n;
 
-        // What was learned at a far lower power, or in a gap, says little about this.
-        if (d_position % BLOCK == 0 && d_meter.end_block() &&
-            d_position > d_automatic_from)
-            restart();
+        if (d_position % BLOCK == 0)
+            end_block();
     }
+}
+
+// What was learned at another power, or in a gap, says little about this one.
+void window_cutter::end_block()
+{
+    const bool stepped = d_meter.end_block(), changed = d_level.end_block(d_position);
+    if (d_position <= d_automatic_from || !(stepped || changed))
+        return;
+    if (!stepped)
+        d_meter = {};
+    restart();
 }
 
 void window_cutter::finish(const sample* tx, int64_t count)

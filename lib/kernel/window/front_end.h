@@ -1,4 +1,4 @@
-// The calibration front end's formulas. fdsic_core/window.py has their twins, for
+// The calibration front end's formulas. fdsic_core/filters/window.py has their twins, for
 // training.
 #pragma once
 

@@ -60,9 +60,10 @@ public:
         const int64_t gap = std::min(d_gap, d_period - length);
         d_start = end + gap;
         d_gap = std::min(GROWTH * d_gap, d_period);
+        // Time to compute, so that the stream need not wait, but little to go stale in.
         return { start,
                  length,
-                 end + gap / 2 }; // time to compute, so the stream need not wait
+                 end + std::min(gap / 2, std::max(d_period / 32, length)) };
     }
 
 private:

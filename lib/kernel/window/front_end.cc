@@ -1,4 +1,4 @@
-#include "kernel/front_end.h"
+#include "kernel/window/front_end.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,0 +1,57 @@
+// Finds what tx repeats, such as preambles and pilots.
+//
+// A remote station with the same modem sends those too, so they say nothing reliable
+// about the channel. Half the difference between tx and its earlier frame holds only what
+// is new, and is what the tracker learns from.
+#pragma once
+
+#include "kernel/frame.h"
+#include <cstdint>
+
+namespace gr::fdsic::kernel {
+
+class repetition
+{
+public:
+    // Takes the next frame. `tx` begins BEFORE samples ahead of it.
+    void push(const sample* tx, int count);
+    // Looks at the signal again now, since it may be another.
+    void search_soon() { d_search_at = std::min(d_search_at, d_position); }
+
+    // tx one modem frame or one burst earlier, laid out as push()'s `tx`. Null unless tx
+    // repeats in part.
+    const sample* earlier() const { return d_filled ? d_earlier.data() : nullptr; }
+    // True for a tone or a loop, where a remote station that sends the same is hidden.
+    bool nothing_new() const { return d_loops; }
+
+private:
+    static constexpr int LONGEST = 1 << 15; // frame, or part of a burst, that is compared
+    static constexpr int PATIENCE =
+        8; // bursts with another start, before none is expected
+
+    void collect(const sample* tx, int count);
+    void search();
+    void follow(const sample* tx, int count, sample* earlier);
+    void follow_bursts(const sample* tx, int count, sample* earlier);
+    bool bursts_match() const { return d_unmatched_bursts < PATIENCE; }
+
+    int64_t d_position = 0, d_search_at = 0;
+    std::vector<sample> d_history;
+    int d_period = 0;
+    bool d_loops = false, d_searched = false;
+
+    std::vector<sample> d_frame; // the last period
+    int d_period_index = 0;
+
+    std::vector<sample> d_burst; // the last one's start
+    int d_index = 0, d_silence = 1 << 20, d_unmatched_bursts = PATIENCE;
+    float d_peak = 0; // power
+    float d_start_energy = 0, d_start_difference = 0;
+    bool d_in_burst = false;
+
+    std::vector<sample> d_earlier = std::vector<sample>(BINS);
+    int d_last_count = 0;
+    bool d_filled = false;
+};
+
+} // namespace gr::fdsic::kernel

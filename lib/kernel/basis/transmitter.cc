@@ -1,0 +1,222 @@
+#include "kernel/basis/transmitter.h"
+
+#include <utility>
+
+namespace gr::fdsic::kernel {
+
+namespace {
+// The polynomials serve up to this far above the power that they were scaled for.
+constexpr float HEADROOM = 16;
+constexpr float SPIKE = 1e4; // times the frame's typical power: no signal, but damage
+} // namespace
+
+void transmitter::begin(const sample* tx, int count, bool tracking)
+{
+    d_count = count, d_tx = tx;
+    d_has_sent = d_has_novel = d_rescaled = false;
+    const float total = energy(tx, span());
+    if (!(total <= HEADROOM * d_unit_power * span())) {
+        std::vector<float> powers;
+        for (int i = 0; i < span(); i++)
+            if (is_usable(tx[i], 1e15f) && std::norm(tx[i]) > 0)
+                powers.push_back(std::norm(tx[i]));
+        // A burst is longer than this, and a spike shorter.
+        const auto high = powers.begin() + std::min<size_t>(16, powers.size() / 2);
+        std::nth_element(powers.begin(), high, powers.end(), std::greater());
+        const float limit = SPIKE * std::max(powers.empty() ? 0 : *high, d_unit_power);
+        for (int i = 0; i < span(); i++)
+            d_clean[i] = is_usable(tx[i], 1e15f) && std::norm(tx[i]) <= limit ? tx[i] : 0;
+        d_tx = d_clean.data();
+    }
+
+    // Blocks are weighted by their energy, so that gaps do not count.
+    constexpr int BLOCK = 256;
+    double weighted = 0, sum = 0;
+    for (int i = 0; i < count; i += BLOCK) {
+        const int length = std::min(BLOCK, count - i);
+        const double block = energy(d_tx + BEFORE + i, length);
+        weighted += block * block / length, sum += block;
+    }
+    d_level = sum / count;
+    if (weighted > HEADROOM * d_unit_power * sum && count >= SHORTEST_FRAME) {
+        d_unit_power = weighted / sum, d_rescaled = true;
+        make_linear();
+        d_repetition.search_soon();
+    }
+    if (tracking)
+        d_repetition.push(d_tx, count);
+}
+
+void transmitter::make_linear()
+{
+    weights = {}, weights.whole[0] = 1, image = {};
+    set_edge({});
+}
+
+void transmitter::advance(double samples)
+{
+    image.phase = std::remainder(image.phase + image.turn * samples, 2 * M_PI);
+}
+
+void transmitter::set_edge(const edge_weights& edge) { back_response(1, edge, d_back); }
+
+// Leaves the first phase of the signal in d_whole.
+void transmitter::form(const amplifier_weights& w,
+                       const taper& window,
+                       bool new_part,
+                       const spectrum& back,
+                       spectrum& out)
+{
+    const bool two_phases = w.half != decltype(w.half){};
+    d_input.send(
+        w, window.weight.data(), d_whole.data(), two_phases ? d_half.data() : nullptr);
+    if (new_part && d_repetition.earlier()) {
+        d_earlier_input->send(
+            w, window.weight.data(), d_other.data(), two_phases ? out.data() : nullptr);
+        const auto halve = [this](spectrum& now, const spectrum& before) {
+            each(span(), [a = now.data(), b = before.data()](int i) {
+                put(a, i, (at(a, i) - at(b, i)) * 0.5f);
+            });
+        };
+        halve(d_whole, d_other);
+        if (two_phases)
+            halve(d_half, out);
+    }
+    std::fill(d_whole.begin() + span(), d_whole.end(), 0);
+    forward_fft(d_whole, out);
+    if (!two_phases)
+        return;
+    std::fill(d_half.begin() + span(), d_half.end(), 0);
+    forward_fft(d_half, d_other);
+    each(BINS, [sum = out.data(), half = d_other.data(), response = back.data()](int i) {
+        put(sum, i, at(sum, i) + at(half, i) * at(response, i));
+    });
+}
+
+const spectrum& transmitter::sent()
+{
+    if (!std::exchange(d_has_sent, true)) {
+        d_tx_window.shape_for_tx(d_count);
+        load(image.gain);
+        form(weights, d_tx_window, false, d_back, d_sent);
+    }
+    return d_sent;
+}
+
+const spectrum& transmitter::novel()
+{
+    const bool same = !d_repetition.earlier() && !narrow;
+    sent();
+    if (!std::exchange(d_has_novel, true)) {
+        d_rx_window.shape_for_rx(d_count);
+        // A flat window's leakage would pass for information that a narrow tx lacks.
+        if (narrow)
+            d_round_window.shape(0, span(), span() * 3 / 8);
+        const taper& window = narrow ? d_round_window : d_tx_window;
+        load_earlier();
+        if (!same)
+            form(weights, window, true, d_back, d_novel);
+        const auto [under_rx] =
+            sums(d_count,
+                 [s = &d_whole[BEFORE],
+                  under = &d_rx_window.weight[BEFORE],
+                  own = &window.weight[BEFORE]](int i) {
+                     return std::array{ at(s, i).norm() * under[i] / own[i] };
+                 });
+        d_share = under_rx / (energy(d_whole.data(), span()) + 1e-30f);
+    }
+    return same ? d_sent : d_novel;
+}
+
+const spectrum& transmitter::new_part()
+{
+    const spectrum& correlated = novel();
+    if (!narrow)
+        return correlated;
+    form(weights, d_tx_window, true, d_back, d_sum);
+    return d_sum;
+}
+
+float transmitter::share()
+{
+    novel();
+    return d_share;
+}
+
+void transmitter::regressor(const amplifier_weights& unit, spectrum& out)
+{
+    novel();
+    form(unit, d_rx_window, true, d_back, out);
+}
+
+void transmitter::edge_regressors(spectrum* out)
+{
+    amplifier_weights second_phase;
+    second_phase.half = weights.half;
+    novel();
+    std::fill(d_sum.begin(), d_sum.end(), 1);
+    form(second_phase, d_rx_window, true, d_sum, d_step);
+    for (int term = 0; term < EDGE_TERMS; term++) {
+        edge_weights unit{};
+        unit[term] = 1;
+        back_response(0, unit, out[term]);
+        each(BINS, [bins = out[term].data(), half = d_step.data()](int i) {
+            put(bins, i, at(bins, i) * at(half, i));
+        });
+    }
+}
+
+// The image goes through the amplifier too, so this is a derivative: by the real and the
+// imaginary part of its gain, of which the share that is linear in the gain is kept.
+void transmitter::image_regressor(spectrum& out)
+{
+    constexpr float STEP = 0.01;
+    novel();
+    std::fill(out.begin(), out.end(), 0);
+    const sample steps[] = { STEP, { 0, STEP }, 0 };
+    const sample factors[] = { 1, { 0, -1 }, { -1, 1 } };
+    for (int k = 0; k < 3; k++) {
+        load(image.gain + steps[k]);
+        load_earlier();
+        form(weights, d_rx_window, true, d_back, d_step);
+        each(BINS,
+             [sum = out.data(), s = d_step.data(), f = cx(factors[k] / (2 * STEP))](
+                 int i) { put(sum, i, at(sum, i) + at(s, i) * f); });
+    }
+}
+
+void transmitter::load(sample image_gain)
+{
+    const auto first = std::polar(1.0, image.phase - BEFORE * image.turn) *
+                       std::complex<double>(image_gain);
+    if (image.turn == 0)
+        each(span(), [gain = d_image_gain.data(), value = cx(first)](int i) {
+            put(gain, i, value);
+        });
+    else
+        fill_phasor(d_image_gain.data(), span(), first, image.turn);
+    d_input.load(d_tx, scale(), d_image_gain.data(), span());
+}
+
+void transmitter::load_earlier()
+{
+    if (!d_repetition.earlier())
+        return;
+    if (!d_earlier_input)
+        d_earlier_input = std::make_unique<amplifier_input>();
+    d_earlier_input->load(d_repetition.earlier(), scale(), d_image_gain.data(), span());
+}
+
+void transmitter::new_samples(sample* out) const
+{
+    const sample *tx = d_tx + BEFORE, *earlier = d_repetition.earlier();
+    const float unit = scale();
+    if (earlier)
+        each(d_count, [=](int i) {
+            put(out, i, (at(tx, i) - at(earlier + BEFORE, i)) * (unit / 2));
+        });
+    else
+        each(d_count, [=](int i) { put(out, i, at(tx, i) * unit); });
+}
+
+} // namespace gr::fdsic::kernel

@@ -1,0 +1,87 @@
+// All that is formed from one tx stream once a frame, and shared by the receivers.
+#pragma once
+
+#include "kernel/basis/amplifier.h"
+#include "kernel/basis/repetition.h"
+#include <memory>
+
+namespace gr::fdsic::kernel {
+
+// A digital tuning offset makes the I/Q image turn, at twice that offset.
+struct iq_image {
+    sample gain;
+    double phase = 0,
+           turn = 0; // radians at the frame's first sample, and for each sample
+};
+
+class transmitter
+{
+public:
+    transmitter() { make_linear(); }
+    void make_linear();
+
+    // Call on every frame. `tx` begins BEFORE samples ahead of it, and may hold NaN.
+    void begin(const sample* tx, int count, bool tracking);
+    // Time passed. Call after each frame too.
+    void advance(double samples);
+
+    int count() const { return d_count; }
+    const sample* samples() const { return d_tx; } // as given, with zeros for NaN
+    const repetition& repeats() const { return d_repetition; }
+    repetition& repeats() { return d_repetition; }
+    // False in a gap between bursts.
+    bool is_active() const { return d_level > 1e-4 * d_unit_power; }
+    // True in a frame for which the scale was chosen anew: no old weight fits it.
+    bool was_rescaled() const { return d_rescaled; }
+
+    // The spectra of s and of its new part, to be filtered.
+    const spectrum& sent();
+    const spectrum& new_part();
+    // That new part, to be correlated with a residual.
+    const spectrum& novel();
+    // The share of novel()'s energy that lies under the frame's rx samples.
+    float share();
+    // Most of tx lies beside the frame, as at the ends of a burst.
+    bool is_beside_frame() { return share() * span() < 0.5f * d_count; }
+    // The spectra that a unit of these weights, of image or of each edge term adds to the
+    // new part under rx.
+    void regressor(const amplifier_weights& unit, spectrum& out);
+    void image_regressor(spectrum& out);
+    void edge_regressors(spectrum* out);
+    // The new part of tx itself, under the frame's rx samples.
+    void new_samples(sample* out) const;
+
+    void set_edge(const edge_weights& edge);
+    amplifier_weights weights;
+    iq_image image;
+    bool narrow = false;
+
+private:
+    float scale() const { return d_unit_power > 0 ? 1 / std::sqrt(d_unit_power) : 0; }
+    int span() const { return BEFORE + d_count + AFTER; }
+    void load(sample image_gain);
+    void load_earlier();
+    void form(const amplifier_weights& w,
+              const taper& window,
+              bool new_part,
+              const spectrum& back,
+              spectrum& out);
+
+    repetition d_repetition;
+    const sample* d_tx = nullptr;
+    spectrum d_clean = spectrum(BINS), d_image_gain = spectrum(BINS);
+    int d_count = 0;
+    float d_level = 0, d_unit_power = 0;
+    bool d_rescaled = false;
+
+    amplifier_input d_input;
+    std::unique_ptr<amplifier_input> d_earlier_input;
+    taper d_tx_window, d_round_window, d_rx_window;
+    spectrum d_back = spectrum(BINS), d_whole = spectrum(BINS), d_half = spectrum(BINS);
+    spectrum d_other = spectrum(BINS), d_sum = spectrum(BINS), d_step = spectrum(BINS);
+    spectrum d_sent = spectrum(BINS), d_novel = spectrum(BINS);
+    bool d_has_sent = false, d_has_novel = false;
+    float d_share = 0;
+};
+
+} // namespace gr::fdsic::kernel

@@ -1,0 +1,120 @@
+#include "kernel/estimator.h"
+
+namespace gr::fdsic::kernel {
+
+namespace {
+template <typename Items, typename Test>
+bool any(const Items& items, Test test)
+{
+    return std::any_of(items.begin(), items.end(), test);
+}
+} // namespace
+
+estimator::estimator(int tx_channels, int rx_channels, double rate_hz)
+    : d_frame(frame_length(rate_hz)), d_bands(tx_channels), d_reports(rx_channels)
+{
+    for (int a = 0; a < tx_channels; a++) {
+        d_tx.push_back(std::make_unique<transmitter>());
+        d_amplifiers.emplace_back(a, rx_channels);
+    }
+    for (int j = 0; j < rx_channels; j++)
+        d_receivers.push_back(std::make_unique<supervisor>(tx_channels, d_frame));
+}
+
+const std::vector<frame_report>& estimator::process(const sample* const* tx,
+                                                    const sample* const* rx,
+                                                    sample* const* out,
+                                                    int count,
+                                                    mode m)
+{
+    for (size_t a = 0; a < d_tx.size(); a++) {
+        d_tx[a]->narrow = d_bands.is_narrow();
+        d_tx[a]->begin(tx[a], count, m != mode::fixed);
+        if (d_tx[a]->was_rescaled())
+            d_amplifiers[a] = amplifier_tracker(a, d_receivers.size());
+    }
+    if (any(d_tx, [](auto& t) { return t->was_rescaled(); }))
+        restart();
+    if (m == mode::held && !d_was_held)
+        for (auto& receiver : d_receivers)
+            receiver->freeze();
+    d_was_held = m == mode::held;
+
+    const bool active = any(d_tx, [](auto& t) { return t->is_active(); });
+    const bool learning =
+        m == mode::adaptive && active && count >= SHORTEST_FRAME &&
+        (any(d_receivers, [&](auto& r) { return r->wants_to_learn(d_bands); }) ||
+         any(d_amplifiers, [](auto& a) { return a.is_surprised(); })) &&
+        any(d_tx, [](auto& t) { return t->is_active() && !t->is_beside_frame(); });
+    d_bands.has_moved = d_bands.has_new_band = false;
+    if (learning)
+        d_bands.measure(d_tx);
+    const frame_context context{
+        d_tx,     d_bands,
+        count,    m,
+        active,   any(d_tx, [](auto& t) { return t->repeats().earlier(); }),
+        learning, any(d_amplifiers, [](auto& a) { return a.is_surprised(); }),
+    };
+    for (size_t j = 0; j < d_receivers.size(); j++)
+        d_reports[j] = d_receivers[j]->process(context, rx[j], out[j]);
+    if (learning && !any(d_receivers, [](auto& r) { return r->tracker().has_started(); }))
+        for (amplifier_tracker& amplifier : d_amplifiers)
+            amplifier.unsettle();
+    if (learning && !d_linear)
+        learn_amplifiers();
+    advance(count, false, learning);
+    return d_reports;
+}
+
+void estimator::restart()
+{
+    d_bands.forget();
+    for (auto& receiver : d_receivers)
+        if (receiver->tracker().has_started())
+            receiver->restart_tracker();
+}
+
+// One at a time: transmitters that send the same would each correct the same error.
+void estimator::learn_amplifiers()
+{
+    std::vector<channel_tracker*> learners;
+    for (auto& receiver : d_receivers)
+        learners.push_back(receiver->learner());
+    bool updated = false;
+    for (size_t k = 0, first = d_next_amplifier; k < d_amplifiers.size(); k++) {
+        const size_t a = (first + k) % d_amplifiers.size();
+        if (d_amplifiers[a].learn(d_tx, d_bands, learners, !updated))
+            updated = true, d_next_amplifier = a + 1;
+    }
+}
+
+void estimator::advance(double samples, bool lost, bool learnt)
+{
+    for (auto& receiver : d_receivers)
+        receiver->advance(samples, lost);
+    for (size_t a = 0; a < d_tx.size(); a++) {
+        d_tx[a]->advance(samples);
+        d_amplifiers[a].advance(samples, learnt);
+    }
+}
+
+void estimator::set_linear(bool linear)
+{
+    if (std::exchange(d_linear, linear) || !linear)
+        return;
+    for (size_t a = 0; a < d_tx.size(); a++) {
+        d_tx[a]->make_linear();
+        d_amplifiers[a] = amplifier_tracker(a, d_receivers.size());
+    }
+    restart();
+}
+
+void estimator::skip(double samples) { advance(samples, true, false); }
+
+void estimator::shift(int by)
+{
+    for (auto& receiver : d_receivers)
+        receiver->tracker().shift(by);
+}
+
+} // namespace gr::fdsic::kernel

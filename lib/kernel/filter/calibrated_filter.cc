@@ -1,0 +1,90 @@
+#include "kernel/filter/calibrated_filter.h"
+
+#include "kernel/vectorised.h"
+
+namespace gr::fdsic::kernel {
+
+namespace {
+using complex = std::complex<double>;
+
+constexpr double IDLE = 1e-4; // of the calibrated interference power
+constexpr double FADE =
+    0.25;                    // of the same: below it, a remote signal may pass for a step
+constexpr int SHORTEST = 32; // samples that a gain is measured on
+} // namespace
+
+// `tx` is at the tile's first sample.
+void calibrated_filter::predict(const sample* tx, int count, workspace& w) const
+{
+    if (count == TILE)
+        return d_bank.predict(tx - MARGIN, w);
+    sample padded[SPAN]{};
+    std::copy_n(tx - MARGIN, count + 2 * MARGIN, padded);
+    d_bank.predict(padded, w);
+    for (float* part : { w.prediction.re, w.prediction.im })
+        std::fill(part + MARGIN + count, part + MARGIN + TILE, 0);
+}
+
+frame_fit calibrated_filter::cancel(
+    const sample* tx, const sample* rx, sample* out, int count, bool adapt, workspace& w)
+{
+    frame_fit fit;
+    for (int first = 0; first < count; first += TILE) {
+        tile_fit& tile = fit.tiles[first / TILE];
+        tile.count = std::min(TILE, count - first);
+        w.upcoming = { rx + first, out + first, tx + BEFORE + first + TILE + MARGIN };
+        predict(tx + BEFORE + first, tile.count, w);
+
+        sample padded[TILE];
+        if (tile.count < TILE)
+            std::fill(std::copy_n(rx + first, tile.count, padded), padded + TILE, dc);
+        const double turn = gain.turn() / TILE;
+        const complex before = gain.log_gain();
+        const complex middle = before + complex(0, adapt ? 0 : turn * first);
+        tile.sums = compare(tile.count < TILE ? padded : rx + first,
+                            dc,
+                            sample(std::exp(middle - complex(0, turn * (TILE - 1) / 2))),
+                            turn,
+                            w);
+        tile.sums.rx = std::max(tile.sums.rx - (TILE - tile.count) * std::norm(dc), 0.0f);
+
+        // A gap between bursts says nothing, unless its tx is still plainly heard.
+        const double idle =
+            IDLE * tile.count * d_bank.power() * std::exp(2 * before.real());
+        if (adapt && tile.count >= SHORTEST &&
+            tile.sums.prediction > (gain.is_cautious()
+                                        ? FADE / IDLE * idle
+                                        : std::min<double>(tile.sums.residual, idle)))
+            gain.measure(tile);
+
+        // The tile has not been output yet, so it gets the gain that it helped to
+        // estimate.
+        const complex step = gain.log_gain() - before;
+        const complex correction = std::norm(step) < 1e-8 ? step : std::exp(step) - 1.0;
+        tile.correct(correction);
+        emit(sample(correction), out + first, w);
+        if (adapt)
+            gain.advance(double(tile.count) / TILE);
+    }
+    return fit;
+}
+
+void calibrated_filter::add_prediction(
+    const sample* tx, float weight, sample* out, int count, workspace& w) const
+{
+    w.upcoming = {};
+    for (int first = 0; first < count; first += TILE) {
+        const int length = std::min(TILE, count - first);
+        predict(tx + BEFORE + first, length, w);
+        const complex turned(0, gain.turn() * (first - count) / TILE);
+        each(length,
+             [=, &y = w.prediction, g = cx(std::exp(gain.log_gain() + turned)) * weight](
+                 int i) {
+                 put(out,
+                     first + i,
+                     at(out, first + i) + cx{ y.re[MARGIN + i], y.im[MARGIN + i] } * g);
+             });
+    }
+}
+
+} // namespace gr::fdsic::kernel

@@ -1,0 +1,38 @@
+// A calibrated filter as the vector loops run it.
+#pragma once
+
+#include "kernel/simd.h"
+
+namespace gr::fdsic::kernel {
+
+struct filter_design {
+    std::vector<sample> mixes; // (FIRs, BRANCHES)
+    std::vector<sample> taps;  // (FIRs, LAGS), from lag −MAX_LAG; zeros cost nothing
+    sample dc, image;
+    double tx_power;
+    double pruning_error; // power that was given up for speed
+};
+
+class fir_bank
+{
+public:
+    // Throws std::invalid_argument for a design of the wrong shape, or one not finite.
+    explicit fir_bank(const filter_design& design);
+
+    // Fills w.prediction from the SPAN samples around one tile.
+    void predict(const sample* tx, workspace& w) const
+    {
+        kernel::predict(tx, d_front, d_linear, d_nonlinear, w);
+    }
+    int taps() const;
+    // Of the interference, at the tx power that it was calibrated for.
+    double power() const { return d_power; }
+
+private:
+    tx_front d_front;
+    std::vector<tap> d_linear;
+    std::vector<fir> d_nonlinear;
+    double d_power = 0;
+};
+
+} // namespace gr::fdsic::kernel

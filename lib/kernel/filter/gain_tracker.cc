@@ -1,0 +1,56 @@
+#include "kernel/filter/gain_tracker.h"
+
+namespace gr::fdsic::kernel {
+
+namespace {
+constexpr double MAX_TURN = 1;     // radians a tile: 7.8 kHz at 25 MS/s
+constexpr double MOST_COLOUR = 16; // beyond it, the excess is phase noise
+constexpr double MAX_LOG_GAIN = 14;
+constexpr double FAR_OFF = 0.5; // only a remote signal 6 dB below tx's echo fakes this
+
+// No drift, steady rotation at seven levels, then oscillator phase noise at five.
+const std::vector<process_noise> MODELS = {
+    { 0, 0 },        { 0, 1e-20 },    { 0, 1e-18 },    { 0, 1e-16 },     { 0, 1e-14 },
+    { 0, 1e-12 },    { 0, 1e-10 },    { 1e-7, 1e-8 },  { 1e-10, 1e-16 }, { 3e-9, 3e-15 },
+    { 1e-7, 1e-13 }, { 3e-6, 3e-12 }, { 1e-4, 1e-10 },
+};
+} // namespace
+
+gain_tracker::gain_tracker() : d_bank(MODELS, 1e-2, 1e-4, 512) {}
+
+void gain_tracker::inherit(const gain_tracker& other)
+{
+    const double turn = other.turn();
+    d_bank.constrain([=](auto&, auto& slope) { slope = { 0, turn }; });
+    d_usual_noise = other.d_usual_noise;
+    d_far_off = other.d_far_off && std::abs(turn) > 0.01;
+}
+
+void gain_tracker::freeze()
+{
+    if (std::norm(d_bank.slope()) < CERTAIN * d_bank.slope_variance())
+        d_bank.constrain([](auto&, auto& slope) { slope = {}; });
+}
+
+void gain_tracker::measure(tile_fit& tile)
+{
+    tile.classify(d_usual_noise, std::min(d_bank.excess(), MOST_COLOUR));
+    if (tile.misfit)
+        return;
+    d_usual_noise += (tile.noise() - d_usual_noise) / 16;
+
+    // The logarithm of a noisy measurement is biased; of one near 1 it is needless.
+    const auto error = tile.error();
+    const bool linear = tile.error_variance() > 1e-2 || std::norm(error) < 1e-6;
+    d_bank.measure(log_gain() + (linear ? error : std::log(1.0 + error)),
+                   tile.error_variance());
+    // Phase keeps turning through a gap; amplitude must not keep growing.
+    d_bank.constrain([](auto& value, auto& slope) {
+        value.real(std::clamp(value.real(), -MAX_LOG_GAIN, MAX_LOG_GAIN));
+        slope = { 0, std::clamp(slope.imag(), -MAX_TURN, MAX_TURN) };
+    });
+    d_far_off |= std::abs(d_bank.value()) > FAR_OFF &&
+                 d_bank.variance() < FAR_OFF * FAR_OFF / CERTAIN;
+}
+
+} // namespace gr::fdsic::kernel

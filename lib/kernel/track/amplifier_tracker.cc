@@ -1,0 +1,291 @@
+#include "kernel/track/amplifier_tracker.h"
+
+namespace gr::fdsic::kernel {
+
+namespace {
+using complex = std::complex<double>;
+
+constexpr int MEMORY_UPDATES = 1024;
+constexpr double EDGE_KEPT = 0.9; // the root of their information, at each update
+// Where only distortion has been heard, the channel is as unknown as the distortion, and
+// has absorbed its errors. Such bands decide only what no other band can.
+// Beside a wide tx they are few, and their channel follows from its neighbours'.
+constexpr float UNKNOWN_BAND = 0.05, UNKNOWN_BAND_IF_NARROW = 1e-3;
+constexpr double ENOUGH_SAMPLES = 1e5; // independent ones, after which updates are rare
+constexpr double UPDATES_A_FRAME = 0.25, MOST_CREDIT = 32; // each costs several frames
+constexpr int CHUNK = 512; // bins whose regressors fit in the cache
+} // namespace
+
+amplifier_tracker::amplifier_tracker(int input, int receivers)
+    : d_input(input),
+      d_size(RX_IMAGE + receivers),
+      d_values(d_size, 1),
+      d_information(d_size, d_size),
+      d_prior(d_size, d_size),
+      d_gain_row(1, d_size),
+      d_recent_gram(d_size, d_size),
+      d_recent_gradient(d_size, 1),
+      d_usual_surprise(d_size),
+      d_regressors(RX_IMAGE, spectrum(BINS))
+{
+    d_values(GAIN) = 1;
+    // Images and distortion lie about 25 dB down, and each higher order 7 dB lower.
+    for (int k = 0; k < d_size; k++)
+        d_prior(k, k) = k >= AMPLITUDE && k < ALIASING ? 100 * std::pow(5, k - AMPLITUDE)
+                        : k >= MEMORY && k < EDGE      ? 1e4
+                        : k >= RX_IMAGE                ? 3000
+                        : k >= ALIASING                ? 1
+                                                       : 300;
+}
+
+amplifier_weights amplifier_tracker::weights_of(const terms& values) const
+{
+    amplifier_weights w;
+    const complex on_half = 0.5 - values(ALIASING);
+    for (int k = 0; k <= ORDERS; k++) {
+        complex sum = 0;
+        for (int order = 1; order <= ORDERS; order++)
+            sum += values(AMPLITUDE + order - 1) * orthonormal_polynomials()[order][k];
+        w.half[k] = k ? sample(sum * on_half) : 0;
+        w.whole[k] = k ? sample(sum) - w.half[k] : sample(sum + values(GAIN));
+    }
+    for (int k = 0; k < MEMORY_TERMS; k++)
+        w.memory[k] = sample(values(MEMORY + k));
+    return w;
+}
+
+bool amplifier_tracker::is_due(const tx_spectrum& bands) const
+{
+    const int interval = !is_settled() || (d_image_updates > 0 && d_image_updates < 16)
+                             ? 1
+                         : d_independent < ENOUGH_SAMPLES || bands.is_narrow() ? 4
+                                                                               : 32;
+    return d_frames_waited >= interval && d_credit >= 1;
+}
+
+bool amplifier_tracker::learn(transmitters& tx,
+                              const tx_spectrum& bands,
+                              const std::vector<channel_tracker*>& receivers,
+                              bool may_update)
+{
+    transmitter& own = *tx[d_input];
+    std::vector<int> ready;
+    for (size_t j = 0; j < receivers.size(); j++) {
+        double known = 0;
+        for (int band = 0; receivers[j] && band < BANDS; band++)
+            known +=
+                bands.band_power[band] * (receivers[j]->still().known()[band] ? 1 : -9);
+        if (known > 0)
+            ready.push_back(j);
+    }
+    if (const channel_tracker* paired = receivers[d_input % receivers.size()])
+        watch_image(own, bands, *paired);
+    if (ready.empty() || !own.is_active() || !may_update || bands.has_new_band ||
+        !is_due(bands))
+        return false;
+
+    // A narrow tx changes too little from sample to sample for the later terms to show.
+    // Nor does it sound the channel at the band's edge.
+    const int used = !bands.is_narrow() ? RX_IMAGE : bands.has_hopped ? EDGE : ALIASING;
+    form_regressors(own, used);
+    terms gram(d_size, d_size), gradient(d_size, 1);
+    for (const int j : ready)
+        gather(tx,
+               *receivers[j],
+               j,
+               used,
+               bands.is_narrow() ? UNKNOWN_BAND_IF_NARROW : UNKNOWN_BAND,
+               gram,
+               gradient);
+    update(gram, gradient, own, receivers);
+    d_independent += bands.bandwidth * own.count();
+    d_credit--, d_frames_waited = 0, d_since_update = 0;
+    return true;
+}
+
+void amplifier_tracker::advance(double samples, bool watched)
+{
+    d_credit = std::min(d_credit + UPDATES_A_FRAME, MOST_CREDIT);
+    d_frames_waited = std::min(d_frames_waited + 1, 1 << 20);
+    d_since_update += samples;
+    if (!watched)
+        d_search.restart();
+}
+
+void amplifier_tracker::form_regressors(transmitter& tx, int count)
+{
+    if (count > EDGE)
+        tx.edge_regressors(&d_regressors[EDGE]);
+    for (int k = 0; k < std::min<int>(count, EDGE); k++) {
+        terms unit(d_size, 1);
+        unit(ALIASING) = d_values(ALIASING);
+        unit(k) = 1;
+        amplifier_weights w = weights_of(unit);
+        if (k ==
+            ALIASING) { // all the distortion moves from one sampling phase to the other
+            for (int order = 1; order <= ORDERS; order++) {
+                w.whole[order] = tx.weights.whole[order] + tx.weights.half[order];
+                w.half[order] = -w.whole[order];
+            }
+        }
+        k == TX_IMAGE ? tx.image_regressor(d_regressors[k])
+                      : tx.regressor(w, d_regressors[k]);
+    }
+}
+
+void amplifier_tracker::gather(transmitters& tx,
+                               channel_tracker& receiver,
+                               int index,
+                               int used,
+                               float unknown_trust,
+                               terms& gram,
+                               terms& gradient)
+{
+    const int count = tx[d_input]->count();
+    receiver.image_regressor(tx, d_scratch.data(), count);
+    const sample* rx_image = d_image_window.transform(d_scratch.data(), count).data();
+    const residual_noise& noise = receiver.last_evidence().noise;
+    const sample* response = receiver.response(d_input).data();
+
+    // The rows are the terms in use, then this receiver's image, then its residual.
+    std::array<split_array<CHUNK>, RX_IMAGE + 2> rows;
+    const auto term_of = [&](int row) { return row < used ? row : RX_IMAGE + index; };
+    for (int first = 0; first < BINS; first += CHUNK) {
+        alignas(64) float root[CHUNK];
+        for (int band = first / BAND_BINS, i = 0; i < CHUNK; band++, i += BAND_BINS) {
+            const float trust = receiver.still().known()[band] ? 1 : unknown_trust;
+            std::fill_n(
+                root + i, BAND_BINS, std::sqrt(trust * noise.weight[band] / BINS));
+        }
+        for (int row = 0; row < used; row++)
+            each(CHUNK,
+                 [=, &root, &out = rows[row], in = d_regressors[row].data()](int i) {
+                     out.set(i, at(in, first + i) * at(response, first + i) * root[i]);
+                 });
+        for (const int row : { used, used + 1 })
+            each(CHUNK,
+                 [=,
+                  &root,
+                  &out = rows[row],
+                  in = row == used ? rx_image : noise.bins().data()](int i) {
+                     out.set(i, at(in, first + i) * root[i]);
+                 });
+        vectorised([&] {
+            for (int a = 0; a <= used; a++) {
+                for (int b = a; b <= used + 1; b++) {
+                    const auto [re, im] =
+                        loop_sums(CHUNK, [&left = rows[a], &right = rows[b]](int i) {
+                            const cx product = left[i].conj() * right[i];
+                            return std::array{ product.re, product.im };
+                        });
+                    (b > used ? gradient(term_of(a)) : gram(term_of(a), term_of(b))) +=
+                        complex(re, im);
+                    if (b > a && b <= used)
+                        gram(term_of(b), term_of(a)) += complex(re, -im);
+                }
+            }
+        });
+    }
+}
+
+// The share of the information that is kept, given how the innovations have run lately.
+double amplifier_tracker::judge(const terms& gram, const terms& gradient)
+{
+    d_recent_gradient.blend(0.8, gradient);
+    d_recent_gram.blend(0.64, gram);
+    const double surprise =
+        terms(d_recent_gram).blend(1, d_prior).inverse_form(d_recent_gradient);
+    // Noise that follows tx's peaks makes every innovation larger.
+    const double usual = std::max<double>(d_usual_surprise, d_size);
+    d_surprised = surprise > 3 * usual;
+    d_usual_surprise += (std::min(surprise, 3 * usual) - d_usual_surprise) / 64;
+    d_updates = std::min(d_updates + 1, d_surprised ? 16 : MEMORY_UPDATES);
+    // Early frames were predicted with a poor channel, so they fade faster than 1/t.
+    return d_surprised ? std::min(0.5, 2 * usual / surprise) : 1 - 1.0 / (d_updates + 1);
+}
+
+void amplifier_tracker::update(terms gram,
+                               terms gradient,
+                               transmitter& tx,
+                               const std::vector<channel_tracker*>& receivers)
+{
+    // The channel's own trackers follow the gain, so each term is freed of its share of
+    // it.
+    terms without_gain = terms::identity(d_size);
+    for (int k = 0; k < d_size; k++) {
+        d_gain_row(0, k) = 0.97 * d_gain_row(0, k) + gram(GAIN, k);
+        without_gain(GAIN, k) -= d_gain_row(0, k) / (d_gain_row(0, GAIN) + 1e-30);
+        gram(k, k) *= 1 + 1e-6; // outweighs the rounding of terms that are all but alike
+    }
+    gram = without_gain.adjoint() * gram * without_gain;
+    gradient = without_gain.adjoint() * gradient;
+
+    d_values(TX_IMAGE) = tx.image.gain;
+    for (size_t j = 0; j < receivers.size(); j++)
+        if (receivers[j])
+            d_values(RX_IMAGE + j) = receivers[j]->rx_image;
+    if (tx.image.turn != 0)
+        follow_image(gram, gradient, tx.image);
+
+    const double kept = judge(gram, gradient);
+    // The edge terms follow the delay's fraction, which need not hold as still.
+    for (int k = EDGE; k < RX_IMAGE; k++)
+        for (int other = 0; other < d_size; other++)
+            d_information(k, other) *= EDGE_KEPT, d_information(other, k) *= EDGE_KEPT;
+    d_information.blend(kept, gram);
+    gradient.blend(1, d_prior * d_values, kept - 1);
+    gradient(GAIN) = 0;
+    const terms step =
+        without_gain * terms(d_information).blend(1, d_prior).solve(gradient);
+    if (!std::isfinite((step.adjoint() * step)(0).real()))
+        return;
+    d_values.blend(1, step);
+
+    tx.weights = weights_of(d_values);
+    edge_weights edge;
+    for (int term = 0; term < EDGE_TERMS; term++)
+        edge[term] = sample(d_values(EDGE + term));
+    tx.set_edge(edge);
+    tx.image.gain = sample(d_values(TX_IMAGE));
+    for (size_t j = 0; j < receivers.size(); j++)
+        if (receivers[j])
+            receivers[j]->rx_image = sample(d_values(RX_IMAGE + j));
+}
+
+// A second-order loop on the phase that all the images share, with a growing memory.
+void amplifier_tracker::follow_image(const terms& gram, terms& gradient, iq_image& image)
+{
+    d_image_updates = std::min(d_image_updates + 1, 32);
+    const double n = d_image_updates - 1;
+    if (n < 2)
+        return;
+    terms turned(d_size, 1);
+    for (int k = 0; k < d_size; k++)
+        turned(k) = k == TX_IMAGE || k >= RX_IMAGE ? complex(0, 1) * d_values(k) : 0;
+    const terms pull = gram * turned;
+    const double error = (turned.adjoint() * gradient)(0).real() /
+                         ((turned.adjoint() * pull)(0).real() + 10);
+    gradient.blend(1, pull, -error);
+    image.phase += error * 2 * (2 * n - 1) / (n * (n + 1));
+    image.turn += error * 6 / (n * (n + 1)) / d_since_update;
+}
+
+void amplifier_tracker::watch_image(transmitter& tx,
+                                    const tx_spectrum& bands,
+                                    const channel_tracker& receiver)
+{
+    tx.new_samples(d_scratch.data());
+    const auto line = d_search.add(
+        receiver.last_residual(), d_scratch.data(), tx.count(), bands.usual_bandwidth);
+    // A wrong rate shrinks the image's gain, so the true line soon stands out.
+    if (!line || line->gain < std::max(0.3 * std::abs(tx.image.gain), 5e-4) ||
+        std::abs(line->turn - tx.image.turn) < 5 * line->deviation)
+        return;
+    tx.image.turn = std::abs(line->turn) < 5 * line->deviation ? 0 : line->turn;
+    for (int k = 0; k < d_size; k++)
+        for (int other = 0; (k == TX_IMAGE || k >= RX_IMAGE) && other < d_size; other++)
+            d_information(k, other) = d_information(other, k) = 0;
+    d_image_updates = 0, d_updates = std::min(d_updates, 8);
+}
+
+} // namespace gr::fdsic::kernel

@@ -1,0 +1,329 @@
+#include "kernel/track/channel_tracker.h"
+
+#include <utility>
+
+namespace gr::fdsic::kernel {
+
+namespace {
+using complex = std::complex<double>;
+
+// An error 70 dB below the interference is 20 dB below the noise of a good receiver.
+constexpr float NEGLIGIBLE = 1e-7;
+// The still channel converges first, or the moving echoes would take its errors over.
+constexpr int START_FRAMES = 8, START_SAMPLES = 2000; // independent ones
+// A tx that has hopped sounds each band too briefly to tell how its echoes move.
+constexpr int FRAMES_AFTER_A_HOP = 128;
+constexpr int SETTLED_FRAMES = 128;
+} // namespace
+
+channel_tracker::channel_tracker(int inputs, int frame)
+    : d_inputs(inputs),
+      d_frame(frame),
+      d_still(inputs),
+      d_moving(inputs),
+      d_evidence(inputs),
+      d_errors(inputs),
+      d_frames_in_band(FRAMES_AFTER_A_HOP - START_FRAMES),
+      d_motion(frame),
+      d_response(inputs, spectrum(BINS)),
+      d_slope(d_response)
+{
+}
+
+bool channel_tracker::is_moving() const
+{
+    return std::any_of(
+        d_moving.begin(), d_moving.end(), [](auto& m) { return m.is_moving(); });
+}
+
+bool channel_tracker::is_plainly_moving() const
+{
+    return std::any_of(
+        d_moving.begin(), d_moving.end(), [](auto& m) { return m.is_plainly_moving(); });
+}
+
+bool channel_tracker::is_settled(const tx_spectrum& bands) const
+{
+    return d_calm_frames >= SETTLED_FRAMES &&
+           d_still.expected_error(bands) < 2 * NEGLIGIBLE;
+}
+
+void channel_tracker::total_taps(int input, tap_array& taps) const
+{
+    each(TAPS,
+         [&taps, &still = d_still.taps(input), &offset = d_moving[input].offset()](
+             int i) { taps.set(i, still[i] + offset[i]); });
+}
+
+void channel_tracker::update_response()
+{
+    if (!std::exchange(d_response_is_stale, false))
+        return;
+    tap_array taps;
+    float change = std::pow(d_motion.slide(), 2);
+    for (int a = 0; a < d_inputs; a++) {
+        total_taps(a, taps);
+        d_transform.to_bins(taps, d_response[a]);
+        change += sums(TAPS, [&v = d_moving[a].velocity()](int i) {
+            return std::array{ v[i].norm() };
+        })[0];
+    }
+    d_has_slope = change / 12 > NEGLIGIBLE;
+    for (int a = 0; a < d_inputs; a++) {
+        if (d_has_slope) {
+            d_moving[a].slope(taps);
+            d_transform.to_bins(taps, d_slope[a]);
+        }
+        d_motion.delay(d_response[a], d_has_slope ? &d_slope[a] : nullptr);
+    }
+}
+
+void channel_tracker::convolve(transmitters& tx,
+                               const std::vector<spectrum>& response,
+                               bool novel,
+                               spectrum& out)
+{
+    sample* sum = d_bins.data();
+    for (int a = 0; a < d_inputs; a++) {
+        const sample *s = (novel ? tx[a]->new_part() : tx[a]->sent()).data(),
+                     *h = response[a].data();
+        if (a == 0)
+            each(BINS, [=](int i) { put(sum, i, at(s, i) * at(h, i)); });
+        else
+            each(BINS, [=](int i) { put(sum, i, at(sum, i) + at(s, i) * at(h, i)); });
+    }
+    inverse_fft(d_bins, out);
+}
+
+void channel_tracker::predict(transmitters& tx, bool novel, sample* out, int count)
+{
+    update_response();
+    convolve(tx, d_response, novel, d_values);
+    sample *y = &d_values[BEFORE], *phasor = d_phasor.data();
+    if (d_has_slope) {
+        convolve(tx, d_slope, novel, d_slopes);
+        each(count, [=, slope = &d_slopes[BEFORE], step = 1.0f / d_frame](int i) {
+            put(y, i, at(y, i) + at(slope, i) * ((i + 0.5f) * step - 0.5f));
+        });
+    }
+    cx gain(d_motion.gain / double(BINS));
+    if (d_motion.turn() != 0) {
+        fill_phasor(phasor, count, 1, d_motion.turn());
+        each(count, [=](int i) { put(y, i, at(y, i) * at(phasor, i)); });
+    }
+    const iq_image& image = tx[0]->image;
+    const complex mirror = complex(rx_image) * std::polar(1.0, image.phase);
+    if (image.turn == 0)
+        return each(count, [=, leak = cx(mirror) * gain.conj()](int i) {
+            put(out, i, at(y, i) * gain + at(y, i).conj() * leak);
+        });
+    fill_phasor(phasor, count, mirror, image.turn);
+    each(count, [=](int i) {
+        const cx value = at(y, i) * gain;
+        put(out, i, value + value.conj() * at(phasor, i));
+    });
+}
+
+void channel_tracker::predict_new_part(transmitters& tx, sample* out, int count)
+{
+    predict(tx, true, out, count);
+}
+
+void channel_tracker::image_regressor(transmitters& tx, sample* out, int count)
+{
+    const bool repeats =
+        std::any_of(tx.begin(), tx.end(), [](auto& t) { return t->repeats().earlier(); });
+    if (repeats)
+        predict(tx, true, out, count);
+    const iq_image& image = tx[0]->image;
+    fill_phasor(d_phasor.data(),
+                count,
+                std::polar(1.0, image.phase) / d_motion.gain,
+                image.turn - d_motion.turn());
+    each(count,
+         [=, y = repeats ? out : d_prediction.data(), phasor = d_phasor.data()](int i) {
+             put(out, i, at(y, i).conj() * at(phasor, i));
+         });
+}
+
+frame_fit channel_tracker::cancel(transmitters& tx,
+                                  const tx_spectrum& bands,
+                                  const sample* rx,
+                                  sample dc,
+                                  sample* out,
+                                  int count,
+                                  bool adapt)
+{
+    predict(tx, false, d_prediction.data(), count);
+    frame_fit fit;
+    for (int first = 0; first < count; first += TILE) {
+        tile_fit& tile = fit.tiles[first / TILE];
+        tile.count = std::min(TILE, count - first);
+        const auto [all, ac, predicted, left, re, im] =
+            sums(tile.count, [=, y = &d_prediction[first], offset = cx(dc)](int i) {
+                const cx r = at(rx, first + i), e = r - offset - at(y, i),
+                         cross = e * at(y, i).conj();
+                put(out, first + i, e);
+                return std::array{ r.norm(),        (r - offset).norm(),
+                                   at(y, i).norm(), e.norm(),
+                                   cross.re,        cross.im };
+            });
+        tile.sums = { all, ac, predicted, left, { re, im } };
+        tile.out = left;
+    }
+    // An error in a band that tx has only just come to says nothing of the other bands.
+    if (adapt && d_frames_in_band >= 2 * START_FRAMES && !bands.has_moved &&
+        !bands.has_new_band) {
+        d_motion.watch_tiles(fit, bands.is_narrow(), count);
+        if (d_frames >= START_FRAMES)
+            follow_jumps(fit, bands, out);
+    }
+    return fit;
+}
+
+void channel_tracker::follow_jumps(frame_fit& fit, const tx_spectrum& bands, sample* out)
+{
+    const double colour = std::min(1.0 / bands.usual_bandwidth, 16.0);
+    complex factor = 1; // that the jumps so far have added
+    for (int first = 0; first < FRAME; first += TILE) {
+        tile_fit& tile = fit.tiles[first / TILE];
+        sample *y = &d_prediction[first], *e = out + first;
+        const auto scale_by = [&](complex by) {
+            each(tile.count, [=, more = cx(by - 1.0)](int i) {
+                const cx change = at(y, i) * more;
+                put(y, i, at(y, i) + change), put(e, i, at(e, i) - change);
+            });
+            tile.sums.cross = correlation(e, y, tile.count);
+            tile.sums.prediction = energy(y, tile.count);
+            tile.out = tile.sums.residual = energy(e, tile.count);
+        };
+        if (factor != 1.0)
+            scale_by(factor);
+        if (tile.count < 32 || !(tile.sums.prediction >
+                                 1e-4 * tile.count * std::norm(d_motion.gain * factor)))
+            continue;
+        // In a fade of a narrow tx, an equally narrow remote signal looks like any gain.
+        d_usual_residual +=
+            (std::min(tile.out / tile.count, 4 * d_usual_residual + 1e-5 * power()) -
+             d_usual_residual) /
+            64;
+        if (bands.is_narrow() &&
+            tile.sums.prediction <
+                tile.count * std::max(4 * CERTAIN * d_usual_residual, 0.1 * power()))
+            continue;
+        tile.classify(d_usual_noise, colour);
+        // Under a wide tx, nothing but a change of gain can so dominate the residual.
+        const double explained =
+            std::norm(tile.error()) * tile.sums.prediction / tile.count;
+        tile.stepped |= !tile.misfit && !bands.is_narrow() && !d_repeats &&
+                        explained > 16 * std::max(tile.noise(), d_usual_noise);
+        if (!tile.misfit)
+            d_usual_noise +=
+                (tile.noise() - d_usual_noise) / (d_usual_noise > 0 ? 16 : 1);
+        if (tile.stepped) {
+            const complex step = 1.0 + tile.error();
+            factor *= step;
+            scale_by(step);
+        }
+    }
+    d_motion.gain *= factor;
+}
+
+void channel_tracker::learn(transmitters& tx,
+                            const tx_spectrum& bands,
+                            const sample* residual,
+                            int count)
+{
+    if (d_frames == 0) {
+        d_motion.gain =
+            std::sqrt(energy(residual, count) / count / (bands.mean_power + 1e-30));
+        if (d_motion.gain == 0.0)
+            return;
+    }
+    d_frames = std::min(d_frames + 1, 1 << 20);
+    d_repeats =
+        std::any_of(tx.begin(), tx.end(), [](auto& t) { return t->repeats().earlier(); });
+    if (d_motion.turn() == 0) {
+        each(count, [=, e = d_residual.data(), inverse = cx(1.0 / d_motion.gain)](int i) {
+            put(e, i, at(residual, i) * inverse);
+        });
+    } else {
+        fill_phasor(d_phasor.data(), count, 1.0 / d_motion.gain, -d_motion.turn());
+        each(count, [=, e = d_residual.data(), inverse = d_phasor.data()](int i) {
+            put(e, i, at(residual, i) * at(inverse, i));
+        });
+    }
+    d_evidence.measure(tx, bands, d_residual.data(), count, d_motion.delay_response());
+    const bool solved = d_still.learn(bands, d_evidence);
+    d_response_is_stale |= solved;
+
+    if (bands.has_moved)
+        halt(), d_frames_in_band = 0;
+    d_frames_in_band = std::min(d_frames_in_band + 1, FRAMES_AFTER_A_HOP);
+    d_independent += bands.bandwidth * count;
+    if (d_frames_in_band == FRAMES_AFTER_A_HOP && d_independent > START_SAMPLES &&
+        !bands.has_new_band) {
+        const bool enough =
+            d_errors.add(bands, d_evidence, count, float(count) / d_frame);
+        if (solved)
+            d_errors.allow_for(d_still.last_step());
+        if (enough) {
+            const auto& measured = d_errors.take();
+            d_response_is_stale |= is_moving();
+            for (int a = 0; a < d_inputs; a++) {
+                d_moving[a].set_span(d_still.first_tap(), d_still.end_tap());
+                d_moving[a].measure(measured[a]);
+            }
+            if (d_measurements % 16 == 8 && is_moving()) {
+                const auto unsounded = d_errors.unsounded();
+                for (moving_echoes& echoes : d_moving)
+                    echoes.fade_unsounded(unsounded, d_transform, d_bins);
+            }
+            // Often while there is much to hand over, as at the start.
+            d_measurements++;
+            if (d_measurements % (d_measurements < 128 || !d_evidence.is_calm ? 4 : 16) ==
+                    0 &&
+                is_plainly_moving())
+                hand_over_common_motion(bands);
+        }
+    }
+    d_calm_frames = d_evidence.is_calm && !is_plainly_moving()
+                        ? std::min(d_calm_frames + 1, SETTLED_FRAMES)
+                        : 0;
+}
+
+void channel_tracker::hand_over_common_motion(const tx_spectrum& bands)
+{
+    std::vector<tap_array> taps(d_inputs);
+    for (int a = 0; a < d_inputs; a++)
+        total_taps(a, taps[a]);
+    d_motion.take_over(taps, d_moving, bands);
+}
+
+void channel_tracker::advance(double samples)
+{
+    if (const int earlier = d_motion.advance(samples))
+        shift(earlier);
+    d_response_is_stale |= is_moving() || d_motion.slide() != 0 || d_frames % 16 == 0;
+    for (moving_echoes& echoes : d_moving)
+        echoes.advance(samples / d_frame);
+}
+
+void channel_tracker::halt()
+{
+    for (moving_echoes& echoes : d_moving)
+        echoes.halt();
+    d_errors.clear();
+    d_response_is_stale = true;
+}
+
+void channel_tracker::shift(int by)
+{
+    d_still.shift(by);
+    for (moving_echoes& echoes : d_moving)
+        echoes.shift(by);
+    d_errors.clear();
+    d_response_is_stale = true;
+}
+
+} // namespace gr::fdsic::kernel

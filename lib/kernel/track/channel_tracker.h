@@ -1,0 +1,88 @@
+// Every path from the transmitters into one receiver: long, moving, and applied by FFT.
+#pragma once
+
+#include "kernel/track/common_motion.h"
+#include "kernel/track/still_channel.h"
+#include "kernel/track/tap_errors.h"
+
+namespace gr::fdsic::kernel {
+
+class channel_tracker
+{
+public:
+    // `frame` is the usual number of samples in one.
+    channel_tracker(int inputs, int frame);
+
+    // out = rx − dc − prediction. With `adapt`, a jump in gain or frequency is followed.
+    frame_fit cancel(transmitters& tx,
+                     const tx_spectrum& bands,
+                     const sample* rx,
+                     sample dc,
+                     sample* out,
+                     int count,
+                     bool adapt);
+    // The part of that prediction that comes from the new part of tx.
+    void predict_new_part(transmitters& tx, sample* out, int count);
+    // From a residual of the last cancel().
+    void
+    learn(transmitters& tx, const tx_spectrum& bands, const sample* residual, int count);
+    void advance(double samples);
+    void halt();
+    // tx now comes `by` samples later, while the channel is as it was.
+    void shift(int by);
+
+    // False until the first frame has been learnt from.
+    bool has_started() const { return d_frames > 0; }
+    // Some echo moves, beyond doubt.
+    bool is_plainly_moving() const;
+    // More frames would change nothing that matters, unless the channel does.
+    bool is_settled(const tx_spectrum& bands) const;
+
+    // These are in units in which the interference was about 1 at first.
+    const evidence& last_evidence() const { return d_evidence; }
+    const sample* last_residual() const { return d_residual.data(); }
+    const spectrum& response(int input) const { return d_response[input]; }
+    const still_channel& still() const { return d_still; }
+    const moving_echoes& moving(int input) const { return d_moving[input]; }
+    void total_taps(int input, tap_array& taps) const;
+    // What a unit more of rx_image would add to that residual's new part.
+    void image_regressor(transmitters& tx, sample* out, int count);
+    double power() const { return std::norm(d_motion.gain); } // of that unit
+
+    sample rx_image; // the gain of the receiver's own I/Q image
+
+private:
+    bool is_moving() const;
+    void update_response();
+    void convolve(transmitters& tx,
+                  const std::vector<spectrum>& response,
+                  bool novel,
+                  spectrum& out);
+    void predict(transmitters& tx, bool novel, sample* out, int count);
+    void follow_jumps(frame_fit& fit, const tx_spectrum& bands, sample* out);
+    void hand_over_common_motion(const tx_spectrum& bands);
+
+    int d_inputs, d_frame;
+    still_channel d_still;
+    std::vector<moving_echoes> d_moving;
+    evidence d_evidence;
+    tap_errors d_errors;
+    int d_frames = 0, d_frames_in_band = 0, d_calm_frames = 0;
+    double d_independent = 0; // samples
+
+    common_motion d_motion;
+    long d_measurements = 0;
+    double d_usual_noise = 0,
+           d_usual_residual = 0; // of recent tiles: with their gain mended, and not
+    bool d_repeats = false;
+
+    std::vector<spectrum> d_response, d_slope;
+    bool d_response_is_stale = true, d_has_slope = false;
+    tap_transform d_transform;
+    spectrum d_bins = spectrum(BINS), d_values = spectrum(BINS),
+             d_slopes = spectrum(BINS);
+    spectrum d_phasor = spectrum(FRAME), d_prediction = spectrum(FRAME),
+             d_residual = spectrum(FRAME);
+};
+
+} // namespace gr::fdsic::kernel

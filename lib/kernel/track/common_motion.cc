@@ -1,0 +1,150 @@
+#include "kernel/track/common_motion.h"
+
+#include <utility>
+
+namespace gr::fdsic::kernel {
+
+namespace {
+using complex = std::complex<double>;
+
+// The strongest taps decide the common turn, and all but a few must agree.
+constexpr int VOTING_TAPS = 11, DISSENTERS = 2;
+constexpr float STEP = 0.25; // of what is found, each time
+// Of the velocity: no single echo looks so much like a slide.
+constexpr double SLIDE_EXPLAINS = 0.8;
+constexpr double SLOWEST_SLIDE =
+    1e-4; // samples a frame: the echoes follow less with ease
+
+float radians_of(int bin)
+{
+    return float(2 * M_PI / BINS) * (bin < BINS / 2 ? bin : bin - BINS);
+}
+} // namespace
+
+void common_motion::delay(spectrum& response, spectrum* slope) const
+{
+    if (d_slide == 0)
+        return;
+    sample *h = response.data(), *v = slope ? slope->data() : nullptr;
+    const sample* d = d_response.data();
+    if (v)
+        each(BINS, [=, slide = float(d_slide)](int i) {
+            put(v, i, (at(v, i) + at(h, i) * cx{ 0, -slide * radians_of(i) }) * at(d, i));
+        });
+    each(BINS, [=](int i) { put(h, i, at(h, i) * at(d, i)); });
+}
+
+void common_motion::watch_tiles(const frame_fit& fit, bool narrow, int count)
+{
+    complex turn = 0;
+    double size = 0, possible = 0;
+    for (int t = 1; (t + 1) * TILE <= count; t++) {
+        const tile_sums &a = fit.tiles[t - 1].sums, &b = fit.tiles[t].sums;
+        const complex product =
+            complex(b.cross + b.prediction) * std::conj(complex(a.cross + a.prediction));
+        turn += product, size += std::abs(product);
+        possible += std::sqrt(double(a.prediction) * a.rx_ac * b.prediction * b.rx_ac);
+    }
+    // Two frames in a row must agree, so that a step in phase is not taken for it.
+    const double radians = std::arg(turn) * count / TILE;
+    const double before = std::exchange(d_last_radians, radians);
+    if (std::abs(turn) > 0.98 * size && size > 0.7 * possible &&
+        std::abs(radians) > (narrow ? 1 : 0.1) &&
+        std::abs(radians - before) < std::abs(radians) / 2)
+        d_pending_turn = radians / count, d_last_radians = 0;
+}
+
+float common_motion::common_turn(const std::vector<tap_array>& taps,
+                                 const std::vector<moving_echoes>& moving) const
+{
+    std::vector<std::pair<float, float>> votes; // power, and radians a frame
+    for (size_t a = 0; a < taps.size(); a++) {
+        for (int i = 0; i < TAPS; i++) {
+            const float power = taps[a][i].norm() + 1e-30f;
+            votes.emplace_back(power,
+                               (moving[a].velocity()[i] * taps[a][i].conj()).im / power);
+        }
+    }
+    const auto first = votes.begin();
+    std::nth_element(first, first + VOTING_TAPS, votes.end(), std::greater());
+    std::sort(
+        first, first + VOTING_TAPS, [](auto a, auto b) { return a.second < b.second; });
+    return std::clamp(
+        0.0f, votes[DISSENTERS].second, votes[VOTING_TAPS - 1 - DISSENTERS].second);
+}
+
+float common_motion::common_slide(const std::vector<tap_array>& taps,
+                                  const std::vector<moving_echoes>& moving,
+                                  const tx_spectrum& bands)
+{
+    // Least squares for velocity = (turn − slide·frequency)·j·channel, in tx's bands.
+    matrix<2> normal(2, 2), moments(2, 1);
+    double velocity = 0;
+    d_derivatives.resize(taps.size());
+    for (size_t a = 0; a < taps.size(); a++) {
+        d_transform.to_bins(taps[a], d_channel);
+        d_transform.to_bins(moving[a].velocity(), d_velocity);
+        for (int i = 0; i < BINS; i += 8) {
+            const double weight = bands.band_product(i / BAND_BINS, a, a).real(),
+                         f = -radians_of(i);
+            const double power = weight * std::norm(d_channel[i]);
+            const double turn = weight * (d_velocity[i] * std::conj(d_channel[i])).imag();
+            normal(0, 0) += power, normal(1, 0) += power * f,
+                normal(1, 1) += power * f * f;
+            moments(0) += turn, moments(1) += turn * f;
+            velocity += weight * std::norm(d_velocity[i]);
+        }
+        each(BINS, [h = d_channel.data()](int i) {
+            put(h, i, at(h, i) * cx{ 0, -radians_of(i) });
+        });
+        d_transform.to_taps(d_channel, d_derivatives[a]);
+    }
+    const double slide = normal.solve(moments)(1).real();
+    const double by_turn = std::norm(moments(0)) / normal(0, 0).real();
+    const bool plain =
+        normal.inverse_form(moments) - by_turn > SLIDE_EXPLAINS * (velocity - by_turn);
+    // Once there is a slide, what echoes add to this averages out.
+    return plain && std::abs(slide) > SLOWEST_SLIDE ? slide
+           : d_slide != 0                           ? slide / 32
+                                                    : 0;
+}
+
+void common_motion::take_over(const std::vector<tap_array>& taps,
+                              std::vector<moving_echoes>& moving,
+                              const tx_spectrum& bands)
+{
+    const float turn = STEP * common_turn(taps, moving);
+    // A narrow tx cannot tell a slide from a turn, and hardly feels one.
+    const float slide = bands.is_narrow() ? 0 : STEP * common_slide(taps, moving, bands);
+    if (!std::isfinite(turn + slide) || (turn == 0 && slide == 0))
+        return;
+    d_derivatives.resize(taps.size());
+    for (size_t a = 0; a < taps.size(); a++) {
+        tap_array common;
+        each(TAPS, [=, &common, &h = taps[a], &derivative = d_derivatives[a]](int i) {
+            common.set(i, h[i] * cx{ 0, turn } + derivative[i] * slide);
+        });
+        moving[a].remove_velocity(common);
+    }
+    d_pending_turn += turn / d_frame, d_slide += slide;
+}
+
+int common_motion::advance(double samples)
+{
+    // The taps stand for the middle of the frame, so a new frequency counts from there.
+    const double more = std::exchange(d_pending_turn, 0);
+    gain *=
+        std::polar(1.0, d_turn * samples + more * std::min<double>(samples, d_frame) / 2);
+    d_turn += more;
+    if (d_slide == 0)
+        return 0;
+    d_delay += d_slide * samples / d_frame;
+    const int whole = std::clamp<double>(d_delay, -TAPS, TAPS);
+    d_delay -= whole;
+    const double step = -2 * M_PI * d_delay / BINS;
+    fill_phasor(d_response.data(), BINS / 2, 1, step);
+    fill_phasor(&d_response[BINS / 2], BINS / 2, std::polar(1.0, -step * BINS / 2), step);
+    return -whole;
+}
+
+} // namespace gr::fdsic::kernel

@@ -1,0 +1,73 @@
+#include "kernel/track/dc_tracker.h"
+
+#include "kernel/tile_fit.h"
+#include "kernel/vectorised.h"
+
+namespace gr::fdsic::kernel {
+
+namespace {
+constexpr int MEMORY_FRAMES = 4096;
+// A carrier that is on for a share d of the time has d / (1 − d) times its sidebands'
+// power.
+constexpr double CARRIER_RATIO = 20;
+} // namespace
+
+void dc_tracker::measure(const sample* residual, int count, sample used)
+{
+    const auto [re, im, square_re, square_im, energy] = sums(count, [=](int i) {
+        const cx e = at(residual, i), square = e * e;
+        return std::array{ e.re, e.im, square.re, square.im, e.norm() };
+    });
+    const complex offset = complex(re, im) / double(count), mean = complex(used) + offset;
+    const double spread =
+        std::max<double>(energy / count - std::norm(offset), 1e-6 * energy / count);
+    if (!(spread > 0))
+        return;
+
+    d_recent += (mean - d_recent) / double(std::min(d_frames + 1, 16));
+    const double scatter = d_mean_power - std::norm(d_mean);
+    if (is_mature() && !d_ambiguous && std::norm(d_recent - d_mean) > CERTAIN * scatter)
+        restart();
+
+    // Frames in which the remote station is silent count the most.
+    const double weight = count / spread;
+    d_weight = d_weight * (1 - 1.0 / MEMORY_FRAMES) + weight;
+    const double share = weight / d_weight;
+    const complex square =
+        complex(square_re, square_im) / double(count) - offset * offset;
+    d_lagged += (((mean - d_mean) * std::conj(d_last - d_mean)).real() * (d_frames > 1) -
+                 d_lagged) *
+                share;
+    d_mean += (mean - d_mean) * share;
+    d_mean_power += (std::norm(mean) - d_mean_power) * share;
+    d_square += (square + mean * mean - d_square) * share;
+    d_power += (spread + std::norm(mean) - d_power) * share;
+    d_squared_shares = d_squared_shares * std::pow(1 - share, 2) + share * share;
+    d_last = mean, d_frames = std::min(d_frames + 1, MEMORY_FRAMES);
+    conclude();
+}
+
+void dc_tracker::conclude()
+{
+    complex mean = d_mean;
+    // A keyed carrier moves the samples along one line, and its mean lies on that line.
+    const complex improper = d_square - mean * mean;
+    const double keyed = std::abs(improper);
+    const complex axis = std::polar(1.0, std::arg(improper) / 2);
+    const double along = (mean * std::conj(axis)).real();
+    d_ambiguous = keyed > 0.5 * (d_power - std::norm(mean)) &&
+                  along * along < CARRIER_RATIO * keyed &&
+                  CARRIER_RATIO * along * along > keyed;
+    if (d_ambiguous)
+        mean -= along * axis;
+
+    const double scatter = std::max(d_mean_power - std::norm(d_mean), 0.0);
+    const double likeness = std::clamp(d_lagged / (scatter + 1e-300), 0.0, 0.95);
+    const double variance = scatter * d_squared_shares / (1.001 - d_squared_shares) *
+                            (1 + likeness) / (1 - likeness);
+    // The mean of a narrow signal is slow to vanish, so one within chance counts as none.
+    d_value = sample(
+        mean * std::max(0.0, 1 - std::pow(3 * variance / (std::norm(mean) + 1e-300), 2)));
+}
+
+} // namespace gr::fdsic::kernel

@@ -1,0 +1,201 @@
+#include "kernel/track/phase_smoother.h"
+
+#include "kernel/tile_fit.h"
+#include "kernel/vectorised.h"
+
+namespace gr::fdsic::kernel {
+
+namespace {
+constexpr int MEMORY_FRAMES = 64;
+constexpr double WORTHWHILE = 0.005; // of the residual's power
+constexpr double FADE = 0.05;        // of the mean power: the least that a sample counts
+
+// Σ x[i]² and Σ x[i]·x[i + 1], the latter again after each summing of neighbours. The
+// k-th is the covariance at a lag of about 2^(k − 1).
+template <size_t SCALES>
+std::array<std::complex<double>, SCALES> pyramid(spectrum& signal, int count)
+{
+    std::array<std::complex<double>, SCALES> result{};
+    sample* x = signal.data();
+    for (size_t k = 0; k < SCALES && count > 1; k++) {
+        const auto [re, im] = sums(count - (k > 0), [=, lag = int(k > 0)](int i) {
+            const cx product = at(x, i) * at(x, i + lag);
+            return std::array{ product.re, product.im };
+        });
+        result[k] = { re, im };
+        count /= k > 0 ? 2 : 1;
+        for (int i = 0; k > 0 && i < count; i++)
+            x[i] = x[2 * i] + x[2 * i + 1];
+    }
+    return result;
+}
+
+// The mean of `covariance` over lags with this distribution of their size.
+template <typename Covariance, typename Beyond>
+double mean_over(const Covariance& covariance, Beyond share_beyond)
+{
+    double sum = 0, left = 1;
+    for (size_t k = 0; k < covariance.size(); k++) {
+        const double beyond = share_beyond(k ? 0.72 * (1 << k) : 0.5);
+        sum += covariance[k] * (left - beyond), left = beyond;
+    }
+    return sum;
+}
+} // namespace
+
+void phase_smoother::split(const sample* rx, sample dc, const sample* residual, int count)
+{
+    each(count,
+         [=,
+          offset = cx(dc),
+          y = d_prediction.data(),
+          across = d_across.data(),
+          along = d_along.data(),
+          power = d_power.data()](int i) {
+             const cx e = at(residual, i), predicted = at(rx, i) - offset - e;
+             const cx product = predicted.conj() * e;
+             put(y, i, predicted);
+             along[i] = product.re, across[i] = product.im, power[i] = predicted.norm();
+         });
+}
+
+void phase_smoother::measure(
+    const sample* rx, sample dc, const sample* residual, const sample* novel, int count)
+{
+    split(rx, dc, residual, count);
+    const sample* y = d_prediction.data();
+    const auto [power, square_re, square_im] = sums(count, [=](int i) {
+        const cx square = at(y, i) * at(y, i);
+        return std::array{ at(y, i).norm(), square.re, square.im };
+    });
+    // Under a real-valued tx, a remote signal in quadrature is phase modulation.
+    if (!(std::hypot(square_re, square_im) < power / 2))
+        return;
+
+    // conj(z)·e = jθ·conj(z)·y, and a remote signal adds nothing to its square.
+    const sample* z = novel ? novel : y;
+    const float scale = count / std::sqrt(double(power) * energy(z, count) + 1e-60);
+    each(count, [=, first = d_first.data(), second = d_second.data()](int i) {
+        put(first, i, at(z, i).conj() * at(residual, i) * scale);
+        put(second, i, at(z, i).conj() * at(y, i) * scale);
+    });
+    const auto errors = pyramid<SCALES>(d_first, count),
+               pilots = pyramid<SCALES>(d_second, count);
+    each(count,
+         [=, first = d_first.data(), second = d_second.data(), unit = count / power](
+             int i) {
+             put(first, i, { d_along[i] * unit, 0 }),
+                 put(second, i, { d_power[i] * unit, 0 });
+         });
+    const auto others = pyramid<SCALES>(d_first, count),
+               powers = pyramid<SCALES>(d_second, count);
+    std::array<double, SCALES> phase{}, noise{};
+    for (int k = 0;
+         k < SCALES && std::abs(pilots[k]) > 1e-3 * count && powers[k].real() > 0;
+         k++) {
+        phase[k] = -(errors[k] / pilots[k]).real();
+        noise[k] = others[k].real() / powers[k].real();
+    }
+    const double level = others[0].real() / count + 1e-14;
+
+    // Frames count by how little is in them, in both directions: one alone would tilt the
+    // comparison.
+    const double weight = count / std::pow(energy(residual, count) / power + 1e-14, 2);
+    d_frames = std::min(d_frames + 1, MEMORY_FRAMES);
+    d_weight = d_weight * (1 - 1.0 / MEMORY_FRAMES) + weight;
+    const double share = weight / d_weight;
+    d_squared_shares = d_squared_shares * std::pow(1 - share, 2) + share * share;
+    d_variance += (phase[0] - d_variance) * share;
+    for (int index = 0; index < WIDTHS; index++) {
+        const double w = width(index);
+        const auto once = [=](double lag) { return std::exp(-lag / w); };
+        const auto twice = [=](double lag) {
+            return std::exp(-lag / w) * (1 + lag / w / 2);
+        };
+        moments& m = d_moments[index];
+        const double shared = mean_over(phase, once);
+        m.shared += (shared - m.shared) * share;
+        m.shared_square += (shared * shared - m.shared_square) * share;
+        m.signal += (mean_over(phase, twice) - m.signal) * share;
+        m.noise += (mean_over(noise, twice) / level - m.noise) / d_frames;
+    }
+    const auto [best, factor, gain] = choose(level);
+    const moments& m = d_moments[best];
+    const double independent = 1 / d_squared_shares;
+    const double doubt =
+        (m.shared_square - m.shared * m.shared) / std::max(independent - 4, 1e-9);
+    d_on = independent > 4 && m.shared * m.shared > CERTAIN * doubt &&
+           gain > WORTHWHILE * 2 * level;
+}
+
+std::tuple<int, double, double> phase_smoother::choose(double noise) const
+{
+    std::tuple<int, double, double> best{ 0, 0, 0 };
+    for (int index = 0; index < WIDTHS; index++) {
+        const moments& m = d_moments[index];
+        const double white = 1 / (1 + 4 * width(index)) / 2;
+        const double total = std::max(m.signal, 0.0) + std::max(m.noise, white) * noise;
+        const double factor = std::clamp(m.shared / total, 0.0, 1.0);
+        if (const double gain = factor * (2 * m.shared - factor * total);
+            gain > std::get<2>(best))
+            best = { index, factor, gain };
+    }
+    return best;
+}
+
+void phase_smoother::remove(const sample* rx, sample dc, sample* residual, int count)
+{
+    split(rx, dc, residual, count);
+    // Each tile has its own width, since a remote station may key on at any time.
+    std::array<float, FRAME / TILE> pole, factor, least;
+    for (int first = 0, t = 0; first < count; first += TILE, t++) {
+        const int length = std::min(TILE, count - first);
+        const float power = energy(&d_prediction[first], length) + 1e-30f;
+        const auto [along] =
+            sums(length, [b = &d_along[first], unit = length / power](int i) {
+                return std::array{ b[i] * unit * (b[i] * unit) };
+            });
+        const auto [index, strength, gain] = choose(along / length + 1e-14);
+        pole[t] = std::exp(-1 / width(index)), factor[t] = strength;
+        least[t] = FADE * power / length * (1 + pole[t]) / (1 - pole[t]);
+    }
+
+    // Four recursions in one loop, so that none waits for its own last result.
+    sample *ahead = d_first.data(), *behind = d_second.data();
+    cx forward{ 0, 0 }, backward{ 0, 0 };
+    for (int i = 0, k = count - 1; i < count; i++, k--) {
+        put(ahead, i, forward = forward * pole[i / TILE] + cx{ d_across[i], d_power[i] });
+        put(behind,
+            k,
+            backward = backward * pole[k / TILE] + cx{ d_across[k], d_power[k] });
+    }
+    float phases = 0;
+    for (int first = 0, t = 0; first < count; first += TILE, t++) {
+        phases += sums(
+            std::min(TILE, count - first),
+            [=,
+             y = d_prediction.data(),
+             across = d_across.data(),
+             power = d_power.data(),
+             strength = factor[t],
+             floor = least[t]](int n) {
+                const int i = first + n;
+                const cx sum = at(ahead, i) + at(behind, i) - cx{ across[i], power[i] };
+                const float theta = strength * sum.re / (sum.im + floor);
+                put(residual,
+                    i,
+                    at(residual, i) - at(y, i) * cx{ -theta * theta / 2, theta });
+                return std::array{ theta };
+            })[0];
+    }
+    d_mean_phase = phases / count;
+}
+
+void phase_smoother::restore_mean(sample* residual, int count) const
+{
+    each(count, [=, y = d_prediction.data(), turn = cx{ 0, d_mean_phase / 8 }](int i) {
+        put(residual, i, at(residual, i) + at(y, i) * turn);
+    });
+}
+
+} // namespace gr::fdsic::kernel

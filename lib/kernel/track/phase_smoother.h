@@ -1,0 +1,57 @@
+// Removes oscillator phase noise, for which the interference is a loud pilot.
+//
+// Phase noise moves rx only at right angles to the prediction. Noise and remote signals
+// move it along the prediction just as much, so that direction shows how much is theirs.
+#pragma once
+
+#include "kernel/frame.h"
+#include <tuple>
+
+namespace gr::fdsic::kernel {
+
+class phase_smoother
+{
+public:
+    // The prediction is rx − dc − residual. `novel` is the new part of tx, or null where
+    // all of it is new.
+    void measure(const sample* rx,
+                 sample dc,
+                 const sample* residual,
+                 const sample* novel,
+                 int count);
+    bool is_on() const { return d_on; }
+    double rms_radians() const { return d_on ? std::sqrt(std::max(d_variance, 0.0)) : 0; }
+
+    void remove(const sample* rx, sample dc, sample* residual, int count);
+    // Puts back a part of the mean phase last removed, so that a tracker still sees it.
+    void restore_mean(sample* residual, int count) const;
+
+private:
+    static constexpr int WIDTHS = 10, SCALES = 11; // in octaves
+
+    // For the smoothed estimate θ̂ of one width.
+    struct moments {
+        double shared = 0, shared_square = 0; // E[θ·θ̂], and the mean square of its values
+        double signal = 0;                    // E[θ̂²] without noise
+        double noise = 0; // that noise, for unit noise over prediction
+    };
+
+    static double width(int index) { return 0.5 * (1 << index); }
+    // The best width under this noise, with the factor for its estimate and the gain.
+    std::tuple<int, double, double> choose(double noise) const;
+    void split(const sample* rx, sample dc, const sample* residual, int count);
+
+    std::array<moments, WIDTHS> d_moments{};
+    double d_variance = 0, d_weight = 0, d_squared_shares = 0;
+    int d_frames = 0;
+    bool d_on = false;
+
+    spectrum d_prediction = spectrum(FRAME), d_first = spectrum(FRAME),
+             d_second = spectrum(FRAME);
+    // conj(prediction)·residual, and the prediction's power
+    std::vector<float> d_across = std::vector<float>(FRAME), d_along = d_across,
+                       d_power = d_across;
+    float d_mean_phase = 0;
+};
+
+} // namespace gr::fdsic::kernel

@@ -1,0 +1,158 @@
+#include "kernel/track/tap_errors.h"
+
+namespace gr::fdsic::kernel {
+
+namespace {
+constexpr float INDEPENDENT_SAMPLES = 16;
+// Bands with less than this share of the usual information are followed more slowly,
+// since dividing by it would fill every tap with their noise.
+constexpr double FAINT = 0.1;
+constexpr double SURPRISING = 2.5; // the mean of 15 innovations: 1e-5 by chance
+constexpr float RESOLUTION = float(BINS) / TAPS; // bins that the taps cannot tell apart
+
+// out += factor[band]·in, band by band.
+void add_by_band(sample* out, const sample* in, const sample* factor, int stride)
+{
+    vectorised([=] {
+        for (int band = 0; band < BANDS; band++)
+            loop(BAND_BINS, [=, f = at(factor, band * stride)](int k) {
+                const int i = band * BAND_BINS + k;
+                put(out, i, at(out, i) + at(in, i) * f);
+            });
+    });
+}
+} // namespace
+
+tap_errors::tap_errors(int inputs)
+    : d_inputs(inputs),
+      d_gradient(inputs, spectrum(BINS)),
+      d_information(BANDS * inputs * inputs),
+      d_inverse(d_information.size()),
+      d_measured(inputs)
+{
+}
+
+bool tap_errors::add(const tx_spectrum& bands,
+                     const evidence& frame,
+                     int count,
+                     float frames)
+{
+    const float kept = d_frames > 0;
+    d_frames += frames;
+    d_samples = kept * d_samples + count;
+    d_independent = kept * d_independent + bands.bandwidth * count;
+    for (int a = 0; a < d_inputs; a++)
+        each(BINS,
+             [=, sum = d_gradient[a].data(), now = frame.gradient[a].data()](int i) {
+                 put(sum, i, at(sum, i) * kept + at(now, i));
+             });
+    for (int band = 0; band < BANDS; band++) {
+        const double weight = frame.noise.weight[band];
+        d_occupied[band] = (kept && d_occupied[band]) || bands.occupied[band];
+        for (int a = 0; a < d_inputs; a++)
+            for (int b = 0; b < d_inputs; b++)
+                information(band, a, b) =
+                    double(kept) * information(band, a, b) +
+                    bands.band_product(band, a, b) * (weight / BAND_BINS);
+        d_surprise[band] += (frame.band_surprise[band] - d_surprise[band]) / 8;
+        const float filled = std::max(2 * bands.band_bins[band], RESOLUTION / 2);
+        d_peak[band] = kept * d_peak[band] + weight * bands.band_power[band] / filled;
+    }
+    return d_independent >= INDEPENDENT_SAMPLES;
+}
+
+per_band<float> tap_errors::unsounded() const
+{
+    // A soft edge keeps the correction near the taps that it is for.
+    constexpr int EDGE = 4; // bands
+    per_band<float> result;
+    for (int band = 0; band < BANDS; band++) {
+        float nearest = 0;
+        for (int k = 1 - EDGE; k < EDGE; k++)
+            nearest = std::max(nearest,
+                               std::min(4 * d_sounded[(band + k + BANDS) % BANDS], 1.0f) *
+                                   (1 - std::abs(k) / float(EDGE)));
+        result[band] = 1 - nearest;
+    }
+    return result;
+}
+
+void tap_errors::allow_for(const std::vector<spectrum>& step)
+{
+    std::transform(d_information.begin(),
+                   d_information.end(),
+                   d_inverse.begin(),
+                   [](auto value) { return sample(-value); });
+    for (int a = 0; a < d_inputs; a++)
+        for (int b = 0; b < d_inputs; b++)
+            add_by_band(d_gradient[a].data(),
+                        step[b].data(),
+                        &d_inverse[a * d_inputs + b],
+                        d_inputs * d_inputs);
+}
+
+const std::vector<moving_echoes::measurement>& tap_errors::take()
+{
+    const int m = d_inputs;
+    const bool narrow = d_independent < NARROW * d_samples;
+    per_band<double> level{};
+    double weighted = 0, total = 1e-30;
+    for (int band = 0; band < BANDS; band++) {
+        for (int a = 0; a < m; a++)
+            level[band] += information(band, a, a).real() / m;
+        if (!d_occupied[band])
+            continue;
+        weighted += level[band] * std::max<double>(level[band], d_peak[band] / m / 1.5);
+        total += level[band];
+    }
+    const double usual = weighted / total + 1e-30;
+    std::array<double, MAX_CHANNELS> variance{};
+    for (int band = 0; band < BANDS; band++) {
+        d_sounded[band] +=
+            (d_occupied[band] - d_sounded[band]) / std::min(d_measurements + 1, 32);
+        // Distortion must not lead: its errors are as much the amplifier's as the
+        // channel's.
+        if (!d_occupied[band] && (narrow || level[band] > FAINT * usual)) {
+            std::fill_n(&d_inverse[band * m * m], m * m, 0);
+            continue;
+        }
+        // A line is denser than its band's mean, and must not overshoot.
+        const double extra = std::max(d_peak[band] / m / 1.5 - level[band], 0.0);
+        block own(m, m), loaded(m, m);
+        for (int a = 0; a < m; a++)
+            for (int b = 0; b < m; b++)
+                own(a, b) = information(band, a, b);
+        loaded = own;
+        // A band may also seem noisy for its own error, which would then run away.
+        const double proven = d_surprise[band] - SURPRISING;
+        const double faint =
+            std::min(FAINT * usual,
+                     proven > 0 ? level[band] * (FAINT + SURPRISING / proven) : usual);
+        loaded.blend(1, block::identity(m), extra + faint);
+        const block inverse = loaded.solve(block::identity(m)),
+                    noise = inverse * own * inverse;
+        for (int a = 0; a < m; a++) {
+            variance[a] += noise(a, a).real() * (1 + FAINT) * (1 + FAINT) / BANDS;
+            for (int b = 0; b < m; b++)
+                d_inverse[(band * m + a) * m + b] = sample(inverse(a, b) * (1 + FAINT));
+        }
+    }
+    d_measurements = std::min(d_measurements + 1, 32);
+    d_usual_level += (usual - d_usual_level) / d_measurements;
+    for (int a = 0; a < m; a++) {
+        std::fill(d_scratch.begin(), d_scratch.end(), 0);
+        for (int b = 0; b < m; b++)
+            add_by_band(
+                d_scratch.data(), d_gradient[b].data(), &d_inverse[a * m + b], m * m);
+        auto& measured = d_measured[a];
+        d_transform.to_taps(d_scratch, measured.error);
+        measured.variance = variance[a] + 1e-25;
+        measured.bandwidth = d_independent / d_samples;
+        measured.trust = std::min(usual / d_usual_level, 1.0);
+        measured.frames = d_frames;
+    }
+    clear();
+    return d_measured;
+}
+
+} // namespace gr::fdsic::kernel

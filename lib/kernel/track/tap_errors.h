@@ -1,0 +1,49 @@
+// Turns frames' evidence into a measurement of each tap's error, for the moving echoes.
+#pragma once
+
+#include "kernel/track/moving_echoes.h"
+
+namespace gr::fdsic::kernel {
+
+class tap_errors
+{
+public:
+    explicit tap_errors(int inputs);
+
+    // True once the frames added hold enough independent samples. Fewer would let a
+    // narrow remote signal predict itself, and pass for an echo.
+    bool add(const tx_spectrum& bands, const evidence& frame, int count, float frames);
+    // The still channel has already made this correction.
+    void allow_for(const std::vector<spectrum>& step);
+    // One for each input. Begins the next.
+    const std::vector<moving_echoes::measurement>& take();
+    // 1 in bands that were not measured lately, less beside those that were, and there 0.
+    per_band<float> unsounded() const;
+    void clear() { d_frames = 0; }
+
+private:
+    using block = matrix<MAX_CHANNELS>;
+
+    std::complex<double>& information(int band, int a, int b)
+    {
+        return d_information[(band * d_inputs + a) * d_inputs + b];
+    }
+
+    int d_inputs;
+    std::vector<spectrum> d_gradient;
+    std::vector<std::complex<double>> d_information; // the mean over a band's bins
+    std::vector<sample> d_inverse;
+    per_band<float> d_peak{}; // the information where it is densest, over all inputs
+    per_band<float> d_surprise{};
+    per_band<bool> d_occupied{};
+    per_band<float> d_sounded{}; // the recent share of measurements in which each was
+    float d_frames = 0, d_independent = 0, d_samples = 0;
+    double d_usual_level = 0;
+    int d_measurements = 0;
+
+    std::vector<moving_echoes::measurement> d_measured;
+    tap_transform d_transform;
+    spectrum d_scratch = spectrum(BINS);
+};
+
+} // namespace gr::fdsic::kernel

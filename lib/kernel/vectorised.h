@@ -1,0 +1,164 @@
+// Plain loops that the compiler vectorises, for the instruction set chosen at run time.
+#pragma once
+
+#include "kernel/simd.h"
+#include <algorithm>
+
+namespace gr::fdsic::kernel {
+
+// Compilers do not vectorise std::complex reliably.
+template <typename T>
+struct parts {
+    T re, im;
+
+    parts() = default;
+    parts(T real, T imaginary) : re(real), im(imaginary) {}
+    template <typename U>
+    parts(std::complex<U> z) : re(z.real()), im(z.imag())
+    {
+    }
+    parts operator+(parts b) const { return { re + b.re, im + b.im }; }
+    parts operator-(parts b) const { return { re - b.re, im - b.im }; }
+    parts operator*(T b) const { return { re * b, im * b }; }
+    parts operator*(parts b) const
+    {
+        return { re * b.re - im * b.im, re * b.im + im * b.re };
+    }
+    parts conj() const { return { re, -im }; }
+    T norm() const { return re * re + im * im; }
+};
+using cx = parts<float>;
+
+inline cx at(const sample* p, int i)
+{
+    const auto* f = reinterpret_cast<const float*>(p);
+    return { f[2 * i], f[2 * i + 1] };
+}
+
+inline void put(sample* p, int i, cx value)
+{
+    auto* f = reinterpret_cast<float*>(p);
+    f[2 * i] = value.re, f[2 * i + 1] = value.im;
+}
+
+// N complex numbers with their real and imaginary parts apart, and PAD zeros at each end.
+// Never return one by value: GCC 14 does not align the temporary.
+template <int N, int PAD = 0, typename T = float>
+struct split_array {
+    alignas(64) T re[N + 2 * PAD]{};
+    alignas(64) T im[N + 2 * PAD]{};
+
+    parts<T> operator[](int i) const { return { re[PAD + i], im[PAD + i] }; }
+    void set(int i, parts<T> value) { re[PAD + i] = value.re, im[PAD + i] = value.im; }
+};
+
+namespace dispatch {
+#if defined(__x86_64__)
+template <typename Body>
+[[gnu::flatten, gnu::target("avx2,fma,avx512f,avx512dq,avx512vl,avx512bw")]] auto
+avx512(Body body)
+{
+    return body();
+}
+
+template <typename Body>
+[[gnu::flatten, gnu::target("avx2,fma")]] auto avx2(Body body)
+{
+    return body();
+}
+#endif
+
+template <typename Body>
+[[gnu::flatten]] auto baseline(Body body)
+{
+    return body();
+}
+} // namespace dispatch
+
+// Runs `body`, compiled for each instruction set. Capture by value what a loop reads.
+template <typename Body>
+auto vectorised(Body body)
+{
+#if defined(__x86_64__)
+    if (const int bits = vector_bits(); bits >= 256)
+        return bits == 512 ? dispatch::avx512(body) : dispatch::avx2(body);
+#endif
+    return dispatch::baseline(body);
+}
+
+// step(i) for each i below `count`. No step may read what another writes.
+template <typename Step>
+void loop(int count, Step step)
+{
+#if defined(__clang__)
+#pragma clang loop vectorize(assume_safety)
+#else
+#pragma GCC ivdep
+#endif
+    for (int i = 0; i < count; i++)
+        step(i);
+}
+
+template <typename Step>
+void each(int count, Step step)
+{
+    vectorised([=] { loop(count, step); });
+}
+
+// The sums over i of the numbers in the array that term(i) returns.
+template <typename Term>
+auto loop_sums(int count, Term term)
+{
+    decltype(term(0)) total{};
+    constexpr size_t N = std::tuple_size_v<decltype(total)>;
+    static_assert(N <= 6);
+    typename decltype(total)::value_type a = 0, b = 0, c = 0, d = 0, e = 0, f = 0;
+    const auto add = [&](int i) {
+        const auto t = term(i);
+        const auto part = [&](size_t k) { return k < N ? t[k % N] : 0; };
+        a += part(0), b += part(1), c += part(2), d += part(3), e += part(4),
+            f += part(5);
+    };
+    loop(count, add);
+    const decltype(a) all[] = { a, b, c, d, e, f };
+    std::copy_n(all, N, total.begin());
+    return total;
+}
+
+template <typename Term>
+auto sums(int count, Term term)
+{
+    return vectorised([=] { return loop_sums(count, term); });
+}
+
+inline float energy(const sample* x, int count)
+{
+    return sums(count, [=](int i) { return std::array{ at(x, i).norm() }; })[0];
+}
+
+// Σ a·conj(b)
+inline sample correlation(const sample* a, const sample* b, int count)
+{
+    const auto [re, im] = sums(count, [=](int i) {
+        const cx product = at(a, i) * at(b, i).conj();
+        return std::array{ product.re, product.im };
+    });
+    return { re, im };
+}
+
+// out[n] = first·exp(j·turn·n)
+inline void fill_phasor(sample* out, int count, std::complex<double> first, double turn)
+{
+    constexpr int ROW = 64;
+    sample row[ROW];
+    std::complex<double> rotor = 1;
+    const std::complex<double> step = std::polar(1.0, turn);
+    for (sample& value : row)
+        value = sample(rotor), rotor *= step;
+    for (int n = 0; n < count; n += ROW, first *= rotor)
+        each(std::min(ROW, count - n), [=, row = &row[0], start = cx(first)](int i) {
+            put(out + n, i, at(row, i) * start);
+        });
+}
+
+} // namespace gr::fdsic::kernel

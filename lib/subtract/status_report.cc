@@ -1,0 +1,157 @@
+#include "subtract/status_report.h"
+
+#include "kernel/track/echo_profile.h"
+
+namespace gr::fdsic {
+
+namespace {
+// In the order of status_report::state.
+const char* const NAMES[] = { "searching", "calibrating", "cancelling", "frozen",
+                              "bypassed",  "passing",     "idle",       "mismatched" };
+constexpr double MEMORY = 8192; // samples, so that the state does not flicker
+// Of rx's power. A gain fitted to each tile removes a quarter of this from any signal.
+constexpr double CHANCE = 4.0 / kernel::TILE;
+
+template <typename Value>
+pmt::pmt_t list_of(const std::vector<kernel::echo>& echoes, Value value)
+{
+    const pmt::pmt_t list = pmt::make_vector(echoes.size(), pmt::PMT_NIL);
+    for (size_t i = 0; i < echoes.size(); i++)
+        pmt::vector_set(list, i, value(echoes[i]));
+    return list;
+}
+} // namespace
+
+bool status_report::add(const kernel::frame_report& frame,
+                        int count,
+                        const stream_status& stream,
+                        bool ready)
+{
+    d_rx += frame.rx;
+    d_out += stream.bypassed ? frame.rx : frame.out;
+    d_samples += count;
+    d_silent_samples = frame.transmitting ? 0 : d_silent_samples + count;
+    if (frame.transmitting && frame.predicted > 0) {
+        const double fresh = 1 - std::exp(-count / MEMORY), kept = 1 - fresh;
+        d_passed_share = kept * d_passed_share + fresh * frame.passed / count;
+        d_passing = d_passed_share > (d_passing ? 0.25 : 0.5);
+        d_recent_rx = kept * d_recent_rx + frame.rx;
+        d_recent_removed = kept * d_recent_removed + frame.rx - frame.out;
+        d_recent_predicted = kept * d_recent_predicted + frame.predicted;
+        // A true prediction removes all its own power, and a false one adds it.
+        d_removing = d_recent_removed > (d_removing ? 0.1 : 0.25) * d_recent_predicted &&
+                     d_recent_removed > (d_removing ? 0.5 : 1) * CHANCE * d_recent_rx;
+    }
+    const state before = std::exchange(d_state, judge(stream, ready));
+    return before != d_state;
+}
+
+status_report::state status_report::judge(const stream_status& stream, bool ready) const
+{
+    if (stream.bypassed)
+        return state::bypassed;
+    if (stream.searching && !(ready && d_removing && !d_passing))
+        return state::searching;
+    if (!ready)
+        return state::calibrating;
+    if (d_silent_samples > d_patience || d_recent_predicted == 0)
+        return state::idle;
+    if (d_passing)
+        return state::passing;
+    if (!d_removing)
+        return d_passed_share > 0.1 ? state::passing : state::mismatched;
+    return stream.frozen ? state::frozen : state::cancelling;
+}
+
+std::string status_report::reason(const stream_status& stream) const
+{
+    if (stream.position == 0)
+        return "no rx samples have arrived";
+    const std::string radio =
+        stream.radio_reason.empty() ? "" : "; " + stream.radio_reason;
+    switch (d_state) {
+    case state::searching:
+        return stream.search_reason;
+    case state::calibrating:
+        if (!stream.filter_reason.empty())
+            return stream.filter_reason;
+        return stream.late_filters > 0
+                   ? "the model has not answered yet; the machine may be too busy"
+                   : "no calibration window with tx in it is complete: the input is too "
+                     "short, or tx is silent";
+    case state::passing:
+        return "subtraction would make the signal louder" + radio;
+    case state::idle:
+        return "tx is silent, so there is nothing to cancel";
+    case state::mismatched:
+        return "little or none of what the filter predicts is in rx" + radio;
+    default:
+        return "";
+    }
+}
+
+std::string status_report::note(kernel::estimator& estimator) const
+{
+    std::string text;
+    const auto add = [&](const char* sentence) {
+        text += (text.empty() ? "" : "; ") + std::string(sentence);
+    };
+    const auto& tx = estimator.tx();
+    if (std::any_of(
+            tx.begin(), tx.end(), [](auto& t) { return t->repeats().nothing_new(); }))
+        add("tx is a tone or a loop, so a remote station that sent the same would be "
+            "cancelled too");
+    if (estimator.receiver(d_receiver).leaves_a_carrier())
+        add("a keyed signal lies at the centre frequency, so DC that may be its carrier "
+            "is left in");
+    return text;
+}
+
+pmt::pmt_t status_report::message(const stream_status& stream,
+                                  kernel::estimator& estimator)
+{
+    if (d_samples > 0) {
+        d_cancellation_db = d_rx > 0 && d_out > 0 ? 10 * std::log10(d_rx / d_out) : 0;
+        d_residual_db = 10 * std::log10(std::max(d_out / d_samples, 1e-30));
+    }
+    d_rx = d_out = d_samples = 0;
+
+    const kernel::supervisor& receiver = estimator.receiver(d_receiver);
+    const kernel::still_channel& still = receiver.tracker().still();
+    const bool tracked = receiver.hears_tracker() && receiver.is_ready();
+    const long taps = tracked             ? still.end_tap() - still.first_tap()
+                      : receiver.filter() ? receiver.filter()->taps()
+                                          : 0;
+    const auto echoes = kernel::list_echoes(receiver.tracker(), estimator.bands());
+    const double frames_a_second = d_rate_hz / estimator.frame();
+    return with_fields(
+        pmt::make_dict(),
+        { { "state", pmt::mp(NAMES[int(d_state)]) },
+          { "reason", pmt::mp(reason(stream)) },
+          { "note", pmt::mp(note(estimator)) },
+          { "sample", pmt::from_long(stream.position) },
+          { "delay", stream.delay },
+          { "delay_ambiguous", pmt::from_bool(stream.delay_ambiguous) },
+          { "cancellation_db", pmt::from_double(d_cancellation_db) },
+          { "residual_db", pmt::from_double(d_residual_db) },
+          { "predicted_residual_db", stream.predicted_residual_db },
+          { "filters", pmt::from_long(receiver.installed()) },
+          { "late_filters", pmt::from_long(stream.late_filters) },
+          { "tx_faults", pmt::from_long(stream.tx_faults) },
+          { "prediction",
+            pmt::mp(tracked             ? "tracker"
+                    : receiver.filter() ? "filter"
+                                        : "none") },
+          { "taps", pmt::from_long(taps) },
+          { "echo_lags", list_of(echoes, [](auto& e) { return pmt::from_long(e.lag); }) },
+          { "echo_db",
+            list_of(echoes, [](auto& e) { return pmt::from_double(e.level_db); }) },
+          { "echo_doppler_hz",
+            list_of(
+                echoes,
+                [&](auto& e) { return pmt::from_double(e.doppler * frames_a_second); }) },
+          { "phase_noise_deg",
+            pmt::from_double(receiver.smoother().rms_radians() * 180 / M_PI) } });
+}
+
+} // namespace gr::fdsic

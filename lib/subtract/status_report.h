@@ -1,0 +1,68 @@
+// What the subtract block tells the user about one receiver.
+#pragma once
+
+#include "kernel/estimator.h"
+#include "messages.h"
+
+namespace gr::fdsic {
+
+// What all the receivers share.
+struct stream_status {
+    int64_t position = 0;
+    pmt::pmt_t delay = pmt::PMT_NIL;
+    bool searching = false, delay_ambiguous = false;
+    bool frozen = false, bypassed = false;
+    std::string search_reason, filter_reason, radio_reason;
+    long tx_faults = 0, late_filters = 0;
+    pmt::pmt_t predicted_residual_db = pmt::PMT_NIL;
+};
+
+class status_report
+{
+public:
+    // tx counts as silent after `patience` samples without it.
+    status_report(int receiver, int64_t patience, double rate_hz)
+        : d_receiver(receiver), d_patience(patience), d_rate_hz(rate_hz)
+    {
+    }
+
+    // True when the state has changed.
+    bool add(const kernel::frame_report& frame,
+             int count,
+             const stream_status& stream,
+             bool ready);
+    int64_t samples() const { return d_samples; }
+    // The levels cover the samples since the previous message.
+    pmt::pmt_t message(const stream_status& stream, kernel::estimator& estimator);
+
+private:
+    enum class state {
+        searching,
+        calibrating,
+        cancelling,
+        frozen,
+        bypassed,
+        passing,
+        idle,
+        mismatched
+    };
+
+    state judge(const stream_status& stream, bool ready) const;
+    std::string reason(const stream_status& stream) const;
+    std::string note(kernel::estimator& estimator) const;
+
+    int d_receiver;
+    int64_t d_patience;
+    double d_rate_hz;
+    state d_state = state::calibrating;
+
+    double d_rx = 0, d_out = 0;
+    int64_t d_samples = 0, d_silent_samples = 0;
+    double d_cancellation_db = 0, d_residual_db = -300;
+    // Over the last few thousand samples with tx in them.
+    double d_passed_share = 0, d_recent_rx = 0, d_recent_removed = 0,
+           d_recent_predicted = 0;
+    bool d_passing = false, d_removing = false;
+};
+
+} // namespace gr::fdsic
