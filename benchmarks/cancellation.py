@@ -1,6 +1,7 @@
 """Cancellation per calibration sample. Prints the tables of docs/cancellation.md."""
 
 import argparse
+import contextlib
 import copy
 import functools
 import time
@@ -10,7 +11,8 @@ from pathlib import Path
 
 import numpy as np
 from fdsic_core.calibrators import open_calibrator
-from fdsic_core.filters.filter import Calibrator
+from fdsic_core.filters.filter import Calibrator, NoFilterError
+from fdsic_core.filters.shape import DEFAULT_SHAPE
 from fdsic_core.filters.window import cut_window, estimate_alpha
 from fdsic_core.link import Link, power_db, simulate
 from fdsic_core.measurement import scoring
@@ -20,11 +22,13 @@ from fdsic_core.paper.polynomial import MemoryPolynomial, ridge
 from fdsic_core.prior import PriorCalibrator
 from fdsic_core.recordings import PUBLIC_CAPTURES, load_public
 from fdsic_core.signals.impairments import fractional_delay
+from fdsic_train.prior import family
 from gnuradio import fdsic
 from threadpoolctl import threadpool_limits
 
 LENGTHS = (8, 16, 32, 64, 128, 256, 512, 1024, 4096, None)
 REMEMBERED = 12_000  # samples of the first calibration
+RADIOS = 200
 DELAY = 137  # of the reference link
 COLOURS = {"baseline": "#898781", "shipped": "#2a78d6", "fixed": "#eb6834", "evidence": "#1baf7a"}
 
@@ -44,11 +48,14 @@ def through_flowgraph(calibrator: Calibrator) -> scoring.Canceller:
     return cancel
 
 
+def _models(args: argparse.Namespace) -> dict[str, str]:
+    return {"shipped": args.model} | dict(pair.split("=", 1) for pair in args.compare)
+
+
 def curves_table(args: argparse.Namespace) -> Iterator[Row]:
-    models = {"shipped": args.model} | dict(pair.split("=", 1) for pair in args.compare)
     scorers = {"baseline": scoring.tuned_baseline} | {
         name: functools.partial(scoring.score, through_flowgraph(open_calibrator(model)))
-        for name, model in models.items()
+        for name, model in _models(args).items()
     }
     yield "dB, N =", *(length or "whole" for length in LENGTHS)
     curves: Curves = {}
@@ -139,6 +146,33 @@ def honesty_table(args: argparse.Namespace) -> Iterator[Row]:
         yield f"`{name}`", *(f"{error:+.1f}" for error in errors)
 
 
+def simulated_table(args: argparse.Namespace) -> Iterator[Row]:
+    """Radios of the training family that no run has seen: the data to choose a checkpoint on."""
+    lengths, margin, later = (8, 16, 32, 64, 128, 256), DEFAULT_SHAPE.margin, slice(3000, 4000)
+    calibrators = {name: PriorCalibrator(model) for name, model in _models(args).items()}
+    depths = np.zeros((len(calibrators), len(lengths), RADIOS))
+    for number in range(RADIOS):
+        draws = family.Draws(np.random.default_rng((1 << 41, number)))
+        radio = family.draw_radio(draws, 4096)
+        interference = radio.interference()
+        noise = family.disturbance(draws, radio, interference)
+        tx = radio.tx[later.start - margin : later.stop + margin]
+        for column, length in enumerate(lengths):
+            start = int(draws.rng.integers(1000, 1900))
+            window = cut_window(radio.tx, interference + noise, start, length)
+            for row, calibrator in enumerate(calibrators.values()):
+                calibrator.forget()
+                left = interference[later]
+                with contextlib.suppress(NoFilterError):
+                    left = left - calibrator.calibrate(window).predict(tx)[margin:-margin]
+                # As in training, the floor is the error that fitting 16 coefficients would leave.
+                power = np.mean(abs(left) ** 2) + np.var(noise) * min(1, 16 / length)
+                depths[row, column, number] = 10 * np.log10(np.var(interference) / power)
+    yield f"dB over {RADIOS} simulated radios, N =", *lengths
+    for name, means in zip(calibrators, depths.mean(-1), strict=True):
+        yield name, *means
+
+
 def time_table(args: argparse.Namespace) -> Iterator[Row]:
     lengths = (16, 128, 256, 2048, 65536, 1 << 20)
     link = simulate(Link(), max(lengths) + 1000)
@@ -184,6 +218,7 @@ TABLES = {
     "curves": curves_table,
     "memory": memory_table,
     "honesty": honesty_table,
+    "simulated": simulated_table,
     "time": time_table,
 }
 

@@ -40,6 +40,23 @@ def test_the_refinement_step_carries_the_true_gradient(as_gram):
     assert torch.autograd.gradcheck(lambda *v: solve(data, *v).theta, inputs, fast_mode=True)
 
 
+@pytest.mark.parametrize("log_ratio", [10, 20, 30])
+def test_a_variance_far_above_the_noise_does_not_swamp_the_gradient(log_ratio):
+    rng = np.random.default_rng(0)
+    rows, mean, atoms = (
+        white_noise(rng, (1, *shape)).astype(complex) / SIZE**0.5
+        for shape in ((12, SIZE + 1), (SIZE,), (3, SIZE))
+    )
+    data, gradients = Data(rows * SIZE**0.5, np.array([12])), []
+    for form in (data, data._replace(matrix=data.gram())):
+        log_variance = torch.full((1, SIZE + 4), -14.0, dtype=torch.float64)
+        log_variance[0, SIZE] += log_ratio
+        prior = (torch.tensor(mean), torch.tensor(atoms), log_variance.requires_grad_())
+        solve(form, *prior).theta.abs().square().sum().backward()
+        gradients.append(log_variance.grad)
+    assert torch.dist(*gradients) < 0.01 * gradients[1].norm()
+
+
 @given(st.integers(0, 10_000))
 def test_every_radio_is_finite_and_near_unit_gain(seed):
     draws = family.Draws(np.random.default_rng(seed))

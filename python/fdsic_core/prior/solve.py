@@ -19,6 +19,9 @@ from fdsic_core.filters.basis import Array
 # An atom is faint if the data's precision for it is below this share of its prior's.
 FAINT = 0.02
 FAINT_COUPLING = 0.4  # the largest norm that the data's precision over all of those may have
+# The log of the most that a variance may exceed the noise's, when the factoring is over rows. That
+# leaves a prior as good as flat, and the gradient's rounding error grows as the ratio's square.
+WIDEST = 18.0
 
 _Factor = tuple[np.ndarray, np.ndarray, float]  # a root, `Solution.learned`, a log determinant
 
@@ -83,6 +86,8 @@ def solve(data: Data, mean: Array, atoms: Array, log_variance: Array) -> Solutio
     `atoms` is (batch, others, size); `log_variance` has one entry an atom, and then the noise's.
     """
     xp, size = array_namespace(mean), mean.shape[-1]
+    if not data.is_gram:
+        log_variance = xp.minimum(log_variance, log_variance[:, -1:] + WIDEST)
     spread, noise = xp.exp(log_variance[:, :-1] / 2), xp.exp(log_variance[:, -1:])
     # A gradient needs the exact inverse.
     by_atoms = functools.partial(_factor_atoms, exact=not isinstance(mean, np.ndarray))
