@@ -24,6 +24,10 @@ from .messages import Message
 MARGIN = DEFAULT_SHAPE.margin  # align's tx runs this far past rx
 CONTROL, STATUS, DELAY_TAG = map(pmt.intern, ("control", "status", "fdsic_delay"))
 PERIOD = 4096
+TROUBLES = {
+    "idle": "tx is silent, so there is nothing to cancel",
+    "mismatched": "little or none of what the model predicts is in rx",
+}
 
 
 class per_sample_subtract(KeptWhileConnected, gr.basic_block):
@@ -51,19 +55,21 @@ class per_sample_subtract(KeptWhileConnected, gr.basic_block):
         self._predictor: Predictor | None = None
         self._delay: int | None = None
         self._searching = False
+        self._trouble = ""  # in the last period
         self._reason = "the first context is not complete"
         self._levels = {"cancellation_db": 0.0, "residual_db": decibels(0)}
         self._constructed()
 
     def status(self) -> dict[str, Any]:
         if self.bypassed:
-            state = "bypassed"
-        elif self._predictor:
-            state = "frozen" if self.frozen else "cancelling"
+            state, reason = "bypassed", ""
+        elif self._predictor and not self._trouble:
+            state, reason = "frozen" if self.frozen else "cancelling", ""
+        elif self._predictor and not self._searching:
+            state, reason = self._trouble, TROUBLES[self._trouble]
         else:
-            state = "searching" if self._searching else "calibrating"
+            state, reason = "searching" if self._searching else "calibrating", self._reason
         counts = {"sample": self._sample, "filters": self._contexts, "taps": self.calibrator.taps}
-        reason = "" if self._predictor else self._reason
         return {"state": state, "reason": reason, "delay": self._delay, **self._levels, **counts}
 
     def forecast(self, count: int, _: int) -> list[int]:
@@ -116,6 +122,10 @@ class per_sample_subtract(KeptWhileConnected, gr.basic_block):
         }
         # As `active_power` does within a period: weighting by energy leaves the gaps out.
         energy = float(np.sum(np.abs(finite(self._tx)) ** 2))
+        # A true prediction removes all its own power, and a false one adds it.
+        predicted = np.mean(np.abs(finite(self._rx - self._out)) ** 2)
+        fits = before - after >= predicted / 4
+        self._trouble = "idle" if not energy else "" if fits else "mismatched"
         self._tx_energy += energy
         if energy:
             self._tx_power += (active_power(self._tx) - self._tx_power) * energy / self._tx_energy
@@ -147,19 +157,13 @@ class per_sample_subtract(KeptWhileConnected, gr.basic_block):
     def _control(self, message: Message) -> None:
         """Takes what `subtract` takes: a symbol, a pair or a dict."""
         try:
-            if pmt.is_symbol(message):
-                commands = {pmt.symbol_to_string(message): True}
-            elif pmt.is_symbol(pmt.car(message)):
-                commands = {pmt.to_python(pmt.car(message)): pmt.to_python(pmt.cdr(message))}
-            else:
-                commands = dict(pmt.to_python(message))
-            for name, on in commands.items():
+            for name, on in extension.parse_commands(message):
                 if name in ("freeze", "unfreeze"):
-                    self.frozen = bool(on) == (name == "freeze")
+                    self.frozen = on == (name == "freeze")
                 elif name in ("bypass", "resume"):
-                    self.bypassed = bool(on) == (name == "bypass")
+                    self.bypassed = on == (name == "bypass")
                 elif name == "recalibrate":
-                    self.recalibrating |= bool(on)
+                    self.recalibrating |= on
         except Exception:
             self.logger.warn("dropped a control message: it is not a symbol, a pair or a dict")
 

@@ -48,7 +48,16 @@ def test_a_new_context_follows_a_change_unless_frozen(radio):
     assert cancellation_db(rx, run(tx, rx)[0].data, last) > 28
     frozen, status = run(tx, rx, before=lambda block: block.set_freeze(True))
     assert cancellation_db(rx, frozen.data, last) < 0
-    assert (status["state"], status["filters"]) == ("frozen", 1)
+    assert (status["state"], status["filters"]) == ("mismatched", 1)
+
+
+def test_the_state_is_cancelling_or_frozen_only_while_something_is_cancelled(radio):
+    tx, rx = radio.tx[:LENGTH].copy(), radio.rx[:LENGTH].copy()
+    assert run(tx, rx, before=lambda block: block.set_freeze(True))[1]["state"] == "frozen"
+    tx[2500:], rx[2637:] = 0, radio.noise[2637:LENGTH]
+    status = run(tx, rx)[1]
+    assert status["state"] == "idle"
+    assert "silent" in status["reason"]
 
 
 @pytest.mark.parametrize("message", [pmt.intern("bypass"), pmt.to_pmt({"bypass": True})], ids=str)

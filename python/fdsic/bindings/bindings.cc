@@ -4,6 +4,7 @@
 #include <pybind11/stl.h>
 
 #include "kernel/simd.h"
+#include "subtract/commands.h"
 #include <gnuradio/fdsic/align.h>
 #include <gnuradio/fdsic/alpha_normalizer.h>
 #include <gnuradio/fdsic/calibration_capture.h>
@@ -74,6 +75,7 @@ PYBIND11_MODULE(fdsic_python, m)
         return block.weak_from_this().use_count();
     });
 
+    m.def("parse_commands", &parse_commands, "message"_a);
     m.def("simd_targets", &kernel::simd_targets);
     m.def("use_simd_target", &kernel::use_simd_target, "name"_a);
     m.def("multiply_adds", &kernel::multiply_adds, "rounds"_a);
