@@ -55,3 +55,11 @@ target_include_directories(gnuradio-fdsic PUBLIC
     $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
 target_link_libraries(gnuradio-fdsic PUBLIC gnuradio::gnuradio-runtime PRIVATE fdsic-kernel)
 set_target_properties(gnuradio-fdsic PROPERTIES DEFINE_SYMBOL gnuradio_fdsic_EXPORTS)
+
+include(CheckLinkerFlag)
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+check_linker_flag(CXX "LINKER:--version-script=${exports}" FDSIC_VERSION_SCRIPT)
+if(FDSIC_VERSION_SCRIPT)
+    target_link_options(gnuradio-fdsic PRIVATE "LINKER:--version-script=${exports}")
+    set_target_properties(gnuradio-fdsic PROPERTIES LINK_DEPENDS ${exports})
+endif()

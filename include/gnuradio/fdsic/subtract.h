@@ -12,9 +12,9 @@ public:
     using sptr = std::shared_ptr<subtract>;
 
     /*!
-     * \param track follow the channel, try automatic filters out, and never make rx
-     * louder \param status_interval samples between status messages \param samp_rate in
-     * Hz; it sets the length of a frame, and the unit of Doppler
+     * \param track follow the channel, try filters out, and never make rx louder
+     * \param status_interval samples between status messages
+     * \param samp_rate in Hz; it sets the length of a frame, and the unit of Doppler
      */
     static sptr
     make(bool track = true, int64_t status_interval = 1 << 20, double samp_rate = 25e6);
