@@ -167,5 +167,7 @@ def cancel(
             out, received.astype(np.complex64, copy=False), equal_nan=True
         )
         what = "the end of rx" if cancelled else "rx"
-        warnings.warn(f"{what} was passed through unchanged: {status['reason']}", stacklevel=2)
+        changed = cancelled and status["state"] == "mismatched"
+        fate = "may not be cancelled" if changed else "was passed through unchanged"
+        warnings.warn(f"{what} {fate}: {status['reason']}", stacklevel=2)
     return out

@@ -31,8 +31,8 @@ def reference():
 
 def test_cancels_the_reference_link(reference):
     assert len(reference.out) == len(RX)
-    assert cancellation_db(RX, reference.out, END) > 47
-    assert cancellation_db(RX, reference.out, slice(-48, None)) > 44  # the last samples too
+    assert cancellation_db(RX, reference.out, END) > 49.4
+    assert cancellation_db(RX, reference.out, slice(-48, None)) > 49.5  # the last samples too
     assert reference.status["delay"] == 137
     assert reference.status["state"] == "cancelling"
     assert reference.status["cancellation_db"] == pytest.approx(
@@ -77,9 +77,10 @@ def test_without_tracking_only_the_intervals_count():
         other[start : start + length] = rx[start : start + length]
     out = fdsic.cancel(TX, rx, **options)
     np.testing.assert_array_equal(out[:1300], rx[:1300])
-    assert cancellation_db(rx, out, slice(1300, 1400)) > 35
-    assert cancellation_db(rx, out, slice(14_000, None)) > 47
-    np.testing.assert_allclose(other - fdsic.cancel(TX, other, **options), rx - out, atol=1e-6)
+    assert cancellation_db(rx, out, slice(1300, 1400)) > 47
+    assert cancellation_db(rx, out, slice(14_000, None)) > 48.4
+    with pytest.warns(UserWarning, match="may not be cancelled"):
+        np.testing.assert_allclose(other - fdsic.cancel(TX, other, **options), rx - out, atol=1e-6)
 
 
 def test_a_tag_on_tx_calibrates():
@@ -87,15 +88,15 @@ def test_a_tag_on_tx_calibrates():
     options = {"calibrate": (1 << 20, 1), "track": False}
     out = run_canceller(TX, RX[:30_000], tx_tags=marks, **options).out
     np.testing.assert_array_equal(out[:21_037], RX[:21_037])
-    assert cancellation_db(RX[:30_000], out, slice(21_037, None)) > 44
+    assert cancellation_db(RX[:30_000], out, slice(21_037, None)) > 46.8
 
 
 def test_the_measured_radio(data_dir):
     capture = load_public("fd-testbed", data_dir=data_dir)
     tail = slice(int(0.8 * len(capture.rx)), None)
-    assert cancellation_db(capture.rx, fdsic.cancel(capture.tx, capture.rx), tail) >= 43.5
+    assert cancellation_db(capture.rx, fdsic.cancel(capture.tx, capture.rx), tail) >= 46.5
     out = fdsic.cancel(capture.tx, capture.rx, calibrate=(8000, 64), track=False)
-    assert cancellation_db(capture.rx, out, tail) >= 41
+    assert cancellation_db(capture.rx, out, tail) >= 44.3
 
 
 @pytest.mark.parametrize(
@@ -170,7 +171,7 @@ class Faulty:
 def test_an_exception_in_the_model_does_not_hang():
     with pytest.warns(UserWarning, match="RuntimeError: out of {luck}"):
         np.testing.assert_array_equal(fdsic.cancel(TX, RX, model=Faulty(99)), RX)
-    assert cancellation_db(RX, fdsic.cancel(TX, RX, model=Faulty(3)), END) > 47
+    assert cancellation_db(RX, fdsic.cancel(TX, RX, model=Faulty(3)), END) > 49.4
 
 
 def test_an_exception_in_a_callback_is_raised():
@@ -203,7 +204,7 @@ def test_it_runs_when_the_caller_keeps_no_reference():
     del block
     gc.collect()
     top.run()
-    assert cancellation_db(RX[:20_000], np.array(sink.data()), slice(-4000, None)) > 46
+    assert cancellation_db(RX[:20_000], np.array(sink.data()), slice(-4000, None)) > 49.3
 
 
 def test_a_finished_call_leaves_nothing_behind():
@@ -229,7 +230,7 @@ def test_rx_may_be_computed_from_the_same_source():
     top.connect(source, blocks.delay(8, 20), blocks.multiply_const_cc(0.5j), (block, 1))
     top.connect(block, sink)
     top.run()
-    assert cancellation_db(0.5 * TX, np.array(sink.data()), END) > 60
+    assert cancellation_db(0.5 * TX, np.array(sink.data()), END) > 100
 
 
 class Looping:
@@ -301,7 +302,7 @@ def test_a_restart_while_the_model_is_busy():
     bench.run()
     out = bench.sinks[0].data[-30_000:]
     np.testing.assert_array_equal(out[:4000], RX[:4000])
-    assert cancellation_db(RX[:30_000], out, slice(4000, None)) > 46
+    assert cancellation_db(RX[:30_000], out, slice(4000, None)) > 48.4
 
 
 @pytest.mark.parametrize("track", [True, False])
@@ -338,7 +339,7 @@ def test_setters_and_control_messages():
         wait_until(lambda: loop.block.status()["filters"] > filters)
 
 
-@pytest.mark.parametrize(("remote_db", "most_db"), [(None, 2.6), (20, 3.5)])
+@pytest.mark.parametrize(("remote_db", "most_db"), [(None, 0.5), (20, 1.9)])
 def test_tracks_the_drifting_link(remote_db, most_db):
     sim = simulate(Link(drifting=True, remote_db=remote_db), 2_500_000)
     out = fdsic.cancel(sim.tx, sim.rx)

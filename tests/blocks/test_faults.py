@@ -40,8 +40,8 @@ def test_tagged_loss(lost):
     rx = np.delete(SIM.rx, slice(AT, AT + lost))
     tags = [time_tag(0, "rx_time", 0), time_tag(AT, "rx_time", AT + lost)]
     out = run_canceller(SIM.tx, rx, rx_tags=tags).out
-    assert rise_db(out, after(64, 2000)) < 3
-    assert rise_db(out, after(64)) < 2.5
+    assert rise_db(out, after(64, 2000)) < 0.7
+    assert rise_db(out, after(64)) < 0.8
 
 
 @pytest.mark.parametrize("slip", [16 * 363, -1000, 1])
@@ -49,7 +49,7 @@ def test_untagged_slip(slip):
     rx = spliced(np.roll(SIM.rx, -slip))[:-6000]
     result = run_canceller(SIM.tx, rx)
     assert result.status["delay"] == 137 - slip
-    assert rise_db(result.out, after(200_000)) < 3
+    assert rise_db(result.out, after(200_000)) < 0.8
     assert_never_louder(result.out, rx)
 
 
@@ -58,8 +58,8 @@ def test_transmit_underflow_passes_rx_and_keeps_the_filter():
     rx[after(0, 200_000)] = SIM.noise[after(0, 200_000)]
     result = run_canceller(SIM.tx, rx)
     np.testing.assert_array_equal(result.out[after(16, 199_984)], rx[after(16, 199_984)])
-    assert rise_db(result.out, after(200_512, 205_000)) < 2.7
-    assert rise_db(result.out, END) < 2.5
+    assert rise_db(result.out, after(200_512, 205_000)) < 0.6
+    assert rise_db(result.out, END) < 0.7
     passing = [s for s in result.history if s["state"] == "passing"]
     assert "louder" in passing[0]["reason"]
     assert AT < passing[0]["sample"] < AT + 10_000
@@ -80,34 +80,34 @@ def test_async_messages_are_counted():
 @pytest.mark.parametrize("gain", [0.5, 3.0, -1.0, 0.1j])
 def test_gain_and_phase_steps(gain):
     out = fdsic.cancel(SIM.tx, spliced(gain * SIM.rx))
-    assert rise_db(out / gain, after(1024, 10_000)) < 2.7
-    assert rise_db(out / gain, END) < 2.5
+    assert rise_db(out / gain, after(1024, 10_000)) < 0.7
+    assert rise_db(out / gain, END) < 1.0
 
 
 def test_a_long_loss_while_an_echo_drifts():
     sim = simulate(Link(drifting=True), 1_300_000)
     rx = np.delete(sim.rx, slice(1_000_000, 1_250_000))
     tags = [time_tag(0, "rx_time", 0), time_tag(1_000_000, "rx_time", 1_250_000)]
-    assert rise_db(run_canceller(sim.tx, rx, rx_tags=tags).out, slice(1_000_064, 1_004_000)) < 3
+    assert rise_db(run_canceller(sim.tx, rx, rx_tags=tags).out, slice(1_000_064, 1_004_000)) < 0.7
 
 
 def test_a_lower_drive_is_relearned_under_a_remote_signal():
     remote = simulate(Link(remote_db=20), LENGTH).remote
     rx = spliced(simulate(LINK, tx=0.3 * SIM.tx).rx) + remote
-    assert rise_db(fdsic.cancel(SIM.tx, rx) - remote, END) < 3
+    assert rise_db(fdsic.cancel(SIM.tx, rx) - remote, END) < 1.8
 
 
 def test_a_far_lower_power_is_still_followed():
     tx = np.concatenate([SIM.tx[:150_000], SIM.tx[150_000:] / 18])
     rx = simulate(LINK, tx=tx).rx
     rx[AT:] += 0.3 * np.roll(rx, 20)[AT:]
-    assert rise_db(fdsic.cancel(tx, rx), END) < 1.5
+    assert rise_db(fdsic.cancel(tx, rx), END) < 0.9
 
 
 def test_a_spike_in_tx_does_not_set_its_power():
     tx = SIM.tx[:200_000].copy()
     tx[300:303] = 1e3
-    assert rise_db(fdsic.cancel(tx, SIM.rx[:200_000]), END) < 2.5
+    assert rise_db(fdsic.cancel(tx, SIM.rx[:200_000]), END) < 0.6
 
 
 def test_a_slip_under_phase_noise_is_never_louder():
@@ -121,7 +121,7 @@ def test_retune_to_another_channel():
     retuned = simulate(other, tx=SIM.tx).rx
     rx = spliced(retuned)
     out, never_moved = fdsic.cancel(SIM.tx, rx), fdsic.cancel(SIM.tx, retuned)
-    assert rise_db(out, after(250_000)) < rise_db(never_moved, after(250_000)) + 0.2 < 4
+    assert rise_db(out, after(250_000)) < rise_db(never_moved, after(250_000)) + 0.2 < 0.8
     assert_never_louder(out, rx)
 
 
@@ -129,7 +129,7 @@ def test_retune_to_another_channel():
 def test_power_step(before_db, after_db):
     level = np.where(np.arange(LENGTH) < AT, before_db, after_db)
     tx = (SIM.tx * impairments.amplitude(level)).astype(np.complex64)
-    assert rise_db(fdsic.cancel(tx, simulate(LINK, tx=tx).rx), after(100_000)) < 3
+    assert rise_db(fdsic.cancel(tx, simulate(LINK, tx=tx).rx), after(100_000)) < 1.5
 
 
 @pytest.mark.parametrize("floor", [0, 1e-4])
@@ -139,7 +139,7 @@ def test_bursts_and_a_late_start(floor):
     tx = (SIM.tx * np.where(on, 1, floor)).astype(np.complex64)
     rx = simulate(LINK, tx=tx).rx
     out = fdsic.cancel(tx, rx)
-    assert rise_db(out, np.roll(on, 137) & (n > 400_000)) < 3.5
+    assert rise_db(out, np.roll(on, 137) & (n > 400_000)) < 0.8
     assert_never_louder(out, rx)
 
 
@@ -147,14 +147,14 @@ def test_a_spell_of_tone_does_not_spoil_the_filter():
     tx = SIM.tx.copy()
     tx[after(0, 200_000)] = 0.15 * waveforms.tone(200_000, 0.07)
     out = fdsic.cancel(tx, simulate(LINK, tx=tx).rx)
-    assert rise_db(out, after(5000, 195_000)) < 3
-    assert rise_db(out, END) < 3
+    assert rise_db(out, after(5000, 195_000)) < 0.5
+    assert rise_db(out, END) < 0.7
 
 
 def test_multitone_needs_no_delay():
     sim = simulate(Link(waveform="multitone"), 200_000)
     found, given = fdsic.cancel(sim.tx, sim.rx), fdsic.cancel(sim.tx, sim.rx, delay=137)
-    assert rise_db(found, END) < rise_db(given, END) + 1 < 4
+    assert rise_db(found, END) < rise_db(given, END) + 0.3 < 0.8
 
 
 @pytest.mark.parametrize("converter", ["dac", "adc"])
@@ -166,7 +166,7 @@ def test_a_spell_of_clipping(converter):
     if converter == "adc":
         rx[span] = 0.1 * impairments.clip(rx[span] / 0.1)
     out = fdsic.cancel(SIM.tx, rx)
-    assert rise_db(out, END) < 3
+    assert rise_db(out, END) < 0.7
     assert_never_louder(out, rx)
 
 
@@ -179,13 +179,13 @@ def test_values_that_are_not_samples(value, track):
     out = fdsic.cancel(tx, rx, track=track)
     np.testing.assert_array_equal(out[bad_rx], rx[bad_rx])
     assert np.isfinite(np.delete(out, bad_rx)).all()
-    assert rise_db(out, slice(171_000, 199_000)) < 2.7
+    assert rise_db(out, slice(171_000, 199_000)) < (0.6 if track else 1.6)
 
 
 def test_a_remote_station_that_comes_and_goes():
     remote = simulate(Link(remote_db=35), LENGTH).remote * (np.arange(LENGTH) % 100_000 > 60_000)
     out = fdsic.cancel(SIM.tx, SIM.rx + remote)
-    assert rise_db(out - remote, after(0)) < 3.5
+    assert rise_db(out - remote, after(0)) < 0.9
 
 
 def test_a_live_stream_goes_on_without_a_late_filter():

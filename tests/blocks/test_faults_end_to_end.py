@@ -20,7 +20,7 @@ def test_a_tagged_loss_costs_nothing_from_64_samples_on():
     trial = run_trial(TX, LINK, [("rx_loss", AT, 3 * PACKET), ("rx_loss", AT + 2 * MS, MS + 1)])
     assert len(trial.out) == len(TX) - 3 * PACKET - MS - 1
     for index in (AT, AT + 2 * MS - 3 * PACKET):
-        assert noise_rise_db(trial.out, trial.simulation, slice(index + 64, index + 8000)) <= 3
+        assert noise_rise_db(trial.out, trial.simulation, slice(index + 64, index + 8000)) <= 0.8
     assert trial.statuses[-1]["delay"] == 137
 
 
@@ -47,7 +47,7 @@ def test_recovers_and_never_makes_rx_louder(kind, size, delay):
 def test_a_spell_of_adc_clipping_does_not_poison_the_filter():
     trial = run_trial(TX, LINK, [("rx_gain", AT, 25), ("rx_gain", AT + 2 * MS, -25)])
     assert np.mean(np.abs(trial.simulation.rx[AT : AT + 2 * MS].real) == 1) > 0.2
-    assert noise_rise_db(trial.out, trial.simulation, LAST) <= 3
+    assert noise_rise_db(trial.out, trial.simulation, LAST) <= 0.7
 
 
 def test_a_spell_of_dac_clipping_does_not_poison_the_filter():
@@ -55,7 +55,7 @@ def test_a_spell_of_dac_clipping_does_not_poison_the_filter():
     tx[AT : AT + 2 * MS] = impairments.clip(10 * tx[AT : AT + 2 * MS])
     trial = run_trial(tx, LINK)
     assert trial.loudest_db() < 0.5
-    assert noise_rise_db(trial.out, trial.simulation, LAST) <= 3
+    assert noise_rise_db(trial.out, trial.simulation, LAST) <= 0.9
 
 
 def test_timed_bursts_are_placed_and_their_gaps_left_alone():
@@ -63,7 +63,7 @@ def test_timed_bursts_are_placed_and_their_gaps_left_alone():
     trial = run_trial(TX[:320_000], LINK, tx_tags=burst_tags(bursts))
     start, length = bursts[-1]
     assert len(trial.out) == start + length
-    assert noise_rise_db(trial.out, trial.simulation, slice(start, start + length)) <= 3
+    assert noise_rise_db(trial.out, trial.simulation, slice(start, start + length)) <= 0.7
     assert noise_rise_db(trial.out, trial.simulation, slice(start - 25_000, start)) <= 0.1
 
 

@@ -45,7 +45,7 @@ def test_tags_reach_the_canceller():
         track=False,
     )
     assert cancellation_db(rx, out, slice(100_000, 140_000)) < 40
-    assert cancellation_db(rx, out, slice(150_100, None)) > 47
+    assert cancellation_db(rx, out, slice(150_100, None)) > 48.2
 
 
 def doomed():

@@ -72,7 +72,7 @@ def test_stdout_is_one_json_object_and_the_output_is_the_blocks():
     report, out = json.loads(result.stdout), np.load("out.npy")
     np.testing.assert_array_equal(out, fdsic.cancel(TX, RX))
     assert report["cancellation_db"] == pytest.approx(achieved_db(out), abs=0.01)
-    assert report["cancellation_db"] > 44
+    assert report["cancellation_db"] > 49
     assert (report["span"], report["delay"], report["diagnosis"]) == ([16_000, 19_936], 137, [])
     assert not result.stderr
     with open(report["plot"], "rb") as plot:
@@ -83,14 +83,14 @@ def test_the_measured_radio(cancel, data_dir):
     capture = load_public("fd-testbed", data_dir=data_dir)
     span = slice(16_384, -64)
     out, report, words = cancel(tx=capture.tx, rx=capture.rx)
-    assert achieved_db(out, capture.rx, span) >= 43.5
+    assert achieved_db(out, capture.rx, span) >= 46.5
     assert report["cancellation_db"] == pytest.approx(achieved_db(out, capture.rx, span), abs=0.01)
     assert not words
     residuals = [
         cancel("--calibrate", f"{start}:64", "--no-track", tx=capture.tx, rx=capture.rx)[0][span]
         for start in np.linspace(0, 16_320, 16, dtype=int)
     ]
-    assert 10 * np.log10(capture.rx[span].var()) - power_db(np.concatenate(residuals)) >= 41
+    assert 10 * np.log10(capture.rx[span].var()) - power_db(np.concatenate(residuals)) >= 41.5
 
 
 def test_the_report_is_readable(capsys):
@@ -154,7 +154,7 @@ def test_rx_comes_through_intact_with_the_reason(cancel, tx, rx, cause):
 )
 def test_what_can_be_allowed_for_is_and_is_named(cancel, tx, rx, cause):
     out, report, words = cancel("--rate", "25M", tx=tx, rx=rx)
-    assert achieved_db(out, rx) > 44
+    assert achieved_db(out, rx) > 49
     assert report["cancellation_db"] == pytest.approx(achieved_db(out, rx), abs=0.2)
     assert cause in words
 
@@ -173,7 +173,7 @@ def test_the_figure_covers_the_part_where_tx_is_on(cancel):
     assert report["cancellation_db"] == pytest.approx(
         achieved_db(out, span=slice(start, stop)), abs=0.01
     )
-    assert report["cancellation_db"] > 42
+    assert report["cancellation_db"] > 48.1
 
 
 @pytest.mark.parametrize("length", [70_000, 76_000])
@@ -181,7 +181,7 @@ def test_a_late_start_of_the_interference_is_not_averaged_in(cancel, length):
     link, late = simulate(Link(), length), 60_000
     _, report, words = cancel(tx=link.tx, rx=np.r_[link.noise[-late:], link.rx[: length - late]])
     assert report["span"][0] == pytest.approx(late + 0.8 * (length - late), abs=500)
-    assert report["cancellation_db"] > 47
+    assert report["cancellation_db"] > 48.3
     assert "begins at sample" in words
 
 
@@ -221,11 +221,11 @@ def test_declared_gaps_are_used_and_kept(capsys, sides):
     assert (out.length, out.captures) == (rx.length, rx.captures)
     # Without the tx before the gap's end, the delay's worth of rx after it cannot be cancelled.
     after = slice(-30_000 + (400 if "tx" in sides else 100), -28_000)
-    assert achieved_db(out.read(), rx.read(), after) > 46
+    assert achieved_db(out.read(), rx.read(), after) > 48.5
     assert main(["inspect", *files]) == 0
     report = json.loads(capsys.readouterr().out)
     assert (report["delay"], report["faults"]) == (137, [])
-    assert report["nonlinear_db"] > 47
+    assert report["nonlinear_db"] > 49.2
 
 
 def test_a_few_nans_cost_only_their_own_samples(cancel):
@@ -233,7 +233,7 @@ def test_a_few_nans_cost_only_their_own_samples(cancel):
     tx[[300, 9000]], rx[[400, 5000, 17_000]] = np.nan, np.inf
     out, report, words = cancel(tx=tx, rx=rx)
     assert np.isfinite(out).all()
-    assert min(achieved_db(out), report["cancellation_db"]) > 44
+    assert min(achieved_db(out), report["cancellation_db"]) > 49.1
     assert "rx has 3 NaN" in words
     assert "tx has 2 NaN" in words
 

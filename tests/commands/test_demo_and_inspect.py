@@ -17,7 +17,7 @@ def folder(tmp_path, monkeypatch):
 def test_the_demo_cancels_and_what_it_saves_can_be_inspected(capsys, folder):
     assert main(["demo", "--json", "--seconds", "0.01", "--save", "link"]) == 0
     report = json.loads(capsys.readouterr().out)
-    assert report["cancellation_db"] > 44
+    assert report["cancellation_db"] > 49.4
     assert report["cancellation_db"] + report["noise_rise_db"] == pytest.approx(50, abs=0.2)
     assert (folder / "fdsic-demo.png").stat().st_size > 10_000
 

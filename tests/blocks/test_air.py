@@ -1,0 +1,128 @@
+"""Long and moving channels, and what oscillators and clocks add to them."""
+
+import functools
+
+import numpy as np
+import pytest
+from fdsic_core.link import SCENES, Echo, Link, noise_rise_db, simulate
+from fdsic_core.signals.impairments import amplitude
+from fdsic_core.signals.waveforms import SWEEP
+from flowgraphs import run_canceller
+from gnuradio import fdsic
+from gnuradio.fdsic.loopback.trial import run_trial
+
+LENGTH = 1 << 20
+SETTLED = slice(LENGTH // 2, -8192)
+
+
+@functools.lru_cache(3)
+def cancelled(link):
+    heard = simulate(link, LENGTH)
+    return heard, run_canceller(heard.tx, heard.rx, samp_rate=link.rate_hz)
+
+
+def rise_db(link):
+    heard, result = cancelled(link)
+    return noise_rise_db(result.out, heard, SETTLED)
+
+
+@pytest.mark.parametrize("scene", ["room", "street"])
+def test_the_status_lists_the_scenes_echoes(scene):
+    """Those within a few samples of a stronger one cannot be resolved, and are not looked for."""
+    link = Link(scene=scene)
+    status = cancelled(link)[1].status
+    assert (status["state"], status["prediction"]) == ("cancelling", "tracker")
+    listed = np.transpose([status[key] for key in ("echo_lags", "echo_db", "echo_doppler_hz")])
+    for lag, _, _ in listed:
+        assert min(abs(lag - path.delay) for path in link.paths) < 1.5
+    for echo in SCENES[scene]:
+        doppler_hz = echo.doppler_at(np.array(LENGTH / link.rate_hz))
+        near = listed[abs(listed[:, 0] - echo.delay) < 1.5]
+        if doppler_hz:
+            (mover,) = near[near[:, 2] != 0]
+            assert mover[2] == pytest.approx(doppler_hz, rel=0.1)
+            assert mover[1] == pytest.approx(echo.level_db, abs=1.5)
+        elif sum(abs(path.delay - echo.delay) < 3 for path in link.paths) == 1:
+            assert near[:, 1:].tolist() == [[pytest.approx(echo.level_db, abs=1), 0]]
+
+
+@pytest.mark.parametrize("chunks", [(363,), (1, 4095, 29, 70_001)])
+def test_the_trackers_output_does_not_depend_on_chunks(chunks):
+    heard = simulate(Link(scene="room", phase_noise_deg=1, waveform="framed"), 300_000)
+    result = run_canceller(heard.tx, heard.rx, chunks=chunks)
+    assert result.status["prediction"] == "tracker"
+    assert result.status["phase_noise_deg"] > 0
+    np.testing.assert_array_equal(result.out, fdsic.cancel(heard.tx, heard.rx))
+
+
+@pytest.mark.parametrize(
+    ("link", "most_db"),
+    [
+        pytest.param(Link(scene="room"), 0.6, id="room"),
+        pytest.param(Link(scene="street"), 0.7, id="street"),
+        pytest.param(Link(scene="room", remote_db=20), 1.8, id="room-remote"),
+        pytest.param(Link(scene="street", remote_db=20), 2.2, id="street-remote"),
+        pytest.param(Link(scene="room", rate_hz=1e6, waveform="qpsk"), 0.8, id="room-1-msps"),
+        pytest.param(Link(echoes=(Echo(-64, -25), Echo(512, -25))), 0.5, id="furthest-echoes"),
+        pytest.param(Link(clock_offset_ppm=2), 2.3, id="clock-offset"),
+        pytest.param(Link(tuning_offset_hz=2442), 0.5, id="turning-image"),
+        pytest.param(Link(waveform="hopping"), 0.5, id="hopping"),
+        pytest.param(Link(scene="room", tx_duty=0.2), 0.5, id="room-bursts"),
+    ],
+)
+def test_the_interference_is_taken_down_to_the_noise(link, most_db):
+    assert rise_db(link) < most_db
+
+
+def test_a_chirp_is_cancelled_once_it_has_crossed_the_band_a_few_times():
+    heard = simulate(Link(waveform="chirp"), 5 * SWEEP)
+    assert noise_rise_db(fdsic.cancel(heard.tx, heard.rx), heard, slice(4 * SWEEP, -8192)) < 0.7
+
+
+def test_movers_that_start_reverse_and_stop():
+    course = ((0, 0), (0.1, 0), (0.15, 40), (0.25, 40), (0.35, -40), (0.45, 0), (1, 0))
+    link = Link(rate_hz=2e6, echoes=(Echo(9.4, -25, 0, course), Echo(71.2, -33, 1, course)))
+    heard, result = cancelled(link)
+    spans = (slice(first, first + 50_000) for first in range(150_000, 950_001, 50_000))
+    assert max(noise_rise_db(result.out, heard, span) for span in spans) < 1.6
+
+
+@pytest.mark.parametrize(("remote_db", "most_db"), [(None, 1.0), (20, 8.7)])
+def test_phase_noise_is_measured_and_removed(remote_db, most_db):
+    link = Link(phase_noise_deg=1, remote_db=remote_db)
+    assert rise_db(link) < most_db
+    assert cancelled(link)[1].status["phase_noise_deg"] == pytest.approx(1, abs=0.15)
+
+
+@pytest.mark.parametrize("remote", [{}, {"remote_db": 30, "remote_bandwidth": 0.001}])
+def test_the_phase_smoother_is_off_with_clean_oscillators(remote):
+    heard = simulate(Link(**remote), 400_000)
+    history = run_canceller(heard.tx, heard.rx, samp_rate=5e6).history
+    assert {status["phase_noise_deg"] for status in history} == {0}
+
+
+def test_the_phase_smoother_switches_off_when_the_phase_noise_ends():
+    noisy, clean = (simulate(Link(phase_noise_deg=v), LENGTH) for v in (1, 0))
+    rx = np.r_[noisy.rx[:250_000], clean.rx[250_000:]]
+    result = run_canceller(clean.tx, rx, samp_rate=4e6)
+    assert max(status["phase_noise_deg"] for status in result.history) > 0.8
+    assert result.status["phase_noise_deg"] == 0
+    assert noise_rise_db(result.out, clean, SETTLED) < 0.6
+
+
+@pytest.mark.parametrize(("before_db", "after_db"), [(0, -12), (-6, 0)])
+def test_after_a_step_in_power_the_result_soon_equals_a_fresh_starts(before_db, after_db):
+    link, at, last = Link(scene="room", tx_rms=0.2), 300_000, slice(-200_000, -8192)
+    level_db = np.where(np.arange(700_000) < at, before_db, after_db)
+    heard = simulate(link, tx=link.transmit_signal(700_000) * amplitude(level_db))
+    fresh = fdsic.cancel(heard.tx[at:], heard.rx[at:])
+    stepped = fdsic.cancel(heard.tx, heard.rx)
+    assert noise_rise_db(stepped, heard, last) < noise_rise_db(fresh, heard, last) + 0.5
+
+
+def test_a_retune_in_a_room_is_relearnt():
+    link, at = Link(scene="room"), 300_000
+    trial = run_trial(link.transmit_signal(LENGTH), link, [("retune", at, 5e6)])
+    assert trial.recovery(at) <= 100_000
+    assert noise_rise_db(trial.out, trial.simulation, slice(-200_000, -8192)) < 0.7
+    assert trial.loudest_db() < 0.5

@@ -1,0 +1,139 @@
+"""The remote signal comes through whole, however like tx it is."""
+
+import numpy as np
+import pytest
+from fdsic_core.calibrators import open_calibrator
+from fdsic_core.link import Link, noise_rise_db, simulate
+from fdsic_core.signals import waveforms
+from flowgraphs import run_canceller
+from gnuradio import fdsic
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+LENGTH = 1 << 20
+SAME_MODEM = {"waveform": "framed", "remote_waveform": "framed"}
+NARROW = {"remote_bandwidth": 0.001}
+KEYED = {"remote_duty": 0.5, "remote_period": 100_000}
+
+
+def second_half(out):
+    return slice(len(out) // 2, -8192)
+
+
+def rise_db(out, heard):
+    return noise_rise_db(out, heard, second_half(out))
+
+
+def level_change_db(out, heard):
+    span = second_half(out)
+    remote = heard.remote[span].astype(complex)
+    gain = np.vdot(remote, out[span] - heard.noise[span]) / np.vdot(remote, remote)
+    return 20 * np.log10(abs(gain))
+
+
+@pytest.mark.parametrize(
+    ("link", "most_db"),
+    [
+        pytest.param(Link(remote_db=30, **SAME_MODEM), 6.5, id="same-slots"),
+        pytest.param(Link(remote_db=30, remote_lag=800, **SAME_MODEM), 6.3, id="same-pilots"),
+        pytest.param(
+            Link(remote_db=53, tx_duty=0.4, remote_duty=0.4, remote_lag=8000, **SAME_MODEM),
+            0.5,
+            id="louder-in-other-slots",
+        ),
+        pytest.param(Link(remote_db=30, **NARROW), 1.0, id="narrow"),
+        pytest.param(Link(remote_db=30, **NARROW, **KEYED), 5.0, id="narrow-keyed"),
+        pytest.param(Link(remote_db=20, bandwidth=0.004), 4.6, id="both-100-khz"),
+        pytest.param(Link(remote_db=20, bandwidth=0.0005), 5.9, id="both-12-khz"),
+    ],
+)
+def test_a_remote_signal_that_could_pass_for_interference(link, most_db):
+    heard = simulate(link, LENGTH)
+    result = run_canceller(heard.tx, heard.rx)
+    assert rise_db(result.out, heard) < most_db
+    assert abs(level_change_db(result.out, heard)) < 0.2
+    assert (result.status["state"], result.status["note"]) == ("cancelling", "")
+
+
+def test_a_keyed_carrier_at_the_centre_is_not_taken_for_dc():
+    heard = simulate(Link(), LENGTH)
+    carrier = waveforms.keyed(np.full(LENGTH, 0.01j, np.complex64), 0.5, 20_000)
+    result = run_canceller(heard.tx, heard.rx + carrier)
+    assert rise_db(result.out - carrier, heard) < 0.5
+    assert "keyed signal" in result.status["note"]
+
+
+def test_a_keyed_remote_station_causes_no_recalibrations():
+    class Counting:
+        def __init__(self):
+            self.windows, self.model = 0, open_calibrator()
+
+        def calibrate(self, window):
+            self.windows += 1
+            return self.model.calibrate(window)
+
+    def windows(**keying):
+        heard, model = simulate(Link(remote_db=35, **keying), LENGTH), Counting()
+        fdsic.cancel(heard.tx, heard.rx, model=model)
+        return model.windows
+
+    assert windows(**KEYED) <= windows()
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"remote_db": 40},
+        {"remote_db": 30, **SAME_MODEM},
+        {"remote_db": 30, **NARROW, **KEYED},
+        {"remote_db": 20, "bandwidth": 0.004},
+    ],
+    ids=str,
+)
+def test_tracking_keeps_what_a_quiet_interval_taught(fields):
+    heard = simulate(Link(remote_start=70_000, **fields), 600_000)
+    tracked, fixed = (
+        fdsic.cancel(heard.tx, heard.rx, calibrate=(1000, 60_000), track=track)
+        for track in (True, False)
+    )
+    assert rise_db(tracked, heard) < rise_db(fixed, heard) + 0.5
+
+
+@pytest.mark.parametrize(
+    ("tx", "noted"),
+    [
+        pytest.param(waveforms.tone(200_000, 0.07), True, id="tone"),
+        pytest.param(np.resize(waveforms.gaussian(5000), 200_000), True, id="loop"),
+        pytest.param(waveforms.framed(200_000), False, id="modem"),
+        pytest.param(waveforms.gaussian(200_000, 0.004), False, id="narrow"),
+    ],
+)
+def test_the_status_says_when_tx_holds_nothing_new(tx, noted):
+    heard = simulate(Link(), tx=0.15 * tx)
+    status = run_canceller(heard.tx, heard.rx, delay=137).status
+    assert ("tone or a loop" in status["note"]) == noted
+
+
+@st.composite
+def remote_stations(draw):
+    likeness = draw(
+        st.sampled_from([{}, {"remote_waveform": "qpsk"}, SAME_MODEM, {"bandwidth": 0.01}])
+    )
+    bandwidth = draw(st.none() | st.floats(-3, -0.2).map(lambda exponent: 10**exponent))
+    return Link(
+        seed=draw(st.integers(0, 999)),
+        remote_bandwidth=None if likeness is SAME_MODEM else bandwidth,
+        remote_offset_hz=draw(st.just(0.0) | st.floats(-1e3, 1e3) | st.floats(-4e6, 4e6)),
+        remote_db=draw(st.floats(5, 45)),
+        remote_duty=draw(st.just(1.0) | st.floats(0.1, 0.9)),
+        remote_period=draw(st.integers(2000, 100_000)),
+        remote_lag=draw(st.sampled_from([0, 3, 800, 901])),
+        **likeness,
+    )
+
+
+@settings(max_examples=20)
+@given(remote_stations())
+def test_the_remote_signal_keeps_its_level(link):
+    heard = simulate(link, 500_000)
+    assert abs(level_change_db(fdsic.cancel(heard.tx, heard.rx), heard)) < 0.2
