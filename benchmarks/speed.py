@@ -17,6 +17,7 @@ from pathlib import Path
 import numpy as np
 import pmt
 from fdsic_core.link import Link, simulate
+from fdsic_core.output.console import tune_allocator
 from gnuradio import blocks, fdsic, gr
 
 # Not the reference link, which the sample path was tuned on.
@@ -142,6 +143,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gigabytes", type=float, default=1, help="of each of the large files")
     args = parser.parse_args()
+    tune_allocator()
     tx = LINK.transmit_signal(LOOP)
     rx = simulate(LINK, tx=np.r_[tx[-16384:], tx]).rx[16384:]  # so that it loops without a seam
     print("| What | Measured |\n|---|---|")

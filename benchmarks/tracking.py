@@ -1,144 +1,98 @@
-"""Tracking and recovery on the reference link. Prints the tables of docs/tracking.md."""
+"""Tracking and recovery on the simulated link. Prints the tables of docs/tracking.md."""
 
 import argparse
-import dataclasses
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
-from fdsic_core.filters.shape import DEFAULT_SHAPE
-from fdsic_core.link import (
-    BLOCK,
-    Echo,
-    Link,
-    Simulation,
-    cancellation_db,
-    noise_rise_db,
-    power_db,
-    simulate,
-)
+from fdsic_core.link import BLOCK, Echo, Link, Simulation, noise_rise_db, simulate
 from fdsic_core.link.device import PACKET, TX_FAULTS
-from fdsic_core.signals import waveforms
+from fdsic_core.output.console import tune_allocator
 from gnuradio import blocks, fdsic, gr
 from gnuradio.fdsic.loopback.transceiver import quieten_gnuradio
 from gnuradio.fdsic.loopback.trial import run_trial
 
 MS = 25_000  # samples
 DELAY = 137
-SEEDS = (0, 1, 2)
-NLMS_STEPS = np.geomspace(1e-4, 0.3, 8)
-NLMS_BLOCK = 125  # samples between updates; the fastest step that wins takes thousands to settle
+LENGTH = 1 << 21
+SETTLED = slice(LENGTH // 2, -8192)
 
 Row = Sequence[object]
+Cases = dict[str, dict[str, Any]]  # fields of the link, by name
+
+SAME_MODEM = {"waveform": "framed", "remote_waveform": "framed"}
+DRIFTS: Cases = {
+    "room at 1 MS/s": {"scene": "room", "rate_hz": 1e6},
+    "room, tx on for 20 % of the time": {"scene": "room", "tx_duty": 0.2},
+    "echoes of −25 dB at lags −64 and 512": {"echoes": (Echo(-64, -25), Echo(512, -25))},
+    "frequency offset 1 kHz": {"frequency_offset_hz": 1e3},
+    "clock offset 2 ppm": {"clock_offset_ppm": 2.0},
+    "clock offset −20 ppm": {"clock_offset_ppm": -20.0},
+    "I/Q image turning at 4.9 kHz": {"tuning_offset_hz": 2442.0},
+    "phase noise 0.3° RMS": {"phase_noise_deg": 0.3},
+    "phase noise 1° RMS": {"phase_noise_deg": 1.0},
+    "phase noise 3° RMS": {"phase_noise_deg": 3.0},
+    "transmitter noise −40 dB": {"tx_noise_db": -40.0},
+    "hopping tx": {"waveform": "hopping"},
+    "chirping tx": {"waveform": "chirp"},
+    "hopping tx in the room": {"waveform": "hopping", "scene": "room"},
+}
+REMOTES: Cases = {
+    "same modem, same slots": {"remote_db": 30.0, **SAME_MODEM},
+    "same modem, only pilots coincide": {"remote_db": 30.0, "remote_lag": 800, **SAME_MODEM},
+    "same modem, same slots, loud": {"remote_db": 45.0, **SAME_MODEM},
+    "same preamble in other slots": {
+        **{"remote_db": 53.0, "tx_duty": 0.4, "remote_duty": 0.4, "remote_lag": 8000},
+        **SAME_MODEM,
+    },
+    "25 kHz wide at the centre": {"remote_db": 30.0, "remote_bandwidth": 0.001},
+    "the same, keyed every 2 ms": {
+        **{"remote_db": 30.0, "remote_bandwidth": 0.001},
+        **{"remote_duty": 0.5, "remote_period": 100_000},
+    },
+    "both ends 100 kHz wide": {"remote_db": 20.0, "bandwidth": 0.004},
+    "both ends 12.5 kHz wide": {"remote_db": 20.0, "bandwidth": 0.0005},
+    "wide, with 1° of phase noise": {"remote_db": 10.0, "phase_noise_deg": 1.0},
+}
 
 
-def remote_table() -> Iterator[Row]:
-    levels = (None, 0.0, 10.0, 20.0, 30.0, 40.0)
-    length, span = 200 * MS, slice(80 * MS, None)
-    yield "Remote signal", "fdsic", "worst seed", "linear NLMS", "NLMS on our basis"
-    rises: dict[float | None, list[float]] = {level: [] for level in levels}
-    for seed in reversed(SEEDS):
+def rise(heard: Simulation, out: np.ndarray) -> str:
+    return f"{noise_rise_db(out, heard, SETTLED):.1f}"
+
+
+def scene_table() -> Iterator[Row]:
+    levels = (10, 20, 30, 40)
+    yield "Scene", "No remote signal", *(f"{level} dB" for level in levels)
+    for scene in ("cable", "room", "street"):
         # Levels differ only in the remote signal's scale, so one simulation serves them all.
-        unit = simulate(Link(drifting=True, remote_db=0.0, seed=seed), length)
-        for level in levels:
-            heard = with_remote(unit, level)
-            rises[level].append(noise_rise_db(fdsic.cancel(heard.tx, heard.rx), heard, span))
-    gains = np.array([remote_gain(level) for level in levels], np.float32)
-    linear, full = (nlms_rise_db(unit, gains, span.start, wide) for wide in (False, True))
-    for level, *baselines in zip(levels, linear, full, strict=True):
-        best = (f"{min(rise):.1f} (step {NLMS_STEPS[np.argmin(rise)]:.1g})" for rise in baselines)
-        name = "none" if level is None else f"{level:g} dB"
-        yield name, f"**{np.mean(rises[level]):.2f}**", f"{max(rises[level]):.2f}", *best
-
-
-def remote_gain(level_db: float | None) -> float:
-    return 0.0 if level_db is None else 10 ** (level_db / 20)
-
-
-def with_remote(unit: Simulation, level_db: float | None) -> Simulation:
-    remote = unit.remote * remote_gain(level_db)
-    return dataclasses.replace(unit, rx=unit.interference + unit.noise + remote, remote=remote)
-
-
-def nlms_rise_db(unit: Simulation, gains: np.ndarray, start: int, wide: bool) -> np.ndarray:
-    """Noise rise for each (remote gain, step) at once, with the right delay given."""
-    x = np.pad(unit.tx / unit.tx.std(), (DELAY + DEFAULT_SHAPE.margin, DEFAULT_SHAPE.margin))
-
-    def regressors(first: int, count: int) -> np.ndarray:
-        part = x[first : first + count + 2 * DEFAULT_SHAPE.margin]
-        if wide:
-            return DEFAULT_SHAPE.features(part)
-        return np.lib.stride_tricks.sliding_window_view(part[DEFAULT_SHAPE.margin - 10 :], 21)[
-            :count
-        ]
-
-    scale = 1 / np.sqrt(np.mean(np.abs(regressors(MS, MS)) ** 2, axis=0))
-    remote_gains = np.repeat(gains, len(NLMS_STEPS))
-    steps = np.tile(NLMS_STEPS, len(gains)).astype(np.float32) / len(scale)
-    weights = np.zeros((len(scale), len(steps)), np.complex64)
-    energy = np.zeros(len(steps))
-    quiet = unit.interference + unit.noise
-    batch = 8 * NLMS_BLOCK
-    with np.errstate(all="ignore"):  # a step that is too large diverges, and loses
-        for first in range(0, len(quiet), batch):
-            rows = (regressors(first, batch) * scale).reshape(-1, NLMS_BLOCK, len(scale))
-            for index, block in enumerate(rows):
-                now = slice(first + index * NLMS_BLOCK, first + (index + 1) * NLMS_BLOCK)
-                leftover = quiet[now, None] - block @ weights
-                error = leftover + unit.remote[now, None] * remote_gains
-                weights += block.conj().T @ (error * steps)
-                if first >= start:
-                    energy += np.sum(leftover.real**2 + leftover.imag**2, axis=0)
-        rise = 10 * np.log10(energy / (len(quiet) - start)) - power_db(unit.noise[start:])
-    return np.nan_to_num(rise, nan=np.inf).reshape(len(gains), -1)
-
-
-def impairment_table() -> Iterator[Row]:
-    length, span = 100 * MS, slice(80 * MS, None)
-    tx = Link().transmit_signal(length)
-    clean = simulate(Link(), tx=tx)
-    yield "Impairment", "Cancellation (dB)", "A perfect fixed filter (dB)"
-    cases: list[tuple[str, dict]] = [
-        ("none", {}),
-        *((f"phase noise {v:g}° RMS", {"phase_noise_deg": v}) for v in (0.1, 0.3, 1.0, 3.0)),
-        *((f"transmitter noise {v:g} dB", {"tx_noise_db": v}) for v in (-60, -50, -40, -30)),
-        *((f"frequency offset {v:g} Hz", {"frequency_offset_hz": v}) for v in (1, 10, 100, 1000)),
-    ]
-    for name, fields in cases:
-        heard = simulate(Link(**fields), tx=tx)
-        ours = cancellation_db(fdsic.cancel(tx, heard.rx), heard, span)
-        fixed = cancellation_db(heard.rx - clean.interference, heard, span)
-        yield name, f"**{ours:.1f}**", f"{fixed:.1f}"
+        unit = simulate(Link(scene=scene, remote_db=0.0), LENGTH)
+        remotes = (unit.remote * gain for gain in (0, *(10 ** (db / 20) for db in levels)))
+        quiet = unit.interference + unit.noise
+        outs = (fdsic.cancel(unit.tx, quiet + remote) - remote for remote in remotes)
+        yield scene, *(rise(unit, out + unit.remote) for out in outs)
 
 
 def drift_table() -> Iterator[Row]:
-    length, span = 120 * MS, slice(80 * MS, None)
-    tx = Link().transmit_signal(length)
-    first = Link().echoes[0]
-    yield "Drift", "Noise rise (dB)"
-    cases: list[tuple[str, dict]] = [
-        ("none", {}),
-        ("first echo at 5 Hz", {"echoes": (first._replace(doppler_hz=5),)}),
-        ("first echo at 50 Hz", {"echoes": (first._replace(doppler_hz=50),)}),
-        ("an echo 22 samples late, −30 dB, at 5 Hz", {"echoes": (first, Echo(22.3, -30, 0, 5))}),
-        ("frequency offset 5 kHz", {"frequency_offset_hz": 5e3}),
-    ]
-    for name, fields in cases:
-        heard = simulate(Link(remote_db=20.0, **fields), tx=tx)
-        yield name, f"{noise_rise_db(fdsic.cancel(tx, heard.rx), heard, span):.1f}"
+    yield "Link", "Noise rise (dB)"
+    for name, fields in DRIFTS.items():
+        link = Link(**fields)
+        heard = simulate(link, LENGTH)
+        yield name, rise(heard, fdsic.cancel(heard.tx, heard.rx, link.rate_hz))
 
 
-def multitone_table() -> Iterator[Row]:
-    length, span = 60 * MS, slice(40 * MS, None)
-    yield "Period (samples)", "No options (dB)", "Delay given (dB)"
-    for period in (16, 64, 250, 1024, 8192):
-        heard = simulate(Link(), tx=0.15 * waveforms.multitone(length, period=period))
-        outs = (fdsic.cancel(heard.tx, heard.rx, delay=delay) for delay in (None, DELAY))
-        yield period, *(f"{cancellation_db(out, heard, span):.1f}" for out in outs)
+def remote_table() -> Iterator[Row]:
+    yield "Remote station", "Its level (dB)", "Noise rise (dB)", "Change in its level (dB)"
+    for name, fields in REMOTES.items():
+        heard = simulate(Link(**fields), LENGTH)
+        out = fdsic.cancel(heard.tx, heard.rx)
+        remote = heard.remote[SETTLED].astype(complex)
+        gain = np.vdot(remote, (out - heard.noise)[SETTLED]) / np.vdot(remote, remote)
+        yield name, f"{fields['remote_db']:g}", rise(heard, out), f"{20 * np.log10(abs(gain)):.2f}"
 
 
 def recovery_table() -> Iterator[Row]:
-    length, at = 150 * MS, 80 * MS + 1234
+    length, at = 70 * MS, 40 * MS + 1234
     link = Link(drifting=True, remote_db=10.0)
     tx = link.transmit_signal(length)
     yield "Fault", "Noise rise just after (dB)", "Within 3 dB after (ms)", "Loudest (dB)"
@@ -190,10 +144,9 @@ def print_table(rows: Iterable[Row]) -> None:
 
 
 TABLES = {
-    "remote": remote_table,
+    "scenes": scene_table,
     "drift": drift_table,
-    "impairments": impairment_table,
-    "multitone": multitone_table,
+    "remote": remote_table,
     "recovery": recovery_table,
     "simulator": simulator_table,
 }
@@ -202,6 +155,7 @@ TABLES = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=TABLES, action="append", help="print just this table")
+    tune_allocator()
     quieten_gnuradio()
     for name in parser.parse_args().only or TABLES:
         print_table(TABLES[name]())

@@ -13,11 +13,16 @@ from typing import Any
 from fdsic_core.errors import BlockError, InputError
 
 
+def tune_allocator() -> None:
+    """For programs only: a library leaves the allocator alone."""
+    # glibc maps and unmaps each large array, and the page faults slow a calibration. Freeing one
+    # block this big makes it keep smaller ones on its heap.
+    bytes(24 << 20)
+
+
 def run_command(program: str, command: Callable[[], int]) -> int:
     """Run `command` and give its exit status. What the user can fix is one line, status 2."""
-    # glibc maps and unmaps each large array, and the page faults slow a calibration. Freeing one
-    # block this big makes it keep smaller ones on its heap. Only a program may decide that.
-    bytes(24 << 20)
+    tune_allocator()
     try:
         with _reserved_stdout(), _terminate_as_interrupt():
             return command()
