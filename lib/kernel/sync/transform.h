@@ -1,12 +1,9 @@
-// FFTs whose sizes are powers of two, and the cross-correlation built on them.
+// Padded FFTs, and the cross-correlation built on them.
 #pragma once
 
-#include "kernel/simd.h"
-#include <volk/volk_alloc.hh>
+#include "kernel/fft.h"
 
 namespace gr::fdsic::kernel {
-
-using spectrum = volk::vector<sample>;
 
 int transform_size(int at_least);
 
