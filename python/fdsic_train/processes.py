@@ -1,5 +1,6 @@
 """Where training runs: one CPU or GPU, or one of the processes that `torchrun` started."""
 
+import importlib
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -88,6 +89,9 @@ def join(device: str) -> Iterator[Processes]:
         if int(os.environ.get("WORLD_SIZE", 1)) == 1:
             yield Processes(place)
             return
+        # The optimisers import this, and its default arguments keep whichever group exists then.
+        # A group that is kept still has its threads at exit, and they abort the process.
+        importlib.import_module("torch.distributed.nn")
         distributed.init_process_group("nccl" if device == "cuda" else "gloo")
         try:
             yield Processes(place, distributed.get_rank(), distributed.get_world_size())

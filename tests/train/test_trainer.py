@@ -117,6 +117,21 @@ def test_two_processes_take_the_step_that_their_joint_batch_gives(tmp_path):
     assert not torch.allclose(ranks[0].parameters[0].grad / 2, ranks[1].parameters[0].grad)
 
 
+LEAVING = """
+import sys, weakref, torch
+from fdsic_train.processes import join
+with join("cpu"):
+    torch.optim.Adam([torch.nn.Parameter(torch.zeros(1))]).step()
+    group = weakref.ref(torch.distributed.group.WORLD)
+sys.exit(group() is not None)
+"""
+
+
+def test_the_process_group_is_gone_before_python_exits():
+    command = [*torchrun()[:-2], "--no-python", sys.executable, "-c", LEAVING]
+    subprocess.run(command, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}, check=True)
+
+
 def test_micro_batches_add_up_to_the_batch(monkeypatch):
     sizes = []
 
