@@ -65,13 +65,20 @@ fit(const sample* expected, const sample* rx, int length, double guess, signal& 
             const double phase_variance = sum([&](int i) {
                 return weights[i] * std::pow(gain_error(i).imag() / energy, 2);
             });
+            const double middle = sum([&](int i) { return i * rx_shape[i].xx; }) / energy;
+            const double spread =
+                sum([&](int i) { return std::pow(i - middle, 2) * rx_shape[i].xx; });
+            const double turn = sum([&](int i) {
+                return (i - middle) * rx_shape[i].xx * std::arg(rx_shape[i].yx / gain);
+            });
             add_rotated(slope.data(), step, 0, shape.data(), length);
             return burst_timing{ guess + step,
                                  std::sqrt(delay_variance),
                                  gain * std::exp(-step * overlap),
                                  std::sqrt(phase_variance),
                                  -overlap.imag(),
-                                 std::sqrt(steepness / energy) };
+                                 std::sqrt(steepness / energy),
+                                 spread > 0 ? turn / spread * count / length : 0 };
         }
         for (int i = 0; i < count; i++) {
             const moments& m = rx_shape[i];

@@ -13,7 +13,8 @@ struct burst_timing {
     double phase_deviation; // in radians, if the delay were known
     double frequency;       // the burst's centre, in radians a sample
 
-    double width; // its RMS bandwidth, likewise
+    double width;     // its RMS bandwidth, likewise
+    double turn_rate; // of rx against it, in radians a sample
 
     // The best phase to go with another delay.
     double phase_at(double other) const

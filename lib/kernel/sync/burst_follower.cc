@@ -436,8 +436,8 @@ void burst_follower::place(stream_pair& s,
     if (s.tx.is_placed(s.tx.index_at(time - reach)))
         earlier = s.read_tx(time - ECHO_TAIL,
                             ECHO_TAIL + std::min<int>(rx.size(), reach) + ECHO_LEAD);
-    const auto [delay, turn] =
-        d_timer.time(p, std::move(rx), earlier, guess - sample_time{ time }, !planned);
+    const auto [delay, turn] = d_timer.time(
+        p, time, std::move(rx), earlier, guess - sample_time{ time }, !planned);
     s.tx.place(p.burst, guess + delay + double(p.burst - p.first), turn);
 }
 

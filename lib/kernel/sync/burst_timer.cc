@@ -30,6 +30,23 @@ double step_filter::filter(double measured, double deviation, double weight)
     return measured;
 }
 
+void offset_follower::observe(double turn_rate, double deviation)
+{
+    constexpr int MEMORY = 1024; // bursts
+    d_count = std::min(d_count + 1, MEMORY);
+    const double error = turn_rate - d_mean;
+    d_mean += error / d_count;
+    d_variance += (error * (turn_rate - d_mean) - d_variance) / d_count;
+    d_stated_variance += (deviation * deviation - d_stated_variance) / d_count;
+}
+
+// A few bursts may agree by chance, so the variance is at least what their fits state.
+double offset_follower::frequency() const
+{
+    const double variance = std::max(d_variance, d_stated_variance);
+    return d_mean * d_mean * (d_count - 2) > 25 * variance ? d_mean : 0;
+}
+
 void image_follower::observe(complex image, double variance, double phase)
 {
     constexpr double KEPT = 0.97;
@@ -82,8 +99,12 @@ void burst_timer::predict(burst_piece& p)
     p.heard = d_bands[p.band].path.predict(p.tx);
 }
 
-burst_timer::correction burst_timer::time(
-    const burst_piece& p, signal rx, const signal& earlier, double planned, bool sought)
+burst_timer::correction burst_timer::time(const burst_piece& p,
+                                          int64_t found,
+                                          signal rx,
+                                          const signal& earlier,
+                                          double planned,
+                                          bool sought)
 {
     const int length = rx.size();
     reference_path& path = d_bands[p.band].path;
@@ -95,6 +116,12 @@ burst_timer::correction burst_timer::time(
             measure_image(again, rx, *fit);
         return { 0, d_turn };
     }
+    const double offset = d_offset.frequency();
+    d_phase.drift += d_offset.advance(found + length / 2);
+    if (offset != 0) {
+        centre(rx); // DC does not turn
+        rx = turned_back(std::move(rx), offset);
+    }
     if (!earlier.empty()) {
         const signal echoes = path.predict(earlier);
         const sample gain(std::polar(d_gain, d_phase.drift));
@@ -105,6 +132,8 @@ burst_timer::correction burst_timer::time(
     if (!fit)
         return { 0, d_turn };
 
+    d_offset.observe(offset + fit->turn_rate,
+                     std::sqrt(12) * fit->phase_deviation / length);
     d_timing.drift = std::clamp(d_timing.drift, -LARGEST_DRIFT, LARGEST_DRIFT);
     const double expected = planned + d_timing.drift;
     // In a new band, an unexpected step is rather the channel's own delay and phase

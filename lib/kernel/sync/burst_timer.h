@@ -42,6 +42,26 @@ private:
     int d_stepping = 0; // for this many bursts more, each is expected to have its own
 };
 
+// A frequency offset, from how rx turns within each burst. The turn that it makes between
+// bursts is drift, however large.
+class offset_follower
+{
+public:
+    void observe(double turn_rate, double deviation);
+    // In radians a sample; 0 unless it is five deviations from that.
+    double frequency() const;
+    // Returns the turn since the last call.
+    double advance(int64_t time)
+    {
+        return frequency() * (time - std::exchange(d_time, time));
+    }
+
+private:
+    double d_mean = 0, d_variance = 0, d_stated_variance = 0;
+    int d_count = 0;
+    int64_t d_time = 0;
+};
+
 // A phase that arises before the mixer turns the I/Q image the other way, as turning tx
 // does. One that arises in the oscillator turns the image along with the signal.
 class image_follower
@@ -75,10 +95,11 @@ public:
         double delay;
         rotation turn;
     };
-    // `rx` begins where the piece was found, and `planned` is how much later than that it
-    // would be without a correction; a mere guess if it was `sought`. `earlier` is the tx
-    // before it, as predict() takes it, if those echoes reach this far.
+    // `rx` begins at the time `found`, with the piece, and `planned` is how much later
+    // that would be without a correction; a mere guess if it was `sought`. `earlier` is
+    // the tx before it, as predict() takes it, if those echoes reach this far.
     correction time(const burst_piece& p,
+                    int64_t found,
                     signal rx,
                     const signal& earlier,
                     double planned,
@@ -107,6 +128,7 @@ private:
     double d_gain = 1, d_applied_phase = 0;
     // Steps smaller than these leave the interference 32 and 26 dB down.
     step_filter d_timing{ 0.025 }, d_phase{ 0.05 };
+    offset_follower d_offset;
     image_follower d_image;
     rotation d_turn;
     bool d_leaves_turn = false;

@@ -14,6 +14,10 @@ constexpr double TIE = 0.98, EXACT_TIE = 0.999;
 // A peak halfway between two samples shows 0.4 of its height, if tx fills the band.
 constexpr double HIDDEN = 0.35;
 constexpr int MAIN_LOBE = 32;
+// It keeps its peak under a frequency offset of up to 1/2048 of the sample rate.
+constexpr int GLIMPSE = 1024;
+constexpr double TURNED_AWAY = 0.05; // the most coherence left after a cycle or more
+constexpr size_t MOST_GLIMPSED_LAGS = 1 << 18; // a wider search is slow enough as it is
 
 // Scales to unit energy, so that single precision is safe at any level. False if silent.
 bool normalise(signal& samples, double& scale)
@@ -192,17 +196,11 @@ int climb(const signal& tx, const signal& rx, int lag, int step)
     }
     return lag;
 }
-} // namespace
 
-search_result search_delay(signal tx, signal rx, int64_t highest, prefer choice)
+// Both signals have unit energy, and the gain is between them as they are.
+search_result
+search_scaled(const signal& tx, const signal& rx, int64_t highest, prefer choice)
 {
-    double tx_scale, rx_scale;
-    zero_unusable(tx);
-    centre(rx);
-    if (tx.size() < rx.size() || !normalise(tx, tx_scale))
-        return { search_result::silent_tx };
-    if (!normalise(rx, rx_scale))
-        return { search_result::silent_rx };
     const signal levelled = level_out(rx);
     const profile all = correlate(tx, levelled);
     const std::vector<float>& score = all.coherence;
@@ -233,8 +231,62 @@ search_result search_delay(signal tx, signal rx, int64_t highest, prefer choice)
     const double height = score[lag];
     lag = climb(tx, rx, lag, width);
     const match best = measure_match(&tx[lag], rx.data(), length);
-    return { search_result::found, highest - lag,       best.gain * tx_scale / rx_scale,
+    return { search_result::found, highest - lag,       best.gain,
              best.coherence,       height / all.chance, rival / height };
+}
+
+// A frequency offset that turns rx by a cycle leaves no peak, but rx's loudest short
+// stretch still has one. In radians a sample; 0 if there is none, or too little to
+// matter.
+double find_frequency_offset(const signal& tx, const signal& rx, int64_t highest)
+{
+    const int length = rx.size();
+    int loudest = 0;
+    for (int at = 0; at + GLIMPSE <= length; at += GLIMPSE)
+        if (energy(&rx[at], GLIMPSE) > energy(&rx[loudest], GLIMPSE))
+            loudest = at;
+    signal glimpse(&rx[loudest], &rx[loudest] + GLIMPSE);
+    double scale;
+    if (!normalise(glimpse, scale))
+        return 0;
+    const search_result peak = search_scaled(
+        signal(tx.begin() + loudest, tx.end() - (length - loudest - GLIMPSE)),
+        glimpse,
+        highest,
+        prefer::causal);
+    // Any two tones match once one is turned.
+    if (peak.outcome != search_result::found || peak.ambiguous())
+        return 0;
+    const int count = length / (GLIMPSE / 4);
+    const auto parts = centred_parts(&tx[highest - peak.delay], rx.data(), length, count);
+    std::complex<double> turn = 0;
+    for (int i = 1; i < count; i++)
+        turn += parts[i].yx * std::conj(parts[i - 1].yx);
+    return std::abs(std::arg(turn)) * count > M_PI ? std::arg(turn) * count / length : 0;
+}
+} // namespace
+
+search_result search_delay(signal tx, signal rx, int64_t highest, prefer choice)
+{
+    double tx_scale, rx_scale;
+    zero_unusable(tx);
+    centre(rx);
+    if (tx.size() < rx.size() || !normalise(tx, tx_scale))
+        return { search_result::silent_tx };
+    if (!normalise(rx, rx_scale))
+        return { search_result::silent_rx };
+    search_result result = search_scaled(tx, rx, highest, choice);
+    if (result.coherence < TURNED_AWAY && rx.size() >= 2 * GLIMPSE &&
+        tx.size() - rx.size() <= MOST_GLIMPSED_LAGS) {
+        if (const double frequency = find_frequency_offset(tx, rx, highest)) {
+            const auto still =
+                search_scaled(tx, turned_back(rx, frequency), highest, choice);
+            if (still.coherence > 2 * result.coherence)
+                result = still;
+        }
+    }
+    result.gain *= tx_scale / rx_scale;
+    return result;
 }
 
 } // namespace gr::fdsic::kernel

@@ -70,6 +70,15 @@ void centre(signal& samples)
         s = is_usable(s, LARGEST) ? s - mean : 0;
 }
 
+signal turned_back(signal samples, double frequency)
+{
+    const complex step = std::polar(1.0, -frequency);
+    complex turn = std::polar(1.0, frequency * samples.size() / 2);
+    for (sample& s : samples)
+        s *= sample(turn), turn *= step;
+    return samples;
+}
+
 std::vector<moments> centred_parts(const sample* x, const sample* y, int count, int parts)
 {
     std::vector<moments> result(parts);

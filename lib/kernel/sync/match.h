@@ -11,6 +11,8 @@ using signal = std::vector<sample>;
 void zero_unusable(signal& samples);
 // The same, and removes the mean of the others.
 void centre(signal& samples);
+// Without a frequency offset, in radians a sample. The middle keeps its phase.
+signal turned_back(signal samples, double frequency);
 double energy(const sample* samples, int count);
 
 // The moments of `parts` successive stretches, about the means of the whole.
