@@ -13,6 +13,7 @@ from fdsic_core.filters.filter import NoFilterError
 from fdsic_core.link import Link, simulate
 from flowgraphs import Bench, cancellation_db, tag, time_tag, wait_until
 from gnuradio import blocks, fdsic, gr
+from gnuradio.fdsic.backlog import STALE_SAMPLES
 from gnuradio.fdsic.flowgraph import WatchedFlowgraph
 from gnuradio.fdsic.offline import run_stream
 
@@ -107,6 +108,43 @@ def test_cancel_warns_when_its_filter_cancels_nothing():
     rx = np.r_[RX[:3000], HEARD.noise[3000:]]
     with pytest.warns(UserWarning, match="the end of rx was passed through unchanged: ."):
         fdsic.cancel(TX, rx, calibrate=(500, 2000), delay=137)
+
+
+@pytest.mark.parametrize("delay", [None, 137])
+def test_an_amplifier_that_is_switched_on_late_is_cancelled_at_once(delay):
+    rx = np.r_[HEARD.noise[:70_000], RX[70_000:100_000]]
+    out = fdsic.cancel(TX, rx, delay=delay)
+    assert cancellation_db(rx, out, slice(73_000, 80_000)) > 48
+
+
+def test_a_room_with_a_frequency_offset_is_found_and_cancelled():
+    heard = simulate(Link(scene="room", frequency_offset_hz=3000), 300_000)
+    out = fdsic.cancel(heard.tx, heard.rx)
+    assert cancellation_db(heard.rx, out, slice(240_000, -64)) > 49
+
+
+def test_a_live_flood_of_tags_behind_a_stuck_model_holds_few_windows():
+    model, length = Refusing(), 3 * STALE_SAMPLES
+    block, top = fdsic.canceller(model=model, delay=137, live=True), gr.top_block()
+    flood = [tag(at, "calibrate") for at in range(0, len(TX), 200)]
+    for port, (samples, tags) in enumerate([(TX, flood), (RX, [])]):
+        top.connect(blocks.vector_source_c(samples, True, 1, tags), (block, port))
+    sink = blocks.null_sink(gr.sizeof_gr_complex)
+    top.connect(block, blocks.head(gr.sizeof_gr_complex, length), sink)
+    top.start()
+    try:
+        assert model.entered.wait(60)
+        wait_until(lambda: sink.nitems_read(0) == length)
+        held = sum(pmt.length(window_rx(window)) for window in block.predictor._backlog._windows)
+    finally:
+        model.gate.set()
+        top.stop()
+        top.wait()
+    assert 0 < held < 2.1 * STALE_SAMPLES
+
+
+def window_rx(window):
+    return pmt.dict_ref(window, pmt.intern("rx"), pmt.PMT_NIL)
 
 
 def test_a_flood_of_tags_holds_each_sample_at_most_twice():

@@ -1,4 +1,4 @@
-// Notices that tx's power has changed for good: the amplifier then has another curve.
+// Notices the changes of power after which a calibration must begin again.
 #pragma once
 
 #include "kernel/window/front_end.h"
@@ -7,6 +7,7 @@
 
 namespace gr::fdsic::kernel {
 
+// tx's power has changed for good: the amplifier then has another curve.
 class level_watch
 {
 public:
@@ -68,6 +69,32 @@ private:
     std::complex<double> d_last;
     double d_level = 0;
     int64_t d_next = 0, d_pause = 0;
+};
+
+// Notices that rx is far louder than ever although tx is not, as when an amplifier is
+// switched on. The windows so far then hold no interference to learn from.
+class onset_watch
+{
+public:
+    void add(const sample* tx, const sample* rx, int count)
+    {
+        for (int i = 0; i < count; i++)
+            if (is_usable(tx[i]) && is_usable(rx[i]))
+                d_tx += std::norm(tx[i]), d_rx += std::norm(rx[i]);
+    }
+
+    bool end_block()
+    {
+        const double tx = std::exchange(d_tx, 0), rx = std::exchange(d_rx, 0);
+        const bool onset = rx > RISE * d_most_rx && tx > 0 && tx < 2 * d_most_tx;
+        d_most_tx = std::max(d_most_tx, tx), d_most_rx = std::max(d_most_rx, rx);
+        return onset;
+    }
+
+private:
+    static constexpr double RISE = 16; // more than a signal's own fading gives
+
+    double d_tx = 0, d_rx = 0, d_most_tx = 0, d_most_rx = 0; // energies of a block
 };
 
 } // namespace gr::fdsic::kernel

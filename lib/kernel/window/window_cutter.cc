@@ -133,7 +133,7 @@ void window_cutter::push(const sample* tx, const sample* rx, int64_t count)
             n = std::min(n, w.plan.start + w.plan.length + MARGIN - d_position);
         if (!d_open.empty() || d_position < MEASURED_IN_FULL ||
             d_position / BLOCK % MEASURED_EVERY == 0)
-            d_meter.add(tx, n), d_level.add(tx, n);
+            d_meter.add(tx, n), d_level.add(tx, n), d_onset.add(tx, rx, n);
         collect(tx, rx, n);
 
         const int64_t fresh = std::min<int64_t>(n, MARGIN);
@@ -150,9 +150,10 @@ void window_cutter::push(const sample* tx, const sample* rx, int64_t count)
 void window_cutter::end_block()
 {
     const bool stepped = d_meter.end_block(), changed = d_level.end_block(d_position);
-    if (d_position <= d_automatic_from || !(stepped || changed))
+    const bool onset = d_onset.end_block();
+    if (d_position <= d_automatic_from || !(stepped || changed || onset))
         return;
-    if (!stepped)
+    if (changed && !stepped)
         d_meter = {};
     restart();
 }

@@ -67,6 +67,7 @@ private:
     std::array<sample, MARGIN> d_history{};
     power_meter d_meter;
     level_watch d_level;
+    onset_watch d_onset;
 };
 
 } // namespace gr::fdsic::kernel
