@@ -9,6 +9,7 @@ parameters:
 - {id: calibrate, label: Calibration Intervals, dtype: raw, default: None, hide: part}
 - {id: delay, label: Delay, dtype: raw, default: None, hide: part}
 - {id: max_delay, label: Max Delay, dtype: int, default: '65536', hide: part}
+- {id: bandwidth, label: Bandwidth, dtype: raw, default: None, hide: part}
 - {id: track, label: Track, dtype: bool, default: 'True', options: ['True', 'False'], option_labels: ['Yes', 'No']}
 - {id: freeze, label: Freeze, dtype: bool, default: 'False', hide: part}
 - {id: bypass, label: Bypass, dtype: bool, default: 'False', hide: part}
@@ -19,27 +20,31 @@ parameters:
   options: [None, 'True', 'False']
   option_labels: [Detect, Live radio, File]
   hide: part
+- {id: tx_channels, label: TX Channels, dtype: int, default: '1', hide: part}
+- {id: rx_channels, label: RX Channels, dtype: int, default: '1', hide: part}
 
 inputs:
-- {label: tx, domain: stream, dtype: complex}
-- {label: rx, domain: stream, dtype: complex}
+- {label: tx, domain: stream, dtype: complex, multiplicity: '${ tx_channels }'}
+- {label: rx, domain: stream, dtype: complex, multiplicity: '${ rx_channels }'}
 - {id: control, domain: message, optional: true}
 - {id: async_msgs, domain: message, optional: true}
 
 outputs:
-- {label: out, domain: stream, dtype: complex}
+- {label: out, domain: stream, dtype: complex, multiplicity: '${ rx_channels }'}
 - {id: status, domain: message, optional: true}
 
 asserts:
+- ${ track or tx_channels == 1 }
+- ${ 1 <= tx_channels <= 8 and 1 <= rx_channels <= 8 }
 - ${ samp_rate > 0 }
 - ${ 1 <= max_delay <= 2097152 }
-- ${ delay is None or delay == int(delay) }
+- ${ delay is None or isinstance(delay, (list, tuple)) or delay == int(delay) }
 - ${ calibrate is None or isinstance(calibrate, (list, tuple)) }
 
 templates:
   imports: from gnuradio import fdsic
   make: |-
-    fdsic.canceller(samp_rate=${samp_rate}, model=${model}, calibrate=${calibrate}, delay=${delay}, track=${track}, max_delay=${max_delay}, live=${live})
+    fdsic.canceller(samp_rate=${samp_rate}, model=${model}, calibrate=${calibrate}, delay=${delay}, track=${track}, max_delay=${max_delay}, live=${live}, bandwidth=${bandwidth}, tx_channels=${tx_channels}, rx_channels=${rx_channels})
     self.${id}.set_freeze(${freeze})
     self.${id}.set_bypass(${bypass})
   callbacks:
@@ -63,5 +68,7 @@ documentation: |-
   Track: follow drift and recover from faults.
   Freeze: keep the filter as it is. Bypass: output rx, but keep learning.
   Source: only a live radio's stream goes on without a late filter. Detect takes rx_time tags to mean one.
+  Bandwidth: the share of the sample rate that tx occupies; None measures it.
+  TX Channels, RX Channels: up to 8 of each. A coupler on the amplifier is one more tx. Each rx has an output and its own status messages. Several tx channels are cancelled by the tracker alone, with no model.
 
 file_format: 1

@@ -16,6 +16,10 @@ parameters:
 - {id: burst_gap, label: Gap Before Untimed Bursts, dtype: raw, default: '(200, 4000)', hide: part}
 - {id: truth, label: Truth Outputs, dtype: enum, default: 'False', options: ['True', 'False'], option_labels: ['Yes', 'No'], hide: part}
 - {id: seed, label: Seed, dtype: int, default: '0', hide: part}
+- {id: tx_channels, label: TX Channels, category: Antennas, dtype: int, default: '1', hide: part}
+- {id: rx_channels, label: RX Channels, category: Antennas, dtype: int, default: '1', hide: part}
+- {id: couplers, label: Couplers, category: Antennas, dtype: int, default: '0', hide: part}
+- {id: cross_db, label: Cross Paths (dB), category: Antennas, dtype: real, default: '-6', hide: part}
 - {id: tx_rms, label: Nominal TX RMS, category: Link, dtype: real, default: '0.15', hide: part}
 - {id: interference_db, label: Interference (dB), category: Link, dtype: real, default: '50', hide: part}
 - {id: delay, label: Delay, category: Link, dtype: real, default: '137.3', hide: part}
@@ -36,17 +40,18 @@ parameters:
 - {id: remote_lag, label: Lag, category: Remote Station, dtype: int, default: '0', hide: part}
 
 inputs:
-- {label: tx, domain: stream, dtype: complex}
+- {label: tx, domain: stream, dtype: complex, multiplicity: '${ tx_channels }'}
 - {id: command, domain: message, optional: true}
 - {id: fault, domain: message, optional: true}
 
 outputs:
-- {label: rx, domain: stream, dtype: complex}
-- {label: remote, domain: stream, dtype: complex, hide: "${ truth == 'False' }"}
-- {label: noise, domain: stream, dtype: complex, hide: "${ truth == 'False' }"}
+- {label: rx, domain: stream, dtype: complex, multiplicity: '${ rx_channels + couplers }'}
+- {label: remote, domain: stream, dtype: complex, multiplicity: '${ rx_channels + couplers }', hide: "${ truth == 'False' }"}
+- {label: noise, domain: stream, dtype: complex, multiplicity: '${ rx_channels + couplers }', hide: "${ truth == 'False' }"}
 - {id: async_msgs, domain: message, optional: true}
 
 asserts:
+- ${ 1 <= tx_channels <= 8 and 1 <= rx_channels <= 8 and 0 <= couplers <= tx_channels }
 - ${ samp_rate > 0 }
 - ${ 0 <= lead <= 16777216 }
 - ${ 0 <= delay <= 4194304 }
@@ -74,7 +79,9 @@ templates:
         scene="${scene}", clock_offset_ppm=${clock_offset_ppm},
         tuning_offset_hz=${tuning_offset_hz}, rx_dc_db=${rx_dc_db},
         remote_bandwidth=${remote_bandwidth}, remote_offset_hz=${remote_offset_hz},
-        remote_duty=${remote_duty}, remote_period=${remote_period}, remote_lag=${remote_lag})
+        remote_duty=${remote_duty}, remote_period=${remote_period}, remote_lag=${remote_lag},
+        tx_channels=${tx_channels}, rx_channels=${rx_channels}, couplers=${couplers},
+        cross_db=${cross_db})
   # Companion would turn a keyword that shares a variable's name into self.name.
   callbacks:
   - set_center_freq(${center_freq})
@@ -123,6 +130,7 @@ documentation: |-
   Phase Noise, Frequency Offset: between the tx and rx oscillators.
   Clock Offset: rx's sample clock is this much faster than tx's.
   Digital Tuning: the part of the centre frequency that is tuned outside the mixers. The I/Q image turns at twice this.
+  Antennas: Cross Paths is the level from a transmitter into the receivers other than its own. Each coupler is one more rx output, after the others, that hears one amplifier alone.
   Remote Station: its bandwidth is a share of the sample rate. It is on for the first Duty of every Keying Period, in samples. Its frames and slots arrive Lag samples after those of tx.
 
 file_format: 1

@@ -5,29 +5,34 @@ flags: [python]
 
 parameters:
 - {id: track, label: Track, dtype: bool, default: 'True', options: ['True', 'False'], option_labels: ['Yes', 'No']}
+- {id: samp_rate, label: Sample Rate, dtype: real, default: '25e6'}
 - {id: status_interval, label: Status Interval, dtype: int, default: '1048576', hide: part}
 - {id: freeze, label: Freeze, dtype: bool, default: 'False', hide: part}
 - {id: bypass, label: Bypass, dtype: bool, default: 'False', hide: part}
+- {id: tx_channels, label: TX Channels, dtype: int, default: '1', hide: part}
+- {id: rx_channels, label: RX Channels, dtype: int, default: '1', hide: part}
 
 inputs:
-- {label: tx, domain: stream, dtype: complex}
-- {label: rx, domain: stream, dtype: complex}
-- {id: filter, domain: message}
+- {label: tx, domain: stream, dtype: complex, multiplicity: '${ tx_channels }'}
+- {label: rx, domain: stream, dtype: complex, multiplicity: '${ rx_channels }'}
+- {id: filter, domain: message, optional: '${ tx_channels > 1 }'}
 - {id: control, domain: message, optional: true}
 - {id: async_msgs, domain: message, optional: true}
 
 outputs:
-- {label: out, domain: stream, dtype: complex}
+- {label: out, domain: stream, dtype: complex, multiplicity: '${ rx_channels }'}
 - {id: status, domain: message, optional: true}
 - {id: trigger, domain: message, optional: true}
 
 asserts:
+- ${ track or tx_channels == 1 }
+- ${ 1 <= tx_channels <= 8 and 1 <= rx_channels <= 8 }
 - ${ status_interval >= 1 }
 
 templates:
   imports: from gnuradio import fdsic
   make: |-
-    fdsic.subtract(track=${track}, status_interval=${status_interval})
+    fdsic.subtract(track=${track}, status_interval=${status_interval}, samp_rate=${samp_rate}, tx_channels=${tx_channels}, rx_channels=${rx_channels})
     self.${id}.set_freeze(${freeze})
     self.${id}.set_bypass(${bypass})
   callbacks:
@@ -45,5 +50,7 @@ documentation: |-
 
   Track: follow gain, phase and channel drift, try automatic filters out before using them, and pass rx through when subtraction would make it louder.
   Status Interval: in samples.
+  Sample Rate: in Hz. It sets how often the tracker is updated, and the unit of Doppler.
+  TX Channels, RX Channels: each rx has an output and its own status messages. Several tx channels are cancelled by the tracker alone, with no filter.
 
 file_format: 1

@@ -1,5 +1,6 @@
 add_library(gnuradio-fdsic SHARED
     align/aligner.cc
+    align/lane.cc
     align/pacer.cc
     align/stream_tags.cc
     align_impl.cc

@@ -8,7 +8,7 @@
 namespace gr::fdsic {
 
 namespace {
-const pmt::pmt_t WINDOW = pmt::mp("window"), TRIGGER = pmt::mp("trigger");
+const pmt::pmt_t TRIGGER = pmt::mp("trigger");
 
 int64_t checked_length(int64_t length)
 {
@@ -26,15 +26,20 @@ public:
                              int64_t period,
                              int64_t length,
                              const std::string& tag,
-                             bool warm_up)
+                             bool warm_up,
+                             int tx_channels,
+                             int rx_channels)
         : gr::block("calibration_capture",
-                    io_signature::make(2, 2, sizeof(gr_complex)),
-                    io_signature::make(2, 2, sizeof(gr_complex))),
+                    channel_ports(tx_channels, rx_channels),
+                    channel_ports(tx_channels, rx_channels)),
           d_intervals(intervals),
           d_period(period),
           d_length(checked_length(length)),
           d_tag(tag.empty() ? pmt::PMT_NIL : pmt::mp(tag)),
-          d_warm_up(warm_up)
+          d_warm_up(warm_up),
+          d_tx_channels(tx_channels),
+          d_ids{ rx_channels },
+          d_receivers(tx_channels == 1 ? rx_channels : 0)
     {
         if (period != 0 && period < length)
             throw std::invalid_argument("the period must be 0, or at least the length");
@@ -44,7 +49,11 @@ public:
                 throw std::invalid_argument("a calibration cannot start before sample 0");
         }
         set_tag_propagation_policy(TPP_DONT);
-        message_port_register_out(WINDOW);
+        for (int j = 0; j < rx_channels; j++) {
+            d_ports.push_back(
+                pmt::mp("window" + (rx_channels > 1 ? std::to_string(j) : "")));
+            message_port_register_out(d_ports.back());
+        }
         handle("trigger", [this](const pmt::pmt_t& message) { trigger(message); });
         reset();
     }
@@ -58,66 +67,85 @@ public:
         // and posts that before it frees more space. So no request is ever late.
         handle_queued(TRIGGER);
 
-        const auto* rx = static_cast<const gr_complex*>(in[1]);
-        auto* tx = static_cast<gr_complex*>(out[0]);
-        const bool tx_ended = is_last(0, available[0]);
-        if (is_last(1, available[1]) && available[1] == 0)
-            return finish(
-                static_cast<const gr_complex*>(in[0]), available[0], tx_ended, tx, space);
-        const int count =
-            std::min({ space, available[1], tx_ended ? space : available[0] });
+        const auto [rx_count, rx_ended] = in_step(d_tx_channels, available);
+        int tx_count = std::numeric_limits<int>::max(); // past its end, tx is zero
+        for (int a = 0; a < d_tx_channels; a++)
+            if (!is_last(a, available[a]))
+                tx_count = std::min(tx_count, available[a]);
+        if (rx_ended && rx_count == 0)
+            return finish(in, available, tx_count, out, space);
+        const int count = std::min({ space, rx_count, tx_count });
         if (count == 0) {
             wait_for_input(100'000);
             return 0;
         }
-        const int given = std::min(count, available[0]);
-        std::copy_n(static_cast<const gr_complex*>(in[0]), given, tx);
-        std::fill(tx + given, tx + count, gr_complex{});
-        std::copy_n(rx, count, static_cast<gr_complex*>(out[1]));
-
-        int done = 0;
-        for (const auto& [index, t] : forward_tags(given, count)) {
-            d_cutter->push(tx + done, rx + done, index - done);
-            done = index;
-            if (t.key == d_tag)
-                start_tagged_window(t.value);
-            else
-                d_cutter->mark_break();
+        std::vector<std::vector<tag_t>> tags;
+        for (size_t port = 0; port < in.size(); port++) {
+            const int given = std::min(count, available[port]);
+            auto* copy = static_cast<gr_complex*>(out[port]);
+            std::copy_n(static_cast<const gr_complex*>(in[port]), given, copy);
+            std::fill(copy + given, copy + count, gr_complex{});
+            forward(tags.emplace_back(tags_between(port, 0, given)), port);
         }
-        d_cutter->push(tx + done, rx + done, count - done);
-        publish(count);
-        consume(0, given);
-        consume(1, count);
+        for (size_t j = 0; j < d_receivers.size(); j++) {
+            cut(d_receivers[j],
+                static_cast<const gr_complex*>(out[0]),
+                static_cast<const gr_complex*>(in[1 + j]),
+                count,
+                marks(tags[0], tags[1 + j]));
+            publish(j, count);
+        }
+        for (size_t port = 0; port < in.size(); port++)
+            consume(port, std::min(count, available[port]));
         return count;
     }
 
 private:
+    struct receiver {
+        std::optional<kernel::window_cutter> cutter;
+        interval last_request; // by a tag or a trigger
+    };
+
     void reset() override
     {
         int64_t automatic_from = d_intervals.empty() ? 0 : kernel::NEVER;
         for (const auto& [start, length] : d_intervals)
             automatic_from = std::min(automatic_from, start + length);
-        d_cutter.emplace(kernel::refresh_schedule(d_length, d_period, d_warm_up),
-                         is_automatic() ? automatic_from : kernel::NEVER,
-                         d_cutter ? d_cutter->next_id() : 0);
-        for (const auto& [start, length] : d_intervals)
-            d_cutter->request(start, length);
+        for (auto& [cutter, last_request] : d_receivers) {
+            cutter.emplace(kernel::refresh_schedule(d_length, d_period, d_warm_up),
+                           is_automatic() ? automatic_from : kernel::NEVER,
+                           cutter ? cutter->next_id() : 0);
+            for (const auto& [start, length] : d_intervals)
+                cutter->request(start, length);
+            last_request = {};
+        }
         d_tail = -1;
-        d_last_request = {};
     }
 
-    void resume() override { d_cutter->mark_break(); }
+    void resume() override
+    {
+        for (receiver& r : d_receivers)
+            r.cutter->mark_break();
+    }
 
     bool is_automatic() const { return d_period > 0 || d_warm_up; }
 
     void trigger(const pmt::pmt_t& message)
     {
+        for (int j = 0; j < int(d_receivers.size()); j++)
+            if (!has_field(message, "receiver") ||
+                to_integer(field(message, "receiver")) == j)
+                trigger(d_receivers[j], message);
+    }
+
+    void trigger(receiver& r, const pmt::pmt_t& message)
+    {
         if (has_field(message, "relax"))
-            return d_cutter->relax(to_integer(field(message, "relax")),
-                                   pmt::to_long(field(message, "id")));
+            return r.cutter->relax(to_integer(field(message, "relax")),
+                                   d_ids.count(pmt::to_long(field(message, "id"))));
         if (has_field(message, "refresh")) {
             const bool refreshed =
-                d_cutter->refresh(to_integer(field(message, "refresh")));
+                r.cutter->refresh(to_integer(field(message, "refresh")));
             if (refreshed || !has_field(message, "requested"))
                 return;
         }
@@ -125,62 +153,80 @@ private:
             return has_field(message, name) ? to_integer(field(message, name))
                                             : otherwise;
         };
-        request(optional("start", 0), checked_length(optional("length", d_length)));
+        request(r, optional("start", 0), checked_length(optional("length", d_length)));
     }
 
     // One that lies mostly within the last adds little, and a flood of them would hold
     // each sample many times over.
-    void request(int64_t start, int64_t length)
+    static void request(receiver& r, int64_t start, int64_t length)
     {
-        start = std::max(start, d_cutter->position());
-        const auto [last_start, last_length] = d_last_request;
+        start = std::max(start, r.cutter->position());
+        const auto [last_start, last_length] = r.last_request;
         if (start >= last_start && 2 * (last_start + last_length - start) > length)
             return;
-        d_last_request = { start, length };
-        d_cutter->request(start, length);
+        r.last_request = { start, length };
+        r.cutter->request(start, length);
     }
 
-    void start_tagged_window(const pmt::pmt_t& value)
+    void start_tagged_window(receiver& r, const pmt::pmt_t& value)
     {
         const bool has_length = pmt::is_integer(value) || pmt::is_uint64(value);
         try {
-            request(0, has_length ? checked_length(to_integer(value)) : d_length);
+            request(r, 0, has_length ? checked_length(to_integer(value)) : d_length);
         } catch (const std::invalid_argument& error) {
             d_logger->warn("ignored a tag: {}", error.what());
         }
     }
 
-    // Returns those that matter here, by their index in this call.
-    std::multimap<int, tag_t> forward_tags(int tx_count, int rx_count)
+    // The tags that matter here, by their index in this call.
+    std::multimap<int, tag_t> marks(const std::vector<tag_t>& tx,
+                                    const std::vector<tag_t>& rx) const
     {
         std::multimap<int, tag_t> found;
-        for (const auto& [port, count] :
-             { std::pair(0, tx_count), std::pair(1, rx_count) }) {
-            const auto tags = tags_between(port, 0, count);
-            forward(tags, port);
-            for (const tag_t& t : tags)
+        for (const auto* tags : { &tx, &rx })
+            for (const tag_t& t : *tags)
                 if (t.key == d_tag || t.key == tag::LOST)
                     found.emplace(t.offset, t);
-        }
         return found;
     }
 
-    void publish(int count)
+    void cut(receiver& r,
+             const gr_complex* tx,
+             const gr_complex* rx,
+             int count,
+             const std::multimap<int, tag_t>& tags)
     {
+        int done = 0;
+        for (const auto& [index, t] : tags) {
+            r.cutter->push(tx + done, rx + done, index - done);
+            done = index;
+            if (t.key == d_tag)
+                start_tagged_window(r, t.value);
+            else
+                r.cutter->mark_break();
+        }
+        r.cutter->push(tx + done, rx + done, count - done);
+    }
+
+    void publish(int j, int count)
+    {
+        kernel::window_cutter& cutter = *d_receivers[j].cutter;
         // With nobody to compute a filter, subtract must not be told to wait for one.
-        const bool heard = !pmt::is_null(message_subscribers(WINDOW));
-        const int64_t first = d_cutter->position() - count;
-        auto& due = d_cutter->due;
+        const bool heard = !pmt::is_null(message_subscribers(d_ports[j]));
+        const int64_t first = cutter.position() - count;
+        auto& due = cutter.due;
         for (; !due.empty() && due.begin()->first < first + count; due.erase(due.begin()))
             if (const auto [at, id] = *due.begin(); heard)
-                add_item_tag(
-                    0, nitems_written(0) + at - first, tag::DUE, pmt::from_long(id));
+                add_item_tag(0,
+                             nitems_written(0) + at - first,
+                             tag::DUE,
+                             pmt::from_long(d_ids.of(j, id)));
 
-        for (const kernel::window& w : d_cutter->complete)
+        for (const kernel::window& w : cutter.complete)
             message_port_pub(
-                WINDOW,
+                d_ports[j],
                 with_fields(pmt::make_dict(),
-                            { { "id", pmt::from_long(w.id) },
+                            { { "id", pmt::from_long(d_ids.of(j, w.id)) },
                               { "automatic", pmt::from_bool(w.automatic) },
                               { "start", pmt::from_long(w.plan.start) },
                               { "due", pmt::from_long(w.plan.due) },
@@ -188,29 +234,40 @@ private:
                               { "rx", pmt::init_c32vector(w.rx.size(), w.rx) },
                               { "tx_power", pmt::from_double(w.tx_power) },
                               { "alpha", pmt::from_complex(1, 0) } }));
-        d_cutter->complete.clear();
+        cutter.complete.clear();
     }
 
     // rx has ended. Up to MARGIN more tx samples still belong to its last ones.
-    int
-    finish(const gr_complex* tx, int available, bool tx_ended, gr_complex* out, int space)
+    int finish(gr_vector_const_void_star& in,
+               gr_vector_int& available,
+               int tx_count,
+               gr_vector_void_star& out,
+               int space)
     {
         if (d_tail < 0) {
-            if (available < kernel::MARGIN && !tx_ended) {
+            if (tx_count < kernel::MARGIN) {
                 wait_for_input(100'000);
                 return 0;
             }
-            d_tail = std::min(available, kernel::MARGIN);
-            d_cutter->finish(tx, d_tail);
-            publish(0);
+            d_tail = std::min(*std::min_element(&available[0], &available[d_tx_channels]),
+                              kernel::MARGIN);
+            for (size_t j = 0; j < d_receivers.size(); j++) {
+                d_receivers[j].cutter->finish(static_cast<const gr_complex*>(in[0]),
+                                              d_tail);
+                publish(j, 0);
+            }
         }
         if (d_tail == 0)
             return WORK_DONE;
         const int count = std::min(d_tail, space);
-        std::copy_n(tx, count, out);
         d_tail -= count;
-        consume(0, count);
-        produce(0, count);
+        for (int a = 0; a < d_tx_channels; a++) {
+            std::copy_n(static_cast<const gr_complex*>(in[a]),
+                        count,
+                        static_cast<gr_complex*>(out[a]));
+            consume(a, count);
+            produce(a, count);
+        }
         return WORK_CALLED_PRODUCE;
     }
 
@@ -218,9 +275,11 @@ private:
     const int64_t d_period, d_length;
     const pmt::pmt_t d_tag;
     const bool d_warm_up;
-    std::optional<kernel::window_cutter> d_cutter;
-    interval d_last_request; // by a tag or a trigger
-    int d_tail = -1;         // tx samples left to pass on after rx's end
+    const int d_tx_channels;
+    const window_ids d_ids;
+    std::vector<receiver> d_receivers; // none with several transmitters
+    std::vector<pmt::pmt_t> d_ports;
+    int d_tail = -1; // tx samples left to pass on after rx's end
 };
 
 calibration_capture::sptr
@@ -228,10 +287,12 @@ calibration_capture::make(const std::vector<interval>& intervals,
                           int64_t period,
                           int64_t length,
                           const std::string& tag,
-                          bool warm_up)
+                          bool warm_up,
+                          int tx_channels,
+                          int rx_channels)
 {
     return gnuradio::make_block_sptr<calibration_capture_impl>(
-        intervals, period, length, tag, warm_up);
+        intervals, period, length, tag, warm_up, tx_channels, rx_channels);
 }
 
 } // namespace gr::fdsic

@@ -14,6 +14,15 @@ inline const pmt::pmt_t LOST = pmt::mp("fdsic_lost"); // rx samples missing befo
 inline const pmt::pmt_t DUE = pmt::mp("fdsic_filter_due"); // the window's id
 } // namespace tag
 
+// The receivers take window ids in turn, so that an id says whose window it is.
+struct window_ids {
+    int receivers;
+
+    long of(int receiver, long count) const { return count * receivers + receiver; }
+    int receiver(long id) const { return std::abs(id % receivers); }
+    long count(long id) const { return id / receivers; }
+};
+
 inline bool has_field(const pmt::pmt_t& message, const char* name)
 {
     return pmt::is_dict(message) && pmt::dict_has_key(message, pmt::mp(name));

@@ -5,15 +5,29 @@
 // instead.
 #pragma once
 
+#include "kernel/frame.h"
 #include "message_block.h"
 #include <gnuradio/block_detail.h>
 #include <gnuradio/buffer.h>
 #include <gnuradio/buffer_reader.h>
+#include <gnuradio/io_signature.h>
 #include <optional>
 #include <thread>
 #include <utility>
 
 namespace gr::fdsic {
+
+// The ports for every tx and then every rx.
+inline io_signature::sptr channel_ports(int tx_channels, int rx_channels)
+{
+    for (const int channels : { tx_channels, rx_channels })
+        if (channels < 1 || channels > kernel::MAX_CHANNELS)
+            throw std::invalid_argument(
+                "there are 1 to 8 channels of tx and of rx, not " +
+                std::to_string(channels));
+    const int ports = tx_channels + rx_channels;
+    return io_signature::make(ports, ports, sizeof(gr_complex));
+}
 
 class stream_block : public message_block
 {
@@ -55,13 +69,13 @@ public:
     {
         for (int port = 0; port < output_signature()->max_streams(); port++)
             set_max_output_buffer(port, -1);
-        for (const int port : { 0, 1 })
+        for (size_t port = 0; port < d_unread.size(); port++)
             d_unread[port] = input_state(port).first;
         return true;
     }
 
 protected:
-    stream_block()
+    stream_block() : d_unread(input_signature()->max_streams()), d_seen(d_unread.size())
     {
         // Port by port, since the call for all of them writes to stdout.
         for (int port = 0; port < output_signature()->max_streams(); port++)
@@ -70,15 +84,26 @@ protected:
 
     virtual void reset() = 0;
     virtual void resume() = 0;
-    std::array<int, 2> d_unread{}; // in the input buffers when the block last stopped
+    std::vector<int> d_unread; // in the input buffers when the block last stopped
 
     // True when the `available` items that this call was given are the input's last.
-    // Every call of general_work() asks this of both inputs.
+    // Every call of general_work() asks this of every input.
     bool is_last(int port, int available)
     {
         const auto [items, done] = input_state(port);
         d_seen[port] = { available, done && items == available };
         return d_seen[port].second;
+    }
+
+    // The inputs from `first` on go in step, and end with the shortest. Returns how many
+    // items they all have, and whether those are the last.
+    std::pair<int, bool> in_step(int first, const gr_vector_int& available)
+    {
+        const int count = *std::min_element(available.begin() + first, available.end());
+        bool ended = false;
+        for (size_t port = first; port < available.size(); port++)
+            ended |= is_last(port, available[port]) && available[port] == count;
+        return { count, ended };
     }
 
     // For a call that did nothing: the next one is put off, unless a message arrives.
@@ -158,14 +183,18 @@ private:
     // this.
     bool anything_changed(const wait_request& request)
     {
-        return request.messages != messages_handled() ||
-               (request.space
-                    ? *request.space != free_space()
-                    : d_seen[0] != input_state(0) || d_seen[1] != input_state(1));
+        if (request.messages != messages_handled())
+            return true;
+        if (request.space)
+            return *request.space != free_space();
+        for (size_t port = 0; port < d_seen.size(); port++)
+            if (d_seen[port] != input_state(port))
+                return true;
+        return false;
     }
 
     wait_request d_wait;
-    std::array<std::pair<int, bool>, 2> d_seen;
+    std::vector<std::pair<int, bool>> d_seen;
     std::weak_ptr<block_detail> d_streams;
 };
 

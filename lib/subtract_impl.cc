@@ -3,6 +3,7 @@
 #include "subtract/commands.h"
 #include "subtract/filter_inbox.h"
 #include "subtract/status_report.h"
+#include "subtract/tx_input.h"
 #include <atomic>
 #include <gnuradio/fdsic/subtract.h>
 #include <gnuradio/io_signature.h>
@@ -11,9 +12,16 @@
 namespace gr::fdsic {
 
 namespace {
-using kernel::BEFORE, kernel::AFTER, kernel::FRAME;
+using kernel::BEFORE, kernel::FRAME;
 
 const pmt::pmt_t STATUS = pmt::mp("status"), TRIGGER = pmt::mp("trigger");
+
+// With no model, a frozen tracker is first taught for as long as a calibration lasts.
+constexpr int64_t FIRST_LESSON = 1 << 16;
+
+struct tx_tag : tag_t {
+    int tx;
+};
 
 // Anybody may put a tag with one of our keys on the stream.
 bool is_ours(const tag_t& t)
@@ -29,14 +37,26 @@ bool is_ours(const tag_t& t)
 class subtract_impl : public subtract, public stream_block
 {
 public:
-    subtract_impl(bool track, int64_t status_interval, double samp_rate)
+    subtract_impl(bool track,
+                  int64_t status_interval,
+                  double samp_rate,
+                  int tx_channels,
+                  int rx_channels)
         : gr::block("subtract",
-                    io_signature::make(2, 2, sizeof(gr_complex)),
-                    io_signature::make(1, 1, sizeof(gr_complex))),
+                    channel_ports(tx_channels, rx_channels),
+                    io_signature::make(std::max(rx_channels, 1),
+                                       std::max(rx_channels, 1),
+                                       sizeof(gr_complex))),
           d_track(track),
           d_status_interval(status_interval),
-          d_rate_hz(samp_rate)
+          d_rate_hz(samp_rate),
+          d_tx_channels(tx_channels),
+          d_rx_channels(rx_channels),
+          d_ids{ rx_channels }
     {
+        if (tx_channels > 1 && !track)
+            throw std::invalid_argument(
+                "only the tracker cancels several transmitters, so track must be on");
         if (status_interval < 1)
             throw std::invalid_argument("the status interval must be at least 1 sample");
         if (!(samp_rate > 0 && samp_rate <= 1e12))
@@ -58,7 +78,8 @@ public:
             for (const std::string& fault : parse_tx_faults(message)) {
                 d_stream.tx_faults++;
                 d_stream.radio_reason = "the transmitter last reported " + fault;
-                d_refreshes.expect_change();
+                for (kernel::refresh_limiter& refreshes : d_refreshes)
+                    refreshes.expect_change();
             }
         });
         reset();
@@ -70,10 +91,14 @@ public:
     bool bypass() const override { return d_bypassed; }
     void recalibrate() override { d_recalibrate = true; }
 
-    pmt::pmt_t status() const override
+    pmt::pmt_t status(int receiver) const override
     {
+        if (receiver < 0 || receiver >= d_rx_channels)
+            throw std::invalid_argument(
+                "there is no receiver " + std::to_string(receiver) +
+                "; they are numbered from 0 to " + std::to_string(d_rx_channels - 1));
         const std::lock_guard lock(d_status_mutex);
-        return d_status;
+        return d_status[receiver];
     }
 
     int general_work(int space,
@@ -81,18 +106,16 @@ public:
                      gr_vector_const_void_star& in,
                      gr_vector_void_star& out) override
     {
-        const auto* tx = static_cast<const gr_complex*>(in[0]); // from BEFORE before
-        const auto* rx = static_cast<const gr_complex*>(in[1]) + BEFORE;
-        const int tx_count = available[0] - BEFORE, rx_count = available[1] - BEFORE;
-        const bool tx_ended = is_last(0, available[0]),
-                   rx_ended = is_last(1, available[1]);
+        for (int a = 0; a < d_tx_channels; a++)
+            d_tx[a].open(in[a], available[a], is_last(a, available[a]));
+        const auto [rx_items, rx_ended] = in_step(d_tx_channels, available);
+        const int rx_count = rx_items - BEFORE;
         if (rx_count <= 0 && rx_ended) {
-            publish_status();
+            for (int j = 0; j < d_rx_channels; j++)
+                publish_status(j);
             return WORK_DONE;
         }
-        auto tags = tags_between(0, 0, std::max(tx_count, 0));
-        tags.erase(std::remove_if(tags.begin(), tags.end(), std::not_fn(is_ours)),
-                   tags.end());
+        const std::vector<tx_tag> tags = our_tags();
         while (const pmt::pmt_t missed = d_inbox.take_missed(d_stream.position))
             install(missed, false);
 
@@ -101,127 +124,195 @@ public:
         for (auto first = tags.begin(); done < rx_count && done + FRAME <= space;) {
             const auto next = std::find_if(
                 first, tags.end(), [=](auto& t) { return int(t.offset) > done; });
-            // The samples whose tx history is from before a break get a frame of their
-            // own.
-            const bool seam =
-                std::any_of(first, next, [](auto& t) { return t.key == tag::LOST; });
-            int count = seam ? kernel::MARGIN : d_estimator->frame();
-            if (next != tags.end())
-                count = std::min(count, int(next->offset) - done);
+            int count = frame_length(first, next, tags.end(), done);
             if (rx_ended)
                 count = std::min(count, rx_count - done);
-            if (done + count > rx_count || (done + count + AFTER > tx_count && !tx_ended))
+            if (done + count > rx_count ||
+                !std::all_of(d_tx.begin(), d_tx.end(), [=](auto& tx) {
+                    return tx.reaches(done + count);
+                }))
                 break;
             if (!std::all_of(first, next, [this](auto& t) {
                     return t.key != tag::DUE || d_inbox.may_pass(pmt::to_long(t.value));
                 }))
                 break;
-            std::for_each(first, next, [=](auto& t) { apply(t, seam); });
-            process(padded(tx + done, available[0] - done, count),
-                    rx + done,
-                    static_cast<gr_complex*>(out[0]) + done,
-                    count);
+            for (auto t = first; t != next; ++t)
+                apply(*t, std::any_of(first, next, [=](auto& other) {
+                    return other.key == tag::LOST && other.tx == t->tx;
+                }));
+            process(in, out, done, count);
             done += count, first = next;
         }
         if (done == 0) {
             wait_for_input(100'000);
             return 0;
         }
-        forward(tags_between(1, 0, done), 0);
-        // If tx ends first, its last samples are history until they have slid out.
-        d_tx_deficit += done - std::clamp(tx_count, 0, done);
-        consume(0, std::clamp(tx_count, 0, done));
-        consume(1, done);
+        for (int a = 0; a < d_tx_channels; a++)
+            consume(a, d_tx[a].close(done));
+        for (int j = 0; j < d_rx_channels; j++) {
+            forward(tags_between(d_tx_channels + j, 0, done), j);
+            consume(d_tx_channels + j, done);
+        }
         return done;
     }
 
 private:
     void reset() override
     {
-        d_estimator = std::make_unique<kernel::estimator>(1, 1, d_rate_hz);
-        d_report.emplace(0, std::max<int64_t>(d_status_interval, FRAME), d_rate_hz);
-        d_stream = {}, d_inbox = {}, d_refreshes = {};
-        d_tx_deficit = 0;
-        store_status();
+        d_estimator =
+            std::make_unique<kernel::estimator>(d_tx_channels, d_rx_channels, d_rate_hz);
+        d_tx.assign(d_tx_channels, {});
+        d_refreshes.assign(d_rx_channels, {});
+        d_stream = {}, d_inbox = {};
+        d_stream.tx.resize(d_tx_channels);
+        d_skipped = d_taught = 0;
+        d_reports.clear();
+        for (int j = 0; j < d_rx_channels; j++) {
+            d_reports.emplace_back(
+                j, std::max<int64_t>(d_status_interval, FRAME), d_rate_hz);
+            store_status(j);
+        }
     }
 
     void resume() override { d_inbox.resume(); }
 
-    // Past its end, tx is zero.
-    const gr_complex* padded(const gr_complex* tx, int available, int count)
+    std::vector<tx_tag> our_tags()
     {
-        const int span = BEFORE + count + AFTER;
-        const int real = std::clamp<int64_t>(available - d_tx_deficit, 0, span);
-        if (real == span)
-            return tx;
-        std::fill(std::copy_n(real ? tx + d_tx_deficit : tx, real, d_padded_tx.begin()),
-                  d_padded_tx.end(),
-                  0);
-        return d_padded_tx.data();
+        std::vector<tx_tag> tags;
+        for (int a = 0; a < d_tx_channels; a++)
+            for (const tag_t& t : tags_between(a, 0, d_tx[a].count()))
+                if (is_ours(t))
+                    tags.push_back({ t, a });
+        std::stable_sort(tags.begin(), tags.end(), tag_t::offset_compare);
+        return tags;
     }
 
-    void process(const gr_complex* tx, const gr_complex* rx, gr_complex* out, int count)
+    // The tags at `done` are from `first` to `next`. The samples whose tx reaches across
+    // a break get frames of their own, which are too short to be learnt from.
+    using tag_iterator = std::vector<tx_tag>::const_iterator;
+    int
+    frame_length(tag_iterator first, tag_iterator next, tag_iterator end, int done) const
     {
-        d_stream.frozen = d_frozen, d_stream.bypassed = d_bypassed;
+        const auto is_break = [](const tx_tag& t) { return t.key == tag::LOST; };
+        const bool tracker_alone = d_tx_channels > 1; // whose taps reach further
+        int count = !std::any_of(first, next, is_break) ? d_estimator->frame()
+                    : tracker_alone                     ? kernel::SHORTEST_FRAME - 1
+                                                        : kernel::MARGIN;
+        if (const auto coming = std::find_if(next, end, is_break);
+            tracker_alone && coming != end)
+            if (const int clear = int(coming->offset) - kernel::EARLY_TAPS - done;
+                clear > 0)
+                count = std::min(count, clear);
+        return next == end ? count : std::min(count, int(next->offset) - done);
+    }
+
+    void process(gr_vector_const_void_star& in,
+                 gr_vector_void_star& outputs,
+                 int first,
+                 int count)
+    {
+        const gr_complex *tx[kernel::MAX_CHANNELS], *rx[kernel::MAX_CHANNELS];
+        gr_complex* out[kernel::MAX_CHANNELS];
+        for (int a = 0; a < d_tx_channels; a++)
+            tx[a] = d_tx[a].frame(first, count);
+        for (int j = 0; j < d_rx_channels; j++) {
+            rx[j] =
+                static_cast<const gr_complex*>(in[d_tx_channels + j]) + BEFORE + first;
+            out[j] = static_cast<gr_complex*>(outputs[j]) + first;
+        }
+        d_stream.frozen = d_frozen && (d_tx_channels == 1 || d_taught >= FIRST_LESSON);
+        d_stream.bypassed = d_bypassed;
         const auto mode = !d_track          ? kernel::mode::fixed
                           : d_stream.frozen ? kernel::mode::held
                                             : kernel::mode::adaptive;
-        const kernel::frame_report frame =
-            d_estimator->process(&tx, &rx, &out, count, mode)[0];
-        if (d_stream.bypassed)
-            std::copy_n(rx, count, out);
+        const auto& frames = d_estimator->process(tx, rx, out, count, mode);
         d_stream.position += count;
+        d_taught += frames[0].transmitting ? count : 0;
 
-        kernel::supervisor& receiver = d_estimator->receiver(0);
-        if (d_recalibrate && d_recalibrate.exchange(false))
-            request("refresh", { { "requested", pmt::PMT_T } });
-        else if (d_refreshes.pass(count, receiver.take_change()))
-            request("refresh");
-        if (d_report->add(frame, count, d_stream, receiver.is_ready()) ||
-            d_report->samples() >= d_status_interval)
-            publish_status();
+        const bool requested = d_recalibrate && d_recalibrate.exchange(false);
+        for (int j = 0; j < d_rx_channels; j++) {
+            if (d_stream.bypassed)
+                std::copy_n(rx[j], count, out[j]);
+            kernel::supervisor& receiver = d_estimator->receiver(j);
+            if (requested)
+                request(j, "refresh", { { "requested", pmt::PMT_T } });
+            else if (d_refreshes[j].pass(count, receiver.take_change()))
+                request(j, "refresh");
+            if (d_reports[j].add(frames[j], count, d_stream, receiver.is_ready()) ||
+                d_reports[j].samples() >= d_status_interval)
+                publish_status(j);
+        }
+        if (requested && d_tx_channels > 1 && !d_stream.frozen)
+            d_estimator->restart();
     }
 
     // calibration_capture cannot be more than a buffer ahead, so it has yet to reach
     // this.
-    void request(const char* what, fields details = {})
+    void request(int receiver, const char* what, fields details = {})
     {
-        const int64_t ahead = detail()->input(1)->max_possible_items_available() + 1;
+        const int64_t ahead =
+            detail()->input(d_tx_channels + receiver)->max_possible_items_available() + 1;
         message_port_pub(
             TRIGGER,
             with_fields(with_fields(pmt::make_dict(), details),
-                        { { what, pmt::from_long(d_stream.position + ahead) } }));
+                        { { "receiver", pmt::from_long(receiver) },
+                          { what, pmt::from_long(d_stream.position + ahead) } }));
     }
 
-    void apply(const tag_t& t, bool after_loss)
+    void apply(const tx_tag& t, bool after_loss)
     {
+        tx_status& tx = d_stream.tx[t.tx];
         if (t.key == tag::DUE) {
-            const pmt::pmt_t filter = d_inbox.take(pmt::to_long(t.value));
-            if (filter)
+            const long id = pmt::to_long(t.value);
+            if (const pmt::pmt_t filter = d_inbox.take(id))
                 return install(filter, true);
-            if (d_stream.late_filters++ == 0 && d_inbox.is_abandoned())
+            if (d_reports[d_ids.receiver(id)].late_filters++ == 0 &&
+                d_inbox.is_abandoned())
                 d_logger->warn(
                     "no filter came; is icl_predictor connected to the filter port?");
         } else if (t.key == tag::LOST) {
-            d_estimator->skip(pmt::to_long(t.value));
+            // Each tx tells of the same loss, perhaps at another sample.
+            tx.lost += std::min<int64_t>(pmt::to_long(t.value), INT64_MAX - tx.lost);
+            d_estimator->skip(std::max<int64_t>(tx.lost - d_skipped, 0));
+            d_skipped = std::max(d_skipped, tx.lost);
         } else if (t.key == tag::AMBIGUOUS) {
-            d_stream.delay_ambiguous = pmt::to_bool(t.value);
+            tx.ambiguous = pmt::to_bool(t.value);
         } else if (pmt::is_symbol(t.value)) {
-            d_stream.searching = true;
-            d_stream.search_reason = pmt::symbol_to_string(t.value);
+            tx.searching = true;
+            tx.search_reason = pmt::symbol_to_string(t.value);
         } else {
             // With no loss, the old delay was still right: the channel has slid.
-            if (!after_loss && !d_stream.searching && !pmt::is_null(d_stream.delay))
-                d_estimator->shift(std::clamp<double>(double(pmt::to_long(t.value)) -
-                                                          pmt::to_long(d_stream.delay),
+            if (!after_loss && !tx.searching && !pmt::is_null(tx.delay))
+                d_estimator->shift(t.tx,
+                                   std::clamp<double>(double(pmt::to_long(t.value)) -
+                                                          pmt::to_long(tx.delay),
                                                       -kernel::TAPS,
                                                       kernel::TAPS));
-            d_stream.searching = false, d_stream.delay = t.value;
+            // Until a slip was found, the tracker could only learn what is not so.
+            if (after_loss && d_tx_channels > 1 && !pmt::eqv(t.value, tx.delay) &&
+                !d_stream.frozen)
+                d_estimator->restart();
+            tx.searching = false, tx.delay = t.value;
         }
+    }
+
+    int receiver_of(const pmt::pmt_t& filter) const
+    {
+        if (has_field(filter, "id"))
+            return d_ids.receiver(pmt::to_long(field(filter, "id")));
+        const int64_t receiver =
+            has_field(filter, "receiver") ? to_integer(field(filter, "receiver")) : 0;
+        if (receiver < 0 || receiver >= d_rx_channels)
+            throw std::invalid_argument("there is no receiver " +
+                                        std::to_string(receiver));
+        return receiver;
     }
 
     void receive_filter(const pmt::pmt_t& message)
     {
+        if (d_tx_channels > 1)
+            throw std::invalid_argument(
+                "a filter is for one transmitter, and there are several");
         if (!has_field(message, "id"))
             return install(message, true);
         d_inbox.receive(pmt::to_long(field(message, "id")),
@@ -231,12 +322,17 @@ private:
 
     // A filter that is not `punctual` may be stale, so it must prove itself.
     void install(const pmt::pmt_t& message, bool punctual)
+    {
+        install(receiver_of(message), message, punctual);
+    }
+
+    void install(int j, const pmt::pmt_t& message, bool punctual)
     try {
         if (has_field(message, "reason")) {
-            d_stream.filter_reason = pmt::symbol_to_string(field(message, "reason"));
+            d_reports[j].filter_reason = pmt::symbol_to_string(field(message, "reason"));
             return;
         }
-        kernel::supervisor& receiver = d_estimator->receiver(0);
+        kernel::supervisor& receiver = d_estimator->receiver(j);
         if (d_frozen && receiver.filter())
             return;
         const kernel::filter_design design{
@@ -254,12 +350,12 @@ private:
         d_estimator->set_linear(has_field(message, "linear") &&
                                 pmt::to_bool(field(message, "linear")));
         if (d_track && automatic && pmt::to_bool(field(message, "settled")))
-            request("relax", { { "id", field(message, "id") } });
-        d_stream.predicted_residual_db =
+            request(j, "relax", { { "id", field(message, "id") } });
+        d_reports[j].predicted_residual_db =
             pmt::from_double(10 * std::log10(std::max(residual, 1e-30)));
     } catch (const std::exception& error) {
-        d_stream.filter_reason = std::string("a filter was refused: ") + error.what();
-        d_logger->warn("{}", d_stream.filter_reason);
+        d_reports[j].filter_reason = std::string("a filter was refused: ") + error.what();
+        d_logger->warn("{}", d_reports[j].filter_reason);
     }
 
     void obey(const std::string& name, bool on)
@@ -278,39 +374,46 @@ private:
                                         name);
     }
 
-    void store_status()
+    void store_status(int j)
     {
-        const pmt::pmt_t message = d_report->message(d_stream, *d_estimator);
+        const pmt::pmt_t message = d_reports[j].message(d_stream, *d_estimator);
         const std::lock_guard lock(d_status_mutex);
-        d_status = message;
+        d_status[j] = message;
     }
 
-    void publish_status()
+    void publish_status(int j)
     {
-        store_status();
-        message_port_pub(STATUS, status());
+        store_status(j);
+        message_port_pub(STATUS, status(j));
     }
 
     const bool d_track;
     const int64_t d_status_interval;
     const double d_rate_hz;
+    const int d_tx_channels, d_rx_channels;
+    const window_ids d_ids;
     std::atomic<bool> d_frozen = false, d_bypassed = false, d_recalibrate = false;
 
     std::unique_ptr<kernel::estimator> d_estimator;
     filter_inbox d_inbox;
-    kernel::refresh_limiter d_refreshes;
-    std::array<gr_complex, kernel::BINS> d_padded_tx;
-    int64_t d_tx_deficit = 0;
+    std::vector<kernel::refresh_limiter> d_refreshes;
+    std::vector<tx_input> d_tx;
+    int64_t d_skipped = 0, d_taught = 0; // samples
 
     stream_status d_stream;
-    std::optional<status_report> d_report;
+    std::vector<status_report> d_reports;
     mutable std::mutex d_status_mutex;
-    pmt::pmt_t d_status;
+    std::array<pmt::pmt_t, kernel::MAX_CHANNELS> d_status;
 };
 
-subtract::sptr subtract::make(bool track, int64_t status_interval, double samp_rate)
+subtract::sptr subtract::make(bool track,
+                              int64_t status_interval,
+                              double samp_rate,
+                              int tx_channels,
+                              int rx_channels)
 {
-    return gnuradio::make_block_sptr<subtract_impl>(track, status_interval, samp_rate);
+    return gnuradio::make_block_sptr<subtract_impl>(
+        track, status_interval, samp_rate, tx_channels, rx_channels);
 }
 
 } // namespace gr::fdsic

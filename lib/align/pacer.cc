@@ -25,7 +25,7 @@ double seconds(pacer::clock::duration time)
 
 void pacer::watch(stream_pair& s, clock::time_point time)
 {
-    const snapshot now{ time, s.tx_view.end, s.rx_view.end };
+    const snapshot now{ time, s.tx_view.end, s.rx.view.end };
     if (d_last.time == clock::time_point{})
         d_last = d_last_tx = d_last_arrival = now;
     if (s.rx.size() < BUFFERED)
@@ -52,7 +52,7 @@ void pacer::watch_wait_for_tx(stream_pair& s, const snapshot& now)
 
     const auto waited = now.time - since.time;
     const double heard = now.rx - since.rx, due = s.clock.rate() * seconds(waited);
-    const bool flowing = heard > 0 && !s.rx_view.is_last && s.rx.size() < s.MAX_HELD &&
+    const bool flowing = heard > 0 && !s.rx.view.is_last && s.rx.size() < s.MAX_HELD &&
                          heard < 1.5 * due + BUFFERED;
     // Without stamps, only its rate tells a radio from a pipe.
     const bool paced =
@@ -102,7 +102,7 @@ void pacer::age_rx(stream_pair& s, const snapshot& now)
     for (const snapshot& then : d_recent) {
         // The output needs a few samples more of tx than rx can have heard.
         const int64_t end =
-            then.rx + (s.rx_view.is_last && then.rx == now.rx ? 4 * s.PRECURSOR : 0);
+            then.rx + (s.rx.view.is_last && then.rx == now.rx ? 4 * s.PRECURSOR : 0);
         if (now.time - then.time > BETWEEN_BURSTS)
             s.limits.idle_before = end;
         if (now.time - then.time > WITHIN_A_BURST)
@@ -115,7 +115,7 @@ void pacer::age_rx(stream_pair& s, const snapshot& now)
 bool pacer::backlog_is_paced(const stream_pair& s, clock::time_point now) const
 {
     return s.rx.size() - BUFFERED < 1.5 * s.clock.rate() * seconds(now - d_caught_up) &&
-           s.rx.size() < s.MAX_HELD && !s.rx_view.is_last;
+           s.rx.size() < s.MAX_HELD && !s.rx.view.is_last;
 }
 
 } // namespace gr::fdsic

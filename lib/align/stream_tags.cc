@@ -5,7 +5,6 @@
 namespace gr::fdsic {
 
 namespace {
-const pmt::pmt_t RX_TIME = pmt::mp("rx_time"), RX_RATE = pmt::mp("rx_rate");
 const pmt::pmt_t TX_TIME = pmt::mp("tx_time"), TX_SOB = pmt::mp("tx_sob"),
                  TX_EOB = pmt::mp("tx_eob");
 
@@ -56,6 +55,9 @@ void stream_tags::read_tx(const tag_t& t, kernel::stream_pair& s)
     if (t.key == TX_TIME) {
         if (const auto stamp = time_stamp(t.value))
             s.bursts[index].stamp = stamp, s.bursts[index].stamp_age = 0;
+    } else if (t.key == RX_TIME) {
+        if (const auto stamp = time_stamp(t.value))
+            s.tx_stamps[index] = *stamp, s.tx_is_recorded = true;
     } else if (t.key == TX_SOB || t.key == TX_EOB) {
         if (t.value != pmt::PMT_F)
             s.bursts[index + (t.key == TX_EOB)];

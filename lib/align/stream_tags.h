@@ -10,6 +10,9 @@ namespace gr::fdsic {
 class stream_tags
 {
 public:
+    static inline const pmt::pmt_t RX_TIME = pmt::mp("rx_time"),
+                                   RX_RATE = pmt::mp("rx_rate");
+
     void read_tx(const tag_t& t, kernel::stream_pair& s);
     void read_rx(const tag_t& t, kernel::stream_pair& s);
 

@@ -3,6 +3,8 @@
 namespace gr::fdsic::kernel {
 
 namespace {
+constexpr int HOPELESS_FRAMES = 32; // longer than a fresh tracker takes to converge
+
 template <typename Items, typename Test>
 bool any(const Items& items, Test test)
 {
@@ -11,7 +13,10 @@ bool any(const Items& items, Test test)
 } // namespace
 
 estimator::estimator(int tx_channels, int rx_channels, double rate_hz)
-    : d_frame(frame_length(rate_hz)), d_bands(tx_channels), d_reports(rx_channels)
+    : d_frame(frame_length(rate_hz)),
+      d_bands(tx_channels),
+      d_reports(rx_channels),
+      d_harmful_frames(rx_channels)
 {
     for (int a = 0; a < tx_channels; a++) {
         d_tx.push_back(std::make_unique<transmitter>());
@@ -62,8 +67,23 @@ const std::vector<frame_report>& estimator::process(const sample* const* tx,
             amplifier.unsettle();
     if (learning && !d_linear)
         learn_amplifiers();
+    for (size_t j = 0; j < d_receivers.size() && learning && d_tx.size() > 1; j++)
+        watch(j, count);
     advance(count, false, learning);
     return d_reports;
+}
+
+// With several transmitters no filter stands by, so a tracker that has gone astray starts
+// again. In an underflow rx is quiet, and the tracker is not to blame.
+void estimator::watch(int receiver, int count)
+{
+    const frame_report& frame = d_reports[receiver];
+    const bool harmful = frame.passed > count / 2 && frame.predicted > frame.rx / 10 &&
+                         frame.predicted < 100 * frame.rx;
+    int& frames = d_harmful_frames[receiver];
+    frames = harmful ? frames + 1 : 0;
+    if (frames == HOPELESS_FRAMES)
+        d_receivers[receiver]->restart_tracker(), frames = 0;
 }
 
 void estimator::restart()
@@ -111,10 +131,10 @@ void estimator::set_linear(bool linear)
 
 void estimator::skip(double samples) { advance(samples, true, false); }
 
-void estimator::shift(int by)
+void estimator::shift(int input, int by)
 {
     for (auto& receiver : d_receivers)
-        receiver->tracker().shift(by);
+        receiver->tracker().shift(by, input);
 }
 
 } // namespace gr::fdsic::kernel

@@ -23,8 +23,10 @@ public:
                                              mode m);
     // Time passed with no samples.
     void skip(double samples);
-    // tx comes `by` samples later from now on, to follow a delay that slides.
-    void shift(int by);
+    // One tx comes `by` samples later from now on, to follow a delay that slides.
+    void shift(int input, int by);
+    // Forgets the channels, but not the amplifiers.
+    void restart();
 
     // A user who chooses a linear model gets a linear tracker too.
     void set_linear(bool linear);
@@ -34,7 +36,7 @@ public:
     const tx_spectrum& bands() const { return d_bands; }
 
 private:
-    void restart();
+    void watch(int receiver, int count);
     void learn_amplifiers();
     void advance(double samples, bool lost, bool learnt);
 
@@ -44,6 +46,7 @@ private:
     std::vector<amplifier_tracker> d_amplifiers;
     std::vector<std::unique_ptr<supervisor>> d_receivers;
     std::vector<frame_report> d_reports;
+    std::vector<int> d_harmful_frames; // in a row, for each receiver
     size_t d_next_amplifier = 0;
     bool d_was_held = false, d_linear = false;
 };

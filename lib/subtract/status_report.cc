@@ -12,15 +12,26 @@ constexpr double MEMORY = 8192; // samples, so that the state does not flicker
 // Of rx's power. A gain fitted to each tile removes a quarter of this from any signal.
 constexpr double CHANCE = 4.0 / kernel::TILE;
 
-template <typename Value>
-pmt::pmt_t list_of(const std::vector<kernel::echo>& echoes, Value value)
+template <typename Item, typename Value>
+pmt::pmt_t list_of(const std::vector<Item>& items, Value value)
 {
-    const pmt::pmt_t list = pmt::make_vector(echoes.size(), pmt::PMT_NIL);
-    for (size_t i = 0; i < echoes.size(); i++)
-        pmt::vector_set(list, i, value(echoes[i]));
+    const pmt::pmt_t list = pmt::make_vector(items.size(), pmt::PMT_NIL);
+    for (size_t i = 0; i < items.size(); i++)
+        pmt::vector_set(list, i, value(items[i]));
     return list;
 }
 } // namespace
+
+std::string stream_status::search_reason() const
+{
+    std::string text;
+    for (size_t a = 0; a < tx.size(); a++)
+        if (tx[a].searching)
+            text += (text.empty() ? "" : "; ") +
+                    (tx.size() > 1 ? "for tx " + std::to_string(a) + ", " : "") +
+                    tx[a].search_reason;
+    return text;
+}
 
 bool status_report::add(const kernel::frame_report& frame,
                         int count,
@@ -50,7 +61,7 @@ status_report::state status_report::judge(const stream_status& stream, bool read
 {
     if (stream.bypassed)
         return state::bypassed;
-    if (stream.searching && !(ready && d_removing && !d_passing))
+    if (stream.searching() && !(ready && d_removing && !d_passing))
         return state::searching;
     if (!ready)
         return state::calibrating;
@@ -71,11 +82,14 @@ std::string status_report::reason(const stream_status& stream) const
         stream.radio_reason.empty() ? "" : "; " + stream.radio_reason;
     switch (d_state) {
     case state::searching:
-        return stream.search_reason;
+        return stream.search_reason();
     case state::calibrating:
-        if (!stream.filter_reason.empty())
-            return stream.filter_reason;
-        return stream.late_filters > 0
+        if (stream.tx.size() > 1)
+            return "nothing has been learnt yet: the input is too short, or tx or rx is "
+                   "silent";
+        if (!filter_reason.empty())
+            return filter_reason;
+        return late_filters > 0
                    ? "the model has not answered yet; the machine may be too busy"
                    : "no calibration window with tx in it is complete: the input is too "
                      "short, or tx is silent";
@@ -130,13 +144,18 @@ pmt::pmt_t status_report::message(const stream_status& stream,
           { "reason", pmt::mp(reason(stream)) },
           { "note", pmt::mp(note(estimator)) },
           { "sample", pmt::from_long(stream.position) },
-          { "delay", stream.delay },
-          { "delay_ambiguous", pmt::from_bool(stream.delay_ambiguous) },
+          { "receiver", pmt::from_long(d_receiver) },
+          { "delay", stream.tx[0].delay },
+          { "delays", list_of(stream.tx, [](auto& t) { return t.delay; }) },
+          { "delay_ambiguous",
+            pmt::from_bool(std::any_of(stream.tx.begin(),
+                                       stream.tx.end(),
+                                       [](auto& t) { return t.ambiguous; })) },
           { "cancellation_db", pmt::from_double(d_cancellation_db) },
           { "residual_db", pmt::from_double(d_residual_db) },
-          { "predicted_residual_db", stream.predicted_residual_db },
+          { "predicted_residual_db", predicted_residual_db },
           { "filters", pmt::from_long(receiver.installed()) },
-          { "late_filters", pmt::from_long(stream.late_filters) },
+          { "late_filters", pmt::from_long(late_filters) },
           { "tx_faults", pmt::from_long(stream.tx_faults) },
           { "prediction",
             pmt::mp(tracked             ? "tracker"

@@ -6,15 +6,28 @@
 
 namespace gr::fdsic {
 
+// What align has said of one tx.
+struct tx_status {
+    pmt::pmt_t delay = pmt::PMT_NIL;
+    bool searching = false, ambiguous = false;
+    std::string search_reason;
+    int64_t lost = 0; // rx samples, in all
+};
+
 // What all the receivers share.
 struct stream_status {
     int64_t position = 0;
-    pmt::pmt_t delay = pmt::PMT_NIL;
-    bool searching = false, delay_ambiguous = false;
+    std::vector<tx_status> tx;
     bool frozen = false, bypassed = false;
-    std::string search_reason, filter_reason, radio_reason;
-    long tx_faults = 0, late_filters = 0;
-    pmt::pmt_t predicted_residual_db = pmt::PMT_NIL;
+    std::string radio_reason;
+    long tx_faults = 0;
+
+    // Why each tx that has no delay has none; empty if all have one.
+    std::string search_reason() const;
+    bool searching() const
+    {
+        return std::any_of(tx.begin(), tx.end(), [](auto& t) { return t.searching; });
+    }
 };
 
 class status_report
@@ -34,6 +47,11 @@ public:
     int64_t samples() const { return d_samples; }
     // The levels cover the samples since the previous message.
     pmt::pmt_t message(const stream_status& stream, kernel::estimator& estimator);
+
+    // Of this receiver's filters.
+    std::string filter_reason;
+    long late_filters = 0;
+    pmt::pmt_t predicted_residual_db = pmt::PMT_NIL;
 
 private:
     enum class state {

@@ -2,6 +2,7 @@
 
 import math
 import operator
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,7 +17,10 @@ from .predictor import icl_predictor
 
 Interval = tuple[int, int]
 Intervals = Interval | Sequence[Interval] | None
+Delays = int | Sequence[int | None] | None
+Models = ModelChoice | Sequence[ModelChoice]
 
+MAX_CHANNELS = 8
 WINDOW_SAMPLES = 1 << 16
 REFRESH_SECONDS = 5.0  # a jump or creep in the residual does not wait for this
 STATUS_SECONDS = 0.05
@@ -43,41 +47,80 @@ def as_intervals(calibrate: Intervals) -> list[Interval]:
     ]
 
 
+def channel_count(value: Any, name: str) -> int:
+    if value not in range(1, MAX_CHANNELS + 1):
+        raise InputError(f"{name} must be from 1 to {MAX_CHANNELS}, not {value!r}.")
+    return int(value)
+
+
+def _delays(delay: Delays) -> int | list[Any] | None:
+    if np.ndim(np.asarray(delay, object)) == 1:
+        return [
+            None if d is None else whole_number(d, "A delay") for d in np.asarray(delay, object)
+        ]
+    return None if delay is None else whole_number(delay, "The delay")
+
+
+def _models(model: Models, tx_channels: int, rx_channels: int) -> list[Any]:
+    """One for each receiver, or none where the tracker works alone."""
+    if tx_channels > 1:
+        if model not in (None, "", "default"):
+            raise InputError("Only the tracker cancels several transmitters, so give no model.")
+        return []
+    if isinstance(model, list | tuple):
+        if len(model) != rx_channels:
+            raise InputError(f"Give one model, or {rx_channels}: one for each receiver.")
+        return list(model)
+    if rx_channels > 1 and not isinstance(model, str | os.PathLike | None):
+        raise InputError("A calibrator remembers one receiver, so give a list with one for each.")
+    return [model] * rx_channels
+
+
 class canceller(HierBlock):
     """Removes tx (input 0) from rx (input 1). The output has rx's samples, indices and tags.
+
+    With several channels the inputs are every tx, then every rx, and each rx has an output.
 
     Args:
         samp_rate: in Hz.
         model: a model file, a baseline's name or a Calibrator; None is the shipped model.
+            A list has one for each rx. Several tx channels are cancelled by the tracker alone.
         calibrate: (start, length) in rx samples, or a list of them, with no remote signal.
-        delay: rx[n] holds tx[n - delay]; None searches for it.
+        delay: rx[n] holds tx[n - delay]; None searches for it. A list has one for each tx.
         track: follow drift and faults. Without it, the last calibration stays as it is.
         max_delay: how far to search on each side, in samples.
         bandwidth: the share of the sample rate that tx occupies; None measures it.
         live: whether a radio sets the pace; None takes rx_time tags to mean so. Only a live
             stream ever goes on without a filter that is late.
+        tx_channels, rx_channels: 1 to 8 of each. A coupler on an amplifier is one more tx.
     """
 
     def __init__(
         self,
         samp_rate: float = 25e6,
-        model: ModelChoice = None,
+        model: Models = None,
         calibrate: Intervals = None,
-        delay: int | None = None,
+        delay: Delays = None,
         track: bool = True,
         max_delay: int = 65536,
         bandwidth: float | None = None,
         live: bool | None = None,
+        tx_channels: int = 1,
+        rx_channels: int = 1,
     ) -> None:
-        super().__init__("canceller", inputs=2, outputs=1)
+        tx_channels = channel_count(tx_channels, "tx_channels")
+        rx_channels = channel_count(rx_channels, "rx_channels")
+        channels = {"tx_channels": tx_channels, "rx_channels": rx_channels}
+        super().__init__("canceller", inputs=tx_channels + rx_channels, outputs=rx_channels)
         intervals = as_intervals(calibrate)
         try:
             self.align = extension.align(
-                None if delay is None else whole_number(delay, "The delay"),
+                _delays(delay),
                 min(whole_number(max_delay, "max_delay"), 1 << 30),
                 samp_rate,
                 watch=track,
                 live=live,
+                **channels,
             )
             # At low rates that holds too few samples to be worth a refresh.
             period = max(math.ceil(REFRESH_SECONDS * samp_rate), 1 << 23)
@@ -86,35 +129,45 @@ class canceller(HierBlock):
                 period=period if track else 0,
                 length=WINDOW_SAMPLES,
                 warm_up=track or not intervals,
+                **channels,
             )
-            self.decimator = extension.stride_decimator(bandwidth or 0)
+            decimators = [extension.stride_decimator(bandwidth or 0) for _ in range(rx_channels)]
+            self.subtract = extension.subtract(
+                track, max(int(STATUS_SECONDS * samp_rate), 4096), samp_rate, **channels
+            )
         except ValueError as error:
             raise InputError(str(error)) from None
-        self.normalizer = extension.alpha_normalizer()
-        self.predictor = icl_predictor(model)
-        self.subtract = extension.subtract(
-            track, max(int(STATUS_SECONDS * samp_rate), 4096), samp_rate
-        )
+        self.predictors = [icl_predictor(m) for m in _models(model, tx_channels, rx_channels)]
 
-        for port in (0, 1):
-            self.connect(
-                (self, port), (self.align, port), (self.capture, port), (self.subtract, port)
-            )
-        self.connect(self.subtract, self)
-        self.msg_connect(self.capture, "window", self.decimator, "window")
-        self.msg_connect(self.decimator, "window", self.normalizer, "window")
-        self.msg_connect(self.normalizer, "window", self.predictor, "window")
-        self.msg_connect(self.predictor, "filter", self.subtract, "filter")
-        self.msg_connect(self.subtract, "trigger", self.capture, "trigger")
+        stages = [self.align, *([self.capture] if self.predictors else []), self.subtract]
+        for port in range(tx_channels + rx_channels):
+            self.connect(*((block, port) for block in (self, *stages)))
+        for port in range(rx_channels):
+            self.connect((self.subtract, port), (self, port))
+        for index, predictor in enumerate(self.predictors):
+            window = f"window{index}" if rx_channels > 1 else "window"
+            normalizer = extension.alpha_normalizer()
+            self.msg_connect(self.capture, window, decimators[index], "window")
+            self.msg_connect(decimators[index], "window", normalizer, "window")
+            self.msg_connect(normalizer, "window", predictor, "window")
+            self.msg_connect(predictor, "filter", self.subtract, "filter")
+        if self.predictors:
+            self.msg_connect(self.subtract, "trigger", self.capture, "trigger")
         self.msg_connect(self.align, "backlog", self.subtract, "control")
         for name in ("control", "async_msgs"):
             self._message_in(name, self.subtract)
         self._message_out("status", self.subtract)
         self._constructed()
 
-    def status(self) -> dict[str, Any]:
-        """The latest status message."""
-        return pmt.to_python(self.subtract.status())
+    def status(self, receiver: int = 0) -> dict[str, Any]:
+        """The latest status message of one receiver."""
+        return pmt.to_python(self.subtract.status(receiver))
+
+    def freeze(self) -> bool:
+        return self.subtract.freeze()
+
+    def bypass(self) -> bool:
+        return self.subtract.bypass()
 
     def set_freeze(self, freeze: bool) -> None:
         self.subtract.set_freeze(bool(freeze))

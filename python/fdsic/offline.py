@@ -3,16 +3,15 @@
 import threading
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
-from fdsic_core.calibrators import ModelChoice
 from fdsic_core.errors import BlockError, InputError
 from gnuradio import gr
 from numpy.typing import ArrayLike
 
-from .canceller_block import Intervals, as_intervals, canceller
+from .canceller_block import MAX_CHANNELS, Delays, Intervals, Models, as_intervals, canceller
 from .flowgraph import WatchedFlowgraph
 
 Read = Callable[[int, int], np.ndarray]
@@ -21,6 +20,14 @@ Tag = Any  # a gr.tag_t
 
 BUFFER_SAMPLES = 1 << 18  # each call into Python then carries half of this
 WORK_DONE = -1
+
+
+class Channel(NamedTuple):
+    """read(start, count) gives samples. The tags, each a `gr.tag_t`, go at their offsets."""
+
+    read: Read
+    length: int
+    tags: Iterable[Tag] = ()
 
 
 class _Outcome:
@@ -71,6 +78,49 @@ class _Sink(gr.sync_block):
         return len(inputs[0])
 
 
+def run_channels(
+    tx: Sequence[Channel], rx: Sequence[Channel], writes: Sequence[Write], **options: Any
+) -> list[dict[str, Any]]:
+    """Runs `canceller(**options)` to the end of rx, and returns each receiver's last status.
+
+    A receiver's write(chunk) gets its output in order, and must copy what it keeps. An exception
+    in a read or a write, or Ctrl-C, stops the flowgraph and is raised here; a block that fails
+    raises BlockError.
+    """
+    block = canceller(**{"live": False, **options}, tx_channels=len(tx), rx_channels=len(rx))
+    length = rx[0].length
+    if any(channel.length != length for channel in rx):
+        lengths = ", ".join(f"{channel.length:,}" for channel in rx)
+        raise InputError(f"the receivers must have as many samples as each other, not {lengths}")
+    if length == 0:
+        return [block.status(index) for index in range(len(rx))]
+    outcome = _Outcome()
+    sources = [_Source(*channel, outcome) for channel in (*tx, *rx)]
+    sinks = [_Sink(write, length, outcome) for write in writes]
+    flowgraph = WatchedFlowgraph()
+    for port, source in enumerate(sources):
+        flowgraph.connect(source, (block, port))
+    for port, sink in enumerate(sinks):
+        flowgraph.connect((block, port), sink)
+    try:
+        flowgraph.run(until=outcome.failed)
+    finally:
+        del flowgraph  # first, so that the block's buffers are freed on return
+    if outcome.error:
+        raise outcome.error
+    if remaining := max(sink.remaining for sink in sinks):
+        raise BlockError(f"the canceller ended {remaining} samples before the end of rx")
+    statuses = [block.status(index) for index in range(len(rx))]
+    late = [end for end in map(sum, as_intervals(options.get("calibrate"))) if end >= length]
+    for status in statuses:
+        if late and len(tx) == 1 and not status["filters"] and status["state"] == "calibrating":
+            status["reason"] = (
+                f"a calibration ends at sample {min(late)}, and rx is too short for it: "
+                f"it has {length} samples"
+            )
+    return statuses
+
+
 def run_stream(
     read_tx: Read,
     tx_length: int,
@@ -82,67 +132,43 @@ def run_stream(
     rx_tags: Iterable[Tag] = (),
     **options: Any,
 ) -> dict[str, Any]:
-    """Runs `canceller(**options)` to the end of rx, and returns its last status.
-
-    read(start, count) gives samples. write(chunk) gets the output in order, and must copy what it
-    keeps. An exception in either, or Ctrl-C, stops the flowgraph and is raised here; a
-    block that fails raises BlockError.
-    The tags, each a `gr.tag_t`, go on the streams at their offsets.
-    """
-    block = canceller(**{"live": False, **options})
-    if rx_length == 0:
-        return block.status()
-    outcome = _Outcome()
-    tx = _Source(read_tx, tx_length, tx_tags, outcome)
-    rx = _Source(read_rx, rx_length, rx_tags, outcome)
-    sink = _Sink(write, rx_length, outcome)
-    flowgraph = WatchedFlowgraph()
-    flowgraph.connect(tx, (block, 0))
-    flowgraph.connect(rx, (block, 1))
-    flowgraph.connect(block, sink)
-    try:
-        flowgraph.run(until=outcome.failed)
-    finally:
-        del flowgraph  # first, so that the block's buffers are freed on return
-    if outcome.error:
-        raise outcome.error
-    if sink.remaining:
-        raise BlockError(f"the canceller ended {sink.remaining} samples before the end of rx")
-    status = block.status()
-    late = [end for end in map(sum, as_intervals(options.get("calibrate"))) if end >= rx_length]
-    if late and not status["filters"] and status["state"] == "calibrating":
-        status["reason"] = (
-            f"a calibration ends at sample {min(late)}, and rx is too short for it: "
-            f"it has {rx_length} samples"
-        )
-    return status
+    """`run_channels` for one of each."""
+    tx, rx = Channel(read_tx, tx_length, tx_tags), Channel(read_rx, rx_length, rx_tags)
+    return run_channels([tx], [rx], [write], **options)[0]
 
 
-def _vector(samples: ArrayLike, name: str) -> np.ndarray:
-    array = np.asarray(samples)
+def _rows(array: np.ndarray, name: str) -> np.ndarray:
+    """A view with a row for each channel. The longer side is time."""
     if array.dtype.kind not in "iufc":
         raise InputError(f"{name} must hold numbers, not {array.dtype}.")
-    if array.ndim == 0 or sum(size > 1 for size in array.shape) > 1:
-        raise InputError(f"{name} must be one row or column of samples, not shape {array.shape}.")
-    return array.reshape(-1)
+    empty_rows = array.ndim == 2 and 1 < len(array) <= MAX_CHANNELS and array.size == 0
+    if array.ndim and sum(size > 1 for size in array.shape) <= 1 and not empty_rows:
+        return array.reshape(1, -1)
+    if array.ndim != 2 or min(array.shape) > MAX_CHANNELS:
+        raise InputError(
+            f"{name} must be one row or column of samples, or (channels, samples) with up to "
+            f"{MAX_CHANNELS} channels, not shape {array.shape}."
+        )
+    if array.dtype.kind != "c":
+        raise InputError(
+            f"{name} must be one row or column of samples, or complex channels, not real numbers "
+            f"of shape {array.shape}. If those are I and Q, give I + 1j * Q."
+        )
+    return array.T if len(array) > MAX_CHANNELS else array
 
 
-def cancel(
-    tx: ArrayLike,
-    rx: ArrayLike,
-    samp_rate: float = 25e6,
-    calibrate: Intervals = None,
-    delay: int | None = None,
-    track: bool = True,
-    model: ModelChoice = None,
-) -> np.ndarray:
-    """rx with tx's interference removed: complex64, one sample for each of rx's.
+def _array(samples: ArrayLike, name: str) -> np.ndarray:
+    try:
+        return np.asarray(samples)
+    except ValueError:
+        raise InputError(f"{name}'s channels must have as many samples as each other.") from None
 
-    The arguments are `canceller`'s. Warns, with the reason, when rx could only be passed through,
-    throughout or at its end.
-    """
-    transmitted, received = _vector(tx, "tx"), _vector(rx, "rx")
-    out = np.empty(len(received), np.complex64)
+
+def _channel(samples: np.ndarray) -> Channel:
+    return Channel(lambda start, count: samples[start : start + count], len(samples))
+
+
+def _filler(out: np.ndarray) -> Write:
     written = 0
 
     def write(chunk: np.ndarray) -> None:
@@ -150,24 +176,46 @@ def cancel(
         out[written : written + len(chunk)] = chunk
         written += len(chunk)
 
-    status = run_stream(
-        lambda start, count: transmitted[start : start + count],
-        len(transmitted),
-        lambda start, count: received[start : start + count],
-        len(received),
-        write,
+    return write
+
+
+def cancel(
+    tx: ArrayLike,
+    rx: ArrayLike,
+    samp_rate: float = 25e6,
+    calibrate: Intervals = None,
+    delay: Delays = None,
+    track: bool = True,
+    model: Models = None,
+) -> np.ndarray:
+    """rx with tx's interference removed: complex64, one sample for each of rx's.
+
+    tx and rx are each a vector or an array of (channels, samples), and the result has rx's shape.
+    One channel of each gives a vector. The other arguments are `canceller`'s. Warns, with the
+    reason, when rx could only be passed through, throughout or at its end.
+    """
+    transmitted = _rows(_array(tx, "tx"), "tx")
+    received = _rows(rx := _array(rx, "rx"), "rx")
+    out = np.empty(rx.shape, np.complex64)
+    cleaned = _rows(out, "rx")
+    statuses = run_channels(
+        [_channel(row) for row in transmitted],
+        [_channel(row) for row in received],
+        [_filler(row) for row in cleaned],
         samp_rate=samp_rate,
         calibrate=calibrate,
         delay=delay,
         track=track,
         model=model,
     )
-    if not status["filters"] or status["state"] not in ("cancelling", "idle"):
-        cancelled = status["filters"] and not np.array_equal(
-            out, received.astype(np.complex64, copy=False), equal_nan=True
-        )
-        what = "the end of rx" if cancelled else "rx"
+    for index, status in enumerate(statuses):
+        ready = status["prediction"] != "none"
+        if ready and status["state"] in ("cancelling", "idle"):
+            continue
+        unchanged = received[index].astype(np.complex64, copy=False)
+        cancelled = ready and not np.array_equal(cleaned[index], unchanged, equal_nan=True)
+        what = ("the end of rx" if cancelled else "rx") + f" {index}" * (len(statuses) > 1)
         changed = cancelled and status["state"] == "mismatched"
         fate = "may not be cancelled" if changed else "was passed through unchanged"
         warnings.warn(f"{what} {fate}: {status['reason']}", stacklevel=2)
-    return out
+    return out.reshape(-1) if len(transmitted) == len(received) == 1 else out

@@ -27,7 +27,9 @@ PORTS = ("command", "fault")
 class simulated_radio(HierBlock):
     """tx in, rx out, through the reference link or any other `Link`.
 
-    Keywords that are not listed here set fields of the link: `drifting=True`, `remote_db=20`.
+    Keywords that are not listed here set fields of the link: `drifting=True`, `remote_db=20`. With
+    `tx_channels`, `rx_channels` and `couplers` there is an input for each tx, and an output for
+    each rx and then for each coupler. Input 0's tags time the bursts, and a fault strikes all.
 
     lead: samples by which tx must run ahead of rx, as a USRP's transmit buffer makes it.
     faults: each a `Fault` or a tuple (kind, device time in samples, size).
@@ -37,7 +39,7 @@ class simulated_radio(HierBlock):
         once tx has kept it waiting for 0.5 s (2 s in a burst), it runs on the wall clock for good.
     length_tag: the key of the tags that give each burst's length, as in gr-uhd's sink.
     burst_gap: the fewest and most samples of silence before an untimed burst.
-    truth: add outputs 1 and 2, the remote signal and the noise that rx holds.
+    truth: add outputs for the remote signal that each of those holds, and then for the noise.
     """
 
     def __init__(
@@ -62,18 +64,19 @@ class simulated_radio(HierBlock):
         link = Link(**(vars(link or Link()) | fields))
         scheduled = [fault if isinstance(fault, Fault) else Fault(*fault) for fault in faults]
         self._device = Device(link, int(lead), center_freq, scheduled, burst_gap)
-        outputs = 3 if truth else 1
-        super().__init__("simulated_radio", inputs=1, outputs=outputs)
+        outputs = link.receivers * (3 if truth else 1)
+        super().__init__("simulated_radio", inputs=link.tx_channels, outputs=outputs)
 
         # A Python block cannot ask whether its input has ended, but it can ask the block before it.
         self._inlet = blocks.copy(gr.sizeof_gr_complex)
-        self._inlet.set_min_output_buffer(0, INLET_BUFFER)
         self._radio = _DeviceBlock(
             self._device, self._inlet, outputs, start_time, realtime, length_tag
         )
         self._outputs = outputs
         self.set_min_output_buffer(BUFFER)
-        self.connect(self, self._inlet, self._radio)
+        for port in range(link.tx_channels):
+            self._inlet.set_min_output_buffer(port, INLET_BUFFER)
+            self.connect((self, port), (self._inlet, port), (self._radio, port))
         for port in range(outputs):
             self.connect((self._radio, port), (self, port))
         for name in PORTS:
@@ -130,7 +133,10 @@ class _DeviceBlock(KeptWhileConnected, gr.basic_block):
         realtime: bool,
         length_tag: str,
     ) -> None:
-        gr.basic_block.__init__(self, "radio", [np.complex64], [np.complex64] * outputs)
+        self._inputs = device.stream.link.tx_channels
+        gr.basic_block.__init__(
+            self, "radio", [np.complex64] * self._inputs, [np.complex64] * outputs
+        )
         self.start_time = start_time
         self.requests: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._device, self._inlet, self._realtime = device, inlet, realtime
@@ -162,7 +168,8 @@ class _DeviceBlock(KeptWhileConnected, gr.basic_block):
 
     def stop(self) -> bool:
         # GNU Radio keeps a run's buffer size as a maximum, which would shrink the next run's.
-        self._inlet.set_max_output_buffer(0, -1)
+        for port in range(self._inputs):
+            self._inlet.set_max_output_buffer(port, -1)
         for port in range(self._outputs):
             self.set_max_output_buffer(port, -1)
         return True
@@ -191,20 +198,21 @@ class _DeviceBlock(KeptWhileConnected, gr.basic_block):
 
     def forecast(self, noutput_items: int, ninputs: int) -> list[int]:
         if self._ready or self._can_receive():
-            return [0]
+            return [0] * ninputs
         if self._waiting_since is None:
             self._waiting_since = time.monotonic()
         # A block that waits for input is asked again every 0.25 s.
         needs_a_look = self._runs_without_tx() or self._tired() or self._inlet.detail().done()
-        return [0 if needs_a_look and not self._tx_ended else 1]
+        return [0 if needs_a_look and not self._tx_ended else 1] * ninputs
 
     def general_work(self, inputs: list[np.ndarray], outputs: list[np.ndarray]) -> int:
         while not self.requests.empty():
             self.requests.get()()
+        count = min(BLOCK, *map(len, inputs))
         # Only input that was counted after the inlet finished is known to be the last.
-        self._tx_ended = self._inlet_done and not len(inputs[0])
+        self._tx_ended = self._inlet_done and not count
         self._inlet_done = self._inlet.detail().done()
-        if not self._ready and (self._can_receive() or self._take(inputs[0])):
+        if not self._ready and (self._can_receive() or self._take(inputs, count)):
             self._advance()
         self._waiting_since = None
         return self._emit(outputs)
@@ -220,12 +228,12 @@ class _DeviceBlock(KeptWhileConnected, gr.basic_block):
         patience_s = BURST_PATIENCE_S if self._device.in_burst else IDLE_PATIENCE_S
         return time.monotonic() - (self._waiting_since or math.inf) > patience_s
 
-    def _take(self, tx: np.ndarray) -> bool:
+    def _take(self, inputs: list[np.ndarray], count: int) -> bool:
         """Says whether the next BLOCK of rx can now be made."""
-        if len(tx):
-            tx = tx[:BLOCK]
-            self._bursts.send(tx, self.get_tags_in_window(0, 0, len(tx)), self.nitems_read(0))
-            self.consume(0, len(tx))
+        if count:
+            tx = np.column_stack([samples[:count] for samples in inputs])
+            self._bursts.send(tx, self.get_tags_in_window(0, 0, count), self.nitems_read(0))
+            self.consume_each(count)
             return self._can_receive()
         if self._inlet_done:
             return False
@@ -280,7 +288,8 @@ class _DeviceBlock(KeptWhileConnected, gr.basic_block):
                 ("rx_rate", pmt.from_double(self._rate_hz)),
                 ("rx_freq", pmt.from_double(piece.center_hz)),
             ):
-                self.add_item_tag(0, self.nitems_written(0), pmt.intern(key), value)
+                for port in range(self._device.stream.link.receivers):
+                    self.add_item_tag(port, self.nitems_written(port), pmt.intern(key), value)
         count = min(len(outputs[0]), len(piece.signals[0]))
         for output, signal in zip(outputs, piece.signals, strict=False):
             output[:count] = signal[:count]

@@ -154,7 +154,7 @@ def test_rows_columns_and_lists_are_alike():
     np.testing.assert_array_equal(fdsic.cancel(tx[None].astype(complex), rx[:, None]), expected)
     np.testing.assert_array_equal(fdsic.cancel(tx.tolist(), rx.tolist()), expected)
     with pytest.raises(InputError, match="one row or column"):
-        fdsic.cancel(tx.reshape(2, -1), rx)
+        fdsic.cancel(tx.reshape(10, -1), rx)
 
 
 class Faulty:

@@ -9,7 +9,9 @@ namespace gr::fdsic {
  * \brief Cuts calibration windows from aligned tx and rx, which pass through.
  *
  * The sample at which each window's filter takes effect is tagged on output 0, for
- * subtract.
+ * subtract. With several channels the ports are every tx, then every rx, and the
+ * receivers' windows leave by window0, window1 and so on. A window holds one tx, so with
+ * several none is cut.
  */
 class FDSIC_API calibration_capture : virtual public gr::block
 {
@@ -28,7 +30,9 @@ public:
                      int64_t period = 0,
                      int64_t length = 65536,
                      const std::string& tag = "calibrate",
-                     bool warm_up = false);
+                     bool warm_up = false,
+                     int tx_channels = 1,
+                     int rx_channels = 1);
 };
 
 } // namespace gr::fdsic

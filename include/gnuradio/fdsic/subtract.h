@@ -5,7 +5,7 @@
 
 namespace gr::fdsic {
 
-//! \brief Subtracts filtered, aligned tx (input 0) from rx (input 1).
+//! \brief Subtracts filtered, aligned tx from rx. The inputs are every tx, then every rx.
 class FDSIC_API subtract : virtual public gr::block
 {
 public:
@@ -16,8 +16,11 @@ public:
      * \param status_interval samples between status messages
      * \param samp_rate in Hz; it sets the length of a frame, and the unit of Doppler
      */
-    static sptr
-    make(bool track = true, int64_t status_interval = 1 << 20, double samp_rate = 25e6);
+    static sptr make(bool track = true,
+                     int64_t status_interval = 1 << 20,
+                     double samp_rate = 25e6,
+                     int tx_channels = 1,
+                     int rx_channels = 1);
 
     //! Keep the filter as it is.
     virtual void set_freeze(bool freeze) = 0;
@@ -27,8 +30,8 @@ public:
     virtual bool bypass() const = 0;
     //! Ask calibration_capture for new windows.
     virtual void recalibrate() = 0;
-    //! The latest status message.
-    virtual pmt::pmt_t status() const = 0;
+    //! The latest status message of one receiver.
+    virtual pmt::pmt_t status(int receiver = 0) const = 0;
 };
 
 } // namespace gr::fdsic

@@ -7,6 +7,7 @@ target_sources(fdsic-kernel PRIVATE
     delay_tracker.cc
     loss_detector.cc
     match.cc
+    receiver_paths.cc
     reference_path.cc
     resampler.cc
     stream_pair.cc

@@ -54,8 +54,13 @@ int64_t burst_follower::next_look(const stream_pair& s,
 {
     if (d_upset)
         return s.position;
+    // Another receiver may hear the burst this much sooner.
+    const int64_t sooner =
+        s.rx.channels() > 1 && tracker.heard()
+            ? std::max<int64_t>(tracker.path_delay() - *tracker.delay(), 0)
+            : 0;
     if (s.seeking)
-        return d_scanned - RESAMPLER_REACH - 1;
+        return d_scanned - RESAMPLER_REACH - 1 - sooner;
     const auto index = next_index(s);
     if (!index)
         return ENDLESS;
@@ -292,6 +297,14 @@ burst_follower::event burst_follower::seek(stream_pair& s, delay_tracker& tracke
     if (const auto at =
             find_burst(d_sought->expected(), length, *rx, places, gain(tracker)))
         return accept(s, tracker, piece(*d_sought), *rx, d_scanned, *at);
+    for (int k = 1; k < s.rx.channels() && !tracker.heard(); k++) {
+        const int other = (s.receiver + k) % s.rx.channels();
+        const signal there = s.read_rx(other, d_scanned, count);
+        if (const auto at = find_burst(d_sought->expected(), length, there, places, 0)) {
+            s.receiver = other;
+            return accept(s, tracker, piece(*d_sought), there, d_scanned, *at);
+        }
+    }
 
     // Something else is on the air: the next burst, if this one was dropped, or a later.
     const loud_stretch loud = find_loud(
@@ -385,10 +398,16 @@ burst_follower::event burst_follower::accept(stream_pair& s,
     s.plan_through(p.first);
     const sample_time planned = s.tx.time_of(p.first);
     const bool was_placed = s.tx.is_placed(p.first);
-    if (!tracker.heard())
+    if (!tracker.heard()) {
         tracker.lock(rx_first + at + s.lost - planned.whole, raw);
-    else if (!d_resume)
+        if (s.rx.channels() > 1) {
+            signal padded(length + 2 * receiver_paths::REACH);
+            std::copy_n(&p.tx[BEFORE], length, &padded[receiver_paths::REACH]);
+            tracker.survey(s, padded, rx_first + at);
+        }
+    } else if (!d_resume) {
         tracker.vouch(rx_first + at, raw);
+    }
     int64_t time = s.tx_time(rx_first + at, tracker.path_delay());
     // With no reference yet, a neighbouring sample may be just as strong.
     if (!d_timer.has_reference() && was_placed && std::abs(time - planned.whole) <= 1 &&

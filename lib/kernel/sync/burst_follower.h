@@ -24,6 +24,8 @@ public:
     // The delay was found, or has slipped, or rx has lost samples.
     enum class upset { found, slip, loss };
     void realign(upset cause) { d_upset = cause; }
+    // Bursts are heard in another receiver from now on.
+    void change_receiver() { d_timer.forget_reference(), d_sought.reset(), d_missed = 0; }
     void slide(int step) { d_timer.slide(step); }
     // A continuous stream has no bursts to learn the path from, so the checks serve.
     void offer(const delay_tracker::example& example, int64_t index);

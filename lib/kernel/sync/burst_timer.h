@@ -107,6 +107,11 @@ public:
 
     // Takes the reference from tx and rx that are known to be aligned.
     void replace_reference(const signal& tx, const signal& rx);
+    // The next burst is the reference.
+    void forget_reference()
+    {
+        d_bands.clear(), d_gain = 1, d_timing.drift = d_phase.drift = 0;
+    }
     // The delay has followed the path by this many samples.
     void slide(int step) { d_timing.drift -= step; }
     // A receiver that restarts turns all of rx, DC too, so that turn is the filter's.

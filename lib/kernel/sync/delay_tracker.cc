@@ -8,6 +8,10 @@ constexpr int CHECK_LENGTH = 1 << 10, CHECK_EVERY = 1 << 15;
 constexpr int RECHECK_AFTER = 3571; // prime, so it cannot keep step with frames
 constexpr int SLIDE = 2;            // the largest move that is not a slip
 constexpr int GIVEN_WITHIN = 32;    // of the strongest path
+// Beside a borrowed delay, a path may be this late and keep most of the lags for echoes.
+constexpr int BORROWED_WITHIN = ECHO_TAIL / 4;
+// Each stalls the other transmitters, and a faint one is never found.
+constexpr int BORROWED_WIDE_SEARCHES = 4;
 // A first peak that explains less of rx than this must be seen twice.
 constexpr double WEAK = 0.1;
 // A first peak that cannot be causal waits this long for one that can.
@@ -36,7 +40,8 @@ delay_tracker::delay_tracker(std::optional<int64_t> given, int max_delay, bool w
 
 int64_t delay_tracker::history() const
 {
-    const bool wide = d_missing_since != ENDLESS && (heard() || !d_delay);
+    const bool hopeful = d_borrowed && d_borrowed_wide_searches < BORROWED_WIDE_SEARCHES;
+    const bool wide = d_missing_since != ENDLESS && (heard() || !d_delay || hopeful);
     return ECHO_TAIL + SEARCH_LENGTH +
            (d_start >= ENDLESS ? 0
             : wide             ? WIDEST
@@ -78,7 +83,7 @@ delay_tracker::event delay_tracker::look(stream_pair& s, int64_t horizon)
         go_on(d_stage,
               horizon < ENDLESS ? RECHECK_AFTER : std::max<int64_t>(rx->size(), 1));
     else if (d_stage == stage::listen)
-        listen(*rx);
+        listen(s, *rx);
     else if (d_stage == stage::check || d_stage == stage::long_check)
         return check(s, std::move(*rx));
     else
@@ -87,8 +92,11 @@ delay_tracker::event delay_tracker::look(stream_pair& s, int64_t horizon)
 }
 
 // Between searches for a first delay. If rx gets louder, tx has probably just begun.
-void delay_tracker::listen(const signal& rx)
+void delay_tracker::listen(const stream_pair& s, const signal& rx)
 {
+    // Beside other transmitters, this one may begin without making rx much louder.
+    if (d_borrowed && d_tx_was_silent && power(s.read_tx(path_time(s), rx.size())) > 0)
+        d_searches.reset();
     if (power(rx) > 4 * d_loudest || d_searches.is_due(d_start))
         go_on(stage::search, 0);
     else
@@ -185,6 +193,17 @@ delay_tracker::event delay_tracker::search(stream_pair& s, const signal& rx)
     const int64_t end = time + count + reach;
     if (!s.await_tx(end + s.PRECURSOR) && !(wide && s.limits.live))
         return event::waiting;
+    // A path that another receiver still hears has not slipped: the fault is this one's.
+    if (heard() && d_missing_since != ENDLESS && s.rx.channels() > 1) {
+        if (!s.await_tx(time + count + 2 * d_paths.REACH + s.PRECURSOR))
+            return event::waiting;
+        if (const auto path = d_paths.still_heard(s, *d_delay, d_start, count)) {
+            listen_to(s, *path);
+            d_reason = nullptr, d_missing_since = ENDLESS;
+            go_on(stage::check, RECHECK_AFTER);
+            return event::switched;
+        }
+    }
 
     // Only the lags at which some tx is held, and on a live radio all of it has been
     // sent.
@@ -196,12 +215,27 @@ delay_tracker::event delay_tracker::search(stream_pair& s, const signal& rx)
     const bool first_delay = !heard() || d_start < d_on_trial_until;
     const int64_t centre = first_delay && heard() ? *d_delay : 0;
     search_result result{ search_result::silent_tx };
+    const auto search_in = [&](const signal& samples) {
+        return search_delay(s.read_tx(first, last - first),
+                            samples,
+                            time - first + centre,
+                            !d_delay || (first_delay && heard()) ? prefer::causal
+                                                                 : prefer::nearest);
+    };
     if (last - first >= count)
-        result = search_delay(s.read_tx(first, last - first),
-                              rx,
-                              time - first + centre,
-                              !d_delay || (first_delay && heard()) ? prefer::causal
-                                                                   : prefer::nearest);
+        result = search_in(rx);
+    // A first delay may show in any receiver. A wide search is too slow to try them all.
+    for (int k = 1; k < s.rx.channels() && !heard() && !wide &&
+                    result.outcome != search_result::found &&
+                    result.outcome != search_result::silent_tx;
+         k++) {
+        const int other = (s.receiver + k) % s.rx.channels();
+        const search_result there = search_in(s.read_rx(other, d_start, count));
+        if (there.outcome == search_result::found)
+            s.receiver = other;
+        if (there.outcome != search_result::silent_rx)
+            result = there;
+    }
     result.delay += d_delay.value_or(0) - centre;
     if (result.outcome != search_result::found && wide && d_reach == WIDEST &&
         s.limits.live)
@@ -211,8 +245,47 @@ delay_tracker::event delay_tracker::search(stream_pair& s, const signal& rx)
     if (!d_delay && power(rx) > 4 * d_loudest)
         d_wide_searches.reset();
     d_loudest = std::max(d_loudest, power(rx));
-    return result.outcome == search_result::found ? weigh(s, rx, result)
-                                                  : failed(s, result);
+    d_tx_was_silent = !heard() && power(s.read_tx(time, count)) == 0;
+    if (result.outcome != search_result::found)
+        return failed(s, result);
+    return heard() ? weigh(s, rx, result) : first_heard_in_any(s, count, result);
+}
+
+delay_tracker::event
+delay_tracker::first_heard_in_any(stream_pair& s, int count, const search_result& peak)
+{
+    const int64_t first = d_start;
+    const event outcome = first_heard(peak);
+    if (s.rx.channels() > 1) {
+        const int64_t time = s.tx_time(first, path_delay());
+        survey(s, s.read_tx(time - d_paths.REACH, count + 2 * d_paths.REACH), first);
+        if (const auto path = d_paths.clearest())
+            listen_to(s, *path);
+    }
+    return outcome;
+}
+
+// Few lags lie before the delay and many after, so it is that of the earliest path.
+void delay_tracker::survey(stream_pair& s, const signal& tx, int64_t first)
+{
+    d_paths.survey(s, tx, first, d_path_lag);
+    const int by = d_may_move ? d_paths.earliest() : 0;
+    *d_delay += by, d_path_lag -= by;
+    d_paths.move_delay(by);
+}
+
+void delay_tracker::listen_to(stream_pair& s, const receiver_paths::path& path)
+{
+    s.receiver = path.receiver;
+    d_path_lag = path.lag, d_usual = path.usual;
+    d_last_step = 0;
+    d_former.reset(), d_remote_peak.reset();
+}
+
+void delay_tracker::borrow(int64_t delay)
+{
+    d_delay = delay, d_borrowed = true;
+    d_reason = nullptr;
 }
 
 // A radio's streams that were not started together can be any distance apart. But the
@@ -258,10 +331,12 @@ void delay_tracker::try_out(const search_result& peak)
 delay_tracker::event delay_tracker::first_heard(search_result peak)
 {
     const auto given = d_delay;
-    const bool near = given && std::abs(peak.delay - *given) <= GIVEN_WITHIN;
+    const bool near =
+        given && peak.delay - *given >= -GIVEN_WITHIN &&
+        peak.delay - *given <= (d_borrowed ? BORROWED_WITHIN : GIVEN_WITHIN);
     if (near)
         d_path_lag = std::exchange(peak.delay, *given) - *given;
-    d_as_given = false;
+    d_as_given = d_borrowed = false, d_may_move = !near;
     given ? adopt(peak) : try_out(peak);
     return given && !near ? event::slipped : event::found;
 }
@@ -270,8 +345,6 @@ delay_tracker::event delay_tracker::first_heard(search_result peak)
 delay_tracker::event
 delay_tracker::weigh(stream_pair& s, const signal& rx, const search_result& peak)
 {
-    if (!heard())
-        return first_heard(peak);
     const int count = rx.size();
     const int64_t move = peak.delay - *d_delay;
     const signal ours = s.read_tx(path_time(s), count);
@@ -317,11 +390,12 @@ delay_tracker::weigh(stream_pair& s, const signal& rx, const search_result& peak
     return event::none;
 }
 
-delay_tracker::event delay_tracker::failed(const stream_pair& s,
-                                           const search_result& result)
+delay_tracker::event delay_tracker::failed(stream_pair& s, const search_result& result)
 {
     const bool unrelated = result.outcome == search_result::unrelated;
-    const bool wanted = !d_delay || (heard() && d_missing_since != ENDLESS);
+    const bool hopeful = d_borrowed && !d_tx_was_silent &&
+                         d_borrowed_wide_searches < BORROWED_WIDE_SEARCHES;
+    const bool wanted = !d_delay || hopeful || (heard() && d_missing_since != ENDLESS);
     // Whoever lowers max_delay knows where the delay lies, unless a live radio decides.
     const bool may_widen = d_max_delay >= USUAL_MAX_DELAY || s.limits.live;
     if (d_stage == stage::search)
@@ -333,11 +407,15 @@ delay_tracker::event delay_tracker::failed(const stream_pair& s,
         go_on(stage::wide_search, 0);
         return event::none;
     }
-    if (d_stage == stage::wide_search)
+    if (d_stage == stage::wide_search) {
         d_wide_searches.used(d_start);
+        d_borrowed_wide_searches += d_borrowed;
+        if (!heard()) // another receiver may have more luck with the next
+            s.receiver = (s.receiver + 1) % s.rx.channels();
+    }
 
     if (d_delay) {
-        if (wanted && d_start - d_missing_since > PASSING_FAULT)
+        if (wanted && heard() && d_start - d_missing_since > PASSING_FAULT)
             d_reason = "rx no longer matches tx at any delay in range";
         d_searches.used(d_start);
         go_on(heard() ? stage::check : stage::listen, RECHECK_AFTER);

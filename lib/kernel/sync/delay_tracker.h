@@ -1,8 +1,7 @@
 // Holds the delay: searches for it, checks that it still matches, and follows its slide.
 #pragma once
 
-#include "kernel/sync/delay_search.h"
-#include "kernel/sync/stream_pair.h"
+#include "kernel/sync/receiver_paths.h"
 #include <utility>
 
 namespace gr::fdsic::kernel {
@@ -37,7 +36,8 @@ public:
     static constexpr int SEARCH_LENGTH = 1 << 14;
     static constexpr int USUAL_MAX_DELAY = 1 << 16, WIDEST = 1 << 21;
 
-    enum class event { waiting, none, found, slid, slipped };
+    // `switched` is to another receiver, which still hears the path that one has lost.
+    enum class event { waiting, none, found, slid, slipped, switched };
 
     // tx and rx as a check last saw them match. tx has ECHO_TAIL more samples before, and
     // ECHO_LEAD after.
@@ -69,6 +69,11 @@ public:
 
     // A burst was found at this delay.
     void lock(int64_t delay, const match& found);
+    // After lock(): finds that burst in the other receivers, as receiver_paths::survey.
+    void survey(stream_pair& s, const signal& tx, int64_t first);
+    // Holds another transmitter's delay, until it finds its own.
+    bool may_borrow() const { return !heard() && (!d_delay || d_borrowed); }
+    void borrow(int64_t delay);
     // A burst was found at `index`, so no check is needed for a while.
     void vouch(int64_t index, const match& found);
     // The streams may have slipped at `index`.
@@ -81,13 +86,15 @@ private:
     enum class stage { listen, search, wide_search, check, long_check };
 
     int64_t path_time(const stream_pair& s) const;
-    void listen(const signal& rx);
+    void listen(const stream_pair& s, const signal& rx);
     event check(stream_pair& s, signal rx);
     event passed(const match& now, int step);
     event search(stream_pair& s, const signal& rx);
+    event first_heard_in_any(stream_pair& s, int count, const search_result& peak);
+    void listen_to(stream_pair& s, const receiver_paths::path& path);
     search_result search_newest(stream_pair& s) const;
     event weigh(stream_pair& s, const signal& rx, const search_result& peak);
-    event failed(const stream_pair& s, const search_result& result);
+    event failed(stream_pair& s, const search_result& result);
     event first_heard(search_result peak);
     void try_out(const search_result& peak);
     void adopt(const search_result& peak);
@@ -98,6 +105,11 @@ private:
     bool d_watch;
     bool d_as_given; // only the lags around it are searched
     int d_path_lag = 0;
+    receiver_paths d_paths;
+    bool d_borrowed = false;
+    bool d_may_move = false;      // no output has been aligned by this delay yet
+    bool d_tx_was_silent = false; // where the last search expected it
+    int d_borrowed_wide_searches = 0;
     usual_match d_usual;
     bool d_ambiguous = false;
     const char* d_reason = nullptr;

@@ -1,5 +1,7 @@
 #include "kernel/sync/loss_detector.h"
 
+#include "kernel/sync/delay_search.h"
+
 namespace gr::fdsic::kernel {
 
 namespace {
@@ -52,6 +54,19 @@ std::optional<loss_detector::evidence> loss_detector::listen(stream_pair& s,
     return evidence::none;
 }
 
+// A coupler on the same radio has the same stamp on the same sample. So may a relay's tx,
+// which comes far later and must not be waited for.
+std::optional<bool> loss_detector::is_shared(stream_pair& s, std::optional<int64_t> delay)
+{
+    if (!s.tx_is_recorded || std::abs(delay.value_or(0) - s.lost) > ECHO_TAIL)
+        return false;
+    if (!s.await_tx_index(s.position + 1))
+        return {};
+    const auto ours = s.tx_stamps.find(s.position);
+    return ours != s.tx_stamps.end() &&
+           std::abs(s.clock.periods(ours->second, s.stamps.front().stamp)) < 0.5;
+}
+
 // Stamps that twice run fast or slow by the same factor count at another rate.
 bool loss_detector::adopt_rate(stream_pair& s, const rx_stamp& stamp)
 {
@@ -74,8 +89,13 @@ std::optional<rx_loss> loss_detector::take_stamp(stream_pair& s,
     const bool comparable = time && stamp.rate.value_or(s.clock.rate()) == s.clock.rate();
     const double jump = comparable ? *time - sample_time{ s.position + s.lost } : 0;
 
+    const auto shared = jump >= s.stamp_tolerance ? is_shared(s, delay) : false;
+    if (!shared)
+        return {};
     rx_loss loss;
-    if (jump >= s.stamp_tolerance) {
+    if (*shared) {
+        loss.shared = std::llround(jump);
+    } else if (jump >= s.stamp_tolerance) {
         const int64_t samples = std::llround(jump);
         const int64_t found =
             samples >= d_untagged - 2 ? std::min(samples, d_untagged) : 0;
@@ -99,7 +119,8 @@ std::optional<rx_loss> loss_detector::take_stamp(stream_pair& s,
     } else if (jump <= -2) {
         adopt_rate(s, stamp);
     }
-    if (comparable && loss.samples == 0 && std::abs(jump) > 0.01 && std::abs(jump) < 1.5)
+    if (comparable && loss.samples == 0 && !*shared && std::abs(jump) > 0.01 &&
+        std::abs(jump) < 1.5)
         d_rounds = true, s.stamp_tolerance = 1.5;
 
     if (stamp.rate)

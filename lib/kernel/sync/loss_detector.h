@@ -10,6 +10,7 @@ struct rx_loss {
     int64_t samples = 0;
     int64_t already_found = 0; // by a search, which took them up as a change of delay
     double fraction = 0;       // by which rx's sample grid has moved
+    int64_t shared = 0;        // lost from tx too, which leaves the two in step
 };
 
 class loss_detector
@@ -31,6 +32,7 @@ private:
 
     static std::optional<evidence>
     listen(stream_pair& s, int64_t delay, int64_t jump, const usual_match& usual);
+    static std::optional<bool> is_shared(stream_pair& s, std::optional<int64_t> delay);
     bool adopt_rate(stream_pair& s, const rx_stamp& stamp);
 
     bool d_recorded;

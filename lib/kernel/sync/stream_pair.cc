@@ -6,13 +6,7 @@ void stream_pair::take_tx(int64_t end)
 {
     const int64_t first = tx.samples.end();
     if (end = std::min(end, tx_view.end); first < end)
-        tx.samples.push(tx_view.samples + (first - tx_view.first), end - first);
-}
-
-void stream_pair::take_rx(int64_t end)
-{
-    if (end = std::min(end, rx_view.end); rx.end() < end)
-        rx.push(rx_view.samples + (rx.end() - rx_view.first), end - rx.end());
+        tx.samples.push(tx_head + (first - tx_view.first), end - first);
 }
 
 std::optional<sample_time> stream_pair::stamped_time(const burst_start& burst) const
@@ -135,14 +129,19 @@ int64_t stream_pair::next_gap(int64_t before) const
 std::optional<signal> stream_pair::await_rx(int64_t first, int64_t count)
 {
     int64_t end = next_gap(first + count);
-    if (rx_view.is_last)
-        end = std::min(end, rx_view.end);
-    take_rx(end);
+    if (rx.view.is_last)
+        end = std::min(end, rx.view.end);
+    rx.take(end);
     waiting_for = need::rx_ahead;
     if (rx.end() < end)
         return {};
-    signal samples(std::max<int64_t>(end - first, 0));
-    rx.read(first, samples.size(), samples.data());
+    return read_rx(receiver, first, std::max<int64_t>(end - first, 0));
+}
+
+signal stream_pair::read_rx(int channel, int64_t first, int64_t count) const
+{
+    signal samples(count);
+    rx.read(channel, first, samples.size(), samples.data());
     centre(samples);
     return samples;
 }
@@ -158,6 +157,7 @@ signal stream_pair::read_tx(int64_t time, int64_t count) const
 void stream_pair::drop_tx_before(int64_t index)
 {
     tx.drop_before(index);
+    tx_stamps.erase(tx_stamps.begin(), tx_stamps.lower_bound(position));
     while (bursts.size() > 1 && std::next(bursts.begin())->first <= tx.samples.begin())
         bursts.erase(bursts.begin());
 }

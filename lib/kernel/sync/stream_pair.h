@@ -1,21 +1,16 @@
-// tx and rx as far as they have arrived, and what their tags say about bursts and losses.
+// One tx and the receivers as far as they have arrived, and what their tags say about
+// bursts and losses.
 #pragma once
 
 #include "kernel/sync/device_clock.h"
 #include "kernel/sync/match.h"
+#include "kernel/sync/rx_streams.h"
 #include "kernel/sync/tx_timeline.h"
 #include <map>
 
 namespace gr::fdsic::kernel {
 
 constexpr int64_t ENDLESS = tx_timeline::ENDLESS;
-
-// The part of an input stream that one call of work() can see.
-struct input_view {
-    const sample* samples = nullptr;
-    int64_t first = 0, end = 0; // indices in the stream
-    bool is_last = false;
-};
 
 // How long alignment may wait for its inputs. These values suit files, and make the
 // output repeatable. A live radio or a closed loop lowers them.
@@ -52,21 +47,29 @@ public:
     // What the last call that returned false is waiting for.
     enum class need { rx, rx_ahead, tx, space, nothing };
 
-    explicit stream_pair(double rate) : clock(rate) {}
+    stream_pair(rx_streams& receivers, int listener, double rate)
+        : rx(receivers), receiver(listener), clock(rate)
+    {
+    }
 
-    input_view tx_view, rx_view;
+    input_view tx_view;
+    const sample* tx_head = nullptr; // the sample at tx_view.first
     patience limits;
     need waiting_for = need::rx;
     bool awaits_heard_tx = false;
 
     tx_timeline tx;
-    sample_queue rx;      // only while it is looked at, or held up
+    rx_streams& rx;       // shared with the other transmitters
+    int receiver;         // the one in which this tx is looked for
     int64_t position = 0; // the next rx sample to be output
     int64_t lost = 0;     // rx samples that never arrived
 
     std::map<int64_t, burst_start> bursts; // by index
     int64_t burst_end = 0;       // the index that the latest tags say a burst ends at
     std::deque<rx_stamp> stamps; // from the position on
+    // By index. A tx with a receiver's stamps was recorded, as through a coupler.
+    std::map<int64_t, time_stamp> tx_stamps;
+    bool tx_is_recorded = false;
     device_clock clock;
     // How far rx's stamps may be off before they mean a loss.
     double stamp_tolerance = 0.75;
@@ -83,7 +86,7 @@ public:
 
     // Take all there is, so that whatever else reads the same buffer is not held up.
     void absorb_tx() { take_tx(tx.samples.begin() + MAX_HELD); }
-    void absorb_rx() { take_rx(rx.begin() + MAX_HELD); }
+    void absorb_rx() { rx.take(rx.begin() + MAX_HELD); }
 
     // Takes and places tx up to `time`. Returns the time up to which it is known.
     int64_t reach_tx(int64_t time);
@@ -100,10 +103,11 @@ public:
     void move_grid(int64_t time, double fraction);
     void plan_through(int64_t index) { plan(ENDLESS, index + 1); }
 
-    void take_rx(int64_t end);
     // Up to `count` rx samples without their mean; fewer before a loss or the end.
     // Nothing if they have yet to come.
     std::optional<signal> await_rx(int64_t first, int64_t count);
+    // The same of any receiver, once they have been awaited.
+    signal read_rx(int channel, int64_t first, int64_t count) const;
     // The first rx sample that may not follow on from the one before, or else `before`.
     int64_t next_gap(int64_t before) const;
 

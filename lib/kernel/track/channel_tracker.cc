@@ -317,11 +317,11 @@ void channel_tracker::halt()
     d_response_is_stale = true;
 }
 
-void channel_tracker::shift(int by)
+void channel_tracker::shift(int by, std::optional<int> input)
 {
-    d_still.shift(by);
-    for (moving_echoes& echoes : d_moving)
-        echoes.shift(by);
+    for (int a = 0; a < d_inputs; a++)
+        if (input.value_or(a) == a)
+            d_still.shift(by, a), d_moving[a].shift(by);
     d_errors.clear();
     d_response_is_stale = true;
 }

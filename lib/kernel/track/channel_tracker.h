@@ -4,6 +4,7 @@
 #include "kernel/track/common_motion.h"
 #include "kernel/track/still_channel.h"
 #include "kernel/track/tap_errors.h"
+#include <optional>
 
 namespace gr::fdsic::kernel {
 
@@ -28,8 +29,8 @@ public:
     learn(transmitters& tx, const tx_spectrum& bands, const sample* residual, int count);
     void advance(double samples);
     void halt();
-    // tx now comes `by` samples later, while the channel is as it was.
-    void shift(int by);
+    // One tx, or all, now comes `by` samples later, while the channel is as it was.
+    void shift(int by, std::optional<int> input = {});
 
     // False until the first frame has been learnt from.
     bool has_started() const { return d_frames > 0; }

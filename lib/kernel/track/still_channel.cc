@@ -63,10 +63,16 @@ double still_channel::expected_error(const tx_spectrum& bands) const
     return error * (end_tap() - first_tap()) / BANDS / bands.samples;
 }
 
-void still_channel::shift(int by)
+void still_channel::shift(int by, int input)
 {
-    for (tap_array& taps : d_taps)
-        kernel::shift(taps, by);
+    kernel::shift(d_taps[input], by);
+    // Its products with the other inputs turn, as a delay turns its spectrum.
+    for (int a = 0, pair = 0; a < d_inputs; a++)
+        for (int b = 0; b <= a; b++, pair++)
+            for (int i = 0, lag = by * ((a == input) - (b == input)); lag && i < BINS;
+                 i++)
+                d_information[pair][i] *=
+                    sample(std::polar(1.0, 2 * M_PI * lag * i / BINS));
     drop_pending();
     std::fill(d_unexplained.begin(), d_unexplained.end(), tap_array{});
 }

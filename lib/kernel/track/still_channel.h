@@ -16,7 +16,7 @@ public:
 
     // True when the taps have moved, by the spectra that last_step() then holds.
     bool learn(const tx_spectrum& bands, const evidence& frame);
-    void shift(int by);
+    void shift(int by, int input);
 
     const tap_array& taps(int input) const { return d_taps[input]; }
     const std::vector<spectrum>& last_step() const { return d_step; }

@@ -31,7 +31,9 @@ PYBIND11_MODULE(fdsic_python, m)
              "max_delay"_a = 65536,
              "samp_rate"_a = 25e6,
              "watch"_a = true,
-             "live"_a = py::none());
+             "live"_a = py::none(),
+             "tx_channels"_a = 1,
+             "rx_channels"_a = 1);
 
     block_class<calibration_capture>(
         m, "calibration_capture", "Cuts calibration windows.")
@@ -40,7 +42,9 @@ PYBIND11_MODULE(fdsic_python, m)
              "period"_a = 0,
              "length"_a = 65536,
              "tag"_a = "calibrate",
-             "warm_up"_a = false);
+             "warm_up"_a = false,
+             "tx_channels"_a = 1,
+             "rx_channels"_a = 1);
 
     block_class<stride_decimator>(m, "stride_decimator", "Picks a window's examples.")
         .def(py::init(&stride_decimator::make), "bandwidth"_a = 0.0);
@@ -53,13 +57,15 @@ PYBIND11_MODULE(fdsic_python, m)
         .def(py::init(&subtract::make),
              "track"_a = true,
              "status_interval"_a = 1 << 20,
-             "samp_rate"_a = 25e6)
+             "samp_rate"_a = 25e6,
+             "tx_channels"_a = 1,
+             "rx_channels"_a = 1)
         .def("freeze", &subtract::freeze)
         .def("bypass", &subtract::bypass)
         .def("set_freeze", &subtract::set_freeze, "freeze"_a)
         .def("set_bypass", &subtract::set_bypass, "bypass"_a)
         .def("recalibrate", &subtract::recalibrate)
-        .def("status", &subtract::status);
+        .def("status", &subtract::status, "receiver"_a = 0);
 
     bind_dead_threads(m);
     bind_delay_search(m);

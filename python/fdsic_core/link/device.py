@@ -78,7 +78,7 @@ class Received(NamedTuple):
     fraction: float  # of a sample, by which it is later than that
     tagged: bool  # UHD would put rx_time, rx_rate and rx_freq on it
     center_hz: float
-    signals: tuple[np.ndarray, ...]  # rx, then the remote signal and the noise within it
+    signals: tuple[np.ndarray, ...]  # every rx, then the remote signal in each, then the noise
 
 
 class Device:
@@ -103,7 +103,7 @@ class Device:
         self.in_burst = False
         self.halted = False
         self.needs_tag = True
-        self._queue = TxQueue()
+        self._queues = [TxQueue() for _ in range(link.tx_channels)]
         self._burst_gap = int(burst_gap[0]), int(burst_gap[1])
         self._ticks = max(round(TICK_RATE_HZ / link.rate_hz), 1)  # in a sample
         self._tx_fraction = self._rx_fraction = 0.0
@@ -164,6 +164,7 @@ class Device:
         self.idle(missing)
 
     def transmit(self, tx: np.ndarray) -> None:
+        """With several transmitters, tx has a column for each."""
         if not self.in_burst:
             self.start_burst(None)
         while len(tx):
@@ -180,7 +181,8 @@ class Device:
                 else:
                     count = end - self.tx_time
                     sent = _scaled(tx[:count], self._tx_gain, self._tx_turn)
-                    self._queue.put(self.tx_time, sent, self._tx_fraction)
+                    for queue, samples in zip(self._queues, sent.reshape(count, -1).T, strict=True):
+                        queue.put(self.tx_time, samples, self._tx_fraction)
                     self.tx_time += count
             tx = tx[count:]
 
@@ -195,7 +197,8 @@ class Device:
         """Advance by one BLOCK, or to the end of tx, and return what reaches the host."""
         start = time = self.stream.position
         stop = min(start + BLOCK, self.tx_time)
-        on_air = self._queue.take(start + BLOCK + self.stream.lookahead - self._queue.time)
+        needed = start + BLOCK + self.stream.lookahead
+        on_air = np.array([queue.take(needed - queue.time) for queue in self._queues])
         heard, fraction = self.stream.push(on_air), self._rx_fraction
         pieces = []
         while time < stop:
@@ -203,7 +206,7 @@ class Device:
                 self._rx_fault(heapq.heappop(self._rx_faults)[2], time)
             end = _next(time, stop, self._rx_faults, self._lost_until, self._nan_until)
             if not self.halted and time >= self._lost_until:
-                span = slice(time - start, end - start)
+                span = ..., slice(time - start, end - start)
                 signals = self._deliver(time, heard.rx[span], heard.remote[span], heard.noise[span])
                 pieces.append(Received(time, fraction, self.needs_tag, self.center_hz, signals))
                 self.needs_tag = False
@@ -281,9 +284,9 @@ class Device:
             rx, *parts = (signal * gain for signal in signals)
             signals = (impairments.clip(rx) if self.stream.link.bits else rx, *parts)
         if time < self._nan_until:
-            even = (time + np.arange(len(signals[0]))) % 2 == 0
+            even = (time + np.arange(signals[0].shape[-1])) % 2 == 0
             signals[0][:] = np.where(even, np.nan, np.inf)
-        return signals
+        return tuple(row for signal in signals for row in np.atleast_2d(signal))
 
 
 def _scaled(tx: np.ndarray, gain: float, turn: complex) -> np.ndarray:

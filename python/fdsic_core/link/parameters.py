@@ -11,6 +11,7 @@ from fdsic_core.link.scenes import SCENES, Echo
 from fdsic_core.signals import waveforms
 from fdsic_core.signals.impairments import amplitude
 
+MAX_CHANNELS = 8
 MAX_DELAY = 1 << 22
 MIN_ECHO_DELAY, MAX_ECHO_DELAY = -64, 1024
 MAX_CLOCK_OFFSET_PPM = 100
@@ -65,6 +66,11 @@ class Link:
     remote_duty: float = 1.0
     remote_period: int = 10 * waveforms.FRAME
     remote_lag: int = 0
+    # Several antennas. The levels above are those from a transmitter to the receiver beside it.
+    tx_channels: int = 1
+    rx_channels: int = 1
+    cross_db: float = -6.0  # of the paths into the other receivers
+    couplers: int = 0  # more receivers, after those: one on each of the first amplifiers
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -87,6 +93,9 @@ class Link:
             ("delay", self.delay, 0, MAX_DELAY),
             ("oversample", self.oversample, 2, 16),
             ("bits", 16 if self.bits is None else self.bits, 2, 24),
+            ("tx_channels", self.tx_channels, 1, MAX_CHANNELS),
+            ("rx_channels", self.rx_channels, 1, MAX_CHANNELS),
+            ("couplers", self.couplers, 0, self.tx_channels),
             ("seed", self.seed, 0, math.inf),
             (
                 "clock_offset_ppm",
@@ -108,13 +117,23 @@ class Link:
         return [Echo(0.0, 0.0), *(Echo(*echo) for echo in self.echoes), *SCENES[self.scene]]
 
     @property
+    def receivers(self) -> int:
+        return self.rx_channels + self.couplers
+
+    @property
     def noise_power(self) -> float:
         return (self.rx_rms / amplitude(self.interference_db)) ** 2
 
     def transmit_signal(self, samples: int) -> np.ndarray:
-        """The nominal tx."""
-        tx = self.tx_rms * waveforms.make(self.waveform, samples, self.bandwidth, self.seed)
-        return waveforms.keyed(tx, self.tx_duty, self.tx_period)
+        """The nominal tx: a row of its own for each transmitter, if there are several."""
+
+        def signal(seed: int) -> np.ndarray:
+            tx = self.tx_rms * waveforms.make(self.waveform, samples, self.bandwidth, seed)
+            return waveforms.keyed(tx, self.tx_duty, self.tx_period)
+
+        if self.tx_channels == 1:
+            return signal(self.seed)
+        return np.array([signal(self.seed + 1000 * k) for k in range(self.tx_channels)])
 
 
 _POSITIVE = [

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+GOLDEN_ANGLE = 2.39996
+
 Course = tuple[tuple[float, float], ...]  # (seconds, Doppler in Hz), with the times rising
 
 
@@ -29,7 +31,7 @@ def _pacing(doppler_hz: float, seconds: float) -> Course:
 
 def _still(*echoes: tuple[float, float]) -> tuple[Echo, ...]:
     """Steps of the golden angle, so that no two have the same phase."""
-    return tuple(Echo(*echo, 2.39996 * k % (2 * np.pi)) for k, echo in enumerate(echoes, 1))
+    return tuple(Echo(*echo, GOLDEN_ANGLE * k % (2 * np.pi)) for k, echo in enumerate(echoes, 1))
 
 
 # What each place adds to the radio's own echoes. A sample at 25 MS/s is 12 m of path, and at

@@ -8,6 +8,7 @@
 
 import cmath
 import dataclasses
+import itertools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +17,7 @@ import numpy as np
 from scipy import fft
 
 from fdsic_core.errors import InputError
+from fdsic_core.link import antennas
 from fdsic_core.link.parameters import DRIFT_RAD_S, Link
 from fdsic_core.link.propagation import BLOCK, Propagation
 from fdsic_core.link.remote import RemoteStation
@@ -29,7 +31,10 @@ _HISTORY = 2  # tx samples kept beyond need, since the receiver's clock may step
 
 @dataclass(frozen=True)
 class Simulation:
-    """Equally long complex64 arrays, with rx = interference + remote + noise."""
+    """Equally long complex64 arrays, with rx = interference + remote + noise.
+
+    With several transmitters tx has a row for each, and likewise the rest with several receivers.
+    """
 
     tx: np.ndarray
     rx: np.ndarray
@@ -38,95 +43,135 @@ class Simulation:
     noise: np.ndarray
 
 
+def _generator(link: Link, purpose: int, channel: int = 0) -> np.random.Generator:
+    return np.random.Generator(np.random.SFC64([link.seed, purpose + 4 * channel]))
+
+
+class _Modulator:
+    """One transmitter, up to its amplifier's input."""
+
+    def __init__(self, rng: np.random.Generator, history: int) -> None:
+        self._rng = rng
+        self._image_cycles = 0.0  # that the tuning offset has built up
+        self._on_air = np.zeros(history, np.complex64)
+        self.end = 0  # the sample that follows those
+
+    def send(self, link: Link, tx: np.ndarray, oldest: int) -> None:
+        kept = self._on_air[max(len(self._on_air) - (self.end - oldest), 0) :]
+        self._on_air = np.concatenate([kept, self._modulate(link, tx)])
+        self.end += len(tx)
+
+    def read(self, first: int, stop: int) -> np.ndarray:
+        origin = self.end - len(self._on_air)
+        return self._on_air[first - origin : stop - origin]
+
+    def _modulate(self, link: Link, tx: np.ndarray) -> np.ndarray:
+        if link.bits:
+            tx = impairments.quantise(tx, link.bits)
+        if link.image_db is not None:
+            tx = impairments.iq_imbalance(tx, self._image(link, link.image_db, len(tx)))
+        if link.tx_noise_db is not None:
+            tx = tx + link.tx_rms * amplitude(link.tx_noise_db) * white_noise(self._rng, len(tx))
+        return tx
+
+    def _image(self, link: Link, level_db: float, samples: int) -> complex | np.ndarray:
+        gain = cmath.rect(amplitude(level_db), 0.5 + 2 * math.pi * self._image_cycles)
+        step = 2 * link.tuning_offset_hz / link.rate_hz
+        self._image_cycles = (self._image_cycles + step * samples) % 1
+        return gain * impairments.carrier(step, 0, samples) if step else gain
+
+
 class LinkStream:
     """The link as a stream. Output depends on the samples pushed, never on how they were cut."""
 
     def __init__(self, link: Link) -> None:
         self.link = link
         self.position = 0  # samples returned so far
-        self._tx_rng, self._phase_rng, remote_rng, self._noise_rng = (
-            np.random.Generator(np.random.SFC64([link.seed, stream])) for stream in range(4)
-        )
+        self._phase_rng = _generator(link, 1)
         self._phase_state = self._phase_rng.standard_normal(1)
         self._phase = 0.0  # that the frequency offset has built up
-        self._image_cycles = 0.0  # and the tuning offset
-        self._remote = RemoteStation(remote_rng)
-        self._propagation = Propagation(link)
-        self._waiting = np.zeros(0, np.complex64)  # tx from `position` on
-        # Modulated tx, which ends at sample _modulated
-        self._on_air = np.zeros(_HISTORY - self._propagation.reads(0)[0], np.complex64)
-        self._modulated = 0
+        self._remotes = [RemoteStation(_generator(link, 2, j)) for j in range(link.rx_channels)]
+        self._noise_rngs = [_generator(link, 3, j) for j in range(link.receivers)]
+        self._paths = {pair: Propagation(path) for pair, path in _paths(link).items()}
+        self._modulators = [
+            _Modulator(_generator(link, 0, k), _HISTORY - self._reads()[0])
+            for k in range(link.tx_channels)
+        ]
+        self._waiting = np.zeros((link.tx_channels, 0), np.complex64)  # tx from `position` on
 
     @property
     def lookahead(self) -> int:
         """tx samples that must follow the next BLOCK before it can be computed."""
-        return max(self._propagation.reads(self.position)[1] - self.position - BLOCK, 0)
+        return max(self._reads()[1] - self.position - BLOCK, 0)
 
     def check_change(self, **fields: Any) -> Link:
         """The link as `change` would leave it."""
         link = dataclasses.replace(self.link, **fields)
         if _geometry(link) != _geometry(self.link):
-            raise InputError("a running link's rate, scene, delays and oversampling cannot change")
+            raise InputError(
+                "a running link's rate, scene, delays and oversampling cannot change, "
+                "nor can its channels"
+            )
         return link
 
     def change(self, **fields: Any) -> None:
         """Alter fields of the link from the next BLOCK on."""
         self.link = self.check_change(**fields)
-        self._propagation.change(self.link)
+        self._change_paths()
 
     def retune(self, step_hz: float, phase_rad: float) -> None:
         """Move the carrier. The direct path takes this phase, and each echo turns by its delay."""
         self.link = self.check_change(phase_rad=phase_rad)
-        self._propagation.change(self.link, step_hz)
+        self._change_paths(step_hz)
 
     def shift_rx_clock(self, samples: float) -> None:
         """Sample rx later by up to one sample, or earlier, from the next BLOCK on."""
-        self._propagation.slip -= samples
+        for path in self._paths.values():
+            path.slip -= samples
 
     def push(self, tx: np.ndarray) -> Simulation:
         """Transmit `tx`, and return the whole BLOCKs that are now complete: possibly none."""
-        waiting = np.concatenate([self._waiting, tx], dtype=np.complex64)
-        parts = np.empty((4, len(waiting) // BLOCK * BLOCK), np.complex64)
+        rows, channels = np.atleast_2d(tx), self.link.tx_channels
+        if len(rows) != channels:
+            raise InputError(f"tx needs {channels} row(s) of samples, not shape {np.shape(tx)}")
+        waiting = np.concatenate([self._waiting, rows], axis=1, dtype=np.complex64)
+        parts = np.empty((4, self.link.receivers, waiting.shape[1] // BLOCK * BLOCK), np.complex64)
         count = 0
-        while (end := count + BLOCK + self.lookahead) <= len(waiting):
-            self._send(waiting[count + self._modulated - self.position : end])
-            self._receive(*parts[:, count : count + BLOCK])
+        while (end := count + BLOCK + self.lookahead) <= waiting.shape[1]:
+            oldest = self._reads()[0] - _HISTORY
+            for modulator, row in zip(self._modulators, waiting, strict=True):
+                modulator.send(self.link, row[count + modulator.end - self.position : end], oldest)
+            turn = self._oscillators()
+            for j in range(self.link.receivers):
+                self._receive(j, turn, *parts[:, j, count : count + BLOCK])
             self.position += BLOCK
             count += BLOCK
-        self._waiting = waiting[count:].copy() if count else waiting
-        return Simulation(waiting[:count], *parts[:, :count])
-
-    def _send(self, tx: np.ndarray) -> None:
-        oldest = self._propagation.reads(self.position)[0] - _HISTORY
-        kept = self._on_air[max(len(self._on_air) - (self._modulated - oldest), 0) :]
-        self._on_air = np.concatenate([kept, self._modulate(tx)])
-        self._modulated += len(tx)
-
-    def _modulate(self, tx: np.ndarray) -> np.ndarray:
-        link = self.link
-        if link.bits:
-            tx = impairments.quantise(tx, link.bits)
-        if link.image_db is not None:
-            tx = impairments.iq_imbalance(tx, self._image(link.image_db, len(tx)))
-        if link.tx_noise_db is not None:
-            tx = tx + link.tx_rms * amplitude(link.tx_noise_db) * white_noise(self._tx_rng, len(tx))
-        return tx
-
-    def _image(self, level_db: float, samples: int) -> complex | np.ndarray:
-        gain = cmath.rect(amplitude(level_db), 0.5 + 2 * math.pi * self._image_cycles)
-        step = 2 * self.link.tuning_offset_hz / self.link.rate_hz
-        self._image_cycles = (self._image_cycles + step * samples) % 1
-        return gain * impairments.carrier(step, 0, samples) if step else gain
-
-    def _propagate(self) -> np.ndarray:
-        origin = self._modulated - len(self._on_air)
-        first, stop = self._propagation.reads(self.position)
-        return self._propagation.advance(
-            self.position, self._on_air[first - origin : stop - origin]
+        self._waiting = waiting[:, count:].copy() if count else waiting
+        return Simulation(
+            *(p[0, :count] if len(p) == 1 else p[:, :count] for p in (waiting, *parts))
         )
 
-    def _oscillators(self) -> np.ndarray:
+    def _reads(self) -> tuple[int, int]:
+        firsts, stops = zip(*(p.reads(self.position) for p in self._paths.values()), strict=True)
+        return min(firsts), max(stops)
+
+    def _change_paths(self, retune_hz: float = 0.0) -> None:
+        for pair, path in _paths(self.link).items():
+            self._paths[pair].change(path, retune_hz)
+
+    def _propagate(self, receiver: int) -> np.ndarray:
+        first, *others = (
+            path.advance(self.position, self._modulators[k].read(*path.reads(self.position)))
+            for (k, j), path in self._paths.items()
+            if j == receiver
+        )
+        return sum(others, first)
+
+    def _oscillators(self) -> np.ndarray | None:
+        """The channels of a radio share them. None while they agree."""
         link = self.link
+        if not (link.frequency_offset_hz or link.drifting or self._phase or link.phase_noise_deg):
+            return None
         offset_hz = link.frequency_offset_hz + link.drifting * DRIFT_RAD_S / (2 * math.pi)
         step = 2 * math.pi * offset_hz / link.rate_hz
         phase = np.arange(BLOCK, dtype=np.float32) * np.float32(step)
@@ -144,21 +189,27 @@ class LinkStream:
         return phasor(phase)
 
     def _receive(
-        self, rx: np.ndarray, interference: np.ndarray, remote: np.ndarray, noise: np.ndarray
+        self,
+        receiver: int,
+        turn: np.ndarray | None,
+        rx: np.ndarray,
+        interference: np.ndarray,
+        remote: np.ndarray,
+        noise: np.ndarray,
     ) -> None:
         link = self.link
         noise_rms = math.sqrt(link.noise_power)
-        interference[:] = self._propagate()
-        if link.frequency_offset_hz or link.drifting or self._phase or link.phase_noise_deg:
-            interference *= self._oscillators()
+        interference[:] = self._propagate(receiver)
+        if turn is not None:
+            interference *= turn
         if link.rx_dc_db is not None:
             interference += cmath.rect(noise_rms * amplitude(link.rx_dc_db), 2.0)
-        np.multiply(white_noise(self._noise_rng, BLOCK), noise_rms, out=noise)
+        np.multiply(white_noise(self._noise_rngs[receiver], BLOCK), noise_rms, out=noise)
         others = noise
-        if link.remote_db is None:
+        if link.remote_db is None or receiver >= link.rx_channels:
             remote[:] = 0
         else:
-            signal = self._remote.send(link, self.position)
+            signal = self._remotes[receiver].send(link, self.position)
             np.multiply(signal, noise_rms * amplitude(link.remote_db), out=remote)
             others = noise + remote
         np.add(interference, others, out=rx)
@@ -167,8 +218,20 @@ class LinkStream:
             np.subtract(rx, others, out=interference)
 
 
+def _paths(link: Link) -> dict[tuple[int, int], Link]:
+    pairs = itertools.product(range(link.tx_channels), range(link.receivers))
+    return {pair: path for pair in pairs if (path := antennas.path(link, *pair))}
+
+
 def _geometry(link: Link) -> list[float]:
-    return [link.rate_hz, link.oversample, link.delay, *(path.delay for path in link.paths)]
+    channels = link.tx_channels, link.rx_channels, link.couplers
+    return [
+        *channels,
+        link.rate_hz,
+        link.oversample,
+        link.delay,
+        *(path.delay for path in link.paths),
+    ]
 
 
 def simulate(link: Link, samples: int | None = None, tx: np.ndarray | None = None) -> Simulation:
@@ -176,23 +239,27 @@ def simulate(link: Link, samples: int | None = None, tx: np.ndarray | None = Non
     if samples is None:
         if tx is None:
             raise InputError("simulate needs a number of samples or a tx signal")
-        samples = len(tx)
+        samples = np.shape(tx)[-1]
     if tx is None:
         tx = link.transmit_signal(fft.next_fast_len(max(samples, 1)))
     stream = LinkStream(link)
-    tx = tx[:samples]
+    tx = np.atleast_2d(tx)[:, :samples]
     whole_blocks = samples + -samples % BLOCK
     gained = math.ceil(max(-link.clock_offset_ppm, 0) * 1e-6 * whole_blocks + 1)
-    whole = stream.push(np.pad(tx, (0, whole_blocks - len(tx) + stream.lookahead + gained)))
-    return Simulation(*(getattr(whole, part.name)[:samples] for part in dataclasses.fields(whole)))
+    padding = whole_blocks - tx.shape[1] + stream.lookahead + gained
+    whole = stream.push(np.pad(tx, [(0, 0), (0, padding)]))
+    return Simulation(
+        *(getattr(whole, part.name)[..., :samples] for part in dataclasses.fields(whole))
+    )
 
 
 def noise_rise_db(out: np.ndarray, simulation: Simulation, span: slice = slice(None)) -> float:
     """(leftover interference + noise) / noise over `span`. Harm to the remote signal counts too."""
-    return power_db(out[span] - simulation.remote[span]) - power_db(simulation.noise[span])
+    left = out[..., span] - simulation.remote[..., span]
+    return power_db(left) - power_db(simulation.noise[..., span])
 
 
 def cancellation_db(out: np.ndarray, simulation: Simulation, span: slice = slice(None)) -> float:
     """Cancellation over `span`, with the remote signal left out of both rx and `out`."""
-    remote = simulation.remote[span]
-    return power.cancellation_db(simulation.rx[span] - remote, out[span] - remote)
+    remote = simulation.remote[..., span]
+    return power.cancellation_db(simulation.rx[..., span] - remote, out[..., span] - remote)

@@ -1,0 +1,248 @@
+#include "lane.h"
+
+#include "messages.h"
+
+namespace gr::fdsic {
+
+namespace {
+using kernel::ENDLESS;
+using need = kernel::stream_pair::need;
+using upset = kernel::burst_follower::upset;
+
+constexpr int PRECURSOR = kernel::stream_pair::PRECURSOR;
+
+bool is_ours(const tag_t& t)
+{
+    return pmt::is_symbol(t.key) && pmt::symbol_to_string(t.key).rfind("fdsic_", 0) == 0;
+}
+} // namespace
+
+// A transmitter is usually loudest in the receiver of the same number.
+lane::lane(const align_settings& settings, int index, kernel::rx_streams& rx)
+    : streams(rx, index % rx.channels(), settings.samp_rate),
+      d_delay(settings.delays[index], settings.max_delay, settings.watch),
+      d_losses(settings.recorded),
+      d_listens(settings.watch || !settings.delays[index]),
+      d_alone(settings.delays.size() == 1)
+{
+}
+
+// A tag of ours on an input is from another canceller, and would mislead this one.
+void lane::add_tx_tag(const tag_t& t)
+{
+    if (is_ours(t))
+        return;
+    d_tx_tags.push_back(t);
+    d_reader.read_tx(t, streams);
+}
+
+void lane::resume(int64_t tx_lost, int64_t rx_lost)
+{
+    auto& s = streams;
+    const int64_t tx_end = s.tx.samples.end(), rx_end = s.rx.end();
+    while (!d_tx_tags.empty() && int64_t(d_tx_tags.back().offset) >= tx_end)
+        d_tx_tags.pop_back();
+    s.tx_stamps.erase(s.tx_stamps.lower_bound(tx_end), s.tx_stamps.end());
+    s.bursts.erase(s.bursts.upper_bound(tx_end), s.bursts.end());
+    while (!s.stamps.empty() && s.stamps.back().index >= rx_end)
+        s.stamps.pop_back();
+    d_reader = {};
+    if (!s.tx.withholding()) {
+        s.plan_through(tx_end);
+        s.tx.place(tx_end, s.tx.time_of(tx_end) + tx_lost, s.tx.last_turn());
+    }
+    s.lost += rx_lost;
+    announce(tag::LOST, pmt::from_long(rx_lost));
+    d_announced = pmt::PMT_NIL;
+    d_delay.doubt(rx_end);
+}
+
+int64_t lane::tx_time() const
+{
+    return streams.tx_time(streams.position, d_delay.delay().value_or(0));
+}
+
+void lane::announce(const pmt::pmt_t& key, const pmt::pmt_t& value)
+{
+    tag_t& t = out_tags.emplace_back();
+    t.offset = streams.position, t.key = key, t.value = value;
+}
+
+void lane::announce_delay()
+{
+    const pmt::pmt_t state =
+        d_delay.reason() ? pmt::mp(d_delay.reason()) : pmt::from_long(*d_delay.delay());
+    if (!pmt::eqv(state, d_announced))
+        announce(tag::DELAY, d_announced = state);
+    if (std::exchange(d_announced_ambiguous, d_delay.ambiguous()) != d_delay.ambiguous())
+        announce(tag::AMBIGUOUS, pmt::from_bool(d_delay.ambiguous()));
+}
+
+bool lane::take_stamp()
+{
+    const int64_t before = tx_time();
+    const auto loss = d_losses.take_stamp(
+        streams,
+        d_listens && d_delay.delay() ? std::optional(d_delay.path_delay()) : std::nullopt,
+        d_delay.usual());
+    if (loss && loss->samples > 0) {
+        streams.move_grid(before, loss->fraction);
+        d_delay.shift(loss->already_found);
+        d_delay.skip_to(streams.position);
+        if (d_delay.heard())
+            d_bursts.realign(upset::loss);
+        announce(tag::LOST, pmt::from_long(loss->samples - loss->already_found));
+    } else if (loss && loss->shared > 0) {
+        d_delay.skip_to(streams.position);
+        announce(tag::LOST, pmt::from_long(loss->shared));
+    }
+    return loss.has_value();
+}
+
+bool lane::follow_bursts()
+{
+    using event = kernel::burst_follower::event;
+    const event outcome = d_bursts.look(streams, d_delay);
+    if (outcome == event::joined_late)
+        announce(tag::LOST, pmt::from_long(0));
+    return outcome != event::waiting;
+}
+
+bool lane::track_delay()
+{
+    using event = kernel::delay_tracker::event;
+    const int64_t before = d_delay.delay().value_or(0);
+    const int64_t end = d_delay.next_start() + d_delay.length();
+    if (!streams.await_heard_tx(streams.tx_time(end, d_delay.path_delay())))
+        return false;
+    const bool borrowed = d_delay.may_borrow();
+    const event outcome =
+        d_delay.look(streams, d_bursts.horizon(streams, d_delay.path_delay(), end));
+    const int64_t step = d_delay.delay().value_or(0) - before;
+    if (outcome == event::found) {
+        d_bursts.realign(upset::found);
+    } else if (outcome == event::switched) {
+        d_bursts.change_receiver();
+    } else if (outcome == event::slid) {
+        d_bursts.slide(step);
+    } else if (outcome == event::slipped && borrowed) { // nothing was lost
+        d_bursts.realign(upset::found);
+        announce(tag::LOST, pmt::from_long(0));
+    } else if (outcome == event::slipped) {
+        d_bursts.realign(upset::slip);
+        d_losses.note_untagged(-step);
+        announce(tag::LOST, pmt::from_long(std::max<int64_t>(-step, 0)));
+    }
+    // Under other transmitters, so short an example would mistime tx after a loss.
+    if (const auto example = d_delay.take_example(); example && d_alone)
+        d_bursts.offer(*example, streams.tx.index_at(tx_time()));
+    return outcome != event::waiting;
+}
+
+// Returns for how many of the next `count` outputs tx is known.
+int64_t lane::reach_tx(int64_t count)
+{
+    auto& s = streams;
+    const int64_t now = tx_time();
+    const int64_t known = s.reach_tx_or_pause(now + count + PRECURSOR, now);
+    const int64_t oldest = d_bursts.oldest_needed(s).value_or(s.tx.index_at(now));
+    s.drop_tx_before(
+        std::max(oldest - d_delay.history(),
+                 std::min(s.tx.index_at(now), s.tx.samples.end() - s.MAX_HELD)));
+    s.waiting_for = need::tx;
+    return known - PRECURSOR - now;
+}
+
+int64_t lane::next_look() const
+{
+    return d_listens ? d_bursts.next_look(streams, d_delay) : ENDLESS;
+}
+
+void lane::read_tx(int64_t count, gr_complex* out) const
+{
+    if (d_delay.delay())
+        streams.tx.read(tx_time(), count, out);
+    else
+        std::fill_n(out, count, gr_complex{});
+}
+
+// The tags of the next `count` outputs. Those of tx that never reaches them are dropped.
+void lane::pass_tags(int64_t count)
+{
+    const auto& s = streams;
+    const int64_t end = s.tx.index_at(tx_time() + count);
+    for (; !d_tx_tags.empty() && int64_t(d_tx_tags.front().offset) < end;
+         d_tx_tags.pop_front()) {
+        const int64_t index = d_tx_tags.front().offset;
+        const int64_t ahead = s.tx.time_of(index).whole - tx_time();
+        if (ahead >= 0 && s.tx.is_placed(index) && d_delay.delay())
+            out_tags.emplace_back(d_tx_tags.front()).offset = s.position + ahead;
+    }
+}
+
+bool lane::prepare()
+{
+    auto& s = streams;
+    for (bool going = true; going;) {
+        s.waiting_for = need::space;
+        if (!s.stamps.empty() && s.stamps.front().index <= s.position)
+            going = take_stamp();
+        else if (reach_tx(1) < 1)
+            going = false;
+        else if (next_look() <= s.position)
+            going = follow_bursts();
+        else if (d_delay.next_look(s.limits) <= s.position)
+            going = track_delay();
+        else
+            return s.waiting_for = need::space, true;
+    }
+    return false;
+}
+
+int64_t lane::reach(int64_t count)
+{
+    auto& s = streams;
+    const int64_t end = std::min({ s.position + count,
+                                   s.stamps.empty() ? ENDLESS : s.stamps.front().index,
+                                   d_delay.next_look(s.limits),
+                                   next_look() });
+    count = reach_tx(end - s.position);
+    return std::min(count, next_look() - s.position); // that tx may hold a burst
+}
+
+void lane::write(gr_complex* out, int64_t count)
+{
+    announce_delay();
+    read_tx(count, out);
+    pass_tags(count);
+    streams.position += count;
+}
+
+void lane::wait_for_rx()
+{
+    auto& s = streams;
+    const bool ended = s.rx.view.is_last;
+    const bool whole = !ended || s.position == 0 || s.await_tx(tx_time() + 2 * PRECURSOR);
+    s.waiting_for = !ended ? need::rx : whole ? need::nothing : need::tx;
+}
+
+std::optional<int64_t> lane::heard_offset() const
+{
+    return d_delay.heard() ? std::optional(*d_delay.delay() - streams.lost)
+                           : std::nullopt;
+}
+
+bool lane::borrow(int64_t offset)
+{
+    const auto before = d_delay.delay();
+    const int64_t delay = offset + streams.lost;
+    if (!d_delay.may_borrow() || before == delay)
+        return false;
+    if (before &&
+        std::abs(delay - *before) > 1) // a slip, which leaves the channel as it is
+        announce(tag::LOST, pmt::from_long(0));
+    d_delay.borrow(delay);
+    return true;
+}
+
+} // namespace gr::fdsic

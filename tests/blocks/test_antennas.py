@@ -1,0 +1,207 @@
+"""Several transmitters and receivers, and a coupler, through real flowgraphs."""
+
+import functools
+
+import numpy as np
+import pmt
+import pytest
+from fdsic_core.errors import InputError
+from fdsic_core.link import Link, power_db, simulate
+from flowgraphs import Sink, Source, tag, time_tag
+from gnuradio import blocks, fdsic, gr
+
+LENGTH = 400_000
+END = slice(-100_000, -1000)
+
+
+@functools.cache
+def simulated(**fields):
+    return simulate(Link(**{"tx_channels": 2, "rx_channels": 2} | fields), LENGTH)
+
+
+def rises_db(out, noise, span=END):
+    """For each receiver. With no remote signal, a perfect canceller leaves the noise."""
+    return np.array(
+        [power_db(o[span]) - power_db(n[span]) for o, n in zip(out, noise, strict=True)]
+    )
+
+
+def run(tx, rx, tags=None, chunks=(1 << 20,), **options):
+    """Returns the outputs' sinks, and the block. `tags` are by input."""
+    block = fdsic.canceller(tx_channels=len(tx), rx_channels=len(rx), **{"live": False} | options)
+    top, sinks = gr.top_block(), [Sink() for _ in rx]
+    sources = [Source(s, (tags or {}).get(k, ()), chunks) for k, s in enumerate((*tx, *rx))]
+    for port, source in enumerate(sources):
+        top.connect(source, (block, port))
+    for port, sink in enumerate(sinks):
+        top.connect((block, port), sink)
+    top.run()
+    return sinks, block
+
+
+def outputs(*arguments, **options):
+    return np.array([sink.data for sink in run(*arguments, **options)[0]])
+
+
+def heard(tx, delays, gains_db, seed=0):
+    """rx and its noise, with a delay and a level for each [receiver][transmitter]."""
+    noise = simulated().noise
+    rx = noise.copy()
+    for j, k in np.ndindex(2, len(tx)):
+        level = 0.1 * 10 ** (gains_db[j][k] / 20)
+        link = Link(delay=delays[j][k], rx_rms=level, phase_rad=j + 2 * k, bits=None, seed=seed)
+        rx[j] += simulate(link, tx=tx[k]).interference
+    return rx, noise
+
+
+def test_two_by_two_is_cancelled_the_same_however_it_is_cut():
+    s = simulated()
+    out = fdsic.cancel(s.tx, s.rx)
+    assert out.shape == s.rx.shape
+    assert max(rises_db(out, s.noise)) < 0.6
+    assert np.array_equal(outputs(s.tx, s.rx, chunks=(363, 9000, 4097)), out)
+    assert np.array_equal(fdsic.cancel(s.tx.T, s.rx.T), out.T)
+
+
+def test_each_receiver_has_its_own_status_and_tags():
+    s = simulated()
+    rx = np.array([s.rx[0], s.noise[1]])
+    sinks, block = run(s.tx, rx, {2: [tag(5, "first")], 3: [tag(70_000, "second")]})
+    assert [sink.tags for sink in sinks] == [[(5, "first", True)], [(70_000, "second", True)]]
+    first, second = block.status(), block.status(1)
+    assert (first["receiver"], first["state"], first["prediction"]) == (0, "cancelling", "tracker")
+    assert first["cancellation_db"] > 49
+    assert list(first["delays"]) == pytest.approx([137, 137], abs=1)
+    assert second["receiver"] == 1
+    assert second["state"] != "cancelling"
+    assert rises_db([sinks[1].data], rx[1:]) < 0.05
+    with pytest.raises(ValueError, match="no receiver 2"):
+        block.status(2)
+
+
+def test_one_transmitter_has_a_filter_for_each_receiver():
+    s = simulated(tx_channels=1)
+    sinks, block = run([s.tx], s.rx, calibrate=(2000, 20_000), track=False)
+    for sink, rx in zip(sinks, s.rx, strict=True):
+        alone = fdsic.cancel(s.tx, rx, calibrate=(2000, 20_000), track=False)
+        assert power_db(sink.data[END]) == pytest.approx(power_db(alone[END]), abs=0.1)
+    assert max(rises_db([sink.data for sink in sinks], s.noise)) < 1.5
+    assert [block.status(j)["filters"] for j in (0, 1)] == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("delays", "gains_db"),
+    [
+        ([[137.3, 50_000.5], [139, 50_003]], [[0, -6], [-6, 0]]),
+        ([[137.3, 500], [400.6, 210]], [[-10, 0], [0, -10]]),
+        ([[137.3, 9000], [137.3, 9000]], [[-45, 0], [0, -45]]),
+        ([[137.3, 150], [137.3, 160]], [[0, -32], [0, -32]]),
+    ],
+    ids=["far-apart", "weaker-path-first", "each-in-the-other-receiver", "too-faint-to-find"],
+)
+def test_paths_may_differ_in_delay_and_level(delays, gains_db):
+    tx = simulated().tx
+    rx, noise = heard(tx, delays, gains_db)
+    assert max(rises_db(fdsic.cancel(tx, rx), noise)) < 1
+
+
+@pytest.mark.parametrize("kind", ["silent", "identical", "late"])
+def test_the_second_transmitter_may_be(kind):
+    first, second = simulated().tx
+    late = second * (np.arange(LENGTH) > 100_000)
+    tx = np.array([first, {"silent": 0 * second, "identical": first, "late": late}[kind]])
+    rx, noise = heard(tx, [[137.3, 2000 if kind == "late" else 140]] * 2, [[0, -6], [-6, 0]])
+    assert max(rises_db(fdsic.cancel(tx, rx), noise)) < 1
+
+
+@pytest.mark.parametrize("fault", ["dead", "nan", "slip", "tagged slip", "gain"])
+def test_a_fault_in_one_receiver_leaves_the_other_alone(fault):
+    s, at = simulated(), 200_000
+    rx, tags = s.rx.copy(), {port: [time_tag(0, "rx_time", 0)] for port in (2, 3)}
+    rest = rx[0, at:]
+    rest[:] = {"dead": 0, "nan": np.nan, "gain": 3 * rest}.get(fault, np.roll(rest, -3000))
+    if fault == "tagged slip":
+        tags[2].append(time_tag(at, "rx_time", at + 3000))
+    out = outputs(s.tx, rx, tags)
+    assert rises_db(out[1:], s.noise[1:], slice(at, -1000)) < 0.8
+
+
+@pytest.mark.parametrize("tagged", [True, False])
+def test_a_loss_on_every_receiver_is_followed(tagged):
+    s, at, lost = simulated(), 150_000, 5808
+    kept = np.r_[:at, at + lost : LENGTH]
+    stamps = [time_tag(0, "rx_time", 0), time_tag(at, "rx_time", at + lost)] * tagged
+    out = outputs(s.tx, s.rx[:, kept], {2: stamps, 3: stamps})
+    span = slice(at + 1000, at + 20_000) if tagged else END
+    assert max(rises_db(out, s.noise[:, kept], span)) < 1
+
+
+def test_timed_bursts_are_placed_for_each_transmitter():
+    s, period, length = simulated(tx_duty=0.5, tx_period=20_000), 20_000, 10_000
+    tx = s.tx.reshape(2, -1, period)[..., :length].reshape(2, -1)
+    bursts = []
+    for k in range(LENGTH // period):
+        bursts += [time_tag(k * length, "tx_time", k * period), tag((k + 1) * length - 1, "tx_eob")]
+    clock = [time_tag(0, "rx_time", 0)]
+    out = outputs(tx, s.rx, {0: bursts, 1: bursts, 2: clock, 3: clock})
+    assert max(rises_db(out, s.noise)) < 1
+    untimed = [t for t in bursts if str(t.key) == "tx_eob"]
+    assert max(rises_db(outputs(tx, s.rx, {0: untimed, 1: untimed}), s.noise)) < 1
+
+
+@pytest.mark.parametrize("alone", [False, True])
+def test_a_coupler_cancels_transmitter_noise_and_shares_the_receivers_losses(alone):
+    link = Link(couplers=1, tx_noise_db=-35, delay=20_000.3)
+    radio = fdsic.simulated_radio(link=link, faults=[("rx_loss", 300_000, 7260)], lead=30_000)
+    block = fdsic.canceller(tx_channels=1 if alone else 2, live=False)
+    top, source, sink = gr.top_block(), Source(link.transmit_signal(LENGTH)), Sink()
+    top.connect(source, radio)
+    inputs = [(source, 0), (radio, 1), (radio, 0)][alone:]
+    for port, end in enumerate(inputs):
+        top.connect(end, (block, port))
+    top.connect(block, sink)
+    top.run()
+    rise_db = power_db(sink.data[301_000:-1000]) - 10 * np.log10(link.noise_power)
+    assert rise_db < (2.6 if alone else 1.2)
+    assert abs(block.status()["delays"][-1]) <= 2
+
+
+def test_a_canceller_that_starts_frozen_still_learns_first():
+    s = simulated()
+    block, top = fdsic.canceller(tx_channels=2, rx_channels=2, live=False), gr.top_block()
+    block.set_freeze(True)
+    assert (block.freeze(), block.bypass()) == (True, False)
+    store = blocks.message_debug()
+    for port, samples in enumerate((*s.tx, *s.rx)):
+        top.connect(blocks.vector_source_c(samples[:150_000]), (block, port))
+    for port in (0, 1):
+        top.connect((block, port), blocks.null_sink(gr.sizeof_gr_complex))
+    top.msg_connect(block, "status", store, "store")
+    top.run()
+    said = [pmt.to_python(store.get_message(k)) for k in range(store.num_messages())]
+    assert {status["receiver"] for status in said} == {0, 1}
+    assert block.status(1)["state"] == "frozen"
+    assert block.status(1)["cancellation_db"] > 45
+
+
+@pytest.mark.parametrize(
+    ("tx", "rx", "options", "message"),
+    [
+        (np.ones((9, 99), complex), np.ones(99), {}, "up to 8 channels"),
+        (np.ones((99, 2)), np.ones(99), {}, "I and Q"),
+        ([np.ones(9), np.ones(8)], np.ones(9), {}, "as many samples"),
+        (np.ones((2, 99), complex), np.ones(99), {"track": False}, "track must be on"),
+        (np.ones((2, 99), complex), np.ones(99), {"model": "linear"}, "give no model"),
+        (np.ones((2, 99), complex), np.ones(99), {"delay": [1, 2, 3]}, "each of the 2 tx"),
+    ],
+)
+def test_what_cannot_work_is_refused(tx, rx, options, message):
+    with pytest.raises(InputError, match=message):
+        fdsic.cancel(tx, rx, **options)
+
+
+@pytest.mark.filterwarnings("ignore:.*passed through")
+@pytest.mark.parametrize("shape", [(500,), (1, 500), (500, 1), (3, 500), (500, 3), (2, 0)])
+def test_the_result_has_the_shape_of_rx(shape):
+    rx = np.ones(shape, np.complex64)
+    assert np.array_equal(fdsic.cancel(np.zeros((2, 500), complex), rx), rx)
