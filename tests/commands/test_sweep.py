@@ -11,6 +11,8 @@ from fdsic_core.link import Link, simulate
 from fdsic_core.measurement import scoring
 from fdsic_core.recordings import write_recording
 from gnuradio.fdsic.cli import main
+from gnuradio.fdsic.sweep import results
+from matplotlib.image import imread
 
 EXAMPLE = f"{Path(__file__).parents[2]}/examples/my_canceller.py:cancel"
 OWN = """
@@ -109,3 +111,10 @@ def test_a_mistake_is_named_and_leaves_nothing(capsys, folder, words, cause):
     assert main(["sweep", *words.split(), "--samples", "2048"]) == 2
     assert cause in capsys.readouterr().err.splitlines()[-1]
     assert not list(folder.glob("*.csv"))
+
+
+def test_long_names_stay_inside_the_plot(folder):
+    names = ["default", "mp-wl", "linear", "/home/lab/experiments/duplex/my_canceller.py:cancel"]
+    points = [results.Point("radio", "a", -20, 0.5, None, 1024, name, 30) for name in names]
+    results.plot(folder / "plot.png", {"radio": points}, "level")
+    assert (imread(folder / "plot.png")[:, [0, -1]] == 1).all()

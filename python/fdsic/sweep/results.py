@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from fdsic_core.output.safe_output import replacing
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 AXES = {
     "level": ("level_db", "Transmit level (dB against full scale)"),
@@ -89,8 +90,17 @@ def plot(path: Path, panels: Panels, against: str) -> None:
         axes.remove()
     figure.supxlabel(label, fontsize=10)
     figure.supylabel("Cancellation (dB)", fontsize=10)
-    legend = figure.legend(grid[0].lines, names, loc="outside upper center", ncols=2 + 2 * columns)
-    for text in legend.get_texts():
-        text.set_parse_math(False)
+    _add_legend(figure, grid[0].lines, names)
     with replacing([path]) as (file,):
         figure.savefig(file, format=path.suffix[1:].lower())
+
+
+def _add_legend(figure: Figure, lines: Sequence[Line2D], names: list[str]) -> None:
+    """In as many columns as fit: a function's name holds its file's path."""
+    for columns in range(len(names), 0, -1):
+        legend = figure.legend(lines, names, loc="outside upper center", ncols=columns, fontsize=9)
+        for text in legend.get_texts():
+            text.set_parse_math(False)
+        if columns == 1 or legend.get_window_extent().width < figure.bbox.width:
+            return
+        legend.remove()
