@@ -108,6 +108,10 @@ def cancel_recordings(
     if removed.max(initial=0) > 0 and ended > last + rx.length / 100:  # a time stamp was wrong
         last = ended
     last = min(last, received.active_span(share=0)[1])  # rx may end in NaNs or zeros
+    # An rx that is too quiet to hold the interference tells its end from a loss of the delay.
+    loud = np.flatnonzero(received.variances() > ONSET * removed.max(initial=0))
+    if removed.max(initial=0) > 0 and received.edges[loud[-1] + 1] < last - rx.length / 100:
+        last = int(received.edges[loud[-1]])
     ends = [start + length for start, length in options.get("calibrate") or []]
     span = _scored_span(max(first, began), last, rx.length, min(ends, default=0))
     scored = received.bins(*span)

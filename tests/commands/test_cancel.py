@@ -185,6 +185,13 @@ def test_a_late_start_of_the_interference_is_not_averaged_in(cancel, length):
     assert "begins at sample" in words
 
 
+@pytest.mark.parametrize("end", [14_000, 18_100])
+def test_nor_is_an_early_end(cancel, end):
+    _, report, _ = cancel(rx=np.r_[RX[:end], LINK.noise[end:]])
+    assert report["span"] == pytest.approx([0.8 * end, end], abs=200)
+    assert report["cancellation_db"] > 48.3
+
+
 def test_nothing_is_called_cancelled_once_the_interference_is_lost(cancel):
     _, report, words = cancel(rx=np.r_[RX[:10_000], simulate(Link(seed=1), 10_000).rx])
     assert not report["cancelled"]
