@@ -1,9 +1,8 @@
 """The pictures that `fdsic demo`, `cancel` and `inspect` save."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from fdsic_core.measurement.levels import measure_levels
@@ -13,10 +12,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.lib.stride_tricks import sliding_window_view
 
-from .diagnosis import limits
 from .diagnosis.findings import Diagnosis
 from .diagnosis.match import Match
 from .diagnosis.residual import EARLIEST_ECHO, LATEST_ECHO
+from .echoes import EchoPath
 
 BEFORE, AFTER, LINEAR, REFERENCE = "#d55e00", "#0072b2", "#009e73", "#777777"
 Curves = dict[str, tuple[np.ndarray, str]]  # label → values and colour
@@ -30,8 +29,12 @@ def plot_cancellation(
     out: Meter,
     rate_hz: float | None,
     time_scale: str = "linear",
+    echoes: Sequence[EchoPath] = (),
 ) -> None:
-    with _figure(path, title, rows=1) as (left, right):
+    with _figure(path, title, rows=1, columns=3 if echoes else 2) as (left, right, *third):
+        if echoes:
+            _draw_echoes(third[0], echoes, rate_hz)
+            third[0].set_xlabel("Echoes followed: samples after the main path")
         _draw_spectra(left, spectra, rate_hz)
         _draw_powers(right, rx, out, rate_hz)
         right.set_xscale(time_scale)
@@ -57,7 +60,7 @@ def plot_diagnosis(path: Path, title: str, diagnosis: Diagnosis) -> None:
         if diagnosis.match and run:
             _draw_powers(power, run.outcome.rx, run.outcome.out, rate_hz)
             _draw_channel(delay, amplifier, diagnosis, diagnosis.match)
-            _draw_echoes(doppler, limits.echoes(run.outcome, True), rate_hz)
+            _draw_echoes(doppler, diagnosis.echoes, rate_hz)
         if drift := diagnosis.drift:
             time, error = _time_axis(phase, drift.sample, rate_hz), np.degrees(drift.error)
             phase.errorbar(
@@ -125,19 +128,16 @@ def _resampled(response: np.ndarray, size: int) -> np.ndarray:
     return np.fft.fft(np.r_[taps[:half], np.zeros(size - len(taps)), taps[half:]])
 
 
-def _draw_echoes(axes: Axes, echoes: list[dict[str, Any]], rate_hz: float | None) -> None:
+def _draw_echoes(axes: Axes, echoes: Sequence[EchoPath], rate_hz: float | None) -> None:
     """Those that the canceller follows, against delay and Doppler."""
     axes.axhline(0, color=REFERENCE, lw=0.8)
-    for echo in echoes:
-        point, colour = (echo["lag"], echo["doppler_hz"]), BEFORE if echo["moving"] else AFTER
-        axes.plot(
-            *point, "o", color=colour, ms=np.clip(14 + echo["level_db"] / 4, 2, 14), alpha=0.7
-        )
-        if echo["moving"]:
-            label = f"{echo['level_db']:.0f} dB"
-            away = (6, 4 if echo["doppler_hz"] > 0 else -11)  # from the line of still echoes
-            axes.annotate(label, point, away, textcoords="offset points", fontsize=8)
-    if not any(echo["moving"] for echo in echoes):
+    for lag, level_db, hz in echoes:
+        size = np.clip(14 + level_db / 4, 2, 14)
+        axes.plot(lag, hz, "o", color=BEFORE if hz else AFTER, ms=size, alpha=0.7)
+        if hz:
+            label, away = f"{level_db:.0f} dB", (6, 4 if hz > 0 else -11)  # from the still ones
+            axes.annotate(label, (lag, hz), away, textcoords="offset points", fontsize=8)
+    if not any(echo.doppler_hz for echo in echoes):
         axes.text(0.5, 0.75, "No echo moves", ha="center", transform=axes.transAxes)
         axes.set_ylim(-10, 10)
     if not echoes:
@@ -148,13 +148,13 @@ def _draw_echoes(axes: Axes, echoes: list[dict[str, Any]], rate_hz: float | None
 
 
 @contextlib.contextmanager
-def _figure(path: Path, title: str, rows: int) -> Iterator[list[Axes]]:
+def _figure(path: Path, title: str, rows: int, columns: int = 2) -> Iterator[list[Axes]]:
     # Fixed margins, because a layout engine draws everything twice.
     height = 3.4 * rows + 0.4
-    figure = Figure(figsize=(10, height), dpi=100)
+    figure = Figure(figsize=(6 + 2 * columns, height), dpi=100)
     margins = {"left": 0.07, "right": 0.98, "bottom": 0.55 / height, "top": 1 - 0.45 / height}
     margins |= {"hspace": 0.25, "wspace": 0.22}
-    panels = list(figure.subplots(rows, 2, squeeze=False, gridspec_kw=margins).flat)
+    panels = list(figure.subplots(rows, columns, squeeze=False, gridspec_kw=margins).flat)
     figure.suptitle(title, y=1 - 0.12 / height, parse_math=False)
     for axes in panels:
         axes.grid(alpha=0.3)
@@ -168,7 +168,7 @@ def _draw_spectra(axes: Axes, curves: Curves, rate_hz: float | None) -> None:
     span = rate_hz / factor if rate_hz else 1
     for label, (spectrum, colour) in curves.items():
         frequency = span * np.fft.fftshift(np.fft.fftfreq(len(spectrum)))
-        axes.plot(frequency, _db(spectrum), colour, lw=1, label=label)
+        axes.plot(frequency, _db(spectrum), colour, lw=1, label=label, zorder=2 + (colour == AFTER))
     low, high = axes.get_ylim()
     floor = min(np.quantile(_db(s), 0.05) for s, colour in curves.values() if colour != REFERENCE)
     if np.isfinite(floor):  # a computed tx is empty to -150 dB outside its band

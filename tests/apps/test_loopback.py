@@ -186,11 +186,13 @@ def test_the_window_shows_the_run():
 
 SHOW_ECHOES = """
 import json
-from gnuradio.fdsic.loopback import gui, report
+from gnuradio.fdsic.echoes import list_echoes
+from gnuradio.fdsic.loopback import gui
 application, plot = gui.QtWidgets.QApplication([]), gui.ChannelPlot()
 status = {"echo_lags": [-3, 7, 54], "echo_db": [-30, -25, -34], "echo_doppler_hz": [0, 17.2, -180]}
-for echoes in (report._echoes(status), report._echoes({key: [] for key in status})):
-    plot.show(echoes, found=True)
+for shown in (status, {key: [] for key in status}):
+    echoes = list_echoes(shown | {"phase_noise_deg": 0})
+    plot.show([echo._asdict() for echo in echoes], found=True)
     drawn = {kind: head.scatter for kind, head in plot.heads.items() if head.scatter.isVisible()}
     lags = {kind: dots.data["x"].tolist() for kind, dots in drawn.items()}
     print(json.dumps([lags, [label.toPlainText() for label in plot.labels[:3]]]))

@@ -11,8 +11,9 @@ from fdsic_core.recordings.gaps import Gap
 from fdsic_core.recordings.recording import from_array
 from fdsic_core.signals.impairments import clip
 from gnuradio import fdsic
-from gnuradio.fdsic.diagnosis.findings import Diagnosis
+from gnuradio.fdsic.diagnosis.findings import Diagnosis, Run
 from gnuradio.fdsic.diagnosis.streams import Streams
+from gnuradio.fdsic.recorded_run import cancel_recordings
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.signal import resample
@@ -143,11 +144,61 @@ def test_an_echo_beyond_the_cancellers_reach_is_named(lag):
     assert "beyond the canceller's -64 to +512" in report["limit"]["message"]
 
 
-def test_phase_noise_is_measured_and_has_a_remedy():
-    heard = simulate(Link(phase_noise_deg=1.0), LENGTH)
+def test_echoes_are_listed_against_delay_and_doppler():
+    heard = simulate(Link(echoes=(Echo(34, -20), Echo(200, -28, 0, 150), Echo(500, -35))), 300_000)
     report = diagnose(heard.tx, heard.rx).report()
-    assert report["phase_noise_deg"] == pytest.approx(1, abs=0.25)
+    lags, levels_db, moving, dopplers_hz = zip(*map(dict.values, report["echoes"]), strict=True)
+    assert (lags, moving) == ((0, 34, 200, 500), (False, False, True, False))
+    assert levels_db == pytest.approx((0, -20, -28, -35), abs=1)
+    assert dopplers_hz == pytest.approx((0, 0, 150, 0), abs=5)
+    assert [found["cause"] for found in report["impairments"]] == ["moving_echoes"]
+    assert report["limit"]["cause"] == "noise"
+
+
+@pytest.mark.parametrize(("degrees", "bandwidth_hz"), [(1, 5e3), (1, 100e3), (2, 100e3)])
+def test_phase_noise_is_measured_and_is_no_moving_echo(degrees, bandwidth_hz):
+    heard = simulate(Link(phase_noise_deg=degrees, phase_noise_bandwidth_hz=bandwidth_hz), 300_000)
+    report = diagnose(heard.tx, heard.rx).report()
+    assert report["phase_noise_deg"] == pytest.approx(degrees, rel=0.15)
     assert [found["cause"] for found in report["impairments"]] == ["phase_noise"]
+
+
+def test_a_clock_offset_is_no_moving_echo():
+    heard = simulate(Link(clock_offset_ppm=10), 300_000)
+    report = diagnose(heard.tx, heard.rx).report()
+    assert report["clock_offset_ppm"] == pytest.approx(10, abs=0.2)
+    assert not report["impairments"]
+
+
+def test_a_keyed_tx_is_judged_where_it_is_on():
+    heard = simulate(Link(tx_duty=0.4, tx_period=23_000), 190_000)
+    assert diagnose(heard.tx, heard.rx).linear_db == pytest.approx(29, abs=0.7)
+
+
+def test_a_channel_that_is_not_followed_is_not_called_distortion():
+    rx = LINK.rx * (1 + 0.1 * np.sin(TIME / 1000))
+    diagnosis = diagnose(LINK.tx, rx)
+    chunks, streams = [], diagnosis.streams
+    outcome = cancel_recordings(streams, lambda out: chunks.append(out.copy()), track=False)
+    diagnosis.run = Run(streams, outcome, from_array(np.concatenate(chunks)))
+    assert diagnosis.limit().cause == "channel"
+
+
+def test_an_unmarked_loss_is_no_drift():
+    heard = simulate(Link(), 150_000)
+    drift = diagnose(heard.tx, np.delete(heard.rx, slice(30_000, 77_777))).drift
+    assert drift.gain_range_db < 0.05
+
+
+def test_a_late_start_is_no_drift():
+    heard = simulate(Link(), 100_000)
+    drift = diagnose(heard.tx, np.r_[heard.noise[:70_000], heard.rx[70_000:]]).drift
+    assert drift.gain_range_db < 0.05
+
+
+def test_drift_has_no_figure_where_no_one_gain_describes_the_path():
+    heard = simulate(Link(echoes=(Echo(5, -15, 0, 100),)), 300_000)
+    assert diagnose(heard.tx, heard.rx).drift is None
 
 
 def test_transmitter_noise_is_named_only_against_the_transmitter_being_off():

@@ -46,6 +46,7 @@ def run(args: argparse.Namespace) -> int:
     from fdsic_core.recordings.recording import from_array
 
     from ..diagnosis.streams import Streams
+    from ..echoes import list_echoes
     from ..recorded_run import cancel_recordings
 
     if not SHORTEST <= args.seconds <= LONGEST:
@@ -102,8 +103,9 @@ def run(args: argparse.Namespace) -> int:
         before, after = Meter(len(out), geometric=True), Meter(len(out), geometric=True)
         before.add(0, simulation.rx)
         after.add(0, out)
+        echoes = list_echoes(outcome.status) if link.scene != "cable" else []
         options.make_way(args, plot)
-        plots.plot_cancellation(plot, title, spectra, before, after, link.rate_hz, "log")
+        plots.plot_cancellation(plot, title, spectra, before, after, link.rate_hz, "log", echoes)
 
     if args.json:
         print_json(report)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from fdsic_core.calibrators import open_calibrator
@@ -12,6 +13,7 @@ from fdsic_core.filters.window import cut_window, measure_bandwidth
 from fdsic_core.measurement.levels import finite
 
 from .match import FAR, NEAR, Match, search, tap_rows
+from .residual import BLOCK
 from .streams import Streams
 
 PROBES = 32
@@ -137,11 +139,16 @@ def measure_timing(streams: Streams, match: Match) -> Timing:
     return Timing(*np.reshape(found, (-1, 3)).T)
 
 
-def measure_drift(streams: Streams, match: Match, timing: Timing) -> Drift | None:
-    """rx against one fixed filter of the canceller's, which holds the amplifier's curve.
+class Probe(NamedTuple):
+    middle: int  # in rx
+    expected: np.ndarray
+    received: np.ndarray
 
-    Each probe is compared with earlier ones only at the frequencies that both have, so a tx that
-    sweeps or hops does not turn the channel's shape into drift. None if no two can be compared.
+
+def predict_probes(streams: Streams, match: Match, timing: Timing) -> list[Probe]:
+    """rx beside one fixed filter of the canceller's, which holds the amplifier's curve.
+
+    A probe that may hold the start or end of the interference, or a jump, is left out.
     """
     margin = DEFAULT_SHAPE.margin
     x, y = (v.astype(np.complex64) for v in match.pair(streams, margin))
@@ -149,34 +156,58 @@ def measure_drift(streams: Streams, match: Match, timing: Timing) -> Drift | Non
         window = cut_window(x, np.pad(y, margin), margin, len(y))
         fixed = open_calibrator().calibrate(window)
     except NoFilterError:
-        return None
-    found: list[tuple[int, complex, float]] = []
-    reference = _Reference()
+        return []
+    probes: list[Probe] = []
+    spoilt, delay = set(), match.delay
     for start, length in _probes(streams, match, GAIN_PROBE):
-        delay = match.delay
         if timing.jump or timing.clock_offset_ppm:
             nearest = np.argmin(abs(timing.sample - start - length // 2))
             slip = timing.delay[nearest] - timing.delay[np.argmin(abs(timing.sample - match.start))]
-            delay += round(slip)
+            if timing.jump and delay != match.delay + round(slip):
+                spoilt.add(len(probes))
+            delay = match.delay + round(slip)
         first = streams.clock(start) - delay - margin
         sent = match.correction.sent(streams, first, length + 2 * margin)
         received = match.correction.received(streams, start, length)
         if not (np.isfinite(sent).all() and np.isfinite(received).all() and sent.any()):
             continue
-        taper = np.hanning(length)
-        expected, heard = (
-            np.fft.fft(taper * (v - np.average(v, weights=taper)))
-            for v in (fixed.predict(sent)[margin:-margin], finite(received))
-        )
-        own_cross, own_power = heard * expected.conj(), np.abs(expected) ** 2
-        if abs(own_cross.sum()) ** 2 <= 0.3 * match.coherence * own_power.sum() * _energy(heard):
-            continue
-        if measured := reference.compare(own_cross, own_power):
-            found.append((start + length // 2, *measured))
-    if len(found) < 2:
+        x, y = (v - v.mean() for v in (fixed.predict(sent)[margin:-margin], finite(received)))
+        if abs(np.vdot(x, y)) ** 2 <= 0.3 * match.coherence * _energy(x) * _energy(y):
+            spoilt.add(len(probes))
+        probes.append(Probe(start + length // 2, x, y))
+    return [probe for k, probe in enumerate(probes) if spoilt.isdisjoint((k - 1, k, k + 1))]
+
+
+def measure_drift(probes: list[Probe]) -> Drift | None:
+    """Each probe is compared with earlier ones only at the frequencies that both have.
+
+    So a tx that sweeps or hops does not turn the channel's shape into drift. None unless those
+    that can be compared span half of them: where echoes move, no one gain describes the path.
+    """
+    found: list[tuple[int, complex, float]] = []
+    reference = _Reference()
+    for middle, *signals in probes:
+        taper = np.hanning(len(signals[0]))
+        expected, heard = (np.fft.fft(taper * (v - np.average(v, weights=taper))) for v in signals)
+        if measured := reference.compare(heard * expected.conj(), np.abs(expected) ** 2):
+            found.append((middle, *measured))
+    if len(found) < 2 or found[-1][0] < (probes[0].middle + probes[-1].middle) / 2:
         return None
     found[0] = (*found[0][:2], found[1][2])
     return Drift(*(np.array(column) for column in zip(*found, strict=True)))
+
+
+def measure_phase_noise_deg(probes: list[Probe]) -> float:
+    """RMS, within the probes. Anything else moves the gain as much as it moves the phase."""
+    excess = total = 0.0
+    for _, expected, received in probes:
+        x, y = (v[: len(v) // BLOCK * BLOCK].reshape(-1, BLOCK) for v in (expected, received))
+        energy, along = np.sum(np.abs(x) ** 2, axis=1), np.sum(x.conj() * y, axis=1)
+        if along.sum():
+            error = along * energy.sum() / along.sum() - energy
+            excess += np.sum((error.imag**2 - error.real**2)[energy > 0] / energy[energy > 0])
+            total += energy.sum()
+    return math.degrees(math.sqrt(max(excess, 0) / (total or 1)))
 
 
 class _Reference:

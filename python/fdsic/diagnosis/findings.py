@@ -12,10 +12,20 @@ from fdsic_core.measurement.levels import Levels, decibels, finite, power_spectr
 from fdsic_core.recordings import Recording
 from fdsic_core.recordings.recording import from_array
 
+from ..echoes import EchoPath, list_echoes
 from ..recorded_run import Outcome, cancel_recordings
 from . import limits
 from . import match as matching
-from .drift import Drift, Timing, measure_drift, measure_timing, without_false_gaps
+from .drift import (
+    Drift,
+    Probe,
+    Timing,
+    measure_drift,
+    measure_phase_noise_deg,
+    measure_timing,
+    predict_probes,
+    without_false_gaps,
+)
 from .limits import Finding
 from .match import Correction, Match
 from .residual import Residual, examine
@@ -65,10 +75,14 @@ class Diagnosis:
         return measure_timing(self.streams, self.match) if self.match else None
 
     @cached_property
-    def drift(self) -> Drift | None:
+    def probes(self) -> list[Probe]:
         if self.match is None or self.timing is None:
-            return None
-        return measure_drift(self.streams, self.match, self.timing)
+            return []
+        return predict_probes(self.streams, self.match, self.timing)
+
+    @cached_property
+    def drift(self) -> Drift | None:
+        return measure_drift(self.probes)
 
     @cached_property
     def run(self) -> Run | None:
@@ -89,6 +103,21 @@ class Diagnosis:
         if self.run is None or not self.run.outcome.cancelled:
             return None
         return examine(*self.run, self.noise, bool(self.timing and len(self.timing.delay)))
+
+    @cached_property
+    def phase_noise_deg(self) -> float | None:
+        """The canceller shows that there is some, but its tracker takes the slow part unseen."""
+        if self.run is None or self.residual is None:
+            return None
+        seen = limits.phase_noise_deg(self.run.outcome, self.residual)
+        return seen and max(seen, measure_phase_noise_deg(self.probes))
+
+    @property
+    def echoes(self) -> list[EchoPath]:
+        if self.run is None or self.residual is None:
+            return []
+        slides = self.timing and self.timing.clock_offset_ppm
+        return list_echoes(self.run.outcome.status, bool(self.phase_noise_deg or slides))
 
     @property
     def linear_db(self) -> float | None:
@@ -118,7 +147,7 @@ class Diagnosis:
         if ppm := self.timing.clock_offset_ppm:
             text = (
                 f"tx and rx have different sample rates, by {ppm:+.3g} ppm, so the delay slides; "
-                "resample one, or run both from one clock"
+                "the canceller follows that, but leaves less if both run from one clock"
             )
             found.append(Finding("sample_rates", text))
         if jump := self.timing.jump:
@@ -137,18 +166,22 @@ class Diagnosis:
 
     def impairments(self) -> list[Finding]:
         """What the radio and its surroundings add, each with its remedy."""
-        if self.run is None or self.residual is None:
+        if self.residual is None:
             return []
-        return list(limits.impairments(self.run.outcome, self.residual).values())
+        return limits.impairments(self.residual, self.echoes, self.phase_noise_deg)
 
     def limit(self) -> Finding:
         """What keeps cancellation from going further."""
         faults = {fault.cause: fault for fault in self.faults()}
-        for cause, fault in faults.items():
-            if cause not in ("conjugated", "frequency_offset", "rx_leads", "lost_samples"):
-                return fault
+        left, allowed_for = None, ["conjugated", "frequency_offset", "rx_leads", "lost_samples"]
         if self.run and self.residual:
-            return limits.limit(self.run.outcome, self.residual, self.noise)
+            left = limits.limit(self.run.outcome, self.residual, self.noise, self.impairments())
+            allowed_for += ["sample_rates"] * (left.cause == "noise")
+        for cause, fault in faults.items():
+            if cause not in allowed_for:
+                return fault
+        if left:
+            return left
         if "lost_samples" in faults:
             return faults["lost_samples"]
         outcome = self.run.outcome if self.run else None
@@ -186,18 +219,22 @@ class Diagnosis:
         }
 
     def _residual_report(self) -> dict[str, Any]:
-        run, residual = self.run, self.residual
-        if run is None or residual is None:
+        if (residual := self.residual) is None:
             keys = ("noise_floor_db", "phase_noise_deg", "transmitter_noise_db", "far_echo")
             return {"echoes": [], **dict.fromkeys(keys)}
         echo, tx_noise, far = residual.echo, residual.transmitter_noise, None
         if echo and not echo.within_reach:
             far = {"lag": echo.lag, "level_db": residual.relative_db(echo.share * residual.power)}
         return {
-            "echoes": limits.echoes(run.outcome, self.streams.rate_hz is not None),
+            "echoes": [
+                # Without a sample rate, a Doppler has no unit.
+                {"lag": lag, "level_db": level_db, "moving": bool(hz)}
+                | {"doppler_hz": hz if self.streams.rate_hz or not hz else None}
+                for lag, level_db, hz in self.echoes
+            ],
             "far_echo": far,
             "noise_floor_db": decibels(residual.floor) if residual.floor else None,
-            "phase_noise_deg": limits.phase_noise_deg(run.outcome, residual),
+            "phase_noise_deg": self.phase_noise_deg,
             "transmitter_noise_db": tx_noise and residual.relative_db(tx_noise),
         }
 

@@ -1,10 +1,11 @@
 """What lies between a cancelled recording and its noise floor, each with its remedy."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from fdsic_core.measurement.levels import Levels
 
+from ..echoes import EchoPath
 from ..recorded_run import Outcome
 from .residual import EARLIEST_ECHO, LATEST_ECHO, Residual
 
@@ -16,16 +17,6 @@ class Finding(NamedTuple):
     message: str
 
 
-def echoes(outcome: Outcome, rate_known: bool) -> list[dict[str, Any]]:
-    """Those that the canceller ended with. Without a sample rate, a Doppler has no unit."""
-    keys = ("echo_lags", "echo_db", "echo_doppler_hz")
-    return [
-        {"lag": int(lag), "level_db": float(level), "moving": bool(hz)}
-        | {"doppler_hz": float(hz) if rate_known or not hz else None}
-        for lag, level, hz in zip(*map(outcome.listed, keys), strict=True)
-    ]
-
-
 def phase_noise_deg(outcome: Outcome, residual: Residual) -> float:
     """RMS: what the canceller follows or, if that is less, what it leaves."""
     left = residual.phase_share * residual.power if residual.phase_share > 0.1 else 0.0
@@ -33,7 +24,9 @@ def phase_noise_deg(outcome: Outcome, residual: Residual) -> float:
     return max(float(outcome.status["phase_noise_deg"]), left_deg)
 
 
-def impairments(outcome: Outcome, residual: Residual) -> dict[str, Finding]:
+def impairments(
+    residual: Residual, echoes: list[EchoPath], phase_deg: float | None
+) -> list[Finding]:
     """What is there, whether or not it sets the limit."""
     texts = {}
     if (echo := residual.echo) and not echo.within_reach:
@@ -43,31 +36,32 @@ def impairments(outcome: Outcome, residual: Residual) -> dict[str, Finding]:
             f"canceller's {EARLIEST_ECHO} to +{LATEST_ECHO}; lower the sample rate, or turn the "
             "antennas from what reflects"
         )
-    if movers := [echo for echo in echoes(outcome, False) if echo["moving"]]:
-        strongest = max(movers, key=lambda echo: echo["level_db"])
+    if movers := [echo.level_db for echo in echoes if echo.doppler_hz]:
         texts["moving_echoes"] = (
-            f"{len(movers)} moving echo(es), up to {strongest['level_db']:.0f} dB, which the "
+            f"{len(movers)} moving echo(es), up to {max(movers):.0f} dB, which the "
             "canceller follows; to leave less, keep people, fans and traffic from the antennas"
         )
-    if degrees := phase_noise_deg(outcome, residual):
+    if phase_deg:
         texts["phase_noise"] = (
-            f"{degrees:.2g}° RMS of phase noise; run the transmitter and the receiver from one "
-            "oscillator"
+            f"{phase_deg:.2g}° RMS of phase noise, which the canceller follows; to leave less, "
+            "run the transmitter and the receiver from one oscillator"
         )
     if power := residual.transmitter_noise:
         texts["transmitter_noise"] = (
             f"transmitter noise at {residual.relative_db(power):.0f} dB, which tx does not "
             "predict; raise tx's digital level and lower its analog gain, or add isolation"
         )
-    return {cause: Finding(cause, text) for cause, text in texts.items()}
+    return [Finding(cause, text) for cause, text in texts.items()]
 
 
-def limit(outcome: Outcome, residual: Residual, noise: Levels | None) -> Finding:
+def limit(
+    outcome: Outcome, residual: Residual, noise: Levels | None, found: list[Finding]
+) -> Finding:
     """The largest part of the residual."""
-    present = impairments(outcome, residual)
+    present = {finding.cause: finding for finding in found}
     if outcome.cancellation_db > 70:
         return Finding("precision", "numerical precision: rx has no noise to speak of")
-    if (echo := residual.echo) and echo.share > 0.1:
+    if (echo := residual.echo) and echo.lag and echo.share > 0.1:
         text = (
             f"an echo {echo.lag:+} samples from the main path that is not fully cancelled; "
             "record for longer, with tracking on"
@@ -75,6 +69,12 @@ def limit(outcome: Outcome, residual: Residual, noise: Levels | None) -> Finding
         return present.get("echo", Finding("echo", text))
     if residual.phase_share > 0.25:
         return present["phase_noise"]
+    if residual.gain_share > 0.5:
+        text = (
+            "the channel, which is not yet learnt wherever tx hops or sweeps to, or changes too "
+            "fast; record for longer, or send a wider signal"
+        )
+        return Finding("channel", text)
     if residual.peak_share > 0.35:
         text = "distortion or noise that grows with tx's peaks; lower the transmit level"
         return Finding("distortion", text)

@@ -25,6 +25,7 @@ EXCERPT = 1 << 16
 LINEAR_FIT = 1 << 13
 FEWEST = 256  # samples
 BLOCK = 32  # samples over which an oscillator's phase holds, and distortion averages out
+LONG_BLOCK = 1024  # the same for the gain of a channel, under a narrow tx
 
 
 class Echo(NamedTuple):
@@ -45,6 +46,7 @@ class Residual:
     floor: float | None  # as white noise, from where tx is empty; None if tx fills the band
     quiet: float | None  # the same with the transmitter off, where that is known
     phase_share: float  # in quadrature with the interference, and slow
+    gain_share: float  # a slowly changing multiple of the interference
     peak_share: float  # grows with the interference's envelope
     echo: Echo | None  # the strongest copy of tx
     distortion: float | None  # the share of the interference that no linear filter removes
@@ -91,9 +93,10 @@ def examine(
     sent = correction.sent(streams, origin - ECHO_SEARCH, length + 2 * ECHO_SEARCH)
     tx_spectrum = power_spectrum(finite(sent[ECHO_SEARCH:-ECHO_SEARCH]))
     # A short stretch, so that an echo that moves still adds up.
-    peak = search(sent, residual[:PROBE], ECHO_SEARCH, -ECHO_SEARCH, ECHO_SEARCH)
-    beyond = _beyond_linear(sent, removed[:LINEAR_FIT], usable[:LINEAR_FIT], outcome)
-    fitted = usable[:LINEAR_FIT].nonzero()
+    at = _loudest(removed, LINEAR_FIT)
+    peak = search(sent[at:], residual[at:][:PROBE], ECHO_SEARCH, -ECHO_SEARCH, ECHO_SEARCH)
+    beyond = _beyond_linear(sent[at:], removed[at:][:LINEAR_FIT], usable[at:][:LINEAR_FIT], outcome)
+    fitted = at + np.flatnonzero(usable[at:][:LINEAR_FIT])
     share = None if beyond is None else mean_power(beyond) / (mean_power(removed[fitted]) or 1)
     linear_spectrum = None if beyond is None else power_spectrum(beyond + residual[fitted])
     removed, residual = removed[usable], residual[usable]
@@ -103,11 +106,18 @@ def examine(
         floor=noise_floor(power_spectrum(residual), tx_spectrum),
         quiet=noise_floor(noise.spectrum, tx_spectrum) if noise else outcome.rx.lowest_variance(),
         phase_share=_phase_share(removed, residual) if timeable else 0.0,
+        gain_share=_gain_share(removed, residual),
         peak_share=_peak_share(removed, residual),
         echo=Echo(peak.delay, peak.coherence) if peak and timeable else None,
         distortion=share,
         linear_spectrum=linear_spectrum,
     )
+
+
+def _loudest(samples: np.ndarray, length: int) -> int:
+    """Where the loudest stretch of that length begins. A tx that is keyed may be off elsewhere."""
+    energy = np.r_[0, np.cumsum(np.abs(samples) ** 2)]
+    return int(np.argmax(energy[length:] - energy[:-length])) if len(samples) > length else 0
 
 
 def _beyond_linear(
@@ -138,6 +148,14 @@ def _phase_share(removed: np.ndarray, residual: np.ndarray) -> float:
     scaled = along / np.sqrt(np.where(energy > 0, energy, 1))
     change = (scaled[8:] - scaled[:-8]) / np.sqrt(2)
     return max(float(np.sum(change.imag**2 - change.real**2) / (np.vdot(r, r).real or 1)), 0.0)
+
+
+def _gain_share(removed: np.ndarray, residual: np.ndarray) -> float:
+    whole = len(removed) // LONG_BLOCK * LONG_BLOCK
+    p, r = (v[:whole].reshape(-1, LONG_BLOCK) for v in (removed, residual))
+    energy, along = np.sum(np.abs(p) ** 2, axis=1), np.sum(p.conj() * r, axis=1)
+    explained = np.sum(np.abs(along) ** 2 / np.where(energy > 0, energy, 1))
+    return float(explained / (np.vdot(r, r).real or 1))
 
 
 def _peak_share(removed: np.ndarray, residual: np.ndarray) -> float:

@@ -5,6 +5,7 @@ import sys
 import time
 from typing import Any
 
+from ..echoes import list_echoes
 from .live_meter import FINAL_S, LiveMeter
 from .session import Session
 
@@ -21,7 +22,7 @@ def report(session: Session, meter: LiveMeter, seconds: float = FINAL_S) -> dict
         "delay": status["delay"],
         "note": status.get("note", ""),
         "phase_noise_deg": status.get("phase_noise_deg"),
-        "echoes": _echoes(status),
+        "echoes": [echo._asdict() for echo in list_echoes(status)],
         "seconds": session.tap.time / radio.rate_hz,
         "samples": session.tap.time - session.tap.lost,
         **session.faults(),
@@ -31,15 +32,6 @@ def report(session: Session, meter: LiveMeter, seconds: float = FINAL_S) -> dict
         "center_hz": radio.center_hz,
         "interrupted": session.interrupted,
     }
-
-
-def _echoes(status: dict[str, Any]) -> list[dict[str, float]]:
-    """`per_sample_canceller` reports none."""
-    columns = (status.get(key, ()) for key in ("echo_lags", "echo_db", "echo_doppler_hz"))
-    return [
-        {"lag": int(lag), "level_db": float(level_db), "doppler_hz": float(doppler_hz)}
-        for lag, level_db, doppler_hz in zip(*columns, strict=True)
-    ]
 
 
 def one_line(facts: dict[str, Any]) -> str:
