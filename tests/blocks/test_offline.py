@@ -135,7 +135,8 @@ def test_a_live_flood_of_tags_behind_a_stuck_model_holds_few_windows():
     try:
         assert model.entered.wait(60)
         wait_until(lambda: sink.nitems_read(0) == length)
-        held = sum(pmt.length(window_rx(window)) for window in block.predictor._backlog._windows)
+        (predictor,) = block.predictors
+        held = sum(pmt.length(window_rx(window)) for window in predictor._backlog._windows)
     finally:
         model.gate.set()
         top.stop()
