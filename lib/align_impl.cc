@@ -1,4 +1,5 @@
 #include "align/aligner.h"
+#include "align/burst_leader.h"
 #include "align/pacer.h"
 #include "stream_block.h"
 #include <chrono>
@@ -94,6 +95,7 @@ private:
     void reset() override
     {
         d_aligner.emplace(d_settings);
+        d_leader.emplace(d_tx_channels);
         d_read = d_tagged = std::vector<int64_t>(d_unread.size());
         d_tail_written = 0;
         d_pacers.assign(d_tx_channels, pacer(d_live));
@@ -122,12 +124,16 @@ private:
 
     void view_tx(gr_vector_const_void_star& in, gr_vector_int& available)
     {
-        for (int a = 0; a < d_tx_channels; a++) {
-            for (const tag_t& t : new_tags(a, available[a]))
+        std::vector<tag_t> tags;
+        for (int a = d_tx_channels - 1; a >= 0;
+             a--) { // which leaves the first one's tags
+            tags = new_tags(a, available[a]);
+            for (const tag_t& t : tags)
                 d_aligner->lanes[a].add_tx_tag(t);
             streams(a).tx_head = static_cast<const gr_complex*>(in[a]);
             streams(a).tx_view = { d_read[a], d_tagged[a], is_last(a, available[a]) };
         }
+        d_leader->share(d_aligner->lanes, tags);
     }
 
     void view_rx(gr_vector_const_void_star& in, gr_vector_int& available)
@@ -225,6 +231,7 @@ private:
     const std::optional<bool> d_live;
     const int d_tx_channels;
     std::optional<aligner> d_aligner;
+    std::optional<burst_leader> d_leader;
     std::vector<pacer> d_pacers;           // for each tx
     std::vector<int64_t> d_read, d_tagged; // samples consumed, and searched for tags
     int d_tail_written = 0, d_free = 0;

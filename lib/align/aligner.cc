@@ -97,11 +97,16 @@ int aligner::run(void* const* out, int space)
         l.streams.awaits_heard_tx = false;
     int done = 0;
     while (position() < rx.view.end) {
-        bool ready = done < space;
-        for (lane& l : lanes) {
+        for (lane& l : lanes)
             l.streams.waiting_for = need::space;
-            ready &= done < space && l.prepare();
-        }
+        if (done == space)
+            return done;
+        bool ready = lanes[0].prepare();
+        // The others may have to follow the first one's bursts, which they must know of.
+        if (!ready && position() == 0)
+            return done;
+        for (size_t a = 1; a < lanes.size(); a++)
+            ready &= lanes[a].prepare();
         if (!ready)
             return done;
         if (!lend_delay())

@@ -24,6 +24,7 @@ public:
 
     // Offsets are indices in the stream. All tags of a view come before the view is run.
     void add_tx_tag(const tag_t& t);
+    void add_burst_tag(const tag_t& t) { d_reader.read_tx(t, streams); } // another tx's
     void add_rx_tag(const tag_t& t) { d_reader.read_rx(t, streams); }
 
     // Takes every look that is due at the position. False if that must wait for input,

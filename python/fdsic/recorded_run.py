@@ -4,7 +4,7 @@ import itertools
 import math
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
@@ -17,7 +17,7 @@ from gnuradio import gr
 
 from .diagnosis.match import Correction
 from .diagnosis.streams import Streams
-from .offline import Tag, Write, run_stream
+from .offline import Channel, Tag, Write, run_channels
 
 DEFAULT_RATE_HZ = 25e6  # for files that state none
 STRETCH = 1 << 19  # samples
@@ -52,7 +52,7 @@ class Outcome:
     def cancellation_db(self) -> float:
         """DC is not counted as cancelled power, but any that is left counts as residual."""
         before, after = self.rx.variance(self.scored), self.out.power(self.scored)
-        if not self.status["filters"] or not before or after == self.rx.power(self.scored):
+        if self.status["prediction"] == "none" or not before or after == self.rx.power(self.scored):
             return 0.0
         return cancellation_from_powers_db(before, after)
 
@@ -62,47 +62,89 @@ class Outcome:
         return self.cancellation_db > LEAST_DB
 
 
+class _Transmitter:
+    def __init__(self, streams: Streams, correction: Correction) -> None:
+        self.streams, self._correction, self.sent = streams, correction, Meter(streams.tx.length)
+
+    def read(self, start: int, count: int) -> np.ndarray:
+        samples = self._correction.sent(self.streams, start, count)
+        self.sent.add(start, samples)
+        return samples
+
+
+class _Receiver:
+    def __init__(self, streams: Streams, correction: Correction, write: Write) -> None:
+        self.streams, self.correction, self._write, self._written = streams, correction, write, 0
+        length = streams.rx.length
+        self.received, self.cleaned = Meter(length, with_mean=True), Meter(length)
+        self.progress: list[tuple[int, float]] = []
+
+    def read(self, start: int, count: int) -> np.ndarray:
+        samples = self.correction.received(self.streams, start, count)
+        turned = self.correction.frequency
+        self.received.add(start, self.streams.rx.read(start, count) if turned else samples)
+        return samples
+
+    def write(self, samples: np.ndarray) -> None:
+        if not self.cleaned.add(self._written, samples):
+            samples = np.where(np.isfinite(samples), samples, np.complex64(0))
+        if self.correction.frequency:
+            samples = samples * self.correction.turn(self.streams, self._written, len(samples))
+        self._write(samples)
+        self._written += len(samples)
+        if not self.progress or self._written - self.progress[-1][0] >= STRETCH:
+            self.progress.append((self._written, time.perf_counter()))
+
+
 def cancel_recordings(
     streams: Streams, write: Write, correction: Correction | None = None, **options: Any
 ) -> Outcome:
     """`options` are the canceller's. Samples that are not finite come out as zeros."""
-    tx, rx, correction = streams.tx, streams.rx, correction or Correction()
-    sent, received, cleaned = Meter(tx.length), Meter(rx.length, with_mean=True), Meter(rx.length)
-    written = 0
-    progress: list[tuple[int, float]] = []
+    return cancel_channels([[streams]], [write], correction, **options)[0]
 
-    def read_tx(start: int, count: int) -> np.ndarray:
-        samples = correction.sent(streams, start, count)
-        sent.add(start, samples)
-        return samples
 
-    def read_rx(start: int, count: int) -> np.ndarray:
-        samples = correction.received(streams, start, count)
-        received.add(start, rx.read(start, count) if correction.frequency else samples)
-        return samples
-
-    def write_out(samples: np.ndarray) -> None:
-        nonlocal written
-        if not cleaned.add(written, samples):
-            samples = np.where(np.isfinite(samples), samples, np.complex64(0))
-        if correction.frequency:
-            samples = samples * correction.turn(streams, written, len(samples))
-        write(samples)
-        written += len(samples)
-        if not progress or written - progress[-1][0] >= STRETCH:
-            progress.append((written, time.perf_counter()))
-
-    rate_hz = streams.rate_hz or DEFAULT_RATE_HZ
-    options |= {"samp_rate": rate_hz, "rx_tags": _time_tags(streams, rate_hz)}
+def cancel_channels(
+    streams: Sequence[Sequence[Streams]],
+    writes: Sequence[Write],
+    correction: Correction | None = None,
+    **options: Any,
+) -> list[Outcome]:
+    """The same with a row of `streams` for each receiver, and a column for each transmitter."""
+    correction = correction or Correction()
+    tx = [_Transmitter(column, correction) for column in streams[0]]
+    rx = [_Receiver(row[0], correction, write) for row, write in zip(streams, writes, strict=True)]
+    rate_hz = streams[0][0].rate_hz or DEFAULT_RATE_HZ
     started = time.perf_counter()
-    status = run_stream(read_tx, tx.length, read_rx, rx.length, write_out, **options)
-    speed = rx.length / (time.perf_counter() - started) / 1e6
+    statuses = run_channels(
+        [Channel(t.read, t.streams.tx.length) for t in tx],
+        [Channel(r.read, r.streams.rx.length, _time_tags(r.streams, rate_hz)) for r in rx],
+        [receiver.write for receiver in rx],
+        **options | {"samp_rate": rate_hz},
+    )
+    speed = streams[0][0].rx.length / (time.perf_counter() - started) / 1e6
+    ends = [start + length for start, length in options.get("calibrate") or []]
+    return [
+        _outcome(tx, receiver, status, speed, min(ends, default=0))
+        for receiver, status in zip(rx, statuses, strict=True)
+    ]
+
+
+def _outcome(
+    tx: list[_Transmitter], receiver: _Receiver, status: dict[str, Any], speed: float, ready_at: int
+) -> Outcome:
+    streams, received, cleaned = receiver.streams, receiver.received, receiver.cleaned
+    rx, progress = streams.rx, receiver.progress
     rates = [(m - n) / (b - a) / 1e6 for (n, a), (m, b) in itertools.pairwise(progress)]
     steady = statistics.median(rates) if len(rates) >= 8 else None
 
     removed = received.variances() - cleaned.powers()
     began, ended = received.active_span(removed, ONSET)
-    first, last = (streams.sample_at(edge + (status["delay"] or 0)) for edge in sent.active_span())
+    heard = [
+        streams.sample_at(edge + (delay or 0))
+        for transmitter, delay in zip(tx, status["delays"], strict=True)
+        for edge in transmitter.sent.active_span()
+    ]
+    first, last = min(heard), max(heard)
     if first >= last:
         first, last = 0, rx.length
     if removed.max(initial=0) > 0 and ended > last + rx.length / 100:  # a time stamp was wrong
@@ -112,10 +154,11 @@ def cancel_recordings(
     loud = np.flatnonzero(received.variances() > ONSET * removed.max(initial=0))
     if removed.max(initial=0) > 0 and received.edges[loud[-1] + 1] < last - rx.length / 100:
         last = int(received.edges[loud[-1]])
-    ends = [start + length for start, length in options.get("calibrate") or []]
-    span = _scored_span(max(first, began), last, rx.length, min(ends, default=0))
+    span = _scored_span(max(first, began), last, rx.length, ready_at)
     scored = received.bins(*span)
-    return Outcome(status, correction, speed, steady, sent, received, cleaned, scored, began)
+    return Outcome(
+        status, receiver.correction, speed, steady, tx[0].sent, received, cleaned, scored, began
+    )
 
 
 def _time_tags(streams: Streams, rate_hz: float) -> Iterator[Tag]:

@@ -15,7 +15,10 @@ SYNTHESIZER_STEP_HZ = 25e3  # the most that a carrier is moved to spare it digit
 
 
 class UsrpPair:
-    """A gr-uhd sink and source of one device, whose sample rates have been set."""
+    """A gr-uhd sink and source of one device, with any number of channels.
+
+    Their sample rates must have been set, and any time source.
+    """
 
     def __init__(self, sink: Any, source: Any) -> None:
         from gnuradio import uhd
@@ -32,12 +35,14 @@ class UsrpPair:
         analog = {"rf_freq": center_hz, "rf_freq_policy": request.POLICY_MANUAL}
         no_digital = {"dsp_freq": 0.0, "dsp_freq_policy": request.POLICY_MANUAL}
         with device_errors():
-            self.sink.set_center_freq(request(center_hz, **analog, **no_digital), 0)
-            if abs(self.sink.get_center_freq(0) - center_hz) > SYNTHESIZER_STEP_HZ:
-                self.sink.set_center_freq(center_hz, 0)  # a board with coarse steps, or none
+            for channel in self._channels(self.sink):
+                self.sink.set_center_freq(request(center_hz, **analog, **no_digital), channel)
+                if abs(self.sink.get_center_freq(channel) - center_hz) > SYNTHESIZER_STEP_HZ:
+                    self.sink.set_center_freq(center_hz, channel)  # coarse steps, or none
             tuned_hz = self.sink.get_center_freq(0)
             # Asked for the same, rx's synthesizer takes the same step. If not, its DSP follows tx.
-            self.source.set_center_freq(request(tuned_hz, **analog), 0)
+            for channel in self._channels(self.source):
+                self.source.set_center_freq(request(tuned_hz, **analog), channel)
         return tuned_hz
 
     def arm(self) -> None:
@@ -46,8 +51,7 @@ class UsrpPair:
             self._rate_hz = self.source.get_samp_rate()
             # Many packets a call rather than one, and no timeout while the start is still ahead.
             self.source.set_recv_timeout(START_DELAY_S + 0.5, False)
-            self.source.set_time_now(self._uhd.time_spec(0.0))
-            self._start_s = self._on_a_sample(START_DELAY_S)
+            self._start_s = self._on_a_sample(self._reset_clocks() + START_DELAY_S)
             for block in (self.source, self.sink):
                 block.set_start_time(self._uhd.time_spec(self._start_s))
                 # A call cannot be interrupted and shows no progress. Given half a buffer, the
@@ -74,10 +78,29 @@ class UsrpPair:
         uhd = self._uhd
         command = uhd.stream_cmd_t(uhd.stream_mode_t.STREAM_MODE_START_CONTINUOUS)
         command.stream_now = False
+        if len(self._channels(self.source)) > 1:  # the others may still be streaming
+            with device_errors():
+                stop = uhd.stream_cmd_t(uhd.stream_mode_t.STREAM_MODE_STOP_CONTINUOUS)
+                self.source.issue_stream_cmd(stop)
         when = self._start_s + self._on_a_sample(self.time_now() + RESTART_DELAY_S)
         command.time_spec = uhd.time_spec(when)
         with device_errors():
             self.source.issue_stream_cmd(command)
+
+    def _reset_clocks(self) -> float:
+        """Returns the time that they then show. A MIMO cable passes the time on by itself."""
+        source, zero = self.source, self._uhd.time_spec(0.0)
+        boards = range(source.get_num_mboards())
+        masters = [board for board in boards if source.get_time_source(board) != "mimo"]
+        if len(masters) > 1:
+            source.set_time_unknown_pps(zero)
+            return source.get_time_now().get_real_secs()
+        source.set_time_now(zero, *masters)
+        return 0.0
+
+    def _channels(self, block: Any) -> range:
+        ports = block.input_signature() if block is self.sink else block.output_signature()
+        return range(ports.max_streams())
 
     def _on_a_sample(self, seconds: float) -> float:
         return round(seconds * self._rate_hz) / self._rate_hz

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-NAMES = ("simulation", "separate_blocks", "usrp_canceller")
+NAMES = ("simulation", "separate_blocks", "usrp_canceller", "usrp_two_channels", "coupler")
 
 # Works the controls as a user would, and prints the canceller's status after each.
 DRIVE_SIMULATION = """
@@ -33,6 +33,22 @@ graph.lose.click()
 until(lambda status: status["delay"] == 137 - 5808 and 15 < status["cancellation_db"] < 22)
 graph.set_bypass(True)
 until(lambda status: status["state"] == "bypassed" and graph.shown.startswith("bypassed"))
+graph.stop()
+graph.wait()
+"""
+
+DRIVE_COUPLER = """
+import time
+from PyQt5 import Qt
+application = Qt.QApplication([])
+from coupler import coupler
+graph = coupler()
+graph.start()
+blocks = graph.canceller, graph.without_coupler
+while min(block.status()["sample"] for block in blocks) < 2_000_000:
+    application.processEvents()
+    time.sleep(0.02)
+print("figures", *(block.status()["cancellation_db"] for block in blocks))
 graph.stop()
 graph.wait()
 """
@@ -72,3 +88,16 @@ def test_the_simulation_cancels_and_follows_its_controls(compiled):
     printed = run(compiled, sys.executable, "-c", DRIVE_SIMULATION)
     states = [json.loads(line)["state"] for line in re.findall("^status (.*)", printed, re.M)]
     assert states == ["cancelling", "cancelling", "bypassed"]
+
+
+def test_the_coupler_removes_the_transmitters_noise(compiled):
+    printed = run(compiled, sys.executable, "-c", DRIVE_COUPLER)
+    with_it, without = map(float, re.findall("^figures (.*)", printed, re.M)[0].split())
+    assert with_it > without + 12
+
+
+def test_the_pluto_example_compiles(tmp_path):
+    for module in ("grc", "qtgui", "soapy"):
+        pytest.importorskip(f"gnuradio.{module}")
+    run(tmp_path, "grcc", "-o", tmp_path, ROOT / "examples" / "pluto_canceller.grc")
+    assert compile((tmp_path / "pluto_canceller.py").read_text(), "pluto_canceller", "exec")

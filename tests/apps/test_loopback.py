@@ -99,7 +99,7 @@ def test_ctrl_c_leaves_whole_recordings_even_when_pressed_twice(tmp_path):
 def test_the_watchdog_restarts_a_halted_receiver():
     radio = SimulatedTransceiver(1e6, 915e6, [(0.2, "overflow", None)])
     meter, canceller = LiveMeter(1e6, None), fdsic.canceller(1e6, live=False)
-    session = Session(radio, open_waveform("gaussian", None, 0.15, 0), [meter], None, canceller)
+    session = Session(radio, [open_waveform("gaussian", None, 0.15, 0)], [meter], None, canceller)
     with session.running():
         wait_for(lambda: not session.poll() or session.tap.time - session.tap.lost > 500_000)
     assert session.faults()["rx_restarts"] >= 1
@@ -110,7 +110,7 @@ def test_the_watchdog_restarts_a_halted_receiver():
 def test_gives_up_on_a_receiver_that_will_not_restart():
     radio = SimulatedTransceiver(1e4, 915e6, [(0, "overflow", None)])
     radio.restart_rx = lambda: None
-    session = Session(radio, Transmission([np.ones(8)]), [], None)
+    session = Session(radio, [Transmission([np.ones(8)])], [], None)
     session.run()
     assert "restarting it does not help" in str(session.error)
 
@@ -120,7 +120,7 @@ def test_a_failing_consumer_ends_the_run_and_is_reported():
         raise OSError("no space")
 
     session = Session(
-        SimulatedTransceiver(25e6, 915e6, []), Transmission([np.ones(8)]), [full_disk], None
+        SimulatedTransceiver(25e6, 915e6, []), [Transmission([np.ones(8)])], [full_disk], None
     )
     session.run()
     assert str(session.error) == "no space"

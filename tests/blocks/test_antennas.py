@@ -145,6 +145,8 @@ def test_timed_bursts_are_placed_for_each_transmitter():
     clock = [time_tag(0, "rx_time", 0)]
     out = outputs(tx, s.rx, {0: bursts, 1: bursts, 2: clock, 3: clock})
     assert max(rises_db(out, s.noise)) < 1
+    # As gr-uhd's sink takes them: from its first input alone.
+    assert np.array_equal(outputs(tx, s.rx, {0: bursts, 2: clock, 3: clock}), out)
     untimed = [t for t in bursts if str(t.key) == "tx_eob"]
     assert max(rises_db(outputs(tx, s.rx, {0: untimed, 1: untimed}), s.noise)) < 1
 

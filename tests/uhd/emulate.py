@@ -64,6 +64,13 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--listen-first", action="store_true", help="start the clock without waiting for tx"
     )
+    parser.add_argument(
+        "--boards",
+        type=int,
+        choices=(1, 2),
+        default=1,
+        help="a second is 127.0.0.3, and has the faults",
+    )
     parser.add_argument("--report", type=Path, help="write what the device counted, as JSON")
     parser.add_argument("command", nargs="+")
     return parser.parse_args()
@@ -72,20 +79,21 @@ def parse_arguments() -> argparse.Namespace:
 def cause(fault: Fault, device: "N210", host: subprocess.Popen) -> None:
     from n210.vita import TICK_RATE
 
+    board = device.boards[-1]
     if fault.kind == "drop-rx":
-        device.receiver.to_drop += int(fault.amount)
+        board.receiver.to_drop += int(fault.amount)
     elif fault.kind == "drop-tx":
-        device.transmitter.to_lose += int(fault.amount)
+        board.transmitter.to_lose += int(fault.amount)
     elif fault.kind == "drop-control":
-        device.commands_to_lose += int(fault.amount)
+        board.commands_to_lose += int(fault.amount)
     elif fault.kind == "underflow":
-        device.transmitter.withheld_until = device.now + round(fault.amount * TICK_RATE)
+        board.transmitter.withheld_until = device.now + round(fault.amount * TICK_RATE)
     elif fault.kind == "overflow":
-        device.receiver.overflow(device.now)
+        board.receiver.overflow(device.now)
     elif fault.kind == "interrupt":
         host.send_signal(signal.SIGINT)
     else:
-        device.network.connected = False
+        board.network.connected = False
         if fault.kind == "unplug":
             remove_addresses()
 
@@ -111,7 +119,7 @@ def run(device: "N210", command: list[str], faults: list[Fault]) -> int:
                     cause(faults.pop(0), device, host)
         finally:
             host.kill()
-    device.counts["left_receiving"] = int(device.receiver.busy)
+    device.counts["left_receiving"] = sum(board.receiver.busy for board in device.boards)
     device.play_out()
     return host.returncode if host.returncode >= 0 else 128 - host.returncode
 
@@ -122,7 +130,7 @@ def main() -> int:
         enter_private_network()
         from n210.device import N210  # only now, since numpy may start threads
 
-        device = N210(arguments.listen_first)
+        device = N210(arguments.listen_first, arguments.boards)
     except Unavailable as reason:
         print(reason, file=sys.stderr)
         return UNAVAILABLE

@@ -9,6 +9,7 @@ from gnuradio import blocks, gr
 from ..canceller_block import canceller
 from ..flowgraph import WatchedFlowgraph
 from .recording import BUFFER_SAMPLES, LoopedLink
+from .throughput import discard_later_outputs, least_cancellation_db
 
 PACKET_SAMPLES = 363  # an N210's
 SETTLING_SECONDS = 1.0  # the first calibrations follow each other with no gap
@@ -23,7 +24,7 @@ def run_paced(
 
     The canceller's share of the CPU is what it takes beyond a bare subtraction in its place.
     """
-    block = canceller(rate_hz, model, live=True)
+    block = canceller(rate_hz, model, live=True, **link.channels)
     cores, readings = _feed(block, link, rate_hz, seconds + SETTLING_SECONDS)
     bare = blocks.sub_cc()
     bare.set_min_output_buffer(0, BUFFER_SAMPLES)
@@ -41,18 +42,19 @@ def run_paced(
         "median_delay_ms": np.median(lag_ms[settled]),
         "longest_stall_ms": lag_ms[settled].max(),
         "start_up_stall_ms": lag_ms[~settled].max(),
-        "cancellation_db": status["cancellation_db"],
+        "cancellation_db": least_cancellation_db(block, link),
     }
 
 
 def _feed(block: Any, link: LoopedLink, rate_hz: float, seconds: float) -> tuple[float, np.ndarray]:
     """The cores that the whole process used, and rows of (seconds, samples out, lag)."""
     top, sink, pacers = WatchedFlowgraph(), blocks.null_sink(gr.sizeof_gr_complex), []
-    for port, samples in enumerate((np.roll(link.tx, -_TX_LEAD), link.rx)):
+    for port, samples in enumerate(np.vstack([np.roll(link.tx, -_TX_LEAD, axis=-1), link.rx])):
         pacers.append(blocks.throttle(gr.sizeof_gr_complex, rate_hz))
         pacers[-1].set_max_noutput_items(PACKET_SAMPLES)
         top.connect(link.source(samples), pacers[-1], (block, port))
     top.connect(block, sink)
+    discard_later_outputs(top, block)
 
     readings = []
     cpu = time.process_time()
@@ -61,7 +63,7 @@ def _feed(block: Any, link: LoopedLink, rate_hz: float, seconds: float) -> tuple
     try:
         while (now := time.perf_counter() - began) < seconds:
             done = sink.nitems_read(0)
-            readings.append((now, done, pacers[1].nitems_written(0) - done))
+            readings.append((now, done, pacers[-1].nitems_written(0) - done))
             time.sleep(0.001)
         top.check()
     finally:

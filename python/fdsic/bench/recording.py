@@ -13,11 +13,16 @@ _RUN_IN = 1 << 14
 
 
 class LoopedLink:
-    def __init__(self, folder: Path, scene: str = "cable") -> None:
+    def __init__(
+        self, folder: Path, scene: str = "cable", tx_channels: int = 1, rx_channels: int = 1
+    ) -> None:
         place = Link(scene=scene)
-        self.link = Link(echoes=tuple(_looping(echo, place.rate_hz) for echo in place.paths[1:]))
+        self.channels: dict[str, Any] = {"tx_channels": tx_channels, "rx_channels": rx_channels}
+        echoes = tuple(_looping(echo, place.rate_hz) for echo in place.paths[1:])
+        self.link = Link(echoes=echoes, tx_channels=tx_channels, rx_channels=rx_channels)
         self.tx = self.link.transmit_signal(_LOOP_SAMPLES)
-        self.rx = simulate(self.link, tx=np.r_[self.tx[-_RUN_IN:], self.tx]).rx[_RUN_IN:]
+        sent = np.concatenate([self.tx[..., -_RUN_IN:], self.tx], axis=-1)
+        self.rx = simulate(self.link, tx=sent).rx[..., _RUN_IN:]
         self._folder, self._files = folder, 0
 
     def source(self, samples: np.ndarray) -> Any:

@@ -1,9 +1,11 @@
 """Whole flowgraphs, flat out, and the kernel against the core's peak."""
 
 import dataclasses
+import mmap
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,12 +30,18 @@ class Timing(NamedTuple):
     cpu_ns: float  # process time per sample
 
 
-def time_block(block: Any, tx: Any, rx: Any, samples: int) -> Timing:
+def discard_later_outputs(top: gr.top_block, block: Any) -> None:
+    for port in range(1, block.output_signature().max_streams()):
+        top.connect((block, port), blocks.null_sink(gr.sizeof_gr_complex))
+
+
+def time_block(block: Any, sources: Sequence[Any], samples: int) -> Timing:
     """From start() to the end of `samples`, so start-up and every recalibration count."""
     top, head = WatchedFlowgraph(), blocks.head(gr.sizeof_gr_complex, samples)
     head.set_min_output_buffer(0, BUFFER_SAMPLES)
-    top.connect(tx, (block, 0))
-    top.connect(rx, (block, 1))
+    for port, source in enumerate(sources):
+        top.connect(source, (block, port))
+    discard_later_outputs(top, block)
     top.connect(block, head, blocks.null_sink(gr.sizeof_gr_complex))
     wall, cpu = time.perf_counter(), time.process_time()
     top.run()
@@ -47,7 +55,7 @@ def compare(link: LoopedLink, samples: int, runs: int, model: str | None) -> dic
     status: dict[str, Any] = {}
 
     def timed(block: Any, count: int = samples, tx: np.ndarray = link.tx) -> Timing:
-        return time_block(block, link.source(tx), link.source(link.rx), count)
+        return time_block(block, [link.source(tx), link.source(link.rx)], count)
 
     def bare() -> Timing:
         block = blocks.sub_cc()
@@ -87,6 +95,31 @@ def compare(link: LoopedLink, samples: int, runs: int, model: str | None) -> dic
     return report
 
 
+def several(link: LoopedLink, samples: int, runs: int, model: str | None) -> dict[str, float]:
+    """Several channels, with their sources. The memory is what the first run adds."""
+    timings, memory_mb = [], []
+    for _ in range(runs):
+        sources = [link.source(row) for row in np.vstack([link.tx, link.rx])]
+        before = _resident_mb()
+        block = canceller(model=model, **link.channels)
+        timings.append(time_block(block, sources, samples))
+        memory_mb.append(_resident_mb() - before)
+    return {
+        "msps": statistics.median(timing.msps for timing in timings),
+        "cpu_ns": statistics.median(timing.cpu_ns for timing in timings),
+        "memory_mb": memory_mb[0],
+        "cancellation_db": least_cancellation_db(block, link),
+    }
+
+
+def least_cancellation_db(block: canceller, link: LoopedLink) -> float:
+    return min(block.status(j)["cancellation_db"] for j in range(link.link.rx_channels))
+
+
+def _resident_mb() -> float:
+    return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE / 1e6
+
+
 class _LargestFilter:
     """The shipped model, with every tap of the basis kept."""
 
@@ -108,7 +141,7 @@ def kernel_share(link: LoopedLink, samples: int) -> dict[str, float]:
         if filtered:
             message = filter_to_pmt(filter_, folding.exact(filter_))
             block.to_basic_block()._post(pmt.intern("filter"), message)
-        return time_block(block, link.source(link.tx), link.source(link.rx), samples).cpu_ns
+        return time_block(block, [link.source(link.tx), link.source(link.rx)], samples).cpu_ns
 
     rate = 4 * (DEFAULT_SHAPE.size - 1) / (cpu_ns(True) - cpu_ns(False))
     began = time.thread_time()

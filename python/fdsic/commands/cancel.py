@@ -26,14 +26,16 @@ LOWEST_RISE_DB = -1  # chance gives this to a perfect canceller, from as few as 
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_pair(parser)
+    options.add_pair(parser, several=True)
     group = parser.add_argument_group("output")
     group.add_argument(
         "--out",
         required=True,
+        nargs="+",
+        action="extend",
         type=user_path,
         metavar="FILE",
-        help=".fc32, .npy, .sigmf-meta, .sigmf; - for stdout",
+        help=".fc32, .npy, .sigmf-meta, .sigmf; - for stdout. One for each rx, or one for all",
     )
     group = parser.add_argument_group("canceller")
     group.add_argument(
@@ -75,6 +77,23 @@ def interval(text: str) -> tuple[int, int]:
 
 
 def run(args: argparse.Namespace) -> int:
+    from fdsic_core.recordings.recording import SeveralChannelsError
+
+    if len(args.tx) == len(args.rx) == len(args.out) == 1:
+        files = {name: getattr(args, name)[0] for name in ("tx", "rx", "out")}
+        try:
+            return _run_pair(argparse.Namespace(**vars(args) | files))
+        except SeveralChannelsError:
+            if args.noise:  # which may be the one that has several
+                raise
+    from . import cancel_channels
+
+    if any(out == Path("-") or descriptor(out) == 1 for out in args.out):
+        raise InputError("with several channels, give --out files rather than stdout")
+    return cancel_channels.run(args, args.out)
+
+
+def _run_pair(args: argparse.Namespace) -> int:
     if args.out != Path("-") and descriptor(args.out) != 1:
         return _cancel(args)
     if args.json:

@@ -17,14 +17,18 @@ if TYPE_CHECKING:
 PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 
 
-def add_pair(parser: argparse.ArgumentParser, required: bool = True) -> "argparse._ArgumentGroup":
+def add_pair(
+    parser: argparse.ArgumentParser, required: bool = True, several: bool = False
+) -> "argparse._ArgumentGroup":
     group = parser.add_argument_group(
         "recordings",
         "SigMF, .fc32, .cfile, .sc16, GNU Radio file-meta, .npy, .npz, .mat, .wav or .csv. "
         "FILE:NAME picks a variable, a column or a channel.",
     )
-    group.add_argument("--tx", required=required, metavar="FILE", help="what was transmitted")
-    group.add_argument("--rx", required=required, metavar="FILE", help="what was received")
+    for flag, text in (("--tx", "what was transmitted"), ("--rx", "what was received")):
+        more: dict[str, Any] = {"nargs": "+", "action": "extend"} if several else {}
+        text += "; several files, or channels, are cancelled jointly" * several
+        group.add_argument(flag, required=required, metavar="FILE", help=text, **more)
     group.add_argument(
         "--rate", type=rate, metavar="HZ", help="sample rate, as 25e6 or 25M (default: the files')"
     )

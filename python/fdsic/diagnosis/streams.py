@@ -24,12 +24,20 @@ class Streams:
 
     @classmethod
     def of(cls, pair: Pair) -> "Streams":
-        common = set(pair.tx_gaps) & set(pair.rx_gaps)
-        tx_gaps, rx_gaps = (
-            [Gap(g.at, min(g.lost, LONGEST_COMMON_GAP)) if g in common else g for g in gaps]
-            for gaps in (pair.tx_gaps, pair.rx_gaps)
-        )
-        return cls(with_gaps_filled(pair.tx, tx_gaps), pair.rx, pair.rate_hz, rx_gaps)
+        return cls.of_several([pair])[0]
+
+    @classmethod
+    def of_several(cls, pairs: Sequence[Pair]) -> "list[Streams]":
+        """For pairs that have the same rx."""
+        common = set(pairs[0].rx_gaps).intersection(*(pair.tx_gaps for pair in pairs))
+
+        def short(gaps: Sequence[Gap]) -> list[Gap]:
+            return [Gap(g.at, min(g.lost, LONGEST_COMMON_GAP)) if g in common else g for g in gaps]
+
+        return [
+            cls(with_gaps_filled(p.tx, short(p.tx_gaps)), p.rx, p.rate_hz, short(p.rx_gaps))
+            for p in pairs
+        ]
 
     @cached_property
     def _lost(self) -> list[int]:

@@ -5,10 +5,12 @@ import contextlib
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+from fdsic_core.errors import InputError
 from fdsic_core.output.console import print_json, run_command
 
-from .options import DEFAULT_RATE_HZ, FRACTION, add_radio_options, number, open_transceiver
+from .options import DEFAULT_RATE_HZ, FRACTION, add_radio_options, number, open_transceiver, whole
 
 N210_LOWEST_RATE_HZ = 100e6 / 512
 PER_SAMPLE_RUN = 1 << 17  # samples
@@ -18,6 +20,17 @@ def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="fd_loopback.py", description=__doc__)
     add_radio_options(parser)
     parser.set_defaults(rate=None)  # it depends on --per-sample
+    antennas = parser.add_argument_group("antennas")
+    antennas.add_argument(
+        "--channels", type=whole(1, 8), default=1, metavar="N", help="each way (default 1)"
+    )
+    antennas.add_argument(
+        "--couplers",
+        type=whole(0, 4),
+        default=0,
+        metavar="N",
+        help="further receive channels, each on one amplifier's output (default 0)",
+    )
     signal = parser.add_argument_group("transmit signal")
     signal.add_argument(
         "--waveform",
@@ -64,12 +77,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def run(args: argparse.Namespace) -> int:
-    from gnuradio import fdsic
-
     from .live_meter import LiveMeter
     from .recorder import recording, recording_paths, room_for
     from .report import StatusLine, one_line, report
-    from .session import Session, stopping_on_signals
+    from .session import Session, by_receiver, stopping_on_signals
     from .taps import Consumer
     from .transceiver import quieten_gnuradio
     from .transmit import open_waveform
@@ -82,36 +93,58 @@ def run(args: argparse.Namespace) -> int:
         gui.check_display()
     args.rate = args.rate or (_per_sample_rate(args) if args.per_sample else DEFAULT_RATE_HZ)
     samples = max(round(args.duration * args.rate), 1) if args.duration else None
-    # A simulation can wait for each filter, which makes its result repeatable.
-    make = fdsic.per_sample_canceller if args.per_sample else fdsic.canceller
-    canceller = make(args.rate, args.model, delay=args.delay, live=not args.simulate)
-    transmission = open_waveform(args.waveform, args.bandwidth, args.scale, args.seed)
+    canceller = _canceller(args)
+    transmissions = [
+        open_waveform(args.waveform, args.bandwidth, args.scale, args.seed + 1000 * channel)
+        for channel in range(args.channels)
+    ]
     if args.record:
-        samples = room_for(args.record, samples, args.rate)
-    radio = open_transceiver(args)
+        samples = room_for(args.record, samples, args.rate, args.channels, args.couplers)
+    radio = open_transceiver(args, args.channels, args.couplers)
 
-    meter = LiveMeter(radio.rate_hz, samples)
-    consumers: list[Consumer] = [meter]
-    session = Session(radio, transmission, consumers, samples, canceller)
+    meters = [LiveMeter(radio.rate_hz, samples) for _ in range(args.channels)]
+
+    def measure(time: int, signals: list[Any]) -> None:
+        for meter, own in zip(meters, by_receiver(radio, signals)[0], strict=True):
+            meter(time, own)
+
+    consumers: list[Consumer] = [measure]
+    session = Session(radio, transmissions, consumers, samples, canceller)
     with stopping_on_signals(session.interrupt), contextlib.ExitStack() as stack:
         session.on_unplugged = stack.close
         if args.record:
-            consumers.append(stack.enter_context(recording(args.record, radio, transmission)))
-        status_line = stack.enter_context(contextlib.closing(StatusLine(session, meter)))
+            consumers.append(stack.enter_context(recording(args.record, radio, transmissions)))
+        status_line = stack.enter_context(contextlib.closing(StatusLine(session, meters)))
         if args.gui:
-            gui.show(session, meter, status_line.update)
+            gui.show(session, meters, status_line.update)
         else:
             session.run(status_line.update)
     if session.error:
         raise session.error
 
-    facts = report(session, meter)
+    facts = report(session, meters)
     facts["recordings"] = recording_paths(args.record) if args.record else []
     if args.json:
         print_json(facts)
     else:
         print(one_line(facts), *(f"wrote {path}" for path in facts["recordings"]), sep="\n")
     return 0
+
+
+def _canceller(args: argparse.Namespace) -> Any:
+    from gnuradio import fdsic
+
+    live = not args.simulate  # a simulation can wait for each filter, and is then repeatable
+    references = args.channels + args.couplers
+    if args.couplers > args.channels:
+        raise InputError("--couplers cannot be more than --channels: an amplifier needs only one")
+    if args.per_sample:
+        if references > 1:
+            raise InputError("--per-sample takes one channel, and no coupler")
+        return fdsic.per_sample_canceller(args.rate, args.model, delay=args.delay, live=live)
+    delays = [args.delay] * args.channels + [None] * args.couplers
+    channels = {"tx_channels": references, "rx_channels": args.channels}
+    return fdsic.canceller(args.rate, args.model, delay=delays, live=live, **channels)
 
 
 def _per_sample_rate(args: argparse.Namespace) -> float:

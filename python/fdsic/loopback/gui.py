@@ -3,7 +3,7 @@
 import itertools
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from fdsic_core.errors import InputError
@@ -37,9 +37,9 @@ def check_display() -> None:
 
 
 class Window(QtWidgets.QWidget):
-    def __init__(self, session: Session, meter: LiveMeter) -> None:
+    def __init__(self, session: Session, meters: Sequence[LiveMeter]) -> None:
         super().__init__()
-        self._session, self._meter = session, meter
+        self._session, self._meters, self._meter = session, meters, meters[0]
         radio, canceller = session.radio, session.canceller
         self.setWindowTitle(f"Full-duplex loopback: {radio.name}")
         self.resize(1000, 680)
@@ -70,6 +70,11 @@ class Window(QtWidgets.QWidget):
             box = QtWidgets.QCheckBox(label)
             box.toggled.connect(setter)
             controls.addWidget(box)
+        if len(meters) > 1:
+            shown = QtWidgets.QComboBox()
+            shown.addItems([f"Receiver {index}" for index in range(len(meters))])
+            shown.currentIndexChanged.connect(lambda index: setattr(self, "_meter", meters[index]))
+            controls.addWidget(shown)
         layout = QtWidgets.QVBoxLayout(self)
         layout.addWidget(spectra, stretch=3)
         lower = QtWidgets.QHBoxLayout()
@@ -79,7 +84,9 @@ class Window(QtWidgets.QWidget):
         layout.addLayout(controls)
 
     def refresh(self) -> None:
-        facts = report(self._session, self._meter, LIVE_S)
+        facts = report(self._session, self._meters, LIVE_S)
+        if "receivers" in facts:
+            facts = facts["receivers"][self._meters.index(self._meter)]
         self.status.setText(one_line(facts))
         self.channel.show(facts["echoes"], found=facts["delay"] is not None)
         self._history.setData(*self._meter.history())
@@ -137,10 +144,10 @@ def _plot(title: str, across: str, up: str) -> "pyqtgraph.PlotWidget":
     return plot
 
 
-def show(session: Session, meter: LiveMeter, on_poll: Callable[[], None]) -> None:
+def show(session: Session, meters: Sequence[LiveMeter], on_poll: Callable[[], None]) -> None:
     """Run the session until it ends or the window is closed."""
     application = QtWidgets.QApplication.instance() or QtWidgets.QApplication(["fd_loopback"])
-    window = Window(session, meter)
+    window = Window(session, meters)
 
     def tick() -> None:
         try:

@@ -3,7 +3,7 @@
 import argparse
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from fdsic_core.errors import InputError
 
@@ -22,6 +22,15 @@ _LINK_FIELDS = (
     "phase_noise_deg",
     "tx_noise_db",
     "frequency_offset_hz",
+)
+# Options that only a USRP has; each is the `UsrpSettings` field of the same name.
+_USRP_FIELDS = (
+    "subdev",
+    "tx_antenna",
+    "rx_antenna",
+    "clock_source",
+    "time_source",
+    "master_clock_rate",
 )
 
 
@@ -66,6 +75,17 @@ def add_radio_options(parser: argparse.ArgumentParser) -> None:
         ("--rx-gain", number(-20, 100), 0.0, "DB", "USRP receive gain (default 0)"),
     ):
         radio.add_argument(flag, type=kind, default=default, metavar=unit, help=text)
+    for flag, unit, text in (
+        ("--subdev", "SPEC", "daughterboards and front ends, such as 'A:A A:B' on a B210"),
+        ("--tx-antenna", "NAME", "the port that transmits (default TX/RX)"),
+        ("--rx-antenna", "NAME", "the port that receives (default RX2)"),
+        ("--clock-source", "NAME[,NAME]", "such as external; one for all, or for each USRP"),
+        ("--time-source", "NAME[,NAME]", "the same for the time; several USRPs must share one"),
+    ):
+        radio.add_argument(flag, metavar=unit, help=text)
+    radio.add_argument(
+        "--master-clock-rate", type=number(1e3, 1e10), metavar="HZ", help="default: UHD's choice"
+    )
     radio.add_argument(
         "--seed", type=whole(0, 2**32), default=0, help="of the waveform and the simulation"
     )
@@ -93,21 +113,30 @@ def add_radio_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def open_transceiver(args: argparse.Namespace) -> "Transceiver":
-    fields = {name: getattr(args, name) for name in _LINK_FIELDS if getattr(args, name) is not None}
+def open_transceiver(
+    args: argparse.Namespace, channels: int = 1, couplers: int = 0
+) -> "Transceiver":
+    def given(names: tuple[str, ...]) -> dict[str, Any]:
+        return {name: getattr(args, name) for name in names if getattr(args, name) is not None}
+
+    link, usrp = given(_LINK_FIELDS), given(_USRP_FIELDS)
     if args.simulate:
+        for name in usrp:
+            raise InputError(f"--{name.replace('_', '-')} describes a USRP; leave --simulate out")
         from .transceiver import SimulatedTransceiver
 
-        return SimulatedTransceiver(
-            args.rate, args.freq, args.fault or [], seed=args.seed, **fields
-        )
-    for name in (*fields, *(["fault"] if args.fault else [])):
+        link |= {"tx_channels": channels, "rx_channels": channels, "couplers": couplers}
+        return SimulatedTransceiver(args.rate, args.freq, args.fault or [], seed=args.seed, **link)
+    for name in (*link, *(["fault"] if args.fault else [])):
         raise InputError(
             f"--{name.replace('_', '-')} describes the simulated radio; add --simulate"
         )
-    from .usrp import UsrpTransceiver
+    from .usrp import UsrpSettings, UsrpTransceiver
 
-    return UsrpTransceiver(args.args, args.rate, args.freq, args.tx_gain, args.rx_gain)
+    gains = args.tx_gain, args.rx_gain
+    return UsrpTransceiver(
+        UsrpSettings(args.args, args.rate, args.freq, *gains, channels, couplers, **usrp)
+    )
 
 
 def _fault(text: str) -> tuple[float, str, float | None]:

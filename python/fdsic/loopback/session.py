@@ -6,7 +6,9 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 from fdsic_core.errors import BlockError, InputError
+from gnuradio import blocks, gr
 
 from ..flowgraph import WatchedFlowgraph
 from ..watchdog import POLL_S, Watchdog
@@ -21,13 +23,14 @@ TX_BUFFER_S = 0.6  # covers a full receive socket, so that late rx never starves
 class Session:
     """tx → radio → rx → consumers; with a canceller, they get its residual after rx.
 
-    A simulation's remote signal and noise come last.
+    A simulation's remote signal and noise follow. Those signals come for each receiver in turn,
+    and the couplers come last.
     """
 
     def __init__(
         self,
         radio: Transceiver,
-        transmission: Transmission,
+        transmissions: Sequence[Transmission],
         consumers: Sequence[Consumer],
         samples: int | None,
         canceller: Any = None,
@@ -40,22 +43,34 @@ class Session:
         self._graph = graph = WatchedFlowgraph("full duplex")
         self._events = EventCounter()
 
-        tx = transmission.source
         tx_buffer, rx_buffer = (buffer_items(s, radio.rate_hz) for s in (TX_BUFFER_S, RX_BUFFER_S))
         if radio.simulated:
             tx_buffer = rx_buffer = SIMULATED_BUFFER
-        tx.set_min_output_buffer(0, tx_buffer)
-        graph.connect(tx, radio.sink)
+        sent = [(transmission.source, 0) for transmission in transmissions]
+        for port, (source, _) in enumerate(sent):
+            source.set_min_output_buffer(0, tx_buffer)
+            graph.connect(source, (radio.sink, port))
         graph.msg_connect(radio.sink, "async_msgs", self._events, "async_msgs")
-        watched = [(radio.source, 0)]
+        receivers = radio.channels + radio.couplers
+        received = [(radio.source, port) for port in range(radio.channels)]
+        couplers = [(radio.source, port) for port in range(radio.channels, receivers)]
         if canceller:
-            graph.connect(tx, (canceller, 0))
-            graph.connect(radio.source, (canceller, 1))
+            for port, output in enumerate([*sent, *couplers, *received]):
+                graph.connect(output, (canceller, port))
             graph.msg_connect(radio.sink, "async_msgs", canceller, "async_msgs")
             canceller.set_min_output_buffer(rx_buffer)
-            watched.append((canceller, 0))
-        if radio.simulated:
-            watched += [(radio.source, 1), (radio.source, 2)]
+        watched = []
+        for j in range(radio.channels):
+            watched += [received[j], *([(canceller, j)] if canceller else [])]
+            watched += [(radio.source, k * receivers + j) for k in (1, 2) if radio.simulated]
+        watched += couplers
+        for _, port in couplers:
+            if radio.simulated:
+                for k in (1, 2):
+                    unused = radio.source, k * receivers + port
+                    graph.connect(unused, blocks.null_sink(gr.sizeof_gr_complex))
+            else:
+                graph.connect(blocks.null_source(gr.sizeof_gr_complex), (radio.sink, port))
         self.tap = StreamTap(len(watched), radio.rate_hz, samples, consumers)
         for port, output in enumerate(watched):
             graph.connect(output, (self.tap, port))
@@ -108,6 +123,15 @@ class Session:
     def _abandon(self) -> None:
         self.tap.finish()
         self.on_unplugged()
+
+
+def by_receiver(
+    radio: Transceiver, signals: list[np.ndarray]
+) -> tuple[list[list[np.ndarray]], list[np.ndarray]]:
+    """What a consumer is given, as each receiver's signals and the couplers'."""
+    each = (len(signals) - radio.couplers) // radio.channels
+    starts = range(0, each * radio.channels, each)
+    return [signals[start : start + each] for start in starts], signals[starts.stop :]
 
 
 @contextlib.contextmanager

@@ -61,7 +61,7 @@ def record_takes(radio: Transceiver, takes: Sequence[Take]) -> Iterator[tuple[Ta
     def keep(time: int, signals: list[np.ndarray]) -> None:
         rx[time : time + len(signals[0])] = signals[0]
 
-    session = Session(radio, transmission, [keep], total)
+    session = Session(radio, [transmission], [keep], total)
     session.run()
     if session.error:
         raise session.error

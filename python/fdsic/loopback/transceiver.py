@@ -18,8 +18,12 @@ class Transceiver(Receiver, Protocol):
     rate_hz: float
     center_hz: float
     simulated: bool
-    sink: Any  # takes tx, and publishes `async_msgs`
-    source: Any  # gives rx on output 0; a simulation adds the remote signal and the noise
+    channels: int  # of tx, and of rx
+    couplers: int
+    sink: Any  # takes every tx, and publishes `async_msgs`
+    source: (
+        Any  # gives every rx, then the couplers; a simulation adds their remote signal and noise
+    )
 
     def arm(self) -> None:
         """Make tx and rx start on the same sample. Called just before the flowgraph starts."""
@@ -44,6 +48,7 @@ class SimulatedTransceiver:
         self.sink = self.source = simulated_radio(
             rate_hz, center_freq=center_hz, faults=in_samples, truth=True, **link_fields
         )
+        self.channels, self.couplers = self.source.link.rx_channels, self.source.link.couplers
         self.source.set_min_output_buffer(SIMULATED_BUFFER)
 
     def arm(self) -> None:

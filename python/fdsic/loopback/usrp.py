@@ -2,10 +2,13 @@
 
 import contextlib
 import functools
+import itertools
 import math
 import sys
 import time
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from fdsic_core.errors import InputError
 
@@ -18,77 +21,146 @@ N2X0_CLOCK_HZ = 100e6
 N2X0_LINK_HZ = 25e6  # what Gigabit Ethernet carries as sc16. UHD accepts up to twice this.
 SOCKET_BUFFERS = {"rmem_max": 50_000_000, "wmem_max": 1_048_576}
 SAFETY = """\
-About to transmit at {center_mhz:g} MHz with {tx_gain_db:g} dB of gain. Cable TX/RX to RX2 through
+About to transmit at {center_mhz:g} MHz with {tx_gain_db:g} dB of gain. Cable {tx} to {rx} through
 at least 40 dB of attenuation: the transmitter can reach +20 dBm, and more than -15 dBm may damage
 the receiver. Use antennas only where you are licensed to transmit."""
 
 
+@dataclass(frozen=True)
+class UsrpSettings:
+    """The apps' options of the same names. None leaves the choice to UHD, or to the board."""
+
+    args: str
+    rate_hz: float
+    center_hz: float
+    tx_gain_db: float
+    rx_gain_db: float
+    channels: int = 1
+    couplers: int = 0
+    subdev: str | None = None
+    tx_antenna: str | None = None
+    rx_antenna: str | None = None
+    clock_source: str | None = None
+    time_source: str | None = None
+    master_clock_rate: float | None = None
+
+
 class UsrpTransceiver(UsrpPair):
+    """A coupler's channel transmits zeros, since a B210 needs as many channels each way."""
+
     simulated = False
 
-    def __init__(
-        self, args: str, rate_hz: float, center_hz: float, tx_gain_db: float, rx_gain_db: float
-    ) -> None:
+    def __init__(self, settings: UsrpSettings) -> None:
         try:
             from gnuradio import uhd
         except ImportError as error:
             raise InputError(
                 "this GNU Radio has no gr-uhd; install it (conda: gnuradio-uhd), or use --simulate"
             ) from error
-        _say(SAFETY.format(center_mhz=center_hz / 1e6, tx_gain_db=tx_gain_db))
+        self.channels, self.couplers = settings.channels, settings.couplers
+        self._settings, args, rate_hz = settings, settings.args, settings.rate_hz
+        self._antennas = {"tx": settings.tx_antenna or "TX/RX", "rx": settings.rx_antenna or "RX2"}
+        center_mhz = settings.center_hz / 1e6
+        _say(SAFETY.format(center_mhz=center_mhz, tx_gain_db=settings.tx_gain_db, **self._antennas))
+        if self.couplers:
+            _say("The coupler's receiver needs that attenuation too, counting the coupling factor.")
+        if settings.master_clock_rate:
+            clock = f"master_clock_rate={settings.master_clock_rate:.10g}"
+            args = f"{args},{clock}" if args else clock
         if advice := socket_buffer_advice():
             _say(advice)
-        stream = functools.partial(uhd.stream_args, "fc32", "sc16", channels=[0])
+        opened = list(range(self.channels + self.couplers))
+        stream = functools.partial(uhd.stream_args, "fc32", "sc16", channels=opened)
         try:
             source = uhd.usrp_source(args, stream())
+            if settings.subdev:
+                source.set_subdev_spec(settings.subdev, uhd.ALL_MBOARDS)
             info = source.get_usrp_info()
             self._is_n2x0 = info["mboard_id"].startswith(N2X0_NAMES)
             full_scale = 2 if self._is_n2x0 and _uhd_doubles_tx(rate_hz) else 1
             sink = uhd.usrp_sink(args, stream(args=f"fullscale={full_scale}"), "")
+            if settings.subdev:
+                sink.set_subdev_spec(settings.subdev, uhd.ALL_MBOARDS)
+            for block in (source, sink):
+                block.get_center_freq(opened[-1])  # which fails for a channel that is not there
         except (RuntimeError, LookupError, ValueError) as error:
+            what = f"{len(opened)} channels of a USRP" if len(opened) > 1 else "a USRP"
             raise InputError(
-                f"cannot open a USRP{f' with --args {args}' if args else ''} ({brief(error)}). "
+                f"cannot open {what}{f' with --args {args}' if args else ''} ({brief(error)}). "
                 "Check its power and cable, give this machine an address on its subnet (an N210 is "
                 "192.168.10.2) and try uhd_find_devices; or use --simulate"
             ) from error
         super().__init__(sink, source)
         self.name = f"{info['mboard_id']} {info['mboard_serial']}".strip()
         with device_errors():
+            self._share_clocks()
             self._set_rate(rate_hz)
-            self._tune(center_hz)
-            self._set_gains(tx_gain_db, rx_gain_db)
-        self.source.set_min_output_buffer(buffer_items(RX_BUFFER_S, self.rate_hz))
+            self._set_antennas()
+            self._tune(settings.center_hz)
+            self._set_gains(settings.tx_gain_db, settings.rx_gain_db)
+        for port in opened:
+            self.source.set_min_output_buffer(port, buffer_items(RX_BUFFER_S, self.rate_hz))
 
     def close(self) -> None:
         """Let go now: UHD logs many errors as it closes a lost device, and ours must come last."""
         del self.source, self.sink
+
+    def _share_clocks(self) -> None:
+        source, boards = self.source, self.source.get_num_mboards()
+        for kind in ("clock", "time"):
+            given = getattr(self._settings, f"{kind}_source")
+            if given is None and boards > 1:
+                raise InputError(
+                    f"{boards} USRPs must share their clock and their time; give --clock-source "
+                    "and --time-source, as external, or as internal,mimo and none,mimo"
+                )
+            names = [name.strip() for name in given.split(",")] if given else []
+            if len(names) not in (0, 1, boards):
+                raise InputError(f"--{kind}-source takes one name, or one for each of {boards}")
+            for board, name in enumerate(names * boards if len(names) == 1 else names):
+                _check_choice(
+                    f"--{kind}-source", name, getattr(source, f"get_{kind}_sources")(board)
+                )
+                getattr(source, f"set_{kind}_source")(name, board)
+
+    def _set_antennas(self) -> None:
+        for side, block in (("tx", self.sink), ("rx", self.source)):
+            for channel in self._channels(block):
+                name, offered = self._antennas[side], block.get_antennas(channel)
+                if getattr(self._settings, f"{side}_antenna"):
+                    _check_choice(f"--{side}-antenna", name, offered)
+                if name in offered:
+                    block.set_antenna(name, channel)
 
     def _set_rate(self, rate_hz: float) -> None:
         for block in (self.source, self.sink):
             block.set_samp_rate(min(rate_hz, N2X0_LINK_HZ) if self._is_n2x0 else rate_hz)
             self.rate_hz = block.get_samp_rate()
             if abs(self.rate_hz / rate_hz - 1) > 1e-6:
+                rule = (
+                    "an N210 divides 100e6 by a whole number, 4 to 512"
+                    if self._is_n2x0
+                    else f"it divides its clock of {block.get_clock_rate():.10g} Hz by a whole "
+                    "number, and --master-clock-rate may change that"
+                )
                 raise InputError(
-                    f"the USRP cannot run at {rate_hz:.10g} S/s (an N210 divides 100e6 by a whole "
-                    f"number, 4 to 512); the nearest it offers is --rate {self.rate_hz:.10g}"
+                    f"the USRP cannot run at {rate_hz:.10g} S/s ({rule}); "
+                    f"the nearest it offers is --rate {self.rate_hz:.10g}"
                 )
 
     def _tune(self, center_hz: float) -> None:
-        ends = ((self.source, "RX2"), (self.sink, "TX/RX"))
-        for block, antenna in ends:
-            if antenna in block.get_antennas(0):
-                block.set_antenna(antenna, 0)
         self.center_hz = self.tune(center_hz)
-        for block, antenna in ends:
-            if abs(block.get_center_freq(0) - center_hz) > SYNTHESIZER_STEP_HZ:
-                span = block.get_freq_range(0)
+        ends = ((self.source, self._antennas["rx"]), (self.sink, self._antennas["tx"]))
+        for (block, antenna), channel in itertools.product(ends, self._channels(self.source)):
+            if abs(block.get_center_freq(channel) - center_hz) > SYNTHESIZER_STEP_HZ:
+                span = block.get_freq_range(channel)
                 raise InputError(
                     f"the daughterboard cannot tune to {center_hz / 1e6:g} MHz; give a --freq from "
                     f"{span.start():g} to {span.stop():g}"
                 )
             deadline = time.monotonic() + LOCK_TIMEOUT_S
-            has_sensor = "lo_locked" in block.get_sensor_names(0)
-            while has_sensor and not block.get_sensor("lo_locked", 0).to_bool():
+            has_sensor = "lo_locked" in block.get_sensor_names(channel)
+            while has_sensor and not block.get_sensor("lo_locked", channel).to_bool():
                 if time.monotonic() > deadline:
                     raise InputError(
                         f"the {antenna} oscillator did not lock at {center_hz / 1e6:g} MHz; "
@@ -101,12 +173,20 @@ class UsrpTransceiver(UsrpPair):
             (self.sink, "--tx-gain", tx_gain_db),
             (self.source, "--rx-gain", rx_gain_db),
         ):
-            span = block.get_gain_range(0)
-            if not span.start() <= gain_db <= span.stop():
-                raise InputError(
-                    f"{flag} must be from {span.start():g} to {span.stop():g} on this daughterboard"
-                )
-            block.set_gain(gain_db, 0)
+            for channel in self._channels(block):
+                span = block.get_gain_range(channel)
+                if not span.start() <= gain_db <= span.stop():
+                    raise InputError(
+                        f"{flag} must be from {span.start():g} to {span.stop():g} on this "
+                        "daughterboard"
+                    )
+                # A coupler is loud already, and its channel has nothing to send.
+                block.set_gain(gain_db if channel < self.channels else span.start(), channel)
+
+
+def _check_choice(flag: str, name: str, offered: Any) -> None:
+    if name not in offered:
+        raise InputError(f"{flag} must be one of {', '.join(offered)} on this USRP, not {name}")
 
 
 def _uhd_doubles_tx(rate_hz: float) -> bool:

@@ -63,7 +63,8 @@ def open_recording(spec: str | os.PathLike[str], format: str | None = None) -> R
     except MemoryError:
         raise InputError(f"{path}: is damaged, or too large for this machine's memory") from None
     except InputError as error:
-        raise InputError(f"{path}: {str(error).replace('FILE:', f'{path}:')}") from None
+        error.args = (f"{path}: {str(error).replace('FILE:', f'{path}:')}",)
+        raise
     except Exception as error:  # every library has its own exceptions for a damaged file
         if isinstance(error, PermissionError):
             raise InputError(describe(error)) from error

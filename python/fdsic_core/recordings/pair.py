@@ -2,14 +2,14 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from fdsic_core.errors import InputError
 from fdsic_core.recordings.formats import is_unnamed, locate, open_recording
 from fdsic_core.recordings.gaps import Gap, find_gaps
-from fdsic_core.recordings.recording import Recording
+from fdsic_core.recordings.recording import Recording, SeveralChannelsError
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,45 @@ def open_pair(
     sent = _open("tx", tx, tx_format or (format if tx_unnamed or not rx_unnamed else None))
     rx_format = rx_format or (format if rx_unnamed or not tx_unnamed else None)
     received = _open("rx", rx, rx_format)
+    return _paired(sent, received, rate_hz, rx_format)
+
+
+def open_channels(
+    tx: Sequence[str],
+    rx: Sequence[str],
+    rate_hz: float | None = None,
+    format: str | None = None,
+    tx_format: str | None = None,
+    rx_format: str | None = None,
+) -> list[list[Pair]]:
+    """A row for each receiver, with a pair for each transmitter. A file gives all its channels."""
+    unnamed = {spec: is_unnamed(locate(spec)[0]) for spec in (*tx, *rx)}
+
+    def channels(side: str, specs: Sequence[str], own: str | None) -> Iterator[Recording]:
+        for spec in specs:
+            chosen = own or (format if unnamed[spec] or not any(unnamed.values()) else None)
+            try:
+                yield _open(side, spec, chosen)
+            except SeveralChannelsError as error:
+                if spec in tx and spec in rx:  # some of its channels are each
+                    raise
+                yield from (_open(side, f"{spec}:{k}", chosen) for k in range(error.channels))
+
+    sent, received = list(channels("tx", tx, tx_format)), list(channels("rx", rx, rx_format))
+    rates = sorted({r.rate_hz for r in (*sent, *received) if r.rate_hz})
+    if rate_hz is None and rates:
+        if not math.isclose(rates[0], rates[-1], rel_tol=1e-7):
+            raise InputError(
+                f"the channels have different sample rates, {rates[0]:.9g} and {rates[-1]:.9g} Hz; "
+                "resample some, or give --rate if a label is wrong"
+            )
+        rate_hz = rates[0]
+    return [[_paired(s, r, rate_hz, rx_format) for s in sent] for r in received]
+
+
+def _paired(
+    sent: Recording, received: Recording, rate_hz: float | None, rx_format: str | None
+) -> Pair:
     notes = sent.notes + received.notes
 
     stated = [recording for recording in (received, sent) if recording.rate_hz is not None]
@@ -77,4 +116,5 @@ def _open(side: str, spec: str | os.PathLike[str], format: str | None) -> Record
     try:
         return open_recording(spec, format)
     except InputError as error:
-        raise InputError(str(error).replace(" --format", f" --{side}-format")) from error.__cause__
+        error.args = (str(error).replace(" --format", f" --{side}-format"),)
+        raise

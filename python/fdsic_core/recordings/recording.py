@@ -14,6 +14,12 @@ from fdsic_core.errors import InputError
 CHUNK = 1 << 18
 
 
+class SeveralChannelsError(InputError):
+    """No channel was chosen in a recording that has `channels` of them."""
+
+    channels = 0
+
+
 class Capture(NamedTuple):
     """What a file states about its samples from `start` on. The word is SigMF's."""
 
@@ -130,7 +136,14 @@ def from_array(
     channels = width // 2 if paired else width
     if channels > 64:
         raise InputError(f"holds a matrix of shape {shape}; save the samples as one row or column")
-    chosen = int(choose([str(k) for k in range(channels)], channel, "channel"))
+    try:
+        chosen = int(choose([str(k) for k in range(channels)], channel, "channel"))
+    except InputError as error:
+        if channel is not None:
+            raise
+        several = SeveralChannelsError(*error.args)
+        several.channels = channels
+        raise several from None
     index: list[Any] = [0] * len(shape)
     if others:
         index[others[0]] = slice(2 * chosen, 2 * chosen + 2) if paired else chosen

@@ -32,6 +32,8 @@ def select(
     name, _, channel = (selector or "").rpartition(":")
     if name not in variables or selector in variables:
         name, channel = selector or "", ""
+    if name.isdigit() and name not in known and name not in variables and len(signals) == 1:
+        name, channel = "", name  # a lone signal needs no name
     parts = tuple(part.strip() for part in name.split(","))
     if not all(part in variables for part in parts):
         if not known and len(vectors) > 1:

@@ -28,6 +28,7 @@ class Writer:
         self.moved: list[Path] = []  # where an earlier recording of this name went, once closed
 
     def write(self, samples: np.ndarray) -> None:
+        """A recording of several channels takes a column for each."""
         self._file.write(np.ascontiguousarray(samples, SAMPLE).data)
         self.length += len(samples)
 
@@ -74,6 +75,7 @@ def create_recording(
     description: str = "",
     fields: dict[str, Any] | None = None,
     overwrite: bool = False,
+    channels: int = 1,
 ) -> Iterator[Writer]:
     """A recording that appears when the block ends without an exception.
 
@@ -83,23 +85,30 @@ def create_recording(
     paths = output_paths(path)
     check_outputs(paths)
     suffix, name = paths[0].suffix.lower(), paths[0].stem
+    if channels > 1:
+        if suffix not in (DATA, ".sigmf", ".npy"):
+            raise InputError(
+                f"{path} cannot say that it holds {channels} channels; end its name with {META}, "
+                ".sigmf or .npy, or name a file for each"
+            )
+        fields = {"core:num_channels": channels, **(fields or {})}
     moved: list[Path] = []
     with replacing(paths, None if overwrite else moved) as files:
         writer = Writer(files[0])
         writer.moved = moved
-        _write_header(files[0], suffix, name, 0)
+        _write_header(files[0], suffix, name, 0, channels)
         yield writer
         if suffix in (DATA, ".sigmf"):
             metadata = _sigmf_metadata(writer, rate_hz, frequency_hz, description, fields or {})
             if suffix == ".sigmf":
-                padding = bytes(-writer.length * SAMPLE.itemsize % tarfile.BLOCKSIZE)
+                padding = bytes(-writer.length * channels * SAMPLE.itemsize % tarfile.BLOCKSIZE)
                 member = padding + _tar_header(f"{name}/{name}{META}", len(metadata)) + metadata
                 end = bytes(-len(metadata) % tarfile.BLOCKSIZE + 2 * tarfile.BLOCKSIZE)
                 metadata = member + end
             files[-1].write(metadata)
         if suffix in (".npy", ".sigmf"):
             files[0].seek(0)
-            _write_header(files[0], suffix, name, writer.length)
+            _write_header(files[0], suffix, name, writer.length, channels)
 
 
 def write_recording(
@@ -110,13 +119,14 @@ def write_recording(
         writer.write(samples)
 
 
-def _write_header(file: BinaryIO, suffix: str, name: str, length: int) -> None:
+def _write_header(file: BinaryIO, suffix: str, name: str, length: int, channels: int) -> None:
     """Its size does not depend on `length`, so it can be written again once that is known."""
     if suffix == ".npy":
-        header = {"descr": SAMPLE.str, "fortran_order": False, "shape": (length,)}
+        shape = (length, channels) if channels > 1 else (length,)
+        header = {"descr": SAMPLE.str, "fortran_order": False, "shape": shape}
         np.lib.format.write_array_header_1_0(file, header)
     elif suffix == ".sigmf":
-        file.write(_tar_header(f"{name}/{name}{DATA}", length * SAMPLE.itemsize))
+        file.write(_tar_header(f"{name}/{name}{DATA}", length * channels * SAMPLE.itemsize))
 
 
 def _tar_header(name: str, size: int) -> bytes:

@@ -10,21 +10,21 @@ from .vita import TICK_RATE
 _HISTORY = 4096  # more than a packet
 
 
-class Air:
+class Antennas:
+    """One radio's, to transmit and to receive with."""
+
     def __init__(self, start: int, period: int) -> None:
-        self._link, self._queue = LinkStream(Link(rate_hz=TICK_RATE / period)), TxQueue()
+        self.queue = TxQueue()
         self._start, self._period = start, period
         self._heard = np.zeros(_HISTORY, np.complex64)
         self._first_tick = start - _HISTORY * period  # of _heard[0]
 
     def transmit(self, tick: int, samples: np.ndarray) -> None:
         time, between = divmod(tick - self._start, self._period)
-        self._queue.put(time, samples, between / self._period)
+        self.queue.put(time, samples, between / self._period)
 
-    def advance(self, tick: int) -> None:
-        """All that airs before `tick` has been transmitted."""
-        count = (tick - self._start) // self._period - SHIFT_REACH - self._queue.time
-        if count > 0 and len(fresh := self._link.push(self._queue.take(count)).rx):
+    def hear(self, fresh: np.ndarray) -> None:
+        if len(fresh):
             self._first_tick += (len(self._heard) - _HISTORY) * self._period
             self._heard = np.concatenate([self._heard[-_HISTORY:], fresh])
 
@@ -35,3 +35,18 @@ class Air:
             return None
         nearby = self._heard[start - SHIFT_REACH : start + count + SHIFT_REACH]
         return shifted(nearby, -between / self._period)
+
+
+class Air:
+    def __init__(self, start: int, period: int, radios: int) -> None:
+        link = Link(rate_hz=TICK_RATE / period, tx_channels=radios, rx_channels=radios)
+        self.antennas = [Antennas(start, period) for _ in range(radios)]
+        self._link, self._start, self._period = LinkStream(link), start, period
+
+    def advance(self, tick: int) -> None:
+        """All that airs before `tick` has been transmitted."""
+        count = (tick - self._start) // self._period - SHIFT_REACH - self.antennas[0].queue.time
+        if count > 0:
+            heard = self._link.push(np.array([a.queue.take(count) for a in self.antennas])).rx
+            for antennas, fresh in zip(self.antennas, np.atleast_2d(heard), strict=True):
+                antennas.hear(fresh)

@@ -1,5 +1,6 @@
 """The control port: discovery, MTU probes, the EEPROMs and slow register access."""
 
+import socket
 import struct
 from collections.abc import Callable
 
@@ -12,11 +13,12 @@ _GPSDO_REGISTER, _VERSION_REGISTER = 3, 7
 _NO_GPSDO = 0x1234ABCD  # saves UHD's slow search for one
 
 
-def _motherboard_eeprom() -> bytes:
+def _motherboard_eeprom(address: bytes) -> bytes:
     image = bytearray(b"\xff" * 256)
     image[0:2] = (0x0A11).to_bytes(2, "little")  # N210, revision 4
-    image[2:16] = bytes([2, 0, 0, 0, 0, 1, 255, 0, 0, 0, 127, 0, 0, 1])  # MAC, mask, address
-    image[24:42] = b"EMULATED\0emulated\0"  # serial number and name
+    image[2:16] = bytes([2, 0, 0, 0, 0, address[3], 255, 0, 0, 0]) + address  # MAC, mask, address
+    serial = b"EMULATED" if address[3] == 1 else b"EMULATE%d" % address[3]
+    image[24:42] = serial + b"\0emulated\0"  # and the name
     return bytes(image)
 
 
@@ -26,7 +28,6 @@ def _daughterboard_eeprom(board_id: int) -> bytes:
 
 
 _EEPROMS = {
-    0x50: _motherboard_eeprom(),
     0x54: _daughterboard_eeprom(0x64),  # SBX, transmit side
     0x55: _daughterboard_eeprom(0x65),
 }
@@ -35,8 +36,12 @@ _EEPROMS = {
 class Firmware:
     """Answers requests. `read` and `write` reach the FPGA's registers by number."""
 
-    def __init__(self, read: Callable[[int], int], write: Callable[[int, int], None]) -> None:
+    def __init__(
+        self, address: str, read: Callable[[int], int], write: Callable[[int, int], None]
+    ) -> None:
         self._read, self._write = read, write
+        self._address = socket.inet_aton(address)
+        self._eeproms = {0x50: _motherboard_eeprom(self._address), **_EEPROMS}
         self._registers = {_GPSDO_REGISTER: _NO_GPSDO, _VERSION_REGISTER: 4}
         self._eeprom_offset = 0
 
@@ -45,7 +50,7 @@ class Firmware:
         kind, arguments = chr(code), request[12:]
         length, body = _MESSAGE_BYTES, b""
         if kind == "a":  # discovery
-            body = bytes([127, 0, 0, 1])
+            body = self._address
         elif kind == "l":  # MTU probe: reply at the length asked for, and say how much arrived
             length = min(int.from_bytes(arguments[:4], "big"), _LARGEST_DATAGRAM)
             body = struct.pack(">I", min(len(request), _LARGEST_DATAGRAM))
@@ -53,7 +58,7 @@ class Firmware:
             self._eeprom_offset = arguments[2]
         elif kind == "i":  # I2C read
             chip, count = arguments[:2]
-            image = _EEPROMS.get(chip, b"\xff" * 256)
+            image = self._eeproms.get(chip, b"\xff" * 256)
             body = arguments[:2] + image[self._eeprom_offset :][:count]
             self._eeprom_offset += count
         elif kind == "r":

@@ -15,16 +15,18 @@ _TX_WINDOW_BYTES = 1 << 20  # UHD sends this much without waiting; the kernel do
 
 
 class Network:
-    def __init__(self) -> None:
+    def __init__(self, address: str) -> None:
         require_only_loopback()
         self.connected = True
-        self._sockets = {port: _listen(port) for port in (CONTROL, RX, TX, SECOND_RX, FIFO)}
+        self._sockets = {
+            port: _listen(address, port) for port in (CONTROL, RX, TX, SECOND_RX, FIFO)
+        }
         self._peers: dict[int, tuple[str, int]] = {}
         _enlarge(self._sockets[TX])
 
-    def receive(self, timeout: float) -> Iterator[tuple[int, bytes]]:
-        """Wait for traffic, then yield (port, datagram) until none is left."""
-        ready, _, _ = select.select(list(self._sockets.values()), [], [], timeout)
+    def receive(self) -> Iterator[tuple[int, bytes]]:
+        """Yields (port, datagram) until none is left."""
+        ready, _, _ = select.select(list(self._sockets.values()), [], [], 0)
         for listener in ready:
             port = listener.getsockname()[1]
             with contextlib.suppress(BlockingIOError):
@@ -48,9 +50,14 @@ class Network:
         return 0
 
 
-def _listen(port: int) -> socket.socket:
+def wait(networks: list[Network], timeout: float) -> None:
+    """For traffic on any of them."""
+    select.select([s for network in networks for s in network._sockets.values()], [], [], timeout)
+
+
+def _listen(address: str, port: int) -> socket.socket:
     listener = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
-    listener.bind(("127.0.0.1", port))
+    listener.bind((address, port))
     return listener
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from . import vita
-from .air import Air
+from .air import Antennas
 from .converter import Converter
 
 _AT_ONCE, _CHAINED, _CONTINUOUS, _STOP = (1 << bit for bit in (31, 30, 29, 28))
@@ -55,7 +55,7 @@ class Receiver:
         self._fail("overflow", _OVERFLOW, now)
         self.overflowed = True
 
-    def deliver(self, air: Air) -> None:
+    def deliver(self, air: Antennas) -> None:
         """Send every packet whose last sample has been received."""
         period = self.converter.period
         while self._commands:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from . import vita
-from .air import Air
+from .air import Antennas
 from .converter import Converter
 
 _CODES = {"burst_ack": 1, "underflow": 2, "seq_error": 4, "time_error": 8, "seq_error_in_burst": 32}
@@ -77,7 +77,7 @@ class Transmitter:
         self._settle(now)
         return len(self._playing) + self._queued
 
-    def play(self, air: Air, now: int, count: int) -> None:
+    def play(self, air: Antennas, now: int, count: int) -> None:
         """Transmit for `count` samples from tick `now`."""
         period = self.converter.period
         done = 0

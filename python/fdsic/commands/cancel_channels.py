@@ -1,0 +1,141 @@
+"""`fdsic cancel` for several transmitters or receivers."""
+
+import argparse
+import contextlib
+import itertools
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from fdsic_core.errors import InputError
+from fdsic_core.model_file import locate
+from fdsic_core.output.console import print_json
+from fdsic_core.output.safe_output import check_outputs
+from fdsic_core.recordings import Pair, create_recording, open_channels, output_paths
+from fdsic_core.recordings.writers import Writer
+
+from ..diagnosis.streams import Streams
+from ..offline import Write
+from ..recorded_run import Outcome, cancel_channels
+from . import options
+
+ONE_CHANNEL_ONLY = ("noise", "plot", "load_calibration", "save_calibration")
+
+
+def run(args: argparse.Namespace, outs: list[Path]) -> int:
+    for name in ONE_CHANNEL_ONLY:
+        if getattr(args, name):
+            raise InputError(f"--{name.replace('_', '-')} takes one channel of tx and one of rx")
+    formats = args.format, args.tx_format, args.rx_format
+    pairs = open_channels(args.tx, args.rx, args.rate, *formats)
+    receivers = [row[0] for row in pairs]
+    if len(outs) not in (1, len(receivers)):
+        raise InputError(
+            f"rx has {len(receivers)} channel(s) and --out names {len(outs)} files; "
+            "name one for each, or one for all"
+        )
+    every = list(itertools.chain(*pairs))
+    inputs = [*(path for pair in every for path in pair.paths), locate(args.model or "default")]
+    size = 8 * sum(pair.rx.length for pair in receivers)
+    check_outputs([path for out in outs for path in output_paths(out)], inputs, size)
+    notes = list(dict.fromkeys(note for pair in every for note in pair.notes))
+
+    with contextlib.ExitStack() as stack:
+        width = len(receivers) // len(outs)
+        writers = [
+            stack.enter_context(_create(out, pair, width, args.overwrite))
+            for out, pair in zip(outs, receivers, strict=False)
+        ]
+        for writer, pair in zip(writers, receivers, strict=False):
+            writer.keep_captures(pair.rx, pair.rx_gaps)
+        outcomes = cancel_channels(
+            [Streams.of_several(row) for row in pairs],
+            [w.write for w in writers] if width == 1 else _interleaving(writers[0], width),
+            model=args.model,
+            calibrate=args.calibrate,
+            delay=args.delay,
+            track=not args.no_track,
+        )
+    notes += [
+        f"the earlier output is kept as {p} (see --overwrite)" for w in writers for p in w.moved
+    ]
+    for pair, outcome in zip(receivers, outcomes, strict=True):
+        if count := outcome.rx.not_finite:
+            notes.append(f"{pair.rx.name} has {count:,} NaN or infinite sample(s), now zeros")
+    if receivers[0].rx_gaps and any("sigmf" not in out.suffix for out in outs):
+        notes.append("only a .sigmf-meta output has a place to mark rx's gaps")
+
+    options.print_notes(notes)
+    report = _report(receivers, outcomes, outs)
+    print_json(report | {"notes": notes}) if args.json else _print(report)
+    return 0
+
+
+def _create(out: Path, pair: Pair, channels: int, overwrite: bool) -> Any:
+    name = Path(pair.rx.name).name if channels == 1 else "rx"
+    return create_recording(
+        out,
+        pair.rate_hz,
+        description=f"{name} with its self-interference cancelled",
+        overwrite=overwrite,
+        channels=channels,
+    )
+
+
+def _interleaving(writer: Writer, channels: int) -> list[Write]:
+    """A write for each channel's thread. None can be more than a buffer ahead of the others."""
+    held, lock = [np.zeros(0, np.complex64)] * channels, threading.Lock()
+
+    def for_channel(index: int) -> Write:
+        def write(samples: np.ndarray) -> None:
+            with lock:
+                held[index] = np.concatenate([held[index], samples])
+                if count := min(map(len, held)):
+                    writer.write(np.column_stack([column[:count] for column in held]))
+                    held[:] = [column[count:] for column in held]
+
+        return write
+
+    return [for_channel(index) for index in range(channels)]
+
+
+def _report(pairs: Sequence[Pair], outcomes: Sequence[Outcome], outs: list[Path]) -> dict[str, Any]:
+    return {
+        "receivers": [
+            {
+                "rx": pair.rx.name,
+                "cancellation_db": outcome.cancellation_db,
+                "span": outcome.span,
+                "cancelled": outcome.cancelled,
+                **{key: outcome.status[key] for key in ("state", "reason", "note")},
+            }
+            for pair, outcome in zip(pairs, outcomes, strict=True)
+        ],
+        "cancellation_db": min(outcome.cancellation_db for outcome in outcomes),
+        "cancelled": all(outcome.cancelled for outcome in outcomes),
+        "delays": outcomes[0].listed("delays"),
+        "samples": pairs[0].rx.length,
+        "rate_hz": pairs[0].rate_hz,
+        "speed_msps": outcomes[0].speed_msps,
+        "out": outs,
+    }
+
+
+def _print(report: dict[str, Any]) -> None:
+    rows: list[tuple[str, str | Path | None]] = []
+    for index, facts in enumerate(report["receivers"]):
+        start, stop = facts["span"]
+        figure = f"{facts['cancellation_db']:.1f} dB over samples {start:,} to {stop:,}"
+        parts = [
+            figure if facts["cancelled"] else "nothing cancelled",
+            facts["reason"],
+            facts["note"],
+        ]
+        rows.append((f"receiver {index}", "; ".join(filter(None, parts))))
+    delays = ("none" if delay is None else f"{delay:,}" for delay in report["delays"])
+    rows.append(("delays", f"{' and '.join(delays)} samples"))
+    rows.append(("speed", f"{report['speed_msps']:.3g} MS/s on each channel"))
+    rows += [("output", f"{out}, {report['samples']:,} samples") for out in report["out"]]
+    options.print_rows(rows)

@@ -1,0 +1,74 @@
+"""`fdsic cancel`, the loopback app and `fdsic bench` with several channels."""
+
+import json
+
+import numpy as np
+import pytest
+from fdsic_core.link import Link, noise_rise_db, simulate
+from fdsic_core.recordings import open_recording, write_recording
+from gnuradio.fdsic import cli
+from gnuradio.fdsic.loopback import app
+
+HEARD = simulate(Link(tx_channels=2, rx_channels=2), 250_000)
+
+
+@pytest.fixture
+def fdsic(tmp_path, monkeypatch, capsys):
+    """Runs a command line among the recordings, and gives its status and what it printed."""
+    monkeypatch.chdir(tmp_path)
+    for name, samples in zip("abcd", (*HEARD.tx, *HEARD.rx), strict=True):
+        samples.tofile(f"{name}.fc32")
+    np.save("tx.npy", HEARD.tx)
+    write_recording("rx.sigmf-meta", HEARD.rx.T, 25e6, channels=2)
+    return lambda line: (cli.main(line.split()), capsys.readouterr())
+
+
+def test_files_and_channels_give_the_same(fdsic):
+    status, printed = fdsic("cancel --tx a.fc32 b.fc32 --rx c.fc32 d.fc32 --out e.fc32 f.npy")
+    assert status == 0
+    assert "receiver 1    50." in printed.out
+    out = np.array([open_recording(name).read() for name in ("e.fc32", "f.npy")])
+    assert noise_rise_db(out, HEARD, slice(150_000, -1000)) < 1
+    for name in ("both.sigmf-meta", "both.sigmf", "both.npy"):
+        status, printed = fdsic(f"cancel --tx tx.npy --rx rx.sigmf-meta --out {name} --json")
+        assert [r["cancellation_db"] > 49.5 for r in json.loads(printed.out)["receivers"]] == [1, 1]
+        assert np.array_equal([open_recording(f"{name}:{k}").read() for k in (0, 1)], out)
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ("--tx tx.npy --rx c.fc32 --out e.fc32 f.fc32", "--out names 2 files"),
+        ("--tx tx.npy --rx rx.sigmf-meta --out e.fc32", "cannot say that it holds 2"),
+        ("--tx tx.npy --rx rx.sigmf-meta --out e.fc32 e.fc32", "another output"),
+        ("--tx a.fc32 b.fc32 --rx c.fc32 d.fc32 --out e.fc32 b.fc32", "overwrite an input"),
+        ("--tx tx.npy --rx tx.npy --out e.npy", "choose among 0, 1"),
+        ("--tx tx.npy --rx c.fc32 short.fc32 --out e.npy", "as many samples"),
+        ("--tx tx.npy --rx c.fc32 --out e.npy --save-calibration k.npz", "one channel"),
+    ],
+)
+def test_a_refusal_writes_nothing(fdsic, tmp_path, files, message):
+    HEARD.rx[1, :999].tofile("short.fc32")
+    before = set(tmp_path.iterdir())
+    status, printed = fdsic(f"cancel {files}")
+    assert (status, set(tmp_path.iterdir())) == (2, before)
+    assert message in printed.err
+
+
+def test_the_app_records_a_coupler_through_a_loss_for_cancel_to_use(fdsic, capsys):
+    options = "--simulate --couplers 1 --tx-noise-db -35 --duration 0.02 --fault 0.008:rx_loss"
+    assert app.main([*options.split(), "--record", "run", "--json"]) == 0
+    live = json.loads(capsys.readouterr().out)
+    assert live["rx_gaps"] == 1
+    assert live["noise_rise_db"] < 1.2
+    _, printed = fdsic("cancel --tx run/tx.sigmf-meta --rx run/rx.sigmf-meta --out o.npy --json")
+    assert json.loads(printed.out)["cancellation_db"] == pytest.approx(
+        live["cancellation_db"], abs=0.5
+    )
+
+
+def test_bench_takes_channel_counts(fdsic):
+    _, printed = fdsic("bench --tx-channels 2 --samples 3e6 --runs 1 --paced 0 --json")
+    report = json.loads(printed.out)
+    assert (report["tx_channels"], report["rx_channels"]) == (2, 1)
+    assert report["fdsic"]["cancellation_db"] > 45

@@ -1,0 +1,39 @@
+"""Two emulated N210s, opened by real UHD as one device."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+from fdsic_core.measurement import power
+from fdsic_core.recordings import open_recording
+
+APP = Path(__file__).parents[2] / "apps" / "fd_loopback.py"
+PAIR = ["--args", "type=usrp2,addr0=127.0.0.1,addr1=127.0.0.3", "--rate", 500_000]
+MIMO_CABLE = ["--clock-source", "internal,mimo", "--time-source", "none,mimo"]
+
+
+def test_two_by_two_is_cancelled_through_a_loss_on_one_radio(emulate, tmp_path):
+    options = ["--channels", 2, "--duration", 1, "--json", "--record", tmp_path]
+    run = emulate(
+        sys.executable, APP, *PAIR, *MIMO_CABLE, *options, faults=["0.5:drop-rx:3"], boards=2
+    )
+    assert run.status == 0
+    result = json.loads(run.stdout)
+    assert result["delays"] == pytest.approx([137, 137], abs=1)
+    assert [each["cancellation_db"] > 49 for each in result["receivers"]] == [True, True]
+    assert (result["rx_gaps"], result["rx_lost_samples"]) == (1, 3 * 363)
+    assert not run.device["left_receiving"]
+    for channel in (0, 1):
+        rx, residual = (
+            open_recording(f"{tmp_path}/{name}.sigmf-meta:{channel}") for name in ("rx", "residual")
+        )
+        after = rx.captures[1].start + 1000, 20_000
+        assert power.cancellation_db(rx.read(*after), residual.read(*after)) > 48
+
+
+def test_radios_that_share_no_clock_are_refused(emulate):
+    run = emulate(sys.executable, APP, *PAIR, "--channels", 2, "--duration", 1, boards=2)
+    assert run.status == 2
+    assert "must share their clock" in run.stderr
+    assert not run.device["tx_samples"]
