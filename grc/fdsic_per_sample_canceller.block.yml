@@ -39,7 +39,7 @@ templates:
   - set_bypass(${bypass})
 
 documentation: |-
-  The paper's canceller as the paper runs it: a transformer answers one query for each sample. One core manages tens of thousands of samples a second, so this is a reference. For a radio, give the same model to the Self-Interference Canceller, which compiles it to a filter.
+  The paper's canceller as the paper runs it: a transformer answers one query for each sample. One core manages about a hundred thousand samples a second, so this is a reference. For a radio, give the same model to the Self-Interference Canceller, which compiles it to a filter.
 
   tx: the samples given to the transmitter.
   rx: the received samples.
