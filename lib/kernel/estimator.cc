@@ -34,6 +34,9 @@ const std::vector<frame_report>& estimator::process(const sample* const* tx,
 {
     for (size_t a = 0; a < d_tx.size(); a++) {
         d_tx[a]->narrow = d_bands.is_narrow();
+        d_tx[a]->audible = d_tx.size() == 1 && any(d_reports, [](auto& r) {
+                               return r.predicted > 2 * r.out;
+                           });
         d_tx[a]->begin(tx[a], count, m != mode::fixed);
         if (d_tx[a]->was_rescaled())
             d_amplifiers[a] = amplifier_tracker(a, d_receivers.size());
@@ -50,10 +53,11 @@ const std::vector<frame_report>& estimator::process(const sample* const* tx,
         m == mode::adaptive && active && count >= SHORTEST_FRAME &&
         (any(d_receivers, [&](auto& r) { return r->wants_to_learn(d_bands); }) ||
          any(d_amplifiers, [](auto& a) { return a.is_surprised(); })) &&
+        !any(d_tx, [](auto& t) { return t->is_too_loud(); }) &&
         any(d_tx, [](auto& t) { return t->is_active() && !t->is_beside_frame(); });
     d_bands.has_moved = d_bands.has_new_band = false;
     if (learning)
-        d_bands.measure(d_tx);
+        measure_bands();
     const frame_context context{
         d_tx,     d_bands,
         count,    m,
@@ -62,7 +66,12 @@ const std::vector<frame_report>& estimator::process(const sample* const* tx,
     };
     for (size_t j = 0; j < d_receivers.size(); j++)
         d_reports[j] = d_receivers[j]->process(context, rx[j], out[j]);
-    if (learning && !any(d_receivers, [](auto& r) { return r->tracker().has_started(); }))
+    // tx may have become another signal, or a remote station may have joined in.
+    if (any(d_receivers, [](auto& r) { return r->is_disturbed(); }) ||
+        d_bands.has_new_band)
+        for (auto& transmitter : d_tx)
+            transmitter->repeats().search_soon();
+    if (learning && !any(d_receivers, [](auto& r) { return !r->is_new(); }))
         for (amplifier_tracker& amplifier : d_amplifiers)
             amplifier.unsettle();
     if (learning && !d_linear)
@@ -84,6 +93,17 @@ void estimator::watch(int receiver, int count)
     frames = harmful ? frames + 1 : 0;
     if (frames == HOPELESS_FRAMES)
         d_receivers[receiver]->restart_tracker(), frames = 0;
+}
+
+// What a narrow tx taught would only mislead under a far wider one.
+void estimator::measure_bands()
+{
+    const double before = d_bands.usual_bandwidth;
+    d_bands.measure(d_tx);
+    if (d_bands.has_moved && d_bands.bandwidth > 4 * std::max<double>(before, NARROW)) {
+        restart();
+        d_bands.measure(d_tx);
+    }
 }
 
 void estimator::restart()
@@ -134,7 +154,10 @@ void estimator::skip(double samples) { advance(samples, true, false); }
 void estimator::shift(int input, int by)
 {
     for (auto& receiver : d_receivers)
-        receiver->tracker().shift(by, input);
+        if (std::abs(by) < EARLY_TAPS || d_tx.size() > 1)
+            receiver->tracker().shift(by, input);
+        else // the strongest path would leave the taps
+            receiver->restart_tracker();
 }
 
 } // namespace gr::fdsic::kernel

@@ -37,6 +37,7 @@ public:
 
 private:
     void watch(int receiver, int count);
+    void measure_bands();
     void learn_amplifiers();
     void advance(double samples, bool lost, bool learnt);
 

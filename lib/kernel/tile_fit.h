@@ -37,6 +37,7 @@ struct tile_fit {
         const double explained = std::norm(1.0 + error()) * sums.prediction;
         stepped = explained > 4 * count * noise() ||
                   (noise() < 2 * usual_noise && explained > 4 * CERTAIN * noise());
+        stepped &= explained > 1e-6 * sums.prediction; // less is a muted receiver
         misfit = !stepped;
     }
 

@@ -9,6 +9,7 @@ namespace {
 const char* const NAMES[] = { "searching", "calibrating", "cancelling", "frozen",
                               "bypassed",  "passing",     "idle",       "mismatched" };
 constexpr double MEMORY = 8192; // samples, so that the state does not flicker
+constexpr double LONG_MEMORY = 1 << 17;
 // Of rx's power. A gain fitted to each tile removes a quarter of this from any signal.
 constexpr double CHANCE = 4.0 / kernel::TILE;
 
@@ -33,6 +34,13 @@ std::string stream_status::search_reason() const
     return text;
 }
 
+void status_report::power_sums::add(const kernel::frame_report& frame, double kept)
+{
+    rx = kept * rx + frame.rx;
+    removed = kept * removed + frame.rx - frame.out;
+    predicted = kept * predicted + std::min(frame.predicted, 4 * frame.rx + 1e-30);
+}
+
 bool status_report::add(const kernel::frame_report& frame,
                         int count,
                         const stream_status& stream,
@@ -46,12 +54,19 @@ bool status_report::add(const kernel::frame_report& frame,
         const double fresh = 1 - std::exp(-count / MEMORY), kept = 1 - fresh;
         d_passed_share = kept * d_passed_share + fresh * frame.passed / count;
         d_passing = d_passed_share > (d_passing ? 0.25 : 0.5);
-        d_recent_rx = kept * d_recent_rx + frame.rx;
-        d_recent_removed = kept * d_recent_removed + frame.rx - frame.out;
-        d_recent_predicted = kept * d_recent_predicted + frame.predicted;
+        d_recent.add(frame, kept);
+        // Under a loud remote signal, only the longer memory can tell.
+        const bool plain =
+            d_recent.predicted > 4 * kernel::CERTAIN * d_recent.rx / MEMORY;
+        d_lasting.add(frame, plain ? 0 : std::exp(-count / LONG_MEMORY));
+        const power_sums& sums = plain || frame.self_fitted ? d_recent : d_lasting;
+        const double chance =
+            frame.self_fitted ? CHANCE
+            : plain           ? 0
+                    : kernel::CERTAIN / std::min<double>(LONG_MEMORY, stream.position);
         // A true prediction removes all its own power, and a false one adds it.
-        d_removing = d_recent_removed > (d_removing ? 0.1 : 0.25) * d_recent_predicted &&
-                     d_recent_removed > (d_removing ? 0.5 : 1) * CHANCE * d_recent_rx;
+        d_removing = sums.removed > (d_removing ? 0.1 : 0.25) * sums.predicted &&
+                     sums.removed > (d_removing ? 0.5 : 1) * chance * sums.rx;
     }
     const state before = std::exchange(d_state, judge(stream, ready));
     return before != d_state;
@@ -65,7 +80,7 @@ status_report::state status_report::judge(const stream_status& stream, bool read
         return state::searching;
     if (!ready)
         return state::calibrating;
-    if (d_silent_samples > d_patience || d_recent_predicted == 0)
+    if (d_silent_samples > d_patience || d_recent.predicted == 0)
         return state::idle;
     if (d_passing)
         return state::passing;

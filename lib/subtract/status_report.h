@@ -65,6 +65,11 @@ private:
         mismatched
     };
 
+    struct power_sums {
+        double rx = 0, removed = 0, predicted = 0;
+        void add(const kernel::frame_report& frame, double kept);
+    };
+
     state judge(const stream_status& stream, bool ready) const;
     std::string reason(const stream_status& stream) const;
     std::string note(kernel::estimator& estimator) const;
@@ -78,8 +83,8 @@ private:
     int64_t d_samples = 0, d_silent_samples = 0;
     double d_cancellation_db = 0, d_residual_db = -300;
     // Over the last few thousand samples with tx in them.
-    double d_passed_share = 0, d_recent_rx = 0, d_recent_removed = 0,
-           d_recent_predicted = 0;
+    double d_passed_share = 0;
+    power_sums d_recent, d_lasting;
     bool d_passing = false, d_removing = false;
 };
 

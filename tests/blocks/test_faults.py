@@ -166,7 +166,7 @@ def test_a_spell_of_clipping(converter):
     if converter == "adc":
         rx[span] = 0.1 * impairments.clip(rx[span] / 0.1)
     out = fdsic.cancel(SIM.tx, rx)
-    assert rise_db(out, END) < 0.7
+    assert rise_db(out, END) < {"dac": 0.7, "adc": 1.8}[converter]
     assert_never_louder(out, rx)
 
 

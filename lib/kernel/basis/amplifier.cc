@@ -97,21 +97,21 @@ void back_response(float sharp, const edge_weights& edge, spectrum& out)
              });
 }
 
-void amplifier_input::load(const sample* tx, float scale, const sample* image, int count)
+void amplifier_input::load(
+    const sample* tx, float scale, sample image, const sample* turning, int count)
 {
     d_count = count;
     for (int i = count; i < count + PAD; i++)
         d_x.set(i, { 0, 0 });
-    each(count, [=](int i) {
-        const cx unit = at(tx, i) * scale, x = unit + at(image, i) * unit.conj();
+    const auto store = [=](int i, cx gain) {
+        const cx unit = at(tx, i) * scale, x = unit + gain * unit.conj();
         d_x.set(i, x);
         d_t[PAD + i] = envelope(x.norm());
-    });
-    each(count, [=](int i) {
-        const cx half = between(d_x, i);
-        d_half.set(i, half);
-        d_half_t[i] = envelope(half.norm());
-    });
+    };
+    if (turning)
+        each(count, [=](int i) { store(i, at(turning, i)); });
+    else
+        each(count, [=, gain = cx(image)](int i) { store(i, gain); });
 }
 
 void amplifier_input::send(const amplifier_weights& w,
@@ -120,23 +120,25 @@ void amplifier_input::send(const amplifier_weights& w,
                            sample* half)
 {
     const float* t = d_t + PAD;
-    each(d_count, [=, p = w.whole](int i) {
-        put(out, i, d_x[i] * (evaluate(p, t[i]) + at(p.data(), 0)) * window[i]);
-    });
+    const auto instant = [=, p = w.whole](int i) {
+        return d_x[i] * (evaluate(p, t[i]) + at(p.data(), 0));
+    };
+    if (w.memory == decltype(w.memory){})
+        each(d_count, [=](int i) { put(out, i, instant(i) * window[i]); });
+    else
+        each(d_count, [=, memory = w.memory](int i) {
+            const auto m = [&](int k) { return at(memory.data(), k); };
+            const cx gain = m(0) * (t[i - 1] - t[i]) + m(1) * (t[i + 1] - t[i]) +
+                            m(2) * (t[i - 2] - t[i]) + m(3) * (t[i + 2] - t[i]);
+            const cx sum = d_x[i] * gain + d_x[i - 1] * (m(4) * t[i - 1] + m(5) * t[i]) +
+                           d_x[i + 1] * (m(6) * t[i + 1] + m(7) * t[i]);
+            put(out, i, (instant(i) + sum) * window[i]);
+        });
     if (half)
         each(d_count, [=, p = w.half](int i) {
-            put(half, i, d_half[i] * evaluate(p, d_half_t[i]) * window[i]);
+            const cx x = between(d_x, i);
+            put(half, i, x * evaluate(p, envelope(x.norm())) * window[i]);
         });
-    if (w.memory == decltype(w.memory){})
-        return;
-    each(d_count, [=, memory = w.memory](int i) {
-        const auto m = [&](int k) { return at(memory.data(), k); };
-        const cx gain = m(0) * (t[i - 1] - t[i]) + m(1) * (t[i + 1] - t[i]) +
-                        m(2) * (t[i - 2] - t[i]) + m(3) * (t[i + 2] - t[i]);
-        const cx sum = d_x[i] * gain + d_x[i - 1] * (m(4) * t[i - 1] + m(5) * t[i]) +
-                       d_x[i + 1] * (m(6) * t[i + 1] + m(7) * t[i]);
-        put(out, i, at(out, i) + sum * window[i]);
-    });
 }
 
 } // namespace gr::fdsic::kernel

@@ -35,8 +35,9 @@ public:
     static constexpr int PAD = 16;
     using signal = split_array<BINS, PAD>;
 
-    // `tx` and `image`, the gain of conj(tx), hold `count` samples each.
-    void load(const sample* tx, float scale, const sample* image, int count);
+    // The gain of conj(tx) is `image`, unless `turning` gives it for each sample.
+    void
+    load(const sample* tx, float scale, sample image, const sample* turning, int count);
     // Each phase of s, times `window`, over the samples loaded. `half` may be null.
     void send(const amplifier_weights& weights,
               const float* window,
@@ -44,8 +45,8 @@ public:
               sample* half);
 
 private:
-    signal d_x, d_half;
-    alignas(64) float d_t[BINS + 2 * PAD]{}, d_half_t[BINS]{};
+    signal d_x;
+    alignas(64) float d_t[BINS + 2 * PAD]{};
     int d_count = 0;
 };
 

@@ -10,6 +10,8 @@ constexpr int FIRST_SEARCH = 1 << 14, FULL_SEARCH = 1 << 17; // samples
 constexpr int SEARCH_EVERY = 1 << 24;
 constexpr float EXACT = 0.98;  // correlation, above which tx is a loop
 constexpr float SILENT = 1e-5; // of the peak power
+constexpr float ONSET = 1e-2;  // likewise: above the ringing before a resampled burst
+constexpr int MOST_LEAD = 8;   // samples by which two bursts may differ in their onset
 constexpr int GAP = 32;        // silent samples between two bursts
 constexpr int PREAMBLE = 64;   // samples that must match at the start of a burst
 
@@ -56,11 +58,20 @@ void repetition::collect(const sample* tx, int count)
         return;
     for (int i = 0; i < count; i++) {
         d_history.push_back(tx[i]);
-        if (d_history.size() == FIRST_SEARCH && !d_searched)
+        if (d_history.size() == FIRST_SEARCH && !d_period)
             search();
         if (d_history.size() == FULL_SEARCH) {
+            const std::pair before(d_period, d_loops);
             search();
             d_history = {};
+            // Searches that find the same each time become rarer, unless none was asked
+            // for.
+            const bool same = before == std::pair(d_period, d_loops),
+                       asked = d_search_at == d_rested_at;
+            d_rest = same && asked
+                         ? std::clamp<int64_t>(2 * d_rest, FULL_SEARCH, SEARCH_EVERY / 2)
+                         : 0;
+            d_rested_at = d_position + d_rest;
             d_search_at = d_position + SEARCH_EVERY;
             return;
         }
@@ -71,7 +82,6 @@ void repetition::search()
 {
     const std::vector<sample> rho = autocorrelation(d_history);
     const int lags = rho.size(), before = d_period;
-    d_searched = true;
 
     // Up to here, a sample resembles its neighbours only because tx is narrow.
     int near = 1;
@@ -136,29 +146,45 @@ void repetition::follow(const sample* tx, int count, sample* earlier)
 void repetition::follow_bursts(const sample* tx, int count, sample* earlier)
 {
     for (int i = 0; i < count; i++) {
-        const bool silent = std::norm(tx[i]) <= SILENT * d_peak;
-        if (!silent && d_silence >= GAP) {
-            d_in_burst = true;
-            d_index = d_start_energy = d_start_difference = 0;
-        }
+        const bool silent =
+            std::norm(tx[i]) <= (d_silence < GAP ? SILENT : ONSET) * d_peak;
+        if (!silent && d_silence >= GAP)
+            begin_burst(tx + i, count - i);
         d_silence = silent ? std::min(d_silence + 1, GAP) : 0;
         d_in_burst &= d_silence < GAP;
         earlier[i] = -tx[i];
         if (!d_in_burst)
             continue;
-        if (d_index == int(d_burst.size()))
-            d_burst.push_back(-tx[i]);
-        earlier[i] = std::exchange(d_burst[d_index], tx[i]);
-        if (d_index < PREAMBLE) {
-            d_start_energy += std::norm(tx[i]);
-            d_start_difference += std::norm(tx[i] - earlier[i]);
-        } else if (d_index == PREAMBLE) {
-            const bool same = d_start_difference < 0.1f * d_start_energy;
-            d_unmatched_bursts = same ? 0 : std::min(d_unmatched_bursts + 1, PATIENCE);
-        }
-        if (++d_index == LONGEST) // it is a stream after all
+        if (const size_t then = d_burst.size() + d_lead; then < d_last_burst.size())
+            earlier[i] = d_last_burst[then];
+        d_burst.push_back(tx[i]);
+        if (d_burst.size() == LONGEST) // it is a stream after all
             d_in_burst = false, d_unmatched_bursts = PATIENCE;
     }
+}
+
+// The same preamble need not cross the threshold at the same sample.
+void repetition::begin_burst(const sample* tx, int available)
+{
+    d_last_burst.swap(d_burst);
+    d_burst.clear();
+    d_in_burst = true, d_lead = 0;
+    if (available < MOST_LEAD + PREAMBLE ||
+        d_last_burst.size() < 2 * MOST_LEAD + PREAMBLE)
+        return;
+    const sample* now = tx + MOST_LEAD;
+    const float own = energy(now, PREAMBLE);
+    float least = own;
+    for (int lead = -MOST_LEAD; lead <= MOST_LEAD; lead++) {
+        const auto [difference] =
+            sums(PREAMBLE, [=, then = &d_last_burst[MOST_LEAD + lead]](int i) {
+                return std::array{ (at(now, i) - at(then, i)).norm() };
+            });
+        if (difference < least)
+            least = difference, d_lead = lead;
+    }
+    d_unmatched_bursts =
+        least < 0.1f * own ? 0 : std::min(d_unmatched_bursts + 1, PATIENCE);
 }
 
 } // namespace gr::fdsic::kernel

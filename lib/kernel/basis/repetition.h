@@ -15,8 +15,8 @@ class repetition
 public:
     // Takes the next frame. `tx` begins BEFORE samples ahead of it.
     void push(const sample* tx, int count);
-    // Looks at the signal again now, since it may be another.
-    void search_soon() { d_search_at = std::min(d_search_at, d_position); }
+    // Looks at the signal again, since it may be another.
+    void search_soon() { d_search_at = std::min(d_search_at, d_rested_at); }
 
     // tx one modem frame or one burst earlier, laid out as push()'s `tx`. Null unless tx
     // repeats in part.
@@ -33,20 +33,20 @@ private:
     void search();
     void follow(const sample* tx, int count, sample* earlier);
     void follow_bursts(const sample* tx, int count, sample* earlier);
+    void begin_burst(const sample* tx, int available);
     bool bursts_match() const { return d_unmatched_bursts < PATIENCE; }
 
-    int64_t d_position = 0, d_search_at = 0;
+    int64_t d_position = 0, d_search_at = 0, d_rested_at = 0, d_rest = 0;
     std::vector<sample> d_history;
     int d_period = 0;
-    bool d_loops = false, d_searched = false;
+    bool d_loops = false;
 
     std::vector<sample> d_frame; // the last period
     int d_period_index = 0;
 
-    std::vector<sample> d_burst; // the last one's start
-    int d_index = 0, d_silence = 1 << 20, d_unmatched_bursts = PATIENCE;
+    std::vector<sample> d_burst, d_last_burst; // from their starts
+    int d_lead = 0, d_silence = 1 << 20, d_unmatched_bursts = PATIENCE;
     float d_peak = 0; // power
-    float d_start_energy = 0, d_start_difference = 0;
     bool d_in_burst = false;
 
     std::vector<sample> d_earlier = std::vector<sample>(BINS);

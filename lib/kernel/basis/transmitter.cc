@@ -38,13 +38,26 @@ void transmitter::begin(const sample* tx, int count, bool tracking)
         weighted += block * block / length, sum += block;
     }
     d_level = sum / count;
-    if (weighted > HEADROOM * d_unit_power * sum && count >= SHORTEST_FRAME) {
-        d_unit_power = weighted / sum, d_rescaled = true;
+    // Damage to tx is over within two frames, and a louder signal is not.
+    const bool loud = weighted > HEADROOM * d_unit_power * sum && count >= SHORTEST_FRAME;
+    d_loud_frames = std::max(d_loud_frames + (loud ? 1 : -1.0f / 1024), 0.0f);
+    d_too_loud = loud && d_unit_power > 0 && d_loud_frames < 2.5f;
+    if (loud && !d_too_loud) {
+        d_unit_power = weighted / sum, d_rescaled = true, d_loud_frames = 0;
         make_linear();
         d_repetition.search_soon();
     }
     if (tracking)
         d_repetition.push(d_tx, count);
+}
+
+bool transmitter::has_constant_envelope() const
+{
+    const auto [spread] = sums(d_count, [x = d_tx + BEFORE, unit = 1 / d_level](int i) {
+        const float excess = at(x, i).norm() * unit - 1;
+        return std::array{ excess * excess };
+    });
+    return spread < 1e-3 * d_count;
 }
 
 void transmitter::make_linear()
@@ -189,13 +202,10 @@ void transmitter::load(sample image_gain)
 {
     const auto first = std::polar(1.0, image.phase - BEFORE * image.turn) *
                        std::complex<double>(image_gain);
-    if (image.turn == 0)
-        each(span(), [gain = d_image_gain.data(), value = cx(first)](int i) {
-            put(gain, i, value);
-        });
-    else
+    d_first_image = sample(first);
+    if (image.turn != 0)
         fill_phasor(d_image_gain.data(), span(), first, image.turn);
-    d_input.load(d_tx, scale(), d_image_gain.data(), span());
+    load_into(d_input, d_tx);
 }
 
 void transmitter::load_earlier()
@@ -204,7 +214,13 @@ void transmitter::load_earlier()
         return;
     if (!d_earlier_input)
         d_earlier_input = std::make_unique<amplifier_input>();
-    d_earlier_input->load(d_repetition.earlier(), scale(), d_image_gain.data(), span());
+    load_into(*d_earlier_input, d_repetition.earlier());
+}
+
+void transmitter::load_into(amplifier_input& input, const sample* tx) const
+{
+    const sample* turning = image.turn != 0 ? d_image_gain.data() : nullptr;
+    input.load(tx, scale(), d_first_image, turning, span());
 }
 
 void transmitter::new_samples(sample* out) const

@@ -30,7 +30,11 @@ public:
     const repetition& repeats() const { return d_repetition; }
     repetition& repeats() { return d_repetition; }
     // False in a gap between bursts.
-    bool is_active() const { return d_level > 1e-4 * d_unit_power; }
+    bool is_active() const { return d_level > (audible ? 0 : 1e-4 * d_unit_power); }
+    // Far louder than the scale was chosen for, so not to be learnt from.
+    bool is_too_loud() const { return d_too_loud; }
+    // An amplifier then has only one gain to show.
+    bool has_constant_envelope() const;
     // True in a frame for which the scale was chosen anew: no old weight fits it.
     bool was_rescaled() const { return d_rescaled; }
 
@@ -55,12 +59,14 @@ public:
     amplifier_weights weights;
     iq_image image;
     bool narrow = false;
+    bool audible = false; // the last frame's interference stood above all else in rx
 
 private:
     float scale() const { return d_unit_power > 0 ? 1 / std::sqrt(d_unit_power) : 0; }
     int span() const { return BEFORE + d_count + AFTER; }
     void load(sample image_gain);
     void load_earlier();
+    void load_into(amplifier_input& input, const sample* tx) const;
     void form(const amplifier_weights& w,
               const taper& window,
               bool new_part,
@@ -70,9 +76,10 @@ private:
     repetition d_repetition;
     const sample* d_tx = nullptr;
     spectrum d_clean = spectrum(BINS), d_image_gain = spectrum(BINS);
+    sample d_first_image;
     int d_count = 0;
-    float d_level = 0, d_unit_power = 0;
-    bool d_rescaled = false;
+    float d_level = 0, d_loud_frames = 0, d_unit_power = 0;
+    bool d_rescaled = false, d_too_loud = false;
 
     amplifier_input d_input;
     std::unique_ptr<amplifier_input> d_earlier_input;

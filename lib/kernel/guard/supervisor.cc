@@ -10,10 +10,16 @@ constexpr double RAISED = 2; // times the usual residual power
 
 // In frames.
 constexpr int TRIAL = 170;
-constexpr int PROBE_EVERY = 16; // for a prediction that is not heard, or has settled
+constexpr int PROBE_EVERY = 32; // for a prediction that is not heard, or has settled
 constexpr int LONG_AGO = 512;
 constexpr int LOST_FOR = 16;    // longer than align takes to notice a slip
 constexpr int AFTER_A_RISE = 8; // in which the innovations may explain it
+
+// A filter's gain sees all of tx, so it would learn a remote station's preamble.
+bool filter_adapts(const frame_context& c)
+{
+    return c.adaptation == mode::adaptive && !c.repeats;
+}
 } // namespace
 
 supervisor::supervisor(int inputs, int frame) : d_inputs(inputs), d_frame(frame)
@@ -77,10 +83,15 @@ void supervisor::advance(double samples, bool lost)
 
 bool supervisor::wants_to_learn(const tx_spectrum& bands) const
 {
-    if (d_unlearnt + 1 >= PROBE_EVERY || d_since_rise == 0 || d_lost > 0 ||
+    if (d_unlearnt + 1 >= PROBE_EVERY || d_since_rise < AFTER_A_RISE || d_lost > 0 ||
         bands.is_narrow())
         return true;
     return !d_tracker->is_settled(bands) && d_tracker_unheard < LONG_AGO;
+}
+
+bool supervisor::is_disturbed() const
+{
+    return d_learnt && (d_since_rise == 0 || !d_tracker->last_evidence().is_calm);
 }
 
 bool supervisor::leaves_a_carrier() const
@@ -101,9 +112,9 @@ supervisor::attempt supervisor::run_filter(const frame_context& c,
         filter.gain.advance(std::exchange(d_filter_lag, 0) / TILE);
     if (c.adaptation == mode::adaptive)
         filter.gain.set_cautious(c.repeats || c.bands.is_narrow());
-    const bool adapt = c.adaptation == mode::adaptive;
     return { out,
-             filter.cancel(c.tx[0]->samples(), rx, out, c.count, adapt, d_workspace),
+             filter.cancel(
+                 c.tx[0]->samples(), rx, out, c.count, filter_adapts(c), d_workspace),
              filter.dc };
 }
 
@@ -156,7 +167,7 @@ frame_report supervisor::process(const frame_context& c, const sample* given, sa
         filtered = run_filter(c, *d_filter, rx, d_hears_tracker ? d_unheard.data() : out);
     if (judging && !tracked.residual && has_risen(filtered))
         tracked = run_tracker(c, rx, d_unheard.data());
-    if (!filtered.residual || !adaptive)
+    if (!filtered.residual || !filter_adapts(c))
         d_filter_lag += c.count;
     if (d_candidate && judging)
         try_candidate(c, rx, filtered);
@@ -164,8 +175,10 @@ frame_report supervisor::process(const frame_context& c, const sample* given, sa
         d_candidate->gain.advance(double(c.count) / TILE);
     if (filtered.residual && tracked.residual && judging)
         choose(c, filtered, tracked);
-    if (filtered.residual && c.learning && !filtered.fit.misfit())
-        d_filter_dc.measure(filtered.residual, c.count, filtered.dc);
+    for (const auto& [tried, dc] :
+         { std::pair{ &filtered, &d_filter_dc }, { &tracked, &d_tracker_dc } })
+        if (judging && tried->residual && !tried->fit.misfit() && !tried->fit.stepped())
+            dc->measure(tried->residual, c.count, tried->dc);
 
     const attempt& heard = d_hears_tracker ? tracked : filtered;
     if (was_ready && c.learning && !heard.fit.misfit())
@@ -184,12 +197,17 @@ frame_report supervisor::process(const frame_context& c, const sample* given, sa
     }
     if (heard.residual != out)
         std::copy_n(heard.residual, c.count, out);
+    if (smoothed)
+        d_smoother.restore_level(out, c.count);
     if (judging)
         watch(c, heard);
 
-    frame_report report{
-        heard.fit.rx(), heard.fit.out(), heard.fit.prediction(), 0, c.active
-    };
+    frame_report report{ heard.fit.rx(),
+                         heard.fit.out(),
+                         heard.fit.prediction(),
+                         0,
+                         c.active,
+                         !d_hears_tracker && filter_adapts(c) };
     if (c.adaptation != mode::fixed)
         report.passed =
             d_guard.protect(rx,
@@ -311,7 +329,7 @@ void supervisor::learn(const frame_context& c,
     }
     d_lost = 0;
     // The part of the frame before a step does not fit the gain after it.
-    if (tracked.fit.stepped()) {
+    if ((d_stepped = tracked.fit.stepped())) {
         d_tracker_dc.restart(), d_filter_dc.restart(), d_quiet_dc.reset();
         return;
     }
@@ -323,7 +341,6 @@ void supervisor::learn(const frame_context& c,
             d_smoother.remove(rx, tracked.dc, d_scratch.data(), c.count);
         d_smoother.restore_mean(d_scratch.data(), c.count);
     }
-    d_tracker_dc.measure(residual, c.count, tracked.dc);
     d_tracker->learn(c.tx, c.bands, residual, c.count);
     d_learnt = d_tracker->has_started();
 }

@@ -40,6 +40,7 @@ struct frame_report {
     double out = 0, predicted = 0;
     int passed = 0; // samples that came through because subtraction would be louder
     bool transmitting = false;
+    bool self_fitted = false; // each tile had a say in its own gain
 };
 
 class supervisor
@@ -58,6 +59,10 @@ public:
 
     // Whether the next frame should be learnt from. A channel that holds still needs few.
     bool wants_to_learn(const tx_spectrum& bands) const;
+    // Nothing has been learnt since the start, or since a step in gain.
+    bool is_new() const { return d_stepped || !d_tracker->has_started(); }
+    // The residual has just risen, or was more than noise to the tracker.
+    bool is_disturbed() const;
     // The tracker, if it learnt from the last frame.
     channel_tracker* learner() { return d_learnt ? d_tracker.get() : nullptr; }
     // True once for each change of the radio that a new calibration may follow.
@@ -118,7 +123,7 @@ private:
     int d_filter_unheard = 0, d_tracker_unheard = 0;
     double d_filter_lag = 0; // samples that the filter's gain has yet to be moved on by
     double d_usual = 0;      // residual power while transmitting
-    bool d_changed = false;
+    bool d_changed = false, d_stepped = false;
 
     workspace d_workspace;
     spectrum d_mended = spectrum(FRAME), d_unheard = spectrum(FRAME);

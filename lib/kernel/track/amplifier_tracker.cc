@@ -56,10 +56,11 @@ amplifier_weights amplifier_tracker::weights_of(const terms& values) const
 
 bool amplifier_tracker::is_due(const tx_spectrum& bands) const
 {
-    const int interval = !is_settled() || (d_image_updates > 0 && d_image_updates < 16)
-                             ? 1
-                         : d_independent < ENOUGH_SAMPLES || bands.is_narrow() ? 4
-                                                                               : 32;
+    const bool turning = d_image_updates > 0 && d_image_updates < 16;
+    const bool scarce = d_doubtful || d_independent < ENOUGH_SAMPLES || bands.is_narrow();
+    // An image's phase needs the usual rate of updates for good.
+    const bool rested = d_updates >= 64 && d_image_updates == 0;
+    const int interval = !is_settled() || turning ? 1 : scarce ? 4 : rested ? 128 : 32;
     return d_frames_waited >= interval && d_credit >= 1;
 }
 
@@ -86,7 +87,10 @@ bool amplifier_tracker::learn(transmitters& tx,
 
     // A narrow tx changes too little from sample to sample for the later terms to show.
     // Nor does it sound the channel at the band's edge.
-    const int used = !bands.is_narrow() ? RX_IMAGE : bands.has_hopped ? EDGE : ALIASING;
+    const int used = own.has_constant_envelope() ? AMPLITUDE
+                     : !bands.is_narrow()        ? RX_IMAGE
+                     : bands.has_hopped          ? EDGE
+                                                 : ALIASING;
     form_regressors(own, used);
     terms gram(d_size, d_size), gradient(d_size, 1);
     for (const int j : ready)
@@ -147,44 +151,68 @@ void amplifier_tracker::gather(transmitters& tx,
     const residual_noise& noise = receiver.last_evidence().noise;
     const sample* response = receiver.response(d_input).data();
 
-    // The rows are the terms in use, then this receiver's image, then its residual.
-    std::array<split_array<CHUNK>, RX_IMAGE + 2> rows;
-    const auto term_of = [&](int row) { return row < used ? row : RX_IMAGE + index; };
+    // The rows are the terms in use, this receiver's image, its residual, and the
+    // distortion in the unknown bands.
+    const int image_row = used, residual_row = used + 1, scale_row = used + 2;
+    std::array<split_array<CHUNK>, RX_IMAGE + 3> rows;
+    terms products(scale_row + 1, scale_row + 1);
     for (int first = 0; first < BINS; first += CHUNK) {
-        alignas(64) float root[CHUNK];
+        alignas(64) float root[CHUNK], unknown[CHUNK];
         for (int band = first / BAND_BINS, i = 0; i < CHUNK; band++, i += BAND_BINS) {
-            const float trust = receiver.still().known()[band] ? 1 : unknown_trust;
-            std::fill_n(
-                root + i, BAND_BINS, std::sqrt(trust * noise.weight[band] / BINS));
+            const bool known = receiver.still().known()[band];
+            const float weight = noise.weight[band] * (known ? 1 : unknown_trust);
+            std::fill_n(root + i, BAND_BINS, std::sqrt(weight / BINS));
+            std::fill_n(unknown + i, BAND_BINS, !known);
         }
-        for (int row = 0; row < used; row++)
+        rows[scale_row] = {};
+        for (int row = 0; row < used; row++) {
+            const bool distorts = row >= AMPLITUDE && row < EDGE && row != ALIASING;
             each(CHUNK,
-                 [=, &root, &out = rows[row], in = d_regressors[row].data()](int i) {
-                     out.set(i, at(in, first + i) * at(response, first + i) * root[i]);
+                 [=,
+                  &root,
+                  &unknown,
+                  &out = rows[row],
+                  &all = rows[scale_row],
+                  in = d_regressors[row].data(),
+                  size = cx(distorts ? d_values(row) : 0.0)](int i) {
+                     const cx value =
+                         at(in, first + i) * at(response, first + i) * root[i];
+                     out.set(i, value), all.set(i, all[i] + value * size * unknown[i]);
                  });
-        for (const int row : { used, used + 1 })
+        }
+        for (const int row : { image_row, residual_row })
             each(CHUNK,
                  [=,
                   &root,
                   &out = rows[row],
-                  in = row == used ? rx_image : noise.bins().data()](int i) {
+                  in = row == image_row ? rx_image : noise.bins().data()](int i) {
                      out.set(i, at(in, first + i) * root[i]);
                  });
         vectorised([&] {
-            for (int a = 0; a <= used; a++) {
-                for (int b = a; b <= used + 1; b++) {
+            for (int a = 0; a <= scale_row; a++) {
+                for (int b = a; b <= scale_row; b++) {
                     const auto [re, im] =
                         loop_sums(CHUNK, [&left = rows[a], &right = rows[b]](int i) {
                             const cx product = left[i].conj() * right[i];
                             return std::array{ product.re, product.im };
                         });
-                    (b > used ? gradient(term_of(a)) : gram(term_of(a), term_of(b))) +=
-                        complex(re, im);
-                    if (b > a && b <= used)
-                        gram(term_of(b), term_of(a)) += complex(re, -im);
+                    products(a, b) += complex(re, im);
                 }
             }
         });
+    }
+
+    // Those bands show the distortion's shape, but its size only times their own gain.
+    const auto product = [&](int a, int b) {
+        const complex whole = a <= b ? products(a, b) : std::conj(products(b, a));
+        return whole - products(a, scale_row) * std::conj(products(b, scale_row)) /
+                           (products(scale_row, scale_row).real() * (1 + 1e-5) + 1e-30);
+    };
+    const auto term_of = [&](int row) { return row < used ? row : RX_IMAGE + index; };
+    for (int a = 0; a <= image_row; a++) {
+        gradient(term_of(a)) += product(a, residual_row);
+        for (int b = 0; b <= image_row; b++)
+            gram(term_of(a), term_of(b)) += product(a, b);
     }
 }
 
@@ -197,7 +225,7 @@ double amplifier_tracker::judge(const terms& gram, const terms& gradient)
         terms(d_recent_gram).blend(1, d_prior).inverse_form(d_recent_gradient);
     // Noise that follows tx's peaks makes every innovation larger.
     const double usual = std::max<double>(d_usual_surprise, d_size);
-    d_surprised = surprise > 3 * usual;
+    d_surprised = surprise > 3 * usual, d_doubtful = surprise > 1.5 * usual;
     d_usual_surprise += (std::min(surprise, 3 * usual) - d_usual_surprise) / 64;
     d_updates = std::min(d_updates + 1, d_surprised ? 16 : MEMORY_UPDATES);
     // Early frames were predicted with a poor channel, so they fade faster than 1/t.

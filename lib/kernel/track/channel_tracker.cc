@@ -26,7 +26,8 @@ channel_tracker::channel_tracker(int inputs, int frame)
       d_frames_in_band(FRAMES_AFTER_A_HOP - START_FRAMES),
       d_motion(frame),
       d_response(inputs, spectrum(BINS)),
-      d_slope(d_response)
+      d_slope(d_response),
+      d_earlier_response(d_response)
 {
 }
 
@@ -172,19 +173,23 @@ frame_fit channel_tracker::cancel(transmitters& tx,
         tile.out = left;
     }
     // An error in a band that tx has only just come to says nothing of the other bands.
-    if (adapt && d_frames_in_band >= 2 * START_FRAMES && !bands.has_moved &&
-        !bands.has_new_band) {
-        d_motion.watch_tiles(fit, bands.is_narrow(), count);
+    const bool at_home = d_frames_in_band >= 2 * START_FRAMES && !bands.has_moved &&
+                         !bands.has_new_band &&
+                         !(bands.has_hopped && d_still.is_behind());
+    if (adapt && at_home) {
+        d_motion.watch_tiles(fit, bands.is_narrow() || d_repeats, count);
         if (d_frames >= START_FRAMES)
-            follow_jumps(fit, bands, out);
+            follow_jumps(tx, fit, bands, out, count);
     }
     return fit;
 }
 
-void channel_tracker::follow_jumps(frame_fit& fit, const tx_spectrum& bands, sample* out)
+void channel_tracker::follow_jumps(
+    transmitters& tx, frame_fit& fit, const tx_spectrum& bands, sample* out, int count)
 {
     const double colour = std::min(1.0 / bands.usual_bandwidth, 16.0);
     complex factor = 1; // that the jumps so far have added
+    bool has_new_part = false;
     for (int first = 0; first < FRAME; first += TILE) {
         tile_fit& tile = fit.tiles[first / TILE];
         sample *y = &d_prediction[first], *e = out + first;
@@ -212,6 +217,19 @@ void channel_tracker::follow_jumps(frame_fit& fit, const tx_spectrum& bands, sam
                 tile.count * std::max(4 * CERTAIN * d_usual_residual, 0.1 * power()))
             continue;
         tile.classify(d_usual_noise, colour);
+        if (d_repeats && (tile.stepped || tile.misfit)) {
+            // A loud remote station's preamble is an error in the repeated part alone.
+            if (!std::exchange(has_new_part, true))
+                predict_new_part(tx, d_new_part.data(), count);
+            const sample* z = &d_new_part[first];
+            const complex overlap = correlation(y, z, tile.count),
+                          error = complex(correlation(e, z, tile.count)) / overlap;
+            const double variance =
+                tile.noise() * energy(z, tile.count) / std::norm(overlap);
+            if (!(std::norm(error) >
+                  std::max(CERTAIN * variance, std::norm(tile.error()) / 2)))
+                tile.stepped = tile.misfit = false;
+        }
         // Under a wide tx, nothing but a change of gain can so dominate the residual.
         const double explained =
             std::norm(tile.error()) * tile.sums.prediction / tile.count;
@@ -227,6 +245,8 @@ void channel_tracker::follow_jumps(frame_fit& fit, const tx_spectrum& bands, sam
         }
     }
     d_motion.gain *= factor;
+    if (factor != 1.0) // the amplifier may have changed too, and converges first
+        d_frames_in_band = std::min(d_frames_in_band, FRAMES_AFTER_A_HOP - START_FRAMES);
 }
 
 void channel_tracker::learn(transmitters& tx,
@@ -240,7 +260,7 @@ void channel_tracker::learn(transmitters& tx,
         if (d_motion.gain == 0.0)
             return;
     }
-    d_frames = std::min(d_frames + 1, 1 << 20);
+    d_frames = std::min(d_frames + 1, 1 << 20), d_learnt = true;
     d_repeats =
         std::any_of(tx.begin(), tx.end(), [](auto& t) { return t->repeats().earlier(); });
     if (d_motion.turn() == 0) {
@@ -254,7 +274,7 @@ void channel_tracker::learn(transmitters& tx,
         });
     }
     d_evidence.measure(tx, bands, d_residual.data(), count, d_motion.delay_response());
-    const bool solved = d_still.learn(bands, d_evidence);
+    const bool solved = d_still.learn(bands, d_evidence, d_motion.slide() != 0);
     d_response_is_stale |= solved;
 
     if (bands.has_moved)
@@ -267,29 +287,57 @@ void channel_tracker::learn(transmitters& tx,
             d_errors.add(bands, d_evidence, count, float(count) / d_frame);
         if (solved)
             d_errors.allow_for(d_still.last_step());
-        if (enough) {
-            const auto& measured = d_errors.take();
-            d_response_is_stale |= is_moving();
-            for (int a = 0; a < d_inputs; a++) {
-                d_moving[a].set_span(d_still.first_tap(), d_still.end_tap());
-                d_moving[a].measure(measured[a]);
-            }
-            if (d_measurements % 16 == 8 && is_moving()) {
-                const auto unsounded = d_errors.unsounded();
-                for (moving_echoes& echoes : d_moving)
-                    echoes.fade_unsounded(unsounded, d_transform, d_bins);
-            }
-            // Often while there is much to hand over, as at the start.
-            d_measurements++;
-            if (d_measurements % (d_measurements < 128 || !d_evidence.is_calm ? 4 : 16) ==
-                    0 &&
-                is_plainly_moving())
-                hand_over_common_motion(bands);
-        }
+        int patience = FRAMES_AFTER_A_HOP;
+        for (const moving_echoes& echoes : d_moving)
+            patience = std::min(patience, d_evidence.is_calm ? echoes.patience() : 1);
+        if (enough && d_errors.frames() + 0.5f > patience)
+            measure_echoes(bands, patience);
     }
-    d_calm_frames = d_evidence.is_calm && !is_plainly_moving()
-                        ? std::min(d_calm_frames + 1, SETTLED_FRAMES)
-                        : 0;
+    if (d_since_compared >= SETTLED_FRAMES / 2)
+        compare_with_earlier(bands);
+    const bool calm = d_evidence.is_calm && d_held_still && !is_plainly_moving();
+    d_calm_frames = calm ? std::min(d_calm_frames + 1, SETTLED_FRAMES) : 0;
+}
+
+// One measurement stands for `pooled` of them.
+void channel_tracker::measure_echoes(const tx_spectrum& bands, int pooled)
+{
+    const auto& measured = d_errors.take();
+    d_response_is_stale |= is_moving();
+    for (int a = 0; a < d_inputs; a++) {
+        d_moving[a].set_span(d_still.first_tap(), d_still.end_tap());
+        d_moving[a].measure(measured[a]);
+    }
+    d_measurements += pooled;
+    const auto every = [=](int period) { return d_measurements % period < pooled; };
+    if (every(16) && is_moving()) {
+        const auto unsounded = d_errors.unsounded();
+        for (moving_echoes& echoes : d_moving)
+            echoes.fade_unsounded(unsounded, d_transform, d_bins);
+    }
+    // Often while there is much to hand over, as at the start.
+    if (every(d_measurements < 128 || !d_evidence.is_calm ? 4 : 16) &&
+        is_plainly_moving())
+        hand_over_common_motion(bands);
+}
+
+// Drift that is too slow to show in any one tap's velocity still adds up.
+void channel_tracker::compare_with_earlier(const tx_spectrum& bands)
+{
+    double change = 0;
+    for (int a = 0; a < d_inputs; a++)
+        change += sums(BINS,
+                       [now = d_response[a].data(),
+                        earlier = d_earlier_response[a].data(),
+                        power = bands.product(a, a).data(),
+                        gain = cx(d_motion.gain)](int i) {
+                           const cx value = at(now, i) * gain,
+                                    step = value - at(earlier, i);
+                           put(earlier, i, value);
+                           return std::array{ step.norm() * at(power, i).re };
+                       })[0];
+    d_held_still = change / BINS / bands.samples < 2 * NEGLIGIBLE * power();
+    d_since_compared = 0;
 }
 
 void channel_tracker::hand_over_common_motion(const tx_spectrum& bands)
@@ -304,9 +352,15 @@ void channel_tracker::advance(double samples)
 {
     if (const int earlier = d_motion.advance(samples))
         shift(earlier);
-    d_response_is_stale |= is_moving() || d_motion.slide() != 0 || d_frames % 16 == 0;
+    d_response_is_stale |= d_motion.slide() != 0;
+    // Echoes that have long held still are brought up to date only after a measurement.
+    d_unadvanced += samples, d_since_compared += samples / d_frame;
+    if (!std::exchange(d_learnt, false) && d_calm_frames == SETTLED_FRAMES)
+        return;
+    d_response_is_stale |= is_moving() || d_frames % 16 == 0;
     for (moving_echoes& echoes : d_moving)
-        echoes.advance(samples / d_frame);
+        echoes.advance(d_unadvanced / d_frame);
+    d_unadvanced = 0;
 }
 
 void channel_tracker::halt()

@@ -60,7 +60,13 @@ private:
                   bool novel,
                   spectrum& out);
     void predict(transmitters& tx, bool novel, sample* out, int count);
-    void follow_jumps(frame_fit& fit, const tx_spectrum& bands, sample* out);
+    void follow_jumps(transmitters& tx,
+                      frame_fit& fit,
+                      const tx_spectrum& bands,
+                      sample* out,
+                      int count);
+    void measure_echoes(const tx_spectrum& bands, int pooled);
+    void compare_with_earlier(const tx_spectrum& bands);
     void hand_over_common_motion(const tx_spectrum& bands);
 
     int d_inputs, d_frame;
@@ -69,7 +75,9 @@ private:
     evidence d_evidence;
     tap_errors d_errors;
     int d_frames = 0, d_frames_in_band = 0, d_calm_frames = 0;
-    double d_independent = 0; // samples
+    double d_independent = 0, d_unadvanced = 0; // samples
+    double d_since_compared = 0;                // frames
+    bool d_learnt = false, d_held_still = false;
 
     common_motion d_motion;
     long d_measurements = 0;
@@ -77,13 +85,13 @@ private:
            d_usual_residual = 0; // of recent tiles: with their gain mended, and not
     bool d_repeats = false;
 
-    std::vector<spectrum> d_response, d_slope;
+    std::vector<spectrum> d_response, d_slope, d_earlier_response;
     bool d_response_is_stale = true, d_has_slope = false;
     tap_transform d_transform;
     spectrum d_bins = spectrum(BINS), d_values = spectrum(BINS),
              d_slopes = spectrum(BINS);
-    spectrum d_phasor = spectrum(FRAME), d_prediction = spectrum(FRAME),
-             d_residual = spectrum(FRAME);
+    spectrum d_phasor = spectrum(FRAME), d_new_part = spectrum(FRAME),
+             d_prediction = spectrum(FRAME), d_residual = spectrum(FRAME);
 };
 
 } // namespace gr::fdsic::kernel

@@ -37,12 +37,13 @@ void common_motion::delay(spectrum& response, spectrum* slope) const
 void common_motion::watch_tiles(const frame_fit& fit, bool narrow, int count)
 {
     complex turn = 0;
-    double size = 0, possible = 0;
+    double size = 0, possible = 0, variance = 0;
     for (int t = 1; (t + 1) * TILE <= count; t++) {
         const tile_sums &a = fit.tiles[t - 1].sums, &b = fit.tiles[t].sums;
         const complex product =
             complex(b.cross + b.prediction) * std::conj(complex(a.cross + a.prediction));
         turn += product, size += std::abs(product);
+        variance = std::max(variance, fit.tiles[t].error_variance());
         possible += std::sqrt(double(a.prediction) * a.rx_ac * b.prediction * b.rx_ac);
     }
     // Two frames in a row must agree, so that a step in phase is not taken for it.
@@ -50,6 +51,7 @@ void common_motion::watch_tiles(const frame_fit& fit, bool narrow, int count)
     const double before = std::exchange(d_last_radians, radians);
     if (std::abs(turn) > 0.98 * size && size > 0.7 * possible &&
         std::abs(radians) > (narrow ? 1 : 0.1) &&
+        radians * radians > 3 * CERTAIN * std::min(variance, 0.01) &&
         std::abs(radians - before) < std::abs(radians) / 2)
         d_pending_turn = radians / count, d_last_radians = 0;
 }
@@ -67,6 +69,11 @@ float common_motion::common_turn(const std::vector<tap_array>& taps,
     }
     const auto first = votes.begin();
     std::nth_element(first, first + VOTING_TAPS, votes.end(), std::greater());
+    // The strongest path alone may take back a turn, which a fault may have suggested.
+    const float strongest = std::max_element(first, first + VOTING_TAPS)->second;
+    const float held = d_turn * d_frame;
+    if (strongest * held < 0 && std::abs(strongest) > std::abs(held) / 2)
+        return std::clamp(strongest, -2 * std::abs(held), 2 * std::abs(held));
     std::sort(
         first, first + VOTING_TAPS, [](auto a, auto b) { return a.second < b.second; });
     return std::clamp(

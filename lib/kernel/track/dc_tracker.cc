@@ -7,10 +7,19 @@ namespace gr::fdsic::kernel {
 
 namespace {
 constexpr int MEMORY_FRAMES = 4096;
+constexpr int BLOCK = 16,
+              STEP_BLOCKS = 8; // frames in one, and those that a step must last
 // A carrier that is on for a share d of the time has d / (1 − d) times its sidebands'
 // power.
 constexpr double CARRIER_RATIO = 20;
 } // namespace
+
+void dc_tracker::restart()
+{
+    dc_tracker fresh;
+    fresh.d_value = d_value, fresh.d_restarted = d_restarted || is_mature();
+    *this = fresh;
+}
 
 void dc_tracker::measure(const sample* residual, int count, sample used)
 {
@@ -24,10 +33,7 @@ void dc_tracker::measure(const sample* residual, int count, sample used)
     if (!(spread > 0))
         return;
 
-    d_recent += (mean - d_recent) / double(std::min(d_frames + 1, 16));
-    const double scatter = d_mean_power - std::norm(d_mean);
-    if (is_mature() && !d_ambiguous && std::norm(d_recent - d_mean) > CERTAIN * scatter)
-        restart();
+    watch_for_step(mean);
 
     // Frames in which the remote station is silent count the most.
     const double weight = count / spread;
@@ -44,7 +50,27 @@ void dc_tracker::measure(const sample* residual, int count, sample used)
     d_power += (spread + std::norm(mean) - d_power) * share;
     d_squared_shares = d_squared_shares * std::pow(1 - share, 2) + share * share;
     d_last = mean, d_frames = std::min(d_frames + 1, MEMORY_FRAMES);
-    conclude();
+    if (is_mature() || !d_restarted)
+        conclude();
+}
+
+// A receiver's DC steps and stays. A carrier comes and goes, and a narrow signal wanders.
+void dc_tracker::watch_for_step(complex mean)
+{
+    d_block_sum += mean, d_block_power += std::norm(mean);
+    if (++d_block_frames < BLOCK)
+        return;
+    const complex level = d_block_sum / double(BLOCK), step = level - d_mean;
+    const bool away =
+        std::norm(step) > CERTAIN * (d_block_power / BLOCK - std::norm(level));
+    d_block_sum = d_block_power = d_block_frames = 0;
+    d_away_blocks = away ? d_away_blocks + 1 : 0;
+    if (away && (step * std::conj(d_last_step)).real() < -0.25 * std::norm(d_last_step))
+        d_keyed_blocks = MEMORY_FRAMES / BLOCK, d_last_step = 0;
+    else if (d_keyed_blocks > 0)
+        d_keyed_blocks = away ? MEMORY_FRAMES / BLOCK : d_keyed_blocks - 1;
+    if (d_keyed_blocks == 0 && d_away_blocks >= STEP_BLOCKS)
+        restart(), d_last_step = step;
 }
 
 void dc_tracker::conclude()

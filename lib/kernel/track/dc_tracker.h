@@ -10,7 +10,8 @@ class dc_tracker
 public:
     // `residual` has had `used` subtracted.
     void measure(const sample* residual, int count, sample used);
-    void restart() { *this = {}; }
+    // The value stays until a new one is mature.
+    void restart();
 
     sample value() const { return d_value; }
     // A long calibration window knows more until then.
@@ -21,16 +22,20 @@ public:
 private:
     using complex = std::complex<double>;
 
+    void watch_for_step(complex mean);
     void conclude();
 
     // Weighted means: of each frame's mean, its power, its product with the last one's,
     // and of the samples' squares and power.
-    complex d_mean, d_last, d_recent, d_square;
+    complex d_mean, d_last, d_square;
     double d_mean_power = 0, d_lagged = 0, d_power = 0;
     double d_weight = 0, d_squared_shares = 0;
     int d_frames = 0;
+    complex d_block_sum, d_last_step;
+    double d_block_power = 0;
+    int d_block_frames = 0, d_away_blocks = 0, d_keyed_blocks = 0;
     sample d_value;
-    bool d_ambiguous = false;
+    bool d_ambiguous = false, d_restarted = false;
 };
 
 } // namespace gr::fdsic::kernel

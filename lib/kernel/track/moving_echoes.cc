@@ -1,17 +1,21 @@
 #include "kernel/track/moving_echoes.h"
 
+#include <numeric>
+
 namespace gr::fdsic::kernel {
 
 namespace {
 // Where each tracker places both its poles. The first holds still.
 constexpr float POLES[] = { 1, 0.998, 0.995, 0.988, 0.972, 0.94, 0.87, 0.74, 0.5 };
+// Frames are pooled into one measurement, up to this share of the shortest memory.
+constexpr float POOLED = 0.75, MOST_POOLED = 4;
 constexpr float SCORE_MEMORY = 128; // measurements
 // Nats by which each must prove itself: few taps move, and fewer move fast.
 constexpr float HANDICAPS[] = { 0, 7, 7, 8, 9, 11, 13, 15, 17 };
 constexpr float SHARED = 4;    // trackers within this many nats share the belief
 constexpr float HOPELESS = 28; // nats behind, at which a tracker restarts
-// A tap this slow changes by 70 dB less than the interference in a hundred frames.
-constexpr float SLOWEST = 1e-11; // the square of its velocity
+// A tap this slow changes by 70 dB less than the interference in 32 frames.
+constexpr float SLOWEST = 1e-10; // the square of its velocity
 constexpr float VELOCITY_MEMORY = 4096, OFFSET_MEMORY = 1024; // frames
 // The shares that each call of fade_unsounded() removes.
 constexpr float VELOCITY_FADE = 0.05, OFFSET_FADE = 0.25;
@@ -65,7 +69,7 @@ void moving_echoes::measure(const measurement& m)
     // Gains that differ between taps that measure the same thing would put errors into
     // the bands that tx leaves empty.
     d_pooling_passes = std::clamp<int>(std::lround(std::log2(2 / m.bandwidth)), 2, 9);
-    d_expected_velocity = d_velocity, d_variance = m.variance;
+    d_expected_velocity = d_velocity, d_variance = m.variance * m.frames;
     // A gap's worth of gain is spread over the next few measurements.
     d_interval += (std::clamp(d_unmeasured, 1.0f, LONGEST_GAP) - d_interval) / 4;
     update_trackers(m);
@@ -73,6 +77,8 @@ void moving_echoes::measure(const measurement& m)
     if (d_moving)
         follow_doppler();
     d_unmeasured = 0;
+    const float fastest = *std::max_element(d_agility.begin(), d_agility.end());
+    d_patience = std::clamp(POOLED / (fastest + 1e-3f), 1.0f, MOST_POOLED);
 }
 
 void moving_echoes::update_trackers(const measurement& m)
@@ -230,7 +236,15 @@ void moving_echoes::fade_unsounded(const per_band<float>& unsounded,
         transform.to_taps(scratch, taps);
     };
     tap_array faded = d_velocity;
-    keep_unsounded(faded, VELOCITY_FADE);
+    keep_unsounded(faded, 1);
+    // An echo moves in all bands alike. Far more than that is left from a fault.
+    const float sounded =
+        1 - std::accumulate(unsounded.begin(), unsounded.end(), 0.0f) / BANDS;
+    const auto [unseen, all] = sums(TAPS, [this, &faded](int i) {
+        return std::array{ faded[i].norm(), d_velocity[i].norm() };
+    });
+    const float share = unseen > (1 - 0.9f * sounded) * all ? 0.8f : VELOCITY_FADE;
+    each(TAPS, [=, &faded](int i) { faded.set(i, faded[i] * share); });
     remove_velocity(faded);
     faded = d_offset;
     for (int i = d_first; i < d_end; i++)

@@ -160,35 +160,56 @@ void phase_smoother::remove(const sample* rx, sample dc, sample* residual, int c
         least[t] = FADE * power / length * (1 + pole[t]) / (1 - pole[t]);
     }
 
-    // Four recursions in one loop, so that none waits for its own last result.
-    sample *ahead = d_first.data(), *behind = d_second.data();
-    cx forward{ 0, 0 }, backward{ 0, 0 };
+    // Both recursions in one loop, so that neither waits for its own last result.
+    running_sums *ahead = d_ahead, *behind = d_behind;
+    const auto own = [across = d_across.data(),
+                      along = d_along.data(),
+                      power = d_power.data()](int i) {
+        return running_sums{ across[i], along[i], power[i] };
+    };
+    running_sums forward{}, backward{};
     for (int i = 0, k = count - 1; i < count; i++, k--) {
-        put(ahead, i, forward = forward * pole[i / TILE] + cx{ d_across[i], d_power[i] });
-        put(behind,
-            k,
-            backward = backward * pole[k / TILE] + cx{ d_across[k], d_power[k] });
+        ahead[i] = forward = forward * pole[i / TILE] + own(i);
+        behind[k] = backward = backward * pole[k / TILE] + own(k);
     }
     float phases = 0;
     for (int first = 0, t = 0; first < count; first += TILE, t++) {
-        phases += sums(
-            std::min(TILE, count - first),
-            [=,
-             y = d_prediction.data(),
-             across = d_across.data(),
-             power = d_power.data(),
-             strength = factor[t],
-             floor = least[t]](int n) {
-                const int i = first + n;
-                const cx sum = at(ahead, i) + at(behind, i) - cx{ across[i], power[i] };
-                const float theta = strength * sum.re / (sum.im + floor);
-                put(residual,
-                    i,
-                    at(residual, i) - at(y, i) * cx{ -theta * theta / 2, theta });
-                return std::array{ theta };
-            })[0];
+        const auto [phase, taken, offered] =
+            sums(std::min(TILE, count - first),
+                 [=,
+                  y = d_prediction.data(),
+                  across = d_across.data(),
+                  along = d_along.data(),
+                  power = d_power.data(),
+                  a = reinterpret_cast<const float*>(ahead),
+                  b = reinterpret_cast<const float*>(behind),
+                  strength = factor[t],
+                  floor = least[t]](int n) {
+                     const int i = first + n;
+                     const auto sum = [=](int k) { return a[4 * i + k] + b[4 * i + k]; };
+                     const float scale = strength / (sum(2) - power[i] + floor);
+                     const float theta = (sum(0) - across[i]) * scale;
+                     put(residual,
+                         i,
+                         at(residual, i) - at(y, i) * cx{ -theta * theta / 2, theta });
+                     // What the same smoothing would take from the other direction.
+                     return std::array{ theta,
+                                        (sum(1) - along[i]) * scale * along[i],
+                                        along[i] * along[i] / (power[i] + 1e-30f) };
+                 });
+        phases += phase;
+        d_kept[t] = 1 - std::clamp(taken / (offered + 1e-30f), 0.0f, 1.0f) / 2;
     }
     d_mean_phase = phases / count;
+}
+
+void phase_smoother::restore_level(sample* residual, int count) const
+{
+    for (int first = 0; first < count; first += TILE)
+        each(std::min(TILE, count - first),
+             [out = residual + first, gain = 1 / d_kept[first / TILE]](int i) {
+                 put(out, i, at(out, i) * gain);
+             });
 }
 
 void phase_smoother::restore_mean(sample* residual, int count) const

@@ -23,6 +23,8 @@ public:
     double rms_radians() const { return d_on ? std::sqrt(std::max(d_variance, 0.0)) : 0; }
 
     void remove(const sample* rx, sample dc, sample* residual, int count);
+    // That also took a share of the noise and the remote signal, which this makes up for.
+    void restore_level(sample* residual, int count) const;
     // Puts back a part of the mean phase last removed, so that a tracker still sees it.
     void restore_mean(sample* residual, int count) const;
 
@@ -51,6 +53,10 @@ private:
     // conj(prediction)·residual, and the prediction's power
     std::vector<float> d_across = std::vector<float>(FRAME), d_along = d_across,
                        d_power = d_across;
+    // Of across, along and power.
+    using running_sums [[gnu::vector_size(16)]] = float;
+    running_sums d_ahead[FRAME], d_behind[FRAME];
+    std::array<float, FRAME / TILE> d_kept{}; // of a signal's amplitude
     float d_mean_phase = 0;
 };
 

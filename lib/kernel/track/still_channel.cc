@@ -19,11 +19,13 @@ constexpr double PRIOR_PRECISION = 10; // of a tap, where the interference is ab
 constexpr double ROUNDING = 1e-7;
 constexpr double GROWTH = 0.11; // of the information, between solves
 constexpr double CHANGED = 15;  // an innovation's square in variances: 3e-7 by chance
+constexpr int TRIAL_FRAMES = 8;
 constexpr int MEMORY_FRAMES = 8192;
 constexpr int PATIENCE =
     8; // frames of large errors, before they count as the usual state
-// Solves may take about a tenth of the tracker's time.
-constexpr double CREDIT_A_FRAME = 2e4, MOST_CREDIT = 3e6;
+// Solves, and trials of longer spans, may each take about a twentieth of the tracker's
+// time, while its errors are small.
+constexpr double CREDIT_A_FRAME = 4e3, MOST_CREDIT = 3e6;
 
 double cost(int span, int inputs)
 {
@@ -45,6 +47,7 @@ still_channel::still_channel(int inputs)
       d_band_pending(inputs),
       d_band_gradient(inputs),
       d_credit(MOST_CREDIT * inputs * inputs),
+      d_growth_credit(d_credit),
       d_solver(inputs)
 {
 }
@@ -77,10 +80,10 @@ void still_channel::shift(int by, int input)
     std::fill(d_unexplained.begin(), d_unexplained.end(), tap_array{});
 }
 
-bool still_channel::learn(const tx_spectrum& bands, const evidence& frame)
+bool still_channel::learn(const tx_spectrum& bands, const evidence& frame, bool sliding)
 {
     if (bands.has_new_band)
-        open_new_bands(bands);
+        open_new_bands();
     d_restless_frames = frame.is_calm ? 0 : std::min(d_restless_frames + 1, PATIENCE);
     const bool settled = frame.is_calm || d_restless_frames == PATIENCE;
     for (int band = 0; settled && band < BANDS; band++)
@@ -91,10 +94,14 @@ bool still_channel::learn(const tx_spectrum& bands, const evidence& frame)
     d_due |= forget_changed_bands(bands);
     d_due = d_due || has_grown(bands);
     const double channels = d_inputs * d_inputs;
-    d_credit = std::min(d_credit + CREDIT_A_FRAME * channels, MOST_CREDIT * channels);
-    // Spending each credit at once would leave none to try a longer span with.
-    d_saving = d_credit < (d_saving ? cost(std::size(SPANS) - 1, d_inputs) : 0);
-    if (!d_due || d_saving)
+    const double earned = CREDIT_A_FRAME * channels * (frame.is_calm && !sliding ? 1 : 4);
+    for (double* credit : { &d_credit, &d_growth_credit })
+        *credit = std::min(*credit + earned, MOST_CREDIT * channels);
+    // Once trials of longer spans are rationed, each waits for evidence worth the cost.
+    const bool gathering = d_growth_credit > 0 &&
+                           d_growth_credit < cost(std::size(SPANS) - 1, d_inputs) &&
+                           d_pending_frames < TRIAL_FRAMES;
+    if (!d_due || d_credit < 0 || gathering)
         return false;
     // While the near taps are far off, any long filter seems to help.
     solve(d_pending_is_calm);
@@ -103,13 +110,14 @@ bool still_channel::learn(const tx_spectrum& bands, const evidence& frame)
 
 // What distortion alone taught of a band is only as good as the amplifier's model, which
 // is not good enough for tx itself.
-void still_channel::open_new_bands(const tx_spectrum& bands)
+void still_channel::open_new_bands()
 {
     drop_pending();
     for (int band = 0; band < BANDS; band++)
-        if (!d_known[band] && !(bands.occupied[band] && d_was_occupied[band]))
+        if (!d_sounded[band])
             discount(band, 0);
     d_restless_frames = 0;
+    d_credit = d_growth_credit = MOST_CREDIT * d_inputs * d_inputs;
 }
 
 void still_channel::discount(int band, float kept)
@@ -154,7 +162,8 @@ void still_channel::accumulate(const tx_spectrum& bands, const evidence& frame)
             d_band_gradient[a][band] += frame.band_gradient[a][band];
         }
     }
-    d_was_occupied = bands.occupied;
+    for (int band = 0; band < BANDS; band++)
+        d_sounded[band] |= bands.occupied[band];
     d_pending_frames++;
 }
 
@@ -163,7 +172,7 @@ bool still_channel::forget_changed_bands(const tx_spectrum& bands)
     bool changed = false;
     for (int band = 0; band < BANDS; band++) {
         // Where tx was once, its distortion is no match for what that taught.
-        if (d_known[band] && !bands.occupied[band])
+        if (d_sounded[band] && !bands.occupied[band])
             continue;
         double kept = 1;
         for (int a = 0; a < d_inputs; a++) {
@@ -237,8 +246,9 @@ void still_channel::choose_span(bool may_grow)
 
     d_solver.start(d_unexplained, EARLY_TAPS);
     double best = 0;
-    int span = d_span;
-    for (const int shortest = d_span;; span++) {
+    const int shortest = d_span,
+              longest = may_grow && d_growth_credit > 0 ? std::size(SPANS) - 1 : d_span;
+    for (int span = shortest; span <= longest; span++) {
         const auto [first, end] = SPANS[span];
         d_solver.grow_to(EARLY_TAPS + first, EARLY_TAPS + end);
         const double merit =
@@ -247,11 +257,9 @@ void still_channel::choose_span(bool may_grow)
             best = merit, d_span = span;
             d_solver.read(d_solution);
         }
-        if (!may_grow || span + 1 == int(std::size(SPANS)) ||
-            cost(span + 1, d_inputs) > d_credit)
-            break;
     }
-    d_credit -= cost(span, d_inputs);
+    d_credit -= cost(shortest, d_inputs);
+    d_growth_credit -= cost(longest, d_inputs) - cost(shortest, d_inputs);
 }
 
 void still_channel::apply_solution()

@@ -15,12 +15,14 @@ public:
     explicit still_channel(int inputs);
 
     // True when the taps have moved, by the spectra that last_step() then holds.
-    bool learn(const tx_spectrum& bands, const evidence& frame);
+    bool learn(const tx_spectrum& bands, const evidence& frame, bool sliding);
     void shift(int by, int input);
 
     const tap_array& taps(int input) const { return d_taps[input]; }
     const std::vector<spectrum>& last_step() const { return d_step; }
     // The taps in use. The span grows when the data call for it.
+    // A solve is due, and has had to wait.
+    bool is_behind() const { return d_due; }
     int first_tap() const;
     int end_tap() const;
     // The error's power under this tx, where the interference is about 1.
@@ -29,7 +31,7 @@ public:
     const per_band<bool>& known() const { return d_known; }
 
 private:
-    void open_new_bands(const tx_spectrum& bands);
+    void open_new_bands();
     void accumulate(const tx_spectrum& bands, const evidence& frame);
     bool forget_changed_bands(const tx_spectrum& bands);
     bool has_grown(const tx_spectrum& bands) const;
@@ -47,12 +49,12 @@ private:
     std::vector<spectrum> d_gradient, d_step;
     std::vector<per_band<double>> d_band_information, d_band_pending;
     std::vector<per_band<std::complex<double>>> d_band_gradient;
-    per_band<bool> d_known{}, d_was_occupied{};
+    per_band<bool> d_known{}, d_sounded{};
 
     int d_pending_frames = 0, d_restless_frames = 0;
-    bool d_saving = false, d_due = false, d_pending_is_calm = true;
+    bool d_due = false, d_pending_is_calm = true;
     bool d_was_discounted = false; // so d_unexplained no longer matches the information
-    double d_credit;               // multiply-adds that solves may still spend
+    double d_credit, d_growth_credit; // multiply-adds that solves may still spend
 
     toeplitz_solver d_solver;
     tap_transform d_transform;

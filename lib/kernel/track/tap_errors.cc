@@ -8,6 +8,7 @@ constexpr float INDEPENDENT_SAMPLES = 16;
 // since dividing by it would fill every tap with their noise.
 constexpr double FAINT = 0.1;
 constexpr double SURPRISING = 2.5; // the mean of 15 innovations: 1e-5 by chance
+constexpr float NEW_ECHO = 100;    // times the variance of a tap's error
 constexpr float RESOLUTION = float(BINS) / TAPS; // bins that the taps cannot tell apart
 
 // out += factor[band]·in, band by band.
@@ -148,7 +149,13 @@ const std::vector<moving_echoes::measurement>& tap_errors::take()
         d_transform.to_taps(d_scratch, measured.error);
         measured.variance = variance[a] + 1e-25;
         measured.bandwidth = d_independent / d_samples;
-        measured.trust = std::min(usual / d_usual_level, 1.0);
+        // A new echo raises the residual too, but stands out of it.
+        float peak = 0;
+        for (int i = 0; !narrow && usual < d_usual_level / 2 && i < TAPS; i++)
+            peak = std::max(peak, measured.error[i].norm());
+        measured.trust = peak > NEW_ECHO * measured.variance
+                             ? 1
+                             : std::min(usual / d_usual_level, 1.0);
         measured.frames = d_frames;
     }
     clear();

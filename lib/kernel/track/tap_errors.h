@@ -13,6 +13,7 @@ public:
     // True once the frames added hold enough independent samples. Fewer would let a
     // narrow remote signal predict itself, and pass for an echo.
     bool add(const tx_spectrum& bands, const evidence& frame, int count, float frames);
+    float frames() const { return d_frames; }
     // The still channel has already made this correction.
     void allow_for(const std::vector<spectrum>& step);
     // One for each input. Begins the next.
