@@ -120,6 +120,21 @@ def test_after_a_step_in_power_the_result_soon_equals_a_fresh_starts(before_db, 
     assert noise_rise_db(stepped, heard, last) < noise_rise_db(fresh, heard, last) + 0.5
 
 
+@pytest.mark.parametrize(("side", "length", "value"), [("tx", 100, 100), ("rx", 300_000, 0)])
+def test_a_room_is_relearnt_after_a_damaged_stretch(side, length, value):
+    heard = simulate(Link(scene="room"), 2 * LENGTH)
+    streams = {"tx": heard.tx.copy(), "rx": heard.rx.copy()}
+    streams[side][400_000 : 400_000 + length] = value
+    assert noise_rise_db(fdsic.cancel(**streams), heard, slice(LENGTH, -8192)) < 0.7
+
+
+def test_a_far_echo_that_appears_is_soon_learnt():
+    heard = simulate(Link(), 2_200_000)
+    echo = np.roll(heard.interference, 300) * np.float32(0.03) * (np.arange(2_200_000) > 1_700_000)
+    out = fdsic.cancel(heard.tx, heard.rx + echo)
+    assert noise_rise_db(out, heard, slice(2_000_000, -8192)) < 0.7
+
+
 def test_a_retune_in_a_room_is_relearnt():
     link, at = Link(scene="room"), 300_000
     trial = run_trial(link.transmit_signal(LENGTH), link, [("retune", at, 5e6)])

@@ -34,15 +34,15 @@ def level_change_db(out, heard):
 @pytest.mark.parametrize(
     ("link", "most_db"),
     [
-        pytest.param(Link(remote_db=30, **SAME_MODEM), 6.5, id="same-slots"),
-        pytest.param(Link(remote_db=30, remote_lag=800, **SAME_MODEM), 6.3, id="same-pilots"),
+        pytest.param(Link(remote_db=30, **SAME_MODEM), 5.4, id="same-slots"),
+        pytest.param(Link(remote_db=30, remote_lag=800, **SAME_MODEM), 4.9, id="same-pilots"),
         pytest.param(
             Link(remote_db=53, tx_duty=0.4, remote_duty=0.4, remote_lag=8000, **SAME_MODEM),
             0.5,
             id="louder-in-other-slots",
         ),
         pytest.param(Link(remote_db=30, **NARROW), 1.0, id="narrow"),
-        pytest.param(Link(remote_db=30, **NARROW, **KEYED), 5.0, id="narrow-keyed"),
+        pytest.param(Link(remote_db=30, **NARROW, **KEYED), 0.6, id="narrow-keyed"),
         pytest.param(Link(remote_db=20, bandwidth=0.004), 4.6, id="both-100-khz"),
         pytest.param(Link(remote_db=20, bandwidth=0.0005), 5.9, id="both-12-khz"),
     ],
@@ -85,6 +85,7 @@ def test_a_keyed_remote_station_causes_no_recalibrations():
     [
         {"remote_db": 40},
         {"remote_db": 30, **SAME_MODEM},
+        {"remote_db": 45, **SAME_MODEM},
         {"remote_db": 30, **NARROW, **KEYED},
         {"remote_db": 20, "bandwidth": 0.004},
     ],
@@ -112,6 +113,27 @@ def test_the_status_says_when_tx_holds_nothing_new(tx, noted):
     heard = simulate(Link(), tx=0.15 * tx)
     status = run_canceller(heard.tx, heard.rx, delay=137).status
     assert ("tone or a loop" in status["note"]) == noted
+
+
+@pytest.mark.parametrize("fields", [{}, {"bandwidth": 0.02}], ids=str)
+def test_removing_phase_noise_keeps_the_remote_signals_level(fields):
+    heard = simulate(Link(phase_noise_deg=1, remote_db=10, **fields), 500_000)
+    assert abs(level_change_db(fdsic.cancel(heard.tx, heard.rx), heard)) < 0.2
+
+
+def test_a_modem_that_starts_after_another_signal_is_recognised():
+    link = Link(remote_db=30, remote_start=320_000, **SAME_MODEM)
+    tx = link.transmit_signal(2 * LENGTH)
+    tx[:160_000] = 0.15 * waveforms.tone(160_000, 0.05)
+    heard = simulate(link, tx=tx)
+    result = run_canceller(heard.tx, heard.rx)
+    assert abs(level_change_db(result.out, heard)) < 0.2
+    assert result.status["note"] == ""
+
+
+def test_a_remote_signal_far_above_the_interference_is_no_mismatch():
+    heard = simulate(Link(interference_db=20, remote_db=45, rx_rms=0.005), LENGTH)
+    assert run_canceller(heard.tx, heard.rx).status["state"] == "cancelling"
 
 
 @st.composite
