@@ -9,6 +9,7 @@ namespace {
 constexpr float POLES[] = { 1, 0.998, 0.995, 0.988, 0.972, 0.94, 0.87, 0.74, 0.5 };
 // Frames are pooled into one measurement, up to this share of the shortest memory.
 constexpr float POOLED = 0.75, MOST_POOLED = 4;
+constexpr float FASTEST_TURN = 0.8; // radians in one measurement
 constexpr float SCORE_MEMORY = 128; // measurements
 // Nats by which each must prove itself: few taps move, and fewer move fast.
 constexpr float HANDICAPS[] = { 0, 7, 7, 8, 9, 11, 13, 15, 17 };
@@ -75,7 +76,7 @@ void moving_echoes::measure(const measurement& m)
     update_trackers(m);
     combine();
     if (d_moving)
-        follow_doppler();
+        follow_doppler(m.frames);
     d_unmeasured = 0;
     const float fastest = *std::max_element(d_agility.begin(), d_agility.end());
     d_patience = std::clamp(POOLED / (fastest + 1e-3f), 1.0f, MOST_POOLED);
@@ -150,7 +151,7 @@ void moving_echoes::combine()
 }
 
 // The believed velocity turns at the Doppler frequency, whatever the trackers assume.
-void moving_echoes::follow_doppler()
+void moving_echoes::follow_doppler(float frames)
 {
     alignas(64) levels rate = d_agility;
     pool(rate.data());
@@ -165,8 +166,13 @@ void moving_echoes::follow_doppler()
         pooled.set(i, d_turn_sum[i]);
     });
     pool(pooled.re), pool(pooled.im);
-    each(TAPS, [=, &pooled](int i) {
-        const cx sum = pooled[i] + cx{ 1e-15f, 0 };
+    // Noise alone has no Doppler, and too fast a one would make the trackers unstable.
+    const float steepest = std::tan(FASTEST_TURN / std::max(frames, 1.0f));
+    each(TAPS, [=, &rate, &pooled](int i) {
+        const float noise = 3e9f * d_variance * rate[i] * rate[i] * rate[i];
+        const float re = std::max(pooled.re[i], 0.0f) + noise + 1e-15f;
+        const cx sum{ re,
+                      std::min(std::max(pooled.im[i], -steepest * re), steepest * re) };
         d_turn.set(i, sum * (1 / std::sqrt(sum.norm() + 1e-36f)));
     });
 }

@@ -58,7 +58,7 @@ private:
 
     void update_trackers(const measurement& m);
     void combine();
-    void follow_doppler();
+    void follow_doppler(float frames);
     void pool(float* values) const;
 
     std::array<tap_array, TRACKERS> d_values, d_velocities;
