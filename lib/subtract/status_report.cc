@@ -131,8 +131,8 @@ std::string status_report::note(kernel::estimator& estimator) const
         add("tx is a tone or a loop, so a remote station that sent the same would be "
             "cancelled too");
     if (estimator.receiver(d_receiver).leaves_a_carrier())
-        add("a keyed signal lies at the centre frequency, so DC that may be its carrier "
-            "is left in");
+        add("DC varies as the carrier of a keyed signal at the centre frequency would, "
+            "so that part of it is left in");
     return text;
 }
 
