@@ -40,12 +40,15 @@ add_library(fdsic-kernel OBJECT ${estimator_sources}
     kernel/fft.cc
     kernel/simd.cc
     kernel/window/front_end.cc
-    kernel/window/window_cutter.cc)
+    kernel/window/window_cutter.cc
+    kernel/worker_pool.cc)
 # Their sums and selections are vectorised by the compiler. NaN and Inf still behave.
 set_source_files_properties(${estimator_sources} PROPERTIES COMPILE_OPTIONS
     "-fassociative-math;-fno-signed-zeros;-fno-trapping-math")
 add_subdirectory(kernel/sync)
 target_include_directories(fdsic-kernel PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+find_package(Threads REQUIRED)
+target_link_libraries(fdsic-kernel PRIVATE Threads::Threads)
 target_link_libraries(fdsic-kernel PUBLIC hwy::hwy gnuradio::gnuradio-fft fftw3f::fftw3f ${FFTW3_DOUBLE})
 set_target_properties(fdsic-kernel PROPERTIES POSITION_INDEPENDENT_CODE ON)
 # Non-finite samples are handled where they matter, so complex products need no rescue code.

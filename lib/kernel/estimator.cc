@@ -16,7 +16,8 @@ estimator::estimator(int tx_channels, int rx_channels, double rate_hz)
     : d_frame(frame_length(rate_hz)),
       d_bands(tx_channels),
       d_reports(rx_channels),
-      d_harmful_frames(rx_channels)
+      d_harmful_frames(rx_channels),
+      d_workers(std::max(tx_channels, rx_channels))
 {
     for (int a = 0; a < tx_channels; a++) {
         d_tx.push_back(std::make_unique<transmitter>());
@@ -47,6 +48,9 @@ const std::vector<frame_report>& estimator::process(const sample* const* tx,
         for (auto& receiver : d_receivers)
             receiver->freeze();
     d_was_held = m == mode::held;
+    // It is formed on first use, which must not be by two receivers at once.
+    if (d_tx.size() > 1 || d_receivers.size() > 1)
+        d_workers.run(d_tx.size(), [this](int a) { d_tx[a]->sent(); });
 
     const bool active = any(d_tx, [](auto& t) { return t->is_active(); });
     const bool learning =
@@ -64,8 +68,7 @@ const std::vector<frame_report>& estimator::process(const sample* const* tx,
         active,   any(d_tx, [](auto& t) { return t->repeats().earlier(); }),
         learning, any(d_amplifiers, [](auto& a) { return a.is_surprised(); }),
     };
-    for (size_t j = 0; j < d_receivers.size(); j++)
-        d_reports[j] = d_receivers[j]->process(context, rx[j], out[j]);
+    process_receivers(context, rx, out);
     // tx may have become another signal, or a remote station may have joined in.
     if (any(d_receivers, [](auto& r) { return r->is_disturbed(); }) ||
         d_bands.has_new_band)
@@ -80,6 +83,24 @@ const std::vector<frame_report>& estimator::process(const sample* const* tx,
         watch(j, count);
     advance(count, false, learning);
     return d_reports;
+}
+
+// Each only reads what the transmitters have formed, so threads change no result.
+void estimator::process_receivers(const frame_context& c,
+                                  const sample* const* rx,
+                                  sample* const* out)
+{
+    const auto process = [&](int j) {
+        d_reports[j] = d_receivers[j]->process(c, rx[j], out[j]);
+    };
+    const int count = d_receivers.size();
+    for (size_t a = 0; a < d_tx.size() && count > 1 && c.repeats; a++)
+        d_tx[a]->novel();
+    // The new part of a narrow tx is formed afresh, in one buffer, at each use.
+    if (count > 1 && !(c.repeats && any(d_tx, [](auto& t) { return t->narrow; })))
+        return d_workers.run(count, process);
+    for (int j = 0; j < count; j++)
+        process(j);
 }
 
 // With several transmitters no filter stands by, so a tracker that has gone astray starts

@@ -3,6 +3,7 @@
 
 #include "kernel/guard/supervisor.h"
 #include "kernel/track/amplifier_tracker.h"
+#include "kernel/worker_pool.h"
 
 namespace gr::fdsic::kernel {
 
@@ -39,6 +40,9 @@ private:
     void watch(int receiver, int count);
     void measure_bands();
     void learn_amplifiers();
+    void process_receivers(const frame_context& c,
+                           const sample* const* rx,
+                           sample* const* out);
     void advance(double samples, bool lost, bool learnt);
 
     int d_frame;
@@ -50,6 +54,7 @@ private:
     std::vector<int> d_harmful_frames; // in a row, for each receiver
     size_t d_next_amplifier = 0;
     bool d_was_held = false, d_linear = false;
+    worker_pool d_workers;
 };
 
 } // namespace gr::fdsic::kernel

@@ -1,6 +1,7 @@
 """Several transmitters and receivers, and a coupler, through real flowgraphs."""
 
 import functools
+import os
 
 import numpy as np
 import pmt
@@ -61,6 +62,22 @@ def test_two_by_two_is_cancelled_the_same_however_it_is_cut():
     assert max(rises_db(out, s.noise)) < 0.6
     assert np.array_equal(outputs(s.tx, s.rx, chunks=(363, 9000, 4097)), out)
     assert np.array_equal(fdsic.cancel(s.tx.T, s.rx.T), out.T)
+
+
+@pytest.mark.parametrize(
+    "fields", [{"scene": "room", "waveform": "framed"}, {"tx_channels": 1, "scene": "room"}]
+)
+def test_one_core_gives_the_same_as_several(fields):
+    cores = os.sched_getaffinity(0)
+    if len(cores) == 1:
+        pytest.skip("this machine has one core")
+    s = simulated(**fields)
+    several = fdsic.cancel(s.tx, s.rx)
+    os.sched_setaffinity(0, [min(cores)])
+    try:
+        assert np.array_equal(fdsic.cancel(s.tx, s.rx), several)
+    finally:
+        os.sched_setaffinity(0, cores)
 
 
 def test_each_receiver_has_its_own_status_and_tags():
