@@ -10,6 +10,14 @@ bool any(const Items& items, Test test)
 {
     return std::any_of(items.begin(), items.end(), test);
 }
+
+// Its late echoes are in rx while it counts for no information, and that would pass for a
+// change of the channel.
+bool ends_beside_frame(const std::unique_ptr<transmitter>& tx)
+{
+    return tx->is_beside_frame() &&
+           energy(tx->samples(), BEFORE + tx->count() + AFTER) > 0;
+}
 } // namespace
 
 estimator::estimator(int tx_channels, int rx_channels, double rate_hz)
@@ -58,7 +66,8 @@ const std::vector<frame_report>& estimator::process(const sample* const* tx,
         (any(d_receivers, [&](auto& r) { return r->wants_to_learn(d_bands); }) ||
          any(d_amplifiers, [](auto& a) { return a.is_surprised(); })) &&
         !any(d_tx, [](auto& t) { return t->is_too_loud(); }) &&
-        any(d_tx, [](auto& t) { return t->is_active() && !t->is_beside_frame(); });
+        any(d_tx, [](auto& t) { return t->is_active() && !t->is_beside_frame(); }) &&
+        (d_tx.size() == 1 || !any(d_tx, ends_beside_frame));
     d_bands.has_moved = d_bands.has_new_band = false;
     if (learning)
         measure_bands();

@@ -131,6 +131,13 @@ def test_the_second_transmitter_may_be(kind):
     assert max(rises_db(fdsic.cancel(tx, rx), noise)) < 1
 
 
+def test_transmitters_may_take_turns():
+    first_on = np.arange(LENGTH) // 10_000 % 2 == 1
+    tx = simulated().tx * [first_on, ~first_on]
+    rx, noise = heard(tx, [[137.3, 138]] * 2, [[0, -6], [-6, 0]])
+    assert max(rises_db(fdsic.cancel(tx, rx), noise)) < 1
+
+
 @pytest.mark.parametrize("fault", ["dead", "nan", "slip", "tagged slip", "gain"])
 def test_a_fault_in_one_receiver_leaves_the_other_alone(fault):
     s, at = simulated(), 200_000

@@ -176,12 +176,24 @@ frame_fit channel_tracker::cancel(transmitters& tx,
     const bool at_home = d_frames_in_band >= 2 * START_FRAMES && !bands.has_moved &&
                          !bands.has_new_band &&
                          !(bands.has_hopped && d_still.is_behind());
-    if (adapt && at_home) {
+    if (adapt && has_same_senders(tx) && at_home) {
         d_motion.watch_tiles(fit, bands.is_narrow() || d_repeats, count);
         if (d_frames >= START_FRAMES)
             follow_jumps(tx, fit, bands, out, count);
     }
     return fit;
+}
+
+// Nor does an error in the path of a transmitter that has only just come on say anything
+// of the others' paths.
+bool channel_tracker::has_same_senders(const transmitters& tx)
+{
+    unsigned senders = 0;
+    for (int a = 0; a < d_inputs; a++)
+        senders |= unsigned(tx[a]->is_active()) << a;
+    const bool same = std::exchange(d_senders, senders) == senders;
+    d_frames_of_senders = same ? std::min(d_frames_of_senders + 1, 2 * START_FRAMES) : 0;
+    return d_inputs == 1 || d_frames_of_senders == 2 * START_FRAMES;
 }
 
 void channel_tracker::follow_jumps(
@@ -306,7 +318,8 @@ void channel_tracker::measure_echoes(const tx_spectrum& bands, int pooled)
     d_response_is_stale |= is_moving();
     for (int a = 0; a < d_inputs; a++) {
         d_moving[a].set_span(d_still.first_tap(), d_still.end_tap());
-        d_moving[a].measure(measured[a]);
+        if (d_inputs == 1 || d_senders >> a & 1) // silence would pass for a perfect fit
+            d_moving[a].measure(measured[a]);
     }
     d_measurements += pooled;
     const auto every = [=](int period) { return d_measurements % period < pooled; };

@@ -54,6 +54,7 @@ public:
 
 private:
     bool is_moving() const;
+    bool has_same_senders(const transmitters& tx);
     void update_response();
     void convolve(transmitters& tx,
                   const std::vector<spectrum>& response,
@@ -75,6 +76,8 @@ private:
     evidence d_evidence;
     tap_errors d_errors;
     int d_frames = 0, d_frames_in_band = 0, d_calm_frames = 0;
+    unsigned d_senders = 0; // a bit for each transmitter that is on
+    int d_frames_of_senders = 0;
     double d_independent = 0, d_unadvanced = 0; // samples
     double d_since_compared = 0;                // frames
     bool d_learnt = false, d_held_still = false;

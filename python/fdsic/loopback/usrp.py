@@ -84,9 +84,13 @@ class UsrpTransceiver(UsrpPair):
             for block in (source, sink):
                 block.get_center_freq(opened[-1])  # which fails for a channel that is not there
         except (RuntimeError, LookupError, ValueError) as error:
-            what = f"{len(opened)} channels of a USRP" if len(opened) > 1 else "a USRP"
+            if "out of range" in str(error):
+                raise InputError(
+                    f"the USRP has no {len(opened)} channels each way ({brief(error)}); "
+                    "check --channels, --couplers and --subdev"
+                ) from error
             raise InputError(
-                f"cannot open {what}{f' with --args {args}' if args else ''} ({brief(error)}). "
+                f"cannot open a USRP{f' with --args {args}' if args else ''} ({brief(error)}). "
                 "Check its power and cable, give this machine an address on its subnet (an N210 is "
                 "192.168.10.2) and try uhd_find_devices; or use --simulate"
             ) from error

@@ -91,10 +91,13 @@ class N210:
             return 0
         unread = board.network.unread_bytes(network.RX)
         # The host cannot read one receiver while it waits for another that has halted.
-        if all(each.receiver.busy for each in self.boards) and unread > _UNREAD_LIMIT:
+        others_flow = all(each.receiver.streaming for each in self.boards if each is not board)
+        if board.receiver.busy and others_flow and unread > _UNREAD_LIMIT:
             return 0
         # However slow the host's watchdog is, it sees a halt early, and its restart is on time.
-        if board.receiver.overflowed and (unread or self.now - self._read_at > _UNWATCHED_TICKS):
+        # With two boards, it reads of the halt only after a further packet from the other.
+        unseen = unread and len(self.boards) == 1
+        if board.receiver.overflowed and (unseen or self.now - self._read_at > _UNWATCHED_TICKS):
             return 0
         supply = board.transmitter.supply(self.now)
         return _STEP if supply is None else min(supply, _STEP)

@@ -34,6 +34,10 @@ class Receiver:
     def busy(self) -> bool:
         return bool(self._commands)
 
+    @property
+    def streaming(self) -> bool:
+        return self._next_tick is not None
+
     def write(self, register: int, value: int, now: int) -> None:
         if register == 0:
             self._word = value
