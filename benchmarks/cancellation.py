@@ -71,6 +71,38 @@ def curves_table(args: argparse.Namespace) -> Iterator[Row]:
         plot(curves, args.plot)
 
 
+def defaults_table(args: argparse.Namespace) -> Iterator[Row]:
+    """As `fdsic cancel` with no options: it finds the delay, and tracks to the end."""
+    yield "Capture", "dB with no options"
+    for name in PUBLIC_CAPTURES:
+        capture = load_public(name, args.split)
+        out = fdsic.cancel(capture.tx, capture.rx, model=args.model)
+        span = scoring.scored(len(out))
+        yield f"`{name}`", cancellation_db(capture.rx[span], out[span])
+
+
+def published_table(args: argparse.Namespace) -> Iterator[Row]:
+    """On the splits of the published networks, with every test sample scored."""
+    testbed = load_public("fd-testbed")
+    tested = int(0.9 * len(testbed.rx))
+    # OpenDPD's three files are consecutive parts of one recording.
+    train, val, test = (load_public("APA_200MHz", split) for split in ("train", "val", "test"))
+    splits = {
+        "fd-testbed": (testbed.aligned_tx, testbed.rx, tested, tested),
+        "APA_200MHz": (
+            np.concatenate((train.tx, val.tx, test.tx)),
+            np.concatenate((train.rx, val.rx, test.rx)),
+            len(train.rx),
+            len(train.rx) + len(val.rx),
+        ),
+    }
+    yield "dB on the test samples", "Fixed filter", "No options"
+    for name, (tx, rx, trained, start) in splits.items():
+        fixed = fdsic.cancel(tx, rx, calibrate=(0, trained), delay=0, track=False, model=args.model)
+        tracked = fdsic.cancel(tx, rx, model=args.model)
+        yield f"`{name}`", *(cancellation_db(rx[start:], out[start:]) for out in (fixed, tracked))
+
+
 def memory_table(args: argparse.Namespace) -> Iterator[Row]:
     capture = load_public("fd-testbed")
     tx, rx = capture.aligned_tx, capture.rx
@@ -216,6 +248,8 @@ def plot(curves: Curves, path: Path) -> None:
 
 TABLES = {
     "curves": curves_table,
+    "defaults": defaults_table,
+    "published": published_table,
     "memory": memory_table,
     "honesty": honesty_table,
     "simulated": simulated_table,
