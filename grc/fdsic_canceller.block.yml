@@ -54,7 +54,7 @@ templates:
 documentation: |-
   Removes the radio's own transmission from its receive stream. With the defaults it finds the delay, learns while the remote signal is present, and keeps tracking.
 
-  tx: the samples given to the transmitter. It may share a source with a USRP Sink; the block buffers up to 2^23 samples itself. Timed bursts (tx_time, tx_eob) are placed against rx_time.
+  tx: the samples given to the transmitter. It may share a source with a USRP Sink; the block buffers up to 2^23 samples itself. Bursts, marked by tx_eob or a length tag, are placed by tx_time or found in rx.
   rx: the received samples. Losses marked by rx_time are followed exactly.
   out: one sample for each rx sample, with rx's tags. Until the first filter it is rx unchanged.
 
@@ -64,8 +64,8 @@ documentation: |-
 
   Model: an ONNX file from fdsic-train; empty is the shipped model.
   Calibration Intervals: (start, length) in rx samples, or a list of them, with no remote signal.
-  Delay: rx[n] holds tx[n - delay], in samples. None searches up to Max Delay on each side.
-  Track: follow drift and recover from faults.
+  Delay: rx[n] holds tx[n - delay], in samples. None searches up to Max Delay on each side, and then up to 2097152 unless Max Delay was lowered.
+  Track: follow long and moving echoes, remove phase noise, and recover from faults.
   Freeze: keep the filter as it is. Bypass: output rx, but keep learning.
   Source: only a live radio's stream goes on without a late filter. Detect takes rx_time tags to mean one.
   Bandwidth: the share of the sample rate that tx occupies; None measures it.

@@ -48,7 +48,7 @@ documentation: |-
   status: a dict of state, reason, delay, cancellation_db, residual_db and more.
   trigger: to Calibration Capture, asking for new windows.
 
-  Track: follow gain, phase and channel drift, try automatic filters out before using them, and pass rx through when subtraction would make it louder.
+  Track: follow long and moving echoes, remove phase noise, try automatic filters out before using them, and pass rx through when subtraction would make it louder.
   Status Interval: in samples.
   Sample Rate: in Hz. It sets how often the tracker is updated, and the unit of Doppler.
   TX Channels, RX Channels: each rx has an output and its own status messages. Several tx channels are cancelled by the tracker alone, with no filter.
