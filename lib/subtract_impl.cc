@@ -4,6 +4,7 @@
 #include "subtract/filter_inbox.h"
 #include "subtract/status_report.h"
 #include "subtract/tx_input.h"
+#include "subtract/tx_tags.h"
 #include <atomic>
 #include <gnuradio/fdsic/subtract.h>
 #include <gnuradio/io_signature.h>
@@ -19,19 +20,6 @@ const pmt::pmt_t STATUS = pmt::mp("status"), TRIGGER = pmt::mp("trigger");
 // With no model, a frozen tracker is first taught for as long as a calibration lasts.
 constexpr int64_t FIRST_LESSON = 1 << 16;
 
-struct tx_tag : tag_t {
-    int tx;
-};
-
-// Anybody may put a tag with one of our keys on the stream.
-bool is_ours(const tag_t& t)
-{
-    const bool count = pmt::is_integer(t.value) && pmt::to_long(t.value) >= 0;
-    if (t.key == tag::DELAY)
-        return pmt::is_integer(t.value) || pmt::is_symbol(t.value);
-    return t.key == tag::AMBIGUOUS ? pmt::is_bool(t.value)
-                                   : count && (t.key == tag::DUE || t.key == tag::LOST);
-}
 } // namespace
 
 class subtract_impl : public subtract, public stream_block
@@ -124,7 +112,8 @@ public:
         for (auto first = tags.begin(); done < rx_count && done + FRAME <= space;) {
             const auto next = std::find_if(
                 first, tags.end(), [=](auto& t) { return int(t.offset) > done; });
-            int count = frame_length(first, next, tags.end(), done);
+            int count = next_frame_length(
+                first, next, tags.end(), done, d_estimator->frame(), d_tx_channels > 1);
             if (rx_ended)
                 count = std::min(count, rx_count - done);
             if (done + count > rx_count ||
@@ -185,25 +174,6 @@ private:
                     tags.push_back({ t, a });
         std::stable_sort(tags.begin(), tags.end(), tag_t::offset_compare);
         return tags;
-    }
-
-    // The tags at `done` are from `first` to `next`. The samples whose tx reaches across
-    // a break get frames of their own, which are too short to be learnt from.
-    using tag_iterator = std::vector<tx_tag>::const_iterator;
-    int
-    frame_length(tag_iterator first, tag_iterator next, tag_iterator end, int done) const
-    {
-        const auto is_break = [](const tx_tag& t) { return t.key == tag::LOST; };
-        const bool tracker_alone = d_tx_channels > 1; // whose taps reach further
-        int count = !std::any_of(first, next, is_break) ? d_estimator->frame()
-                    : tracker_alone                     ? kernel::SHORTEST_FRAME - 1
-                                                        : kernel::MARGIN;
-        if (const auto coming = std::find_if(next, end, is_break);
-            tracker_alone && coming != end)
-            if (const int clear = int(coming->offset) - kernel::EARLY_TAPS - done;
-                clear > 0)
-                count = std::min(count, clear);
-        return next == end ? count : std::min(count, int(next->offset) - done);
     }
 
     void process(gr_vector_const_void_star& in,

@@ -32,6 +32,14 @@ def test_two_by_two_is_cancelled_through_a_loss_on_one_radio(emulate, tmp_path):
         assert power.cancellation_db(rx.read(*after), residual.read(*after)) > 48
 
 
+def test_both_receivers_are_restarted_when_one_overflows(emulate):
+    options = [*PAIR, *MIMO_CABLE, "--channels", 2, "--duration", 1.3, "--json"]
+    run = emulate(sys.executable, APP, *options, faults=["0.2:overflow"], boards=2)
+    result = json.loads(run.stdout)
+    assert result["rx_restarts"] >= 1
+    assert result["cancellation_db"] > 49
+
+
 def test_radios_that_share_no_clock_are_refused(emulate):
     run = emulate(sys.executable, APP, *PAIR, "--channels", 2, "--duration", 1, boards=2)
     assert run.status == 2

@@ -5,6 +5,7 @@ target_sources(fdsic-kernel PRIVATE
     burst_timer.cc
     delay_search.cc
     delay_tracker.cc
+    delay_tracker_search.cc
     loss_detector.cc
     match.cc
     receiver_paths.cc

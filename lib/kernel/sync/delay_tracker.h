@@ -83,8 +83,20 @@ public:
     void shift(int64_t samples);
 
 private:
+    static constexpr int STEP = SEARCH_LENGTH / 2;
+    static constexpr int RECHECK_AFTER =
+        3571;                               // prime, so it cannot keep step with frames
+    static constexpr int SLIDE = 2;         // the largest move that is not a slip
+    static constexpr int GIVEN_WITHIN = 32; // of the strongest path
+    // Each stalls the other transmitters, and a faint one is never found.
+    static constexpr int BORROWED_WIDE_SEARCHES = 4;
+
     enum class stage { listen, search, wide_search, check, long_check };
 
+    static double power(const signal& rx)
+    {
+        return energy(rx.data(), rx.size()) / rx.size();
+    }
     int64_t path_time(const stream_pair& s) const;
     void listen(const stream_pair& s, const signal& rx);
     event check(stream_pair& s, signal rx);
