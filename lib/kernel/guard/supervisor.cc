@@ -86,7 +86,8 @@ bool supervisor::wants_to_learn(const tx_spectrum& bands) const
     if (d_unlearnt + 1 >= PROBE_EVERY || d_since_rise < AFTER_A_RISE || d_lost > 0 ||
         bands.is_narrow())
         return true;
-    return !d_tracker->is_settled(bands) && d_tracker_unheard < LONG_AGO;
+    return !d_tracker->is_resting() && !d_tracker->is_settled(bands) &&
+           d_tracker_unheard < LONG_AGO;
 }
 
 bool supervisor::is_disturbed() const
@@ -304,7 +305,7 @@ void supervisor::measure_phase_noise(const frame_context& c,
                                      const sample* rx,
                                      const attempt& heard)
 {
-    if (++d_learnt_frames > 32 && d_learnt_frames % 8 != 0)
+    if (++d_learnt_frames > 32 && d_learnt_frames % (d_smoother.is_on() ? 8 : 16) != 0)
         return;
     if (c.repeats)
         c.tx[0]->new_samples(d_scratch.data());

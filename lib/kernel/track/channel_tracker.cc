@@ -14,6 +14,9 @@ constexpr int START_FRAMES = 8, START_SAMPLES = 2000; // independent ones
 // A tx that has hopped sounds each band too briefly to tell how its echoes move.
 constexpr int FRAMES_AFTER_A_HOP = 128;
 constexpr int SETTLED_FRAMES = 128;
+constexpr float CLEAR = 5e-5; // the residual against the interference
+// Some frames in each spell follow each other, as the search for a turning image needs.
+constexpr int SPELL = 128, FULL_SPELL = 12;
 } // namespace
 
 channel_tracker::channel_tracker(int inputs, int frame)
@@ -60,11 +63,13 @@ void channel_tracker::update_response()
 {
     if (!std::exchange(d_response_is_stale, false))
         return;
+    d_extrapolated = 0, d_curvature = 0;
     tap_array taps;
     float change = std::pow(d_motion.slide(), 2);
     for (int a = 0; a < d_inputs; a++) {
         total_taps(a, taps);
         d_transform.to_bins(taps, d_response[a]);
+        d_curvature += d_moving[a].curvature();
         change += sums(TAPS, [&v = d_moving[a].velocity()](int i) {
             return std::array{ v[i].norm() };
         })[0];
@@ -77,6 +82,20 @@ void channel_tracker::update_response()
         }
         d_motion.delay(d_response[a], d_has_slope ? &d_slope[a] : nullptr);
     }
+}
+
+// By one frame, along its slope, which saves two transforms. False if that would show.
+bool channel_tracker::extrapolate_response()
+{
+    const float k = ++d_extrapolated;
+    if (d_response_is_stale || !d_has_slope || k > 4 ||
+        d_curvature * k * k * (k * k / 4 + 1.0f / 12) > 2 * NEGLIGIBLE)
+        return false;
+    for (int a = 0; a < d_inputs; a++)
+        each(BINS, [h = d_response[a].data(), slope = d_slope[a].data()](int i) {
+            put(h, i, at(h, i) + at(slope, i));
+        });
+    return true;
 }
 
 void channel_tracker::convolve(transmitters& tx,
@@ -299,11 +318,19 @@ void channel_tracker::learn(transmitters& tx,
             d_errors.add(bands, d_evidence, count, float(count) / d_frame);
         if (solved)
             d_errors.allow_for(d_still.last_step());
-        int patience = FRAMES_AFTER_A_HOP;
+        // With little else in rx, a few frames tell enough of slow echoes.
+        const bool clear =
+            d_frame == FRAME && d_measurements > 128 && !bands.is_narrow() &&
+            d_motion.slide() == 0 && std::abs(d_motion.turn()) * FRAME < 0.01 &&
+            energy(d_residual.data(), count) < CLEAR * count * bands.mean_power;
+        int patience = d_evidence.is_calm ? FRAMES_AFTER_A_HOP : 1;
         for (const moving_echoes& echoes : d_moving)
-            patience = std::min(patience, d_evidence.is_calm ? echoes.patience() : 1);
-        if (enough && d_errors.frames() + 0.5f > patience)
+            patience = std::min(patience, echoes.patience(clear ? 1.8 : 0.75));
+        const bool spare = clear && patience > 2 && d_frames % SPELL >= FULL_SPELL;
+        if (enough && d_errors.frames() + 0.5f > (spare ? 2 : patience)) {
+            d_resting = spare ? patience - 1 : 0;
             measure_echoes(bands, patience);
+        }
     }
     if (d_since_compared >= SETTLED_FRAMES / 2)
         compare_with_earlier(bands);
@@ -367,10 +394,12 @@ void channel_tracker::advance(double samples)
         shift(earlier);
     d_response_is_stale |= d_motion.slide() != 0;
     // Echoes that have long held still are brought up to date only after a measurement.
+    d_resting = std::max(d_resting - 1, 0);
     d_unadvanced += samples, d_since_compared += samples / d_frame;
     if (!std::exchange(d_learnt, false) && d_calm_frames == SETTLED_FRAMES)
         return;
-    d_response_is_stale |= is_moving() || d_frames % 16 == 0;
+    if (d_unadvanced != d_frame || !extrapolate_response())
+        d_response_is_stale |= is_moving() || d_frames % 16 == 0;
     for (moving_echoes& echoes : d_moving)
         echoes.advance(d_unadvanced / d_frame);
     d_unadvanced = 0;

@@ -36,6 +36,8 @@ public:
     bool has_started() const { return d_frames > 0; }
     // Some echo moves, beyond doubt.
     bool is_plainly_moving() const;
+    // The next frame is not needed.
+    bool is_resting() const { return d_resting > 0; }
     // More frames would change nothing that matters, unless the channel does.
     bool is_settled(const tx_spectrum& bands) const;
 
@@ -56,6 +58,7 @@ private:
     bool is_moving() const;
     bool has_same_senders(const transmitters& tx);
     void update_response();
+    bool extrapolate_response();
     void convolve(transmitters& tx,
                   const std::vector<spectrum>& response,
                   bool novel,
@@ -90,6 +93,8 @@ private:
 
     std::vector<spectrum> d_response, d_slope, d_earlier_response;
     bool d_response_is_stale = true, d_has_slope = false;
+    int d_extrapolated = 0, d_resting = 0; // frames
+    float d_curvature = 0;
     tap_transform d_transform;
     spectrum d_bins = spectrum(BINS), d_values = spectrum(BINS),
              d_slopes = spectrum(BINS);

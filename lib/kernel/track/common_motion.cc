@@ -12,6 +12,7 @@ constexpr int VOTING_TAPS = 11, DISSENTERS = 2;
 constexpr float STEP = 0.25; // of what is found, each time
 // Of the velocity: no single echo looks so much like a slide.
 constexpr double SLIDE_EXPLAINS = 0.8;
+constexpr double SLOWEST_TURN = 1e-6; // radians a frame
 constexpr double SLOWEST_SLIDE =
     1e-4; // samples a frame: the echoes follow less with ease
 
@@ -142,7 +143,7 @@ int common_motion::advance(double samples)
     const double more = std::exchange(d_pending_turn, 0);
     gain *=
         std::polar(1.0, d_turn * samples + more * std::min<double>(samples, d_frame) / 2);
-    d_turn += more;
+    d_turn = std::abs(d_turn + more) * d_frame < SLOWEST_TURN ? 0 : d_turn + more;
     if (d_slide == 0)
         return 0;
     d_delay += d_slide * samples / d_frame;

@@ -7,8 +7,7 @@ namespace gr::fdsic::kernel {
 namespace {
 // Where each tracker places both its poles. The first holds still.
 constexpr float POLES[] = { 1, 0.998, 0.995, 0.988, 0.972, 0.94, 0.87, 0.74, 0.5 };
-// Frames are pooled into one measurement, up to this share of the shortest memory.
-constexpr float POOLED = 0.75, MOST_POOLED = 4;
+constexpr float MOST_POOLED = 4;    // frames in one measurement
 constexpr float FASTEST_TURN = 0.8; // radians in one measurement
 constexpr float SCORE_MEMORY = 128; // measurements
 // Nats by which each must prove itself: few taps move, and fewer move fast.
@@ -76,10 +75,19 @@ void moving_echoes::measure(const measurement& m)
     update_trackers(m);
     combine();
     if (d_moving)
-        follow_doppler(m.frames);
+        follow_doppler(std::max(m.frames, std::min(d_interval, MOST_POOLED)));
     d_unmeasured = 0;
-    const float fastest = *std::max_element(d_agility.begin(), d_agility.end());
-    d_patience = std::clamp(POOLED / (fastest + 1e-3f), 1.0f, MOST_POOLED);
+    d_fastest = *std::max_element(d_agility.begin(), d_agility.end());
+    const auto [speed] =
+        sums(TAPS, [this](int i) { return std::array{ d_velocity[i].norm() }; });
+    d_usual_turn = std::sqrt(curvature() / (speed + 1e-30f));
+}
+
+int moving_echoes::patience(float memories) const
+{
+    const float frames =
+        std::min(memories / (d_fastest + 1e-3f), 0.5f / (d_usual_turn + 1e-3f));
+    return std::lround(std::clamp(frames, 1.0f, MOST_POOLED));
 }
 
 void moving_echoes::update_trackers(const measurement& m)
@@ -217,6 +225,13 @@ void moving_echoes::slope(tap_array& out) const
     each(TAPS, [this, &out](int i) {
         out.set(i, d_velocity[i] * (cx{ 1, 0 } + d_turn[i].conj()) * 0.5f);
     });
+}
+
+float moving_echoes::curvature() const
+{
+    return sums(TAPS, [this](int i) {
+        return std::array{ d_velocity[i].norm() * (d_turn[i] - cx{ 1, 0 }).norm() };
+    })[0];
 }
 
 // Nothing corrects a velocity in a band that tx does not sound, so there it must fade. So

@@ -44,12 +44,15 @@ public:
     const tap_array& velocity() const { return d_velocity; }
     // The change across the next frame.
     void slope(tap_array& out) const;
+    // The power of the change in velocity over a frame.
+    float curvature() const;
     bool is_moving() const { return d_moving; }
     // A tap's velocity is known to be more than noise.
     bool is_moving(int tap) const;
     bool is_plainly_moving() const;
-    // The frames that may go into one measurement.
-    int patience() const { return std::lround(d_patience); }
+    // The frames that may go into one measurement: so many of the shortest memories in
+    // use, and half a radian of Doppler.
+    int patience(float memories) const;
     float doppler(int tap) const { return std::atan2(d_turn.im[tap], d_turn.re[tap]); }
 
 private:
@@ -66,7 +69,8 @@ private:
     tap_array d_offset, d_velocity, d_expected_velocity;
     tap_array d_turn, d_turn_sum; // exp(j·Doppler), and the sum that it is estimated from
     levels d_agility{};           // one over the believed memory
-    float d_patience = 1, d_interval = 1, d_unmeasured = 0, d_variance = 0;
+    float d_fastest = 1, d_usual_turn = 0, d_interval = 1, d_unmeasured = 0,
+          d_variance = 0;
     int d_pooling_passes = 2, d_first = 0, d_end = TAPS;
     bool d_moving = false;
 };

@@ -25,7 +25,7 @@ constexpr int PATIENCE =
     8; // frames of large errors, before they count as the usual state
 // Solves, and trials of longer spans, may each take about a twentieth of the tracker's
 // time, while its errors are small.
-constexpr double CREDIT_A_FRAME = 4e3, MOST_CREDIT = 3e6;
+constexpr double CREDIT_A_FRAME = 3e3, MOST_CREDIT = 3e6;
 
 double cost(int span, int inputs)
 {
@@ -94,7 +94,7 @@ bool still_channel::learn(const tx_spectrum& bands, const evidence& frame, bool 
     d_due |= forget_changed_bands(bands);
     d_due = d_due || has_grown(bands);
     const double channels = d_inputs * d_inputs;
-    const double earned = CREDIT_A_FRAME * channels * (frame.is_calm && !sliding ? 1 : 4);
+    const double earned = CREDIT_A_FRAME * channels * (frame.is_calm && !sliding ? 1 : 6);
     for (double* credit : { &d_credit, &d_growth_credit })
         *credit = std::min(*credit + earned, MOST_CREDIT * channels);
     // Once trials of longer spans are rationed, each waits for evidence worth the cost.

@@ -119,18 +119,24 @@ const std::vector<moving_echoes::measurement>& tap_errors::take()
         }
         // A line is denser than its band's mean, and must not overshoot.
         const double extra = std::max(d_peak[band] / m / 1.5 - level[band], 0.0);
-        block own(m, m), loaded(m, m);
-        for (int a = 0; a < m; a++)
-            for (int b = 0; b < m; b++)
-                own(a, b) = information(band, a, b);
-        loaded = own;
         // A band may also seem noisy for its own error, which would then run away.
         const double proven = d_surprise[band] - SURPRISING;
         const double faint =
             std::min(FAINT * usual,
                      proven > 0 ? level[band] * (FAINT + SURPRISING / proven) : usual);
-        loaded.blend(1, block::identity(m), extra + faint);
-        const block inverse = loaded.solve(block::identity(m)),
+        if (m == 1) { // the same, several times faster
+            const double inverse = (1 + FAINT) / (level[band] + extra + faint);
+            variance[0] += inverse * inverse * level[band] / BANDS,
+                d_inverse[band] = inverse;
+            continue;
+        }
+        block own(m, m);
+        for (int a = 0; a < m; a++)
+            for (int b = 0; b < m; b++)
+                own(a, b) = information(band, a, b);
+        const block inverse = block(own)
+                                  .blend(1, block::identity(m), extra + faint)
+                                  .solve(block::identity(m)),
                     noise = inverse * own * inverse;
         for (int a = 0; a < m; a++) {
             variance[a] += noise(a, a).real() * (1 + FAINT) * (1 + FAINT) / BANDS;
