@@ -64,7 +64,8 @@ const std::vector<frame_report>& estimator::process(const sample* const* tx,
     const bool learning =
         m == mode::adaptive && active && count >= SHORTEST_FRAME &&
         (any(d_receivers, [&](auto& r) { return r->wants_to_learn(d_bands); }) ||
-         any(d_amplifiers, [](auto& a) { return a.is_surprised(); })) &&
+         any(d_amplifiers, [](auto& a) { return a.is_surprised(); }) ||
+         any(d_tx, [](auto& t) { return t->has_rare_peak(); })) &&
         !any(d_tx, [](auto& t) { return t->is_too_loud(); }) &&
         any(d_tx, [](auto& t) { return t->is_active() && !t->is_beside_frame(); }) &&
         (d_tx.size() == 1 || !any(d_tx, ends_beside_frame));

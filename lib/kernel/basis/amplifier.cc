@@ -11,7 +11,7 @@ using polynomial = std::array<sample, ORDERS + 1>;
 template <typename T>
 T envelope(T power)
 {
-    return T(8 * 0.45) - 8 / (std::sqrt(power) + 1);
+    return T(8.4 * 0.621) - T(8.4 * 2) / (std::sqrt(power) + 2);
 }
 
 // The value at i + 1/2.
@@ -28,7 +28,7 @@ cx between(const amplifier_input::signal& x, int i)
 cx evaluate(const polynomial& p, float t)
 {
     cx sum = at(p.data(), ORDERS);
-#pragma GCC unroll 6
+#pragma GCC unroll 7
     for (int k = ORDERS - 1; k > 0; k--)
         sum = sum * t + at(p.data(), k);
     return sum * t;

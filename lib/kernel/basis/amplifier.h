@@ -1,6 +1,6 @@
 // The tracker's model of a transmitter: from tx, the signal s that every echo carries.
 //
-//   x = tx·scale + image·conj(tx·scale),  t = 8·(|x| / (|x| + 1) − 0.55)
+//   x = tx·scale + image·conj(tx·scale),  t = 8.4·(|x| / (|x| + 2) − 0.379)
 //   s = x·p(t) + the same half a sample later, moved back + short memory terms
 #pragma once
 
@@ -9,7 +9,7 @@
 
 namespace gr::fdsic::kernel {
 
-constexpr int ORDERS = 6, MEMORY_TERMS = 8, EDGE_TERMS = 7;
+constexpr int ORDERS = 7, MEMORY_TERMS = 8, EDGE_TERMS = 7;
 using edge_weights = std::array<sample, EDGE_TERMS>;
 
 struct amplifier_weights {

@@ -14,7 +14,14 @@ void transmitter::begin(const sample* tx, int count, bool tracking)
 {
     d_count = count, d_tx = tx;
     d_has_sent = d_has_novel = d_rescaled = false;
-    const float total = energy(tx, span());
+    const auto [total, peaks] = sums(span(), [=, bar = d_peak_bar * d_unit_power](int i) {
+        const float power = at(tx, i).norm();
+        return std::array{ power,
+                           power > bar && i >= BEFORE + count / 24 &&
+                                   i < BEFORE + count - count / 24
+                               ? 1.0f
+                               : 0.0f };
+    });
     if (!(total <= HEADROOM * d_unit_power * span())) {
         std::vector<float> powers;
         for (int i = 0; i < span(); i++)
@@ -47,6 +54,12 @@ void transmitter::begin(const sample* tx, int count, bool tracking)
         make_linear();
         d_repetition.search_soon();
     }
+    // The bar settles where one frame in `d_peak_rarity` passes it.
+    d_has_rare_peak = peaks > 0 && !d_rescaled;
+    if (d_has_rare_peak)
+        d_peak_bar *= 1.04f, d_peak_rarity = std::min(d_peak_rarity + 2, 256.0f);
+    else if (is_active())
+        d_peak_bar = std::max(d_peak_bar * (1 - 0.04f / d_peak_rarity), LOWEST_PEAK);
     if (tracking)
         d_repetition.push(d_tx, count);
 }

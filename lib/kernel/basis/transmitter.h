@@ -33,6 +33,8 @@ public:
     bool is_active() const { return d_level > (audible ? 0 : 1e-4 * d_unit_power); }
     // Far louder than the scale was chosen for, so not to be learnt from.
     bool is_too_loud() const { return d_too_loud; }
+    // Such frames alone show how the amplifier saturates.
+    bool has_rare_peak() const { return d_has_rare_peak; }
     // An amplifier then has only one gain to show.
     bool has_constant_envelope() const;
     // True in a frame for which the scale was chosen anew: no old weight fits it.
@@ -77,6 +79,9 @@ private:
     const sample* d_tx = nullptr;
     spectrum d_clean = spectrum(BINS), d_image_gain = spectrum(BINS);
     sample d_first_image;
+    static constexpr float LOWEST_PEAK = 9; // times the unit power
+    float d_peak_bar = LOWEST_PEAK, d_peak_rarity = 4;
+    bool d_has_rare_peak = false;
     int d_count = 0;
     float d_level = 0, d_loud_frames = 0, d_unit_power = 0;
     bool d_rescaled = false, d_too_loud = false;

@@ -82,7 +82,7 @@ bool amplifier_tracker::learn(transmitters& tx,
     if (const channel_tracker* paired = receivers[d_input % receivers.size()])
         watch_image(own, bands, *paired);
     if (ready.empty() || !own.is_active() || !may_update || bands.has_new_band ||
-        !is_due(bands))
+        !(is_due(bands) || (own.has_rare_peak() && d_credit >= 1)))
         return false;
 
     // A narrow tx changes too little from sample to sample for the later terms to show.
@@ -112,6 +112,7 @@ void amplifier_tracker::advance(double samples, bool watched)
     d_credit = std::min(d_credit + UPDATES_A_FRAME, MOST_CREDIT);
     d_frames_waited = std::min(d_frames_waited + 1, 1 << 20);
     d_since_update += samples;
+    d_watched_frames = watched ? std::min(d_watched_frames + 1, 2) : 0;
     if (!watched)
         d_search.restart();
 }
@@ -302,6 +303,8 @@ void amplifier_tracker::watch_image(transmitter& tx,
                                     const tx_spectrum& bands,
                                     const channel_tracker& receiver)
 {
+    if (d_watched_frames < 2) // the tracker may rest again before a search could end
+        return;
     tx.new_samples(d_scratch.data());
     const auto line = d_search.add(
         receiver.last_residual(), d_scratch.data(), tx.count(), bands.usual_bandwidth);

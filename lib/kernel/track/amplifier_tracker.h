@@ -68,7 +68,7 @@ private:
                       // gain
     terms d_recent_gram, d_recent_gradient;
     double d_usual_surprise, d_independent = 0, d_since_update = 0, d_credit = 32;
-    int d_updates = 0, d_frames_waited = 0, d_image_updates = 0;
+    int d_updates = 0, d_frames_waited = 0, d_image_updates = 0, d_watched_frames = 2;
     bool d_surprised = false, d_doubtful = false;
 
     image_search d_search;

@@ -7,13 +7,14 @@ namespace gr::fdsic::kernel {
 namespace {
 using complex = std::complex<double>;
 
-// An error 70 dB below the interference is 20 dB below the noise of a good receiver.
-constexpr float NEGLIGIBLE = 1e-7;
+// An error this far below both the interference and the residual does not matter.
+constexpr float BELOW_INTERFERENCE = 1e-7, BELOW_RESIDUAL = 0.01;
 // The still channel converges first, or the moving echoes would take its errors over.
 constexpr int START_FRAMES = 8, START_SAMPLES = 2000; // independent ones
 // A tx that has hopped sounds each band too briefly to tell how its echoes move.
 constexpr int FRAMES_AFTER_A_HOP = 128;
 constexpr int SETTLED_FRAMES = 128;
+constexpr float DEEP = 3e-6;  // a residual at which moving echoes of distortion show
 constexpr float CLEAR = 5e-5; // the residual against the interference
 // Some frames in each spell follow each other, as the search for a turning image needs.
 constexpr int SPELL = 128, FULL_SPELL = 12;
@@ -34,6 +35,11 @@ channel_tracker::channel_tracker(int inputs, int frame)
 {
 }
 
+float channel_tracker::negligible() const
+{
+    return std::min(BELOW_INTERFERENCE, BELOW_RESIDUAL * d_usual_share);
+}
+
 bool channel_tracker::is_moving() const
 {
     return std::any_of(
@@ -49,7 +55,7 @@ bool channel_tracker::is_plainly_moving() const
 bool channel_tracker::is_settled(const tx_spectrum& bands) const
 {
     return d_calm_frames >= SETTLED_FRAMES &&
-           d_still.expected_error(bands) < 2 * NEGLIGIBLE;
+           d_still.expected_error(bands) < 2 * negligible();
 }
 
 void channel_tracker::total_taps(int input, tap_array& taps) const
@@ -74,7 +80,7 @@ void channel_tracker::update_response()
             return std::array{ v[i].norm() };
         })[0];
     }
-    d_has_slope = change / 12 > NEGLIGIBLE;
+    d_has_slope = change / 12 > negligible();
     for (int a = 0; a < d_inputs; a++) {
         if (d_has_slope) {
             d_moving[a].slope(taps);
@@ -89,7 +95,7 @@ bool channel_tracker::extrapolate_response()
 {
     const float k = ++d_extrapolated;
     if (d_response_is_stale || !d_has_slope || k > 4 ||
-        d_curvature * k * k * (k * k / 4 + 1.0f / 12) > 2 * NEGLIGIBLE)
+        d_curvature * k * k * (k * k / 4 + 1.0f / 12) > 2 * negligible())
         return false;
     for (int a = 0; a < d_inputs; a++)
         each(BINS, [h = d_response[a].data(), slope = d_slope[a].data()](int i) {
@@ -304,8 +310,13 @@ void channel_tracker::learn(transmitters& tx,
             put(e, i, at(residual, i) * at(inverse, i));
         });
     }
+    const float residual_share =
+        energy(d_residual.data(), count) / (count * bands.mean_power + 1e-30);
+    d_usual_share += (std::min(residual_share, 1e-4f) - d_usual_share) / 8;
     d_evidence.measure(tx, bands, d_residual.data(), count, d_motion.delay_response());
-    const bool solved = d_still.learn(bands, d_evidence, d_motion.slide() != 0);
+    // Only the still channel follows the bands that distortion alone sounds.
+    const bool urgent = d_motion.slide() != 0 || d_usual_share < DEEP;
+    const bool solved = d_still.learn(bands, d_evidence, urgent);
     d_response_is_stale |= solved;
 
     if (bands.has_moved)
@@ -319,10 +330,10 @@ void channel_tracker::learn(transmitters& tx,
         if (solved)
             d_errors.allow_for(d_still.last_step());
         // With little else in rx, a few frames tell enough of slow echoes.
-        const bool clear =
-            d_frame == FRAME && d_measurements > 128 && !bands.is_narrow() &&
-            d_motion.slide() == 0 && std::abs(d_motion.turn()) * FRAME < 0.01 &&
-            energy(d_residual.data(), count) < CLEAR * count * bands.mean_power;
+        const bool clear = d_frame == FRAME && d_measurements > 128 &&
+                           !bands.is_narrow() && d_motion.slide() == 0 &&
+                           std::abs(d_motion.turn()) * FRAME < 0.01 &&
+                           residual_share < CLEAR;
         int patience = d_evidence.is_calm ? FRAMES_AFTER_A_HOP : 1;
         for (const moving_echoes& echoes : d_moving)
             patience = std::min(patience, echoes.patience(clear ? 1.8 : 0.75));
@@ -356,7 +367,9 @@ void channel_tracker::measure_echoes(const tx_spectrum& bands, int pooled)
             echoes.fade_unsounded(unsounded, d_transform, d_bins);
     }
     // Often while there is much to hand over, as at the start.
-    if (every(d_measurements < 128 || !d_evidence.is_calm ? 4 : 16) &&
+    if (every(d_measurements < 128 || !d_evidence.is_calm ? 4
+              : is_resting()                              ? 64
+                                                          : 16) &&
         is_plainly_moving())
         hand_over_common_motion(bands);
 }
@@ -376,7 +389,7 @@ void channel_tracker::compare_with_earlier(const tx_spectrum& bands)
                            put(earlier, i, value);
                            return std::array{ step.norm() * at(power, i).re };
                        })[0];
-    d_held_still = change / BINS / bands.samples < 2 * NEGLIGIBLE * power();
+    d_held_still = change / BINS / bands.samples < 2 * negligible() * power();
     d_since_compared = 0;
 }
 

@@ -55,6 +55,7 @@ public:
     sample rx_image; // the gain of the receiver's own I/Q image
 
 private:
+    float negligible() const;
     bool is_moving() const;
     bool has_same_senders(const transmitters& tx);
     void update_response();
@@ -93,8 +94,8 @@ private:
 
     std::vector<spectrum> d_response, d_slope, d_earlier_response;
     bool d_response_is_stale = true, d_has_slope = false;
-    int d_extrapolated = 0, d_resting = 0; // frames
-    float d_curvature = 0;
+    int d_extrapolated = 0, d_resting = 0;       // frames
+    float d_curvature = 0, d_usual_share = 1e-4; // the residual against the interference
     tap_transform d_transform;
     spectrum d_bins = spectrum(BINS), d_values = spectrum(BINS),
              d_slopes = spectrum(BINS);

@@ -80,7 +80,7 @@ void still_channel::shift(int by, int input)
     std::fill(d_unexplained.begin(), d_unexplained.end(), tap_array{});
 }
 
-bool still_channel::learn(const tx_spectrum& bands, const evidence& frame, bool sliding)
+bool still_channel::learn(const tx_spectrum& bands, const evidence& frame, bool urgent)
 {
     if (bands.has_new_band)
         open_new_bands();
@@ -94,7 +94,7 @@ bool still_channel::learn(const tx_spectrum& bands, const evidence& frame, bool 
     d_due |= forget_changed_bands(bands);
     d_due = d_due || has_grown(bands);
     const double channels = d_inputs * d_inputs;
-    const double earned = CREDIT_A_FRAME * channels * (frame.is_calm && !sliding ? 1 : 6);
+    const double earned = CREDIT_A_FRAME * channels * (frame.is_calm && !urgent ? 1 : 6);
     for (double* credit : { &d_credit, &d_growth_credit })
         *credit = std::min(*credit + earned, MOST_CREDIT * channels);
     // Once trials of longer spans are rationed, each waits for evidence worth the cost.

@@ -15,7 +15,7 @@ public:
     explicit still_channel(int inputs);
 
     // True when the taps have moved, by the spectra that last_step() then holds.
-    bool learn(const tx_spectrum& bands, const evidence& frame, bool sliding);
+    bool learn(const tx_spectrum& bands, const evidence& frame, bool urgent);
     void shift(int by, int input);
 
     const tap_array& taps(int input) const { return d_taps[input]; }
