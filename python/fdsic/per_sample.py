@@ -65,7 +65,7 @@ class per_sample_subtract(KeptWhileConnected, gr.basic_block):
             state, reason = "bypassed", ""
         elif self._predictor and not self._trouble:
             state, reason = "frozen" if self.frozen else "cancelling", ""
-        elif self._predictor and not self._searching:
+        elif (self._predictor or self._trouble == "idle") and not self._searching:
             state, reason = self._trouble, TROUBLES[self._trouble]
         else:
             state, reason = "searching" if self._searching else "calibrating", self._reason

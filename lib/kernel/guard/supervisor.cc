@@ -20,6 +20,20 @@ bool filter_adapts(const frame_context& c)
 {
     return c.adaptation == mode::adaptive && !c.repeats;
 }
+
+// A converter's rail shows as a largest I or Q value that comes up again and again.
+bool is_clipped(const sample* rx, int count)
+{
+    const auto* parts = reinterpret_cast<const float*>(rx);
+    float largest = 0;
+    for (int i = 0; i < 2 * count; i += 16) // enough of them to meet a rail this common
+        largest = std::max(largest, std::abs(parts[i]));
+    const auto [on_rail] = sums(2 * count, [=](int i) {
+        const float gap = std::abs(std::abs(parts[i]) - largest);
+        return std::array{ gap < 1e-4f * largest ? 1.0f : 0.0f };
+    });
+    return on_rail > count / 16;
+}
 } // namespace
 
 supervisor::supervisor(int inputs, int frame) : d_inputs(inputs), d_frame(frame)
@@ -320,6 +334,10 @@ void supervisor::learn(const frame_context& c,
                        bool smoothed)
 {
     d_unlearnt = 0;
+    // The receiver's clipping would be learnt as the amplifier's.
+    if (d_tracker->is_mature() && tracked.fit.out() > 1e-3 * tracked.fit.rx() &&
+        is_clipped(rx, c.count))
+        return;
     // In an underflow rx is quiet, and the channel is not to blame.
     const bool far_louder =
         tracked.fit.rx() > 1e4 * (tracked.fit.prediction() +

@@ -229,6 +229,10 @@ double amplifier_tracker::judge(const terms& gram, const terms& gradient)
     d_surprised = surprise > 3 * usual, d_doubtful = surprise > 1.5 * usual;
     d_usual_surprise += (std::min(surprise, 3 * usual) - d_usual_surprise) / 64;
     d_updates = std::min(d_updates + 1, d_surprised ? 16 : MEMORY_UPDATES);
+    // What was learnt under far more noise, as in a spell of clipping, counts for few.
+    const double worth = d_information(AMPLITUDE, AMPLITUDE).real() /
+                         (gram(AMPLITUDE, AMPLITUDE).real() + 1e-30);
+    d_updates = std::min<double>(d_updates, 1 + 8 * worth);
     // Early frames were predicted with a poor channel, so they fade faster than 1/t.
     return d_surprised ? std::min(0.5, 2 * usual / surprise) : 1 - 1.0 / (d_updates + 1);
 }
@@ -257,6 +261,9 @@ void amplifier_tracker::update(terms gram,
         follow_image(gram, gradient, tx.image);
 
     const double kept = judge(gram, gradient);
+    for (channel_tracker* receiver : receivers)
+        if (receiver && d_surprised)
+            receiver->doubt_distortion(kept);
     // The edge terms follow the delay's fraction, which need not hold as still.
     for (int k = EDGE; k < RX_IMAGE; k++)
         for (int other = 0; other < d_size; other++)

@@ -40,6 +40,8 @@ float channel_tracker::negligible() const
     return std::min(BELOW_INTERFERENCE, BELOW_RESIDUAL * d_usual_share);
 }
 
+bool channel_tracker::is_mature() const { return d_frames >= START_FRAMES; }
+
 bool channel_tracker::is_moving() const
 {
     return std::any_of(
@@ -203,7 +205,7 @@ frame_fit channel_tracker::cancel(transmitters& tx,
                          !(bands.has_hopped && d_still.is_behind());
     if (adapt && has_same_senders(tx) && at_home) {
         d_motion.watch_tiles(fit, bands.is_narrow() || d_repeats, count);
-        if (d_frames >= START_FRAMES)
+        if (is_mature())
             follow_jumps(tx, fit, bands, out, count);
     }
     return fit;

@@ -29,11 +29,14 @@ public:
     learn(transmitters& tx, const tx_spectrum& bands, const sample* residual, int count);
     void advance(double samples);
     void halt();
+    void doubt_distortion(float kept) { d_still.doubt_distortion(kept); }
     // One tx, or all, now comes `by` samples later, while the channel is as it was.
     void shift(int by, std::optional<int> input = {});
 
     // False until the first frame has been learnt from.
     bool has_started() const { return d_frames > 0; }
+    // It has had the frames that it needs to converge.
+    bool is_mature() const;
     // Some echo moves, beyond doubt.
     bool is_plainly_moving() const;
     // The next frame is not needed.

@@ -42,7 +42,7 @@ void evidence::measure(transmitters& tx,
         surprise += band_surprise[band], expected += bands.occupied[band];
     }
     is_calm =
-        surprise < expected + 4 * std::sqrt(expected) + 4 + 0.2 * bands.bandwidth * count;
+        surprise < expected + 4 * std::sqrt(expected) + 4 + 0.1 * bands.bandwidth * count;
 }
 
 void tap_transform::to_bins(const tap_array& taps, spectrum& bins)

@@ -108,14 +108,18 @@ bool still_channel::learn(const tx_spectrum& bands, const evidence& frame, bool 
     return true;
 }
 
-// What distortion alone taught of a band is only as good as the amplifier's model, which
-// is not good enough for tx itself.
+void still_channel::doubt_distortion(float kept)
+{
+    for (int band = 0; band < BANDS; band++)
+        if (!d_sounded[band])
+            discount(band, kept);
+}
+
+// The amplifier's model is never good enough for tx itself to rely on.
 void still_channel::open_new_bands()
 {
     drop_pending();
-    for (int band = 0; band < BANDS; band++)
-        if (!d_sounded[band])
-            discount(band, 0);
+    doubt_distortion(0);
     d_restless_frames = 0;
     d_credit = d_growth_credit = MOST_CREDIT * d_inputs * d_inputs;
 }

@@ -16,13 +16,15 @@ public:
 
     // True when the taps have moved, by the spectra that last_step() then holds.
     bool learn(const tx_spectrum& bands, const evidence& frame, bool urgent);
+    // What distortion alone taught of a band is only as good as the amplifier's model.
+    void doubt_distortion(float kept);
     void shift(int by, int input);
 
     const tap_array& taps(int input) const { return d_taps[input]; }
     const std::vector<spectrum>& last_step() const { return d_step; }
-    // The taps in use. The span grows when the data call for it.
     // A solve is due, and has had to wait.
     bool is_behind() const { return d_due; }
+    // The taps in use. The span grows when the data call for it.
     int first_tap() const;
     int end_tap() const;
     // The error's power under this tx, where the interference is about 1.
