@@ -30,6 +30,7 @@ set(estimator_sources
     kernel/track/echo_profile.cc
     kernel/track/evidence.cc
     kernel/track/image_search.cc
+    kernel/track/moving_convolution.cc
     kernel/track/moving_echoes.cc
     kernel/track/phase_smoother.cc
     kernel/track/residual_noise.cc

@@ -41,7 +41,7 @@ const std::vector<frame_report>& estimator::process(const sample* const* tx,
                                                     int count,
                                                     mode m)
 {
-    for (size_t a = 0; a < d_tx.size(); a++) {
+    d_workers.run(d_tx.size(), [&](int a) {
         d_tx[a]->narrow = d_bands.is_narrow();
         d_tx[a]->audible = d_tx.size() == 1 && any(d_reports, [](auto& r) {
                                return r.predicted > 2 * r.out;
@@ -49,16 +49,16 @@ const std::vector<frame_report>& estimator::process(const sample* const* tx,
         d_tx[a]->begin(tx[a], count, m != mode::fixed);
         if (d_tx[a]->was_rescaled())
             d_amplifiers[a] = amplifier_tracker(a, d_receivers.size());
-    }
+        // It is formed on first use, which must not be by two receivers at once.
+        if (d_tx.size() > 1 || d_receivers.size() > 1)
+            d_tx[a]->sent();
+    });
     if (any(d_tx, [](auto& t) { return t->was_rescaled(); }))
         restart();
     if (m == mode::held && !d_was_held)
         for (auto& receiver : d_receivers)
             receiver->freeze();
     d_was_held = m == mode::held;
-    // It is formed on first use, which must not be by two receivers at once.
-    if (d_tx.size() > 1 || d_receivers.size() > 1)
-        d_workers.run(d_tx.size(), [this](int a) { d_tx[a]->sent(); });
 
     const bool active = any(d_tx, [](auto& t) { return t->is_active(); });
     const bool learning =

@@ -1,14 +1,33 @@
 #include "kernel/fft.h"
 
+#include "kernel/frame.h"
 #include <fftw3.h>
 #include <gnuradio/fft/fft.h>
 
 #include <atomic>
+#include <cstring>
 #include <mutex>
 
 namespace gr::fdsic::kernel {
 
 namespace {
+// FFTW estimates a frame's transform as 32 × 128, and 64 × 64 is a quarter faster. These
+// are its names for that plan, in each direction. A build that lacks them ignores them.
+constexpr char FRAME_PLANS[] = R"(
+(fftwf_codelet_t2fv_64_avx 0 #x11bdd #x11bdd #x0 #x21c528b9 #x63c201bc #xa3c09b11 #xc2b338e6)
+(fftwf_codelet_n2fv_64_avx 0 #x11bdd #x11bdd #x0 #x27df1dad #x2c21af60 #x212f0751 #x93d6078b)
+(fftwf_codelet_t2bv_64_avx 0 #x11bdd #x11bdd #x0 #xb9da9e1a #xb5ad84a3 #xd98a6c23 #x906c1255)
+(fftwf_codelet_n2bv_64_avx 0 #x11bdd #x11bdd #x0 #x173bfad6 #xfe0ac75c #x930d4dd6 #x56064877)
+))";
+
+void suggest_frame_plans()
+{
+    const std::unique_ptr<char, decltype(&std::free)> wisdom(
+        fftwf_export_wisdom_to_string(), std::free);
+    const std::string header(wisdom.get(), std::strcspn(wisdom.get(), "\n"));
+    fftwf_import_wisdom_from_string((header + FRAME_PLANS).c_str());
+}
+
 // gr::fft measures its plans, which takes seconds at these sizes on a new machine, and
 // may choose another one in each run. These are estimated, and last as long as the
 // process.
@@ -30,6 +49,8 @@ void transform(const Vector& in,
         fftwf_init_threads();
         fftwf_plan_with_nthreads(1);
 #endif
+        if (!plan && in.size() == BINS)
+            suggest_frame_plans();
         if (!plan)
             plan = make(in.size(), from, to, DIRECTION, FFTW_ESTIMATE);
     }

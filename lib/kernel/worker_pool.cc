@@ -1,6 +1,7 @@
 #include "kernel/worker_pool.h"
 
 #include <algorithm>
+#include <chrono>
 #include <system_error>
 #include <utility>
 #ifdef __linux__
@@ -18,6 +19,24 @@ int usable_cores()
 #endif
     return std::thread::hardware_concurrency();
 }
+
+// Waking a thread takes about as long as a task, so a short wait is spent awake.
+template <typename Condition>
+void linger_until(Condition condition)
+{
+    using clock = std::chrono::steady_clock;
+    const auto limit = clock::now() + std::chrono::microseconds(40);
+    while (!condition() && clock::now() < limit)
+        std::this_thread::yield();
+}
+
+void acquire(std::unique_lock<std::mutex>& lock)
+{
+    for (int attempt = 0; attempt < 64; attempt++)
+        if (lock.try_lock())
+            return;
+    lock.lock();
+}
 } // namespace
 
 worker_pool::worker_pool(int most_tasks)
@@ -26,6 +45,9 @@ worker_pool::worker_pool(int most_tasks)
         std::unique_lock lock(d_mutex);
         while (!d_closing) {
             work(lock, true);
+            lock.unlock();
+            linger_until([this] { return d_first < d_end; });
+            acquire(lock);
             d_posted.wait(lock, [this] { return d_closing || d_first < d_end; });
         }
     };
@@ -60,7 +82,7 @@ void worker_pool::work(std::unique_lock<std::mutex>& lock, bool from_the_end)
         } catch (...) {
             error = std::current_exception();
         }
-        lock.lock();
+        acquire(lock);
         d_error = d_error ? d_error : error;
         if (--d_running == 0)
             d_finished.notify_one();
@@ -71,10 +93,14 @@ void worker_pool::run(int count, const std::function<void(int)>& task)
 {
     if (count == 1)
         return task(0);
-    std::unique_lock lock(d_mutex);
+    std::unique_lock lock(d_mutex, std::defer_lock);
+    acquire(lock);
     d_task = &task, d_first = 0, d_end = count;
     d_posted.notify_all();
     work(lock, false);
+    lock.unlock();
+    linger_until([this] { return d_running == 0; });
+    acquire(lock);
     d_finished.wait(lock, [this] { return d_running == 0; });
     if (d_error)
         std::rethrow_exception(std::exchange(d_error, {}));

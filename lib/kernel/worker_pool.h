@@ -1,6 +1,7 @@
 // Shares the channels of a frame among the cores.
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <exception>
 #include <functional>
@@ -28,7 +29,8 @@ private:
     std::mutex d_mutex;
     std::condition_variable d_posted, d_finished;
     const std::function<void(int)>* d_task = nullptr;
-    int d_first = 0, d_end = 0, d_running = 0; // the tasks not begun, and those under way
+    // The tasks not begun, and those under way. They change only under the mutex.
+    std::atomic<int> d_first = 0, d_end = 0, d_running = 0;
     std::exception_ptr d_error;
     bool d_closing = false;
     std::vector<std::thread> d_threads;

@@ -100,7 +100,7 @@ bool supervisor::wants_to_learn(const tx_spectrum& bands) const
     if (d_unlearnt + 1 >= PROBE_EVERY || d_since_rise < AFTER_A_RISE || d_lost > 0 ||
         bands.is_narrow())
         return true;
-    return !d_tracker->is_resting() && !d_tracker->is_settled(bands) &&
+    return !d_tracker->is_resting() && !d_tracker->is_settled() &&
            d_tracker_unheard < LONG_AGO;
 }
 

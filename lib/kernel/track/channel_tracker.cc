@@ -31,7 +31,8 @@ channel_tracker::channel_tracker(int inputs, int frame)
       d_motion(frame),
       d_response(inputs, spectrum(BINS)),
       d_slope(d_response),
-      d_earlier_response(d_response)
+      d_earlier_response(d_response),
+      d_convolution(frame)
 {
 }
 
@@ -52,12 +53,6 @@ bool channel_tracker::is_plainly_moving() const
 {
     return std::any_of(
         d_moving.begin(), d_moving.end(), [](auto& m) { return m.is_plainly_moving(); });
-}
-
-bool channel_tracker::is_settled(const tx_spectrum& bands) const
-{
-    return d_calm_frames >= SETTLED_FRAMES &&
-           d_still.expected_error(bands) < 2 * negligible();
 }
 
 void channel_tracker::total_taps(int input, tap_array& taps) const
@@ -82,7 +77,7 @@ void channel_tracker::update_response()
             return std::array{ v[i].norm() };
         })[0];
     }
-    d_has_slope = change / 12 > negligible();
+    d_slope_power = change / 12, d_has_slope = d_slope_power > negligible();
     for (int a = 0; a < d_inputs; a++) {
         if (d_has_slope) {
             d_moving[a].slope(taps);
@@ -96,44 +91,20 @@ void channel_tracker::update_response()
 bool channel_tracker::extrapolate_response()
 {
     const float k = ++d_extrapolated;
-    if (d_response_is_stale || !d_has_slope || k > 4 ||
-        d_curvature * k * k * (k * k / 4 + 1.0f / 12) > 2 * negligible())
-        return false;
-    for (int a = 0; a < d_inputs; a++)
-        each(BINS, [h = d_response[a].data(), slope = d_slope[a].data()](int i) {
-            put(h, i, at(h, i) + at(slope, i));
-        });
-    return true;
-}
-
-void channel_tracker::convolve(transmitters& tx,
-                               const std::vector<spectrum>& response,
-                               bool novel,
-                               spectrum& out)
-{
-    sample* sum = d_bins.data();
-    for (int a = 0; a < d_inputs; a++) {
-        const sample *s = (novel ? tx[a]->new_part() : tx[a]->sent()).data(),
-                     *h = response[a].data();
-        if (a == 0)
-            each(BINS, [=](int i) { put(sum, i, at(s, i) * at(h, i)); });
-        else
-            each(BINS, [=](int i) { put(sum, i, at(sum, i) + at(s, i) * at(h, i)); });
-    }
-    inverse_fft(d_bins, out);
+    return !d_response_is_stale && d_has_slope && k <= 4 &&
+           d_curvature * k * k * (k * k / 4 + 1.0f / 12) <= 2 * negligible();
 }
 
 void channel_tracker::predict(transmitters& tx, bool novel, sample* out, int count)
 {
     update_response();
-    convolve(tx, d_response, novel, d_values);
-    sample *y = &d_values[BEFORE], *phasor = d_phasor.data();
-    if (d_has_slope) {
-        convolve(tx, d_slope, novel, d_slopes);
-        each(count, [=, slope = &d_slopes[BEFORE], step = 1.0f / d_frame](int i) {
-            put(y, i, at(y, i) + at(slope, i) * ((i + 0.5f) * step - 0.5f));
-        });
-    }
+    for (int a = 0; a < d_inputs; a++)
+        d_convolution.add(novel ? tx[a]->new_part() : tx[a]->sent(),
+                          d_response[a],
+                          d_has_slope ? &d_slope[a] : nullptr);
+    const bool gentle = d_slope_power * moving_convolution::RAMP_ERROR < negligible() / 4;
+    sample *y = d_convolution.finish(count, d_extrapolated, gentle),
+           *phasor = d_phasor.data();
     cx gain(d_motion.gain / double(BINS));
     if (d_motion.turn() != 0) {
         fill_phasor(phasor, count, 1, d_motion.turn());
@@ -349,6 +320,8 @@ void channel_tracker::learn(transmitters& tx,
         compare_with_earlier(bands);
     const bool calm = d_evidence.is_calm && d_held_still && !is_plainly_moving();
     d_calm_frames = calm ? std::min(d_calm_frames + 1, SETTLED_FRAMES) : 0;
+    d_settled =
+        d_calm_frames == SETTLED_FRAMES && d_still.expected_error(bands) < 2 * negligible();
 }
 
 // One measurement stands for `pooled` of them.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernel/track/common_motion.h"
+#include "kernel/track/moving_convolution.h"
 #include "kernel/track/still_channel.h"
 #include "kernel/track/tap_errors.h"
 #include <optional>
@@ -39,10 +40,11 @@ public:
     bool is_mature() const;
     // Some echo moves, beyond doubt.
     bool is_plainly_moving() const;
+    bool is_sliding() const { return d_motion.slide() != 0; }
     // The next frame is not needed.
     bool is_resting() const { return d_resting > 0; }
     // More frames would change nothing that matters, unless the channel does.
-    bool is_settled(const tx_spectrum& bands) const;
+    bool is_settled() const { return d_settled; }
 
     // These are in units in which the interference was about 1 at first.
     const evidence& last_evidence() const { return d_evidence; }
@@ -63,10 +65,6 @@ private:
     bool has_same_senders(const transmitters& tx);
     void update_response();
     bool extrapolate_response();
-    void convolve(transmitters& tx,
-                  const std::vector<spectrum>& response,
-                  bool novel,
-                  spectrum& out);
     void predict(transmitters& tx, bool novel, sample* out, int count);
     void follow_jumps(transmitters& tx,
                       frame_fit& fit,
@@ -87,7 +85,7 @@ private:
     int d_frames_of_senders = 0;
     double d_independent = 0, d_unadvanced = 0; // samples
     double d_since_compared = 0;                // frames
-    bool d_learnt = false, d_held_still = false;
+    bool d_learnt = false, d_held_still = false, d_settled = false;
 
     common_motion d_motion;
     long d_measurements = 0;
@@ -98,10 +96,11 @@ private:
     std::vector<spectrum> d_response, d_slope, d_earlier_response;
     bool d_response_is_stale = true, d_has_slope = false;
     int d_extrapolated = 0, d_resting = 0;       // frames
-    float d_curvature = 0, d_usual_share = 1e-4; // the residual against the interference
+    float d_slope_power = 0, d_curvature = 0;
+    float d_usual_share = 1e-4; // the residual against the interference
     tap_transform d_transform;
-    spectrum d_bins = spectrum(BINS), d_values = spectrum(BINS),
-             d_slopes = spectrum(BINS);
+    moving_convolution d_convolution;
+    spectrum d_bins = spectrum(BINS);
     spectrum d_phasor = spectrum(FRAME), d_new_part = spectrum(FRAME),
              d_prediction = spectrum(FRAME), d_residual = spectrum(FRAME);
 };

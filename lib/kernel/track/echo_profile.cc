@@ -72,8 +72,11 @@ std::vector<echo> list_echoes(const channel_tracker& tracker, const tx_spectrum&
                 continue;
             // What turns is the velocity over the Doppler, and is no more than is there.
             const double speed = peak_power(velocity, i), turn = moving.doppler(i);
-            const double power =
-                std::min<double>(speed / (turn * turn + 1e-30), 4 * taps[i].norm());
+            const double turning = speed / (turn * turn + 1e-30),
+                         power = std::min<double>(turning, 4 * taps[i].norm());
+            // What is left of a slide moves the flanks of each path, with no Doppler.
+            if (tracker.is_sliding() && power < turning)
+                continue;
             echoes.push_back(
                 { a,
                   i,

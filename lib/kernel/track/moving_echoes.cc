@@ -1,6 +1,7 @@
 #include "kernel/track/moving_echoes.h"
 
 #include <numeric>
+#include <utility>
 
 namespace gr::fdsic::kernel {
 
@@ -22,6 +23,18 @@ constexpr float VELOCITY_FADE = 0.05, OFFSET_FADE = 0.25;
 // A narrow tx sounds so little of even its own bands that velocities fade everywhere.
 constexpr float NARROW_FADE = 0.2; // in a tracker's memory
 constexpr float LONGEST_GAP = 256; // frames over which a velocity is still believed
+
+void move(tap_array& value,
+          tap_array& velocity,
+          const tap_array& travel,
+          const tap_array& turn,
+          float kept)
+{
+    each(TAPS, [=, &value, &velocity, &turn, &travel](int i) {
+        value.set(i, value[i] + velocity[i] * travel[i]);
+        velocity.set(i, velocity[i] * turn[i] * kept);
+    });
+}
 } // namespace
 
 moving_echoes::moving_echoes() { halt(); }
@@ -32,11 +45,13 @@ void moving_echoes::halt()
     d_velocities = {}, d_scores = {}, d_agility = {};
     d_velocity = d_turn = d_turn_sum = {};
     std::fill_n(d_turn.re, TAPS, 1);
+    d_owed_turn = d_turn, d_owed_travel = {};
     d_moving = false;
 }
 
 void moving_echoes::shift(int by)
 {
+    catch_up();
     for (auto* bank : { &d_values, &d_velocities })
         for (tap_array& taps : *bank)
             kernel::shift(taps, by);
@@ -69,6 +84,7 @@ void moving_echoes::measure(const measurement& m)
     // Gains that differ between taps that measure the same thing would put errors into
     // the bands that tx leaves empty.
     d_pooling_passes = std::clamp<int>(std::lround(std::log2(2 / m.bandwidth)), 2, 9);
+    catch_up();
     d_expected_velocity = d_velocity, d_variance = m.variance * m.frames;
     // A gap's worth of gain is spread over the next few measurements.
     d_interval += (std::clamp(d_unmeasured, 1.0f, LONGEST_GAP) - d_interval) / 4;
@@ -206,18 +222,23 @@ void moving_echoes::advance(float frames)
     }
     const tap_array& turn = frames == 1 ? d_turn : part_turn;
     const float kept = 1 - frames / VELOCITY_MEMORY;
-    const auto move = [&](tap_array& value, tap_array& velocity) {
-        each(TAPS, [=, &value, &velocity, &turn, &travel](int i) {
-            value.set(i, value[i] + velocity[i] * travel[i]);
-            velocity.set(i, velocity[i] * turn[i] * kept);
-        });
-    };
-    for (int k = 1; k < TRACKERS; k++)
-        move(d_values[k], d_velocities[k]);
-    move(d_offset, d_velocity);
+    move(d_offset, d_velocity, travel, turn, kept);
+    move(d_owed_travel, d_owed_turn, travel, turn, kept);
+    d_owes = true;
     each(TAPS, [=, first = d_first, end = d_end, &value = d_values[0]](int i) {
         value.set(i, value[i] * (i < first || i >= end ? 1 - frames / OFFSET_MEMORY : 1));
     });
+}
+
+// The trackers that are not believed matter only when they are measured or changed.
+void moving_echoes::catch_up()
+{
+    if (!std::exchange(d_owes, false))
+        return;
+    for (int k = 1; k < TRACKERS; k++)
+        move(d_values[k], d_velocities[k], d_owed_travel, d_owed_turn, 1);
+    d_owed_travel = d_owed_turn = {};
+    std::fill_n(d_owed_turn.re, TAPS, 1);
 }
 
 void moving_echoes::slope(tap_array& out) const
@@ -240,6 +261,7 @@ void moving_echoes::fade_unsounded(const per_band<float>& unsounded,
                                    tap_transform& transform,
                                    spectrum& scratch)
 {
+    catch_up();
     const auto keep_unsounded = [&](tap_array& taps, float share) {
         transform.to_bins(taps, scratch);
         for (int band = 0; band < BANDS; band++) {
@@ -280,6 +302,7 @@ void moving_echoes::fade_unsounded(const per_band<float>& unsounded,
 
 void moving_echoes::remove_velocity(const tap_array& common)
 {
+    catch_up();
     // A tap that was taken to be still has had the common motion all along, unseen.
     const auto remove = [&](tap_array& velocity) {
         each(TAPS, [this, &common, &velocity](int i) {

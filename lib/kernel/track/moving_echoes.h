@@ -60,6 +60,7 @@ private:
     using levels = std::array<float, TAPS>;
 
     void update_trackers(const measurement& m);
+    void catch_up();
     void combine();
     void follow_doppler(float frames);
     void pool(float* values) const;
@@ -68,11 +69,12 @@ private:
     std::array<levels, TRACKERS> d_scores{}; // in nats behind the best
     tap_array d_offset, d_velocity, d_expected_velocity;
     tap_array d_turn, d_turn_sum; // exp(j·Doppler), and the sum that it is estimated from
+    tap_array d_owed_turn, d_owed_travel; // of a unit velocity, since catch_up()
     levels d_agility{};           // one over the believed memory
     float d_fastest = 1, d_usual_turn = 0, d_interval = 1, d_unmeasured = 0,
           d_variance = 0;
     int d_pooling_passes = 2, d_first = 0, d_end = TAPS;
-    bool d_moving = false;
+    bool d_moving = false, d_owes = false;
 };
 
 } // namespace gr::fdsic::kernel

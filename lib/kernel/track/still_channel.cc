@@ -95,8 +95,10 @@ bool still_channel::learn(const tx_spectrum& bands, const evidence& frame, bool 
     d_due = d_due || has_grown(bands);
     const double channels = d_inputs * d_inputs;
     const double earned = CREDIT_A_FRAME * channels * (frame.is_calm && !urgent ? 1 : 6);
-    for (double* credit : { &d_credit, &d_growth_credit })
-        *credit = std::min(*credit + earned, MOST_CREDIT * channels);
+    d_futile_trials *= frame.is_calm;
+    d_credit = std::min(d_credit + earned, MOST_CREDIT * channels);
+    d_growth_credit = std::min(d_growth_credit + earned / (1 + d_futile_trials),
+                               MOST_CREDIT * channels);
     // Once trials of longer spans are rationed, each waits for evidence worth the cost.
     const bool gathering = d_growth_credit > 0 &&
                            d_growth_credit < cost(std::size(SPANS) - 1, d_inputs) &&
@@ -262,6 +264,8 @@ void still_channel::choose_span(bool may_grow)
             d_solver.read(d_solution);
         }
     }
+    if (longest > shortest)
+        d_futile_trials = d_span > shortest ? 0 : std::min(d_futile_trials + 1, 15);
     d_credit -= cost(shortest, d_inputs);
     d_growth_credit -= cost(longest, d_inputs) - cost(shortest, d_inputs);
 }

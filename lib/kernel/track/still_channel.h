@@ -54,6 +54,7 @@ private:
     per_band<bool> d_known{}, d_sounded{};
 
     int d_pending_frames = 0, d_restless_frames = 0;
+    int d_futile_trials = 0; // of longer spans, in a row; each makes the next one wait longer
     bool d_due = false, d_pending_is_calm = true;
     bool d_was_discounted = false; // so d_unexplained no longer matches the information
     double d_credit, d_growth_credit; // multiply-adds that solves may still spend

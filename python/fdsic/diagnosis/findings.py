@@ -222,8 +222,8 @@ class Diagnosis:
         if (residual := self.residual) is None:
             keys = ("noise_floor_db", "phase_noise_deg", "transmitter_noise_db", "far_echo")
             return {"echoes": [], **dict.fromkeys(keys)}
-        echo, tx_noise, far = residual.echo, residual.transmitter_noise, None
-        if echo and not echo.within_reach:
+        tx_noise, far = residual.transmitter_noise, None
+        if echo := residual.far_echo:
             far = {"lag": echo.lag, "level_db": residual.relative_db(echo.share * residual.power)}
         return {
             "echoes": [

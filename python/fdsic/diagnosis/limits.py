@@ -10,7 +10,6 @@ from ..recorded_run import Outcome
 from .residual import EARLIEST_ECHO, LATEST_ECHO, Residual
 
 MEASURE_NOISE = "record rx with the transmitter off, and give that as --noise"
-NOTICEABLE = 0.023  # of the noise, 0.1 dB. The tracker's own farthest taps may leave less.
 
 
 class Finding(NamedTuple):
@@ -30,8 +29,7 @@ def impairments(
 ) -> list[Finding]:
     """What is there, whether or not it sets the limit."""
     texts = {}
-    echo, least = residual.echo, NOTICEABLE * (residual.floor or residual.power)
-    if echo and not echo.within_reach and echo.share * residual.power > least:
+    if echo := residual.far_echo:
         texts["echo"] = (
             f"an echo {echo.lag:+} samples from the main path, at "
             f"{residual.relative_db(echo.share * residual.power):.0f} dB, is beyond the "

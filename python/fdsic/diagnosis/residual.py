@@ -21,6 +21,7 @@ from .streams import Streams
 
 EARLIEST_ECHO, LATEST_ECHO = -64, 512  # the canceller's reach, in samples from the main path
 ECHO_SEARCH = 1 << 14
+NOTICEABLE = 0.023  # of the noise: 0.1 dB. The tracker's own farthest taps may leave less.
 EXCERPT = 1 << 16
 LINEAR_FIT = 1 << 13
 FEWEST = 256  # samples
@@ -54,6 +55,14 @@ class Residual:
 
     def relative_db(self, power: float) -> float:
         return decibels(power) - decibels(self.interference)
+
+    @property
+    def far_echo(self) -> Echo | None:
+        """One beyond the canceller's reach, if it raises the noise."""
+        if self.echo is None or self.echo.within_reach:
+            return None
+        least = NOTICEABLE * (self.floor or self.power)
+        return self.echo if self.echo.share * self.power > least else None
 
     @property
     def transmitter_noise(self) -> float | None:
