@@ -216,11 +216,12 @@ private:
         const int64_t first = cutter.position() - count;
         auto& due = cutter.due;
         for (; !due.empty() && due.begin()->first < first + count; due.erase(due.begin()))
-            if (const auto [at, id] = *due.begin(); heard)
+            if (const auto [id, automatic] = due.begin()->second; heard)
                 add_item_tag(0,
-                             nitems_written(0) + at - first,
+                             nitems_written(0) + due.begin()->first - first,
                              tag::DUE,
-                             pmt::from_long(d_ids.of(j, id)));
+                             pmt::from_long(d_ids.of(j, id)),
+                             automatic ? tag::AUTOMATIC : pmt::PMT_F);
 
         for (const kernel::window& w : cutter.complete)
             message_port_pub(

@@ -12,6 +12,7 @@ inline const pmt::pmt_t DELAY = pmt::mp("fdsic_delay"); // the delay, or why the
 inline const pmt::pmt_t AMBIGUOUS = pmt::mp("fdsic_ambiguous"); // whether the delay is
 inline const pmt::pmt_t LOST = pmt::mp("fdsic_lost"); // rx samples missing before this
 inline const pmt::pmt_t DUE = pmt::mp("fdsic_filter_due"); // the window's id
+inline const pmt::pmt_t AUTOMATIC = pmt::mp("automatic"); // such a tag's source, if it is
 } // namespace tag
 
 // The receivers take window ids in turn, so that an id says whose window it is.

@@ -1,7 +1,9 @@
+#include "align/stream_tags.h"
 #include "kernel/guard/refresh_limiter.h"
 #include "stream_block.h"
 #include "subtract/commands.h"
 #include "subtract/filter_inbox.h"
+#include "subtract/postponed_filters.h"
 #include "subtract/status_report.h"
 #include "subtract/tx_input.h"
 #include "subtract/tx_tags.h"
@@ -29,7 +31,8 @@ public:
                   int64_t status_interval,
                   double samp_rate,
                   int tx_channels,
-                  int rx_channels)
+                  int rx_channels,
+                  std::optional<bool> live)
         : gr::block("subtract",
                     channel_ports(tx_channels, rx_channels),
                     io_signature::make(std::max(rx_channels, 1),
@@ -40,7 +43,8 @@ public:
           d_rate_hz(samp_rate),
           d_tx_channels(tx_channels),
           d_rx_channels(rx_channels),
-          d_ids{ rx_channels }
+          d_ids{ rx_channels },
+          d_live(live)
     {
         if (tx_channels > 1 && !track)
             throw std::invalid_argument(
@@ -104,8 +108,15 @@ public:
             return WORK_DONE;
         }
         const std::vector<tx_tag> tags = our_tags();
-        while (const pmt::pmt_t missed = d_inbox.take_missed(d_stream.position))
+        while (const pmt::pmt_t missed =
+                   d_inbox.take_missed(d_stream.position, d_postponed))
             install(missed, false);
+
+        const std::vector<tag_t> rx_tags = tags_between(d_tx_channels, 0, rx_count);
+        const auto stamp = std::find_if(rx_tags.begin(), rx_tags.end(), [](auto& t) {
+            return t.key == stream_tags::RX_TIME;
+        });
+        const int first_stamp = stamp == rx_tags.end() ? rx_count : stamp->offset;
 
         // Frames begin at 0 and at each of our tags, wherever the scheduler cuts.
         int done = 0;
@@ -121,8 +132,10 @@ public:
                     return tx.reaches(done + count);
                 }))
                 break;
-            if (!std::all_of(first, next, [this](auto& t) {
-                    return t.key != tag::DUE || d_inbox.may_pass(pmt::to_long(t.value));
+            d_stamped |= first_stamp <= done;
+            if (!take_postponed() || !std::all_of(first, next, [this](auto& t) {
+                    return t.key != tag::DUE || may_postpone(t) ||
+                           d_inbox.may_pass(pmt::to_long(t.value));
                 }))
                 break;
             for (auto t = first; t != next; ++t)
@@ -153,6 +166,7 @@ private:
         d_tx.assign(d_tx_channels, {});
         d_refreshes.assign(d_rx_channels, {});
         d_stream = {}, d_inbox = {};
+        d_postponed = postponed_filters(d_rate_hz), d_stamped = false;
         d_stream.tx.resize(d_tx_channels);
         d_skipped = d_taught = 0;
         d_reports.clear();
@@ -229,17 +243,48 @@ private:
                           { what, pmt::from_long(d_stream.position + ahead) } }));
     }
 
+    bool may_postpone(const tx_tag& due) const
+    {
+        return due.srcid == tag::AUTOMATIC && d_track && d_live.value_or(d_stamped) &&
+               !needs(pmt::to_long(due.value));
+    }
+
+    bool needs(long filter) const
+    {
+        return d_frozen ||
+               d_estimator->receiver(d_ids.receiver(filter)).relies_on_filter();
+    }
+
+    // False while the stream must wait for one.
+    bool take_postponed()
+    {
+        const auto needed = [this](long id) { return needs(id); };
+        for (; const auto id = d_postponed.due(d_stream.position, needed);
+             d_postponed.pop()) {
+            if (!d_inbox.may_pass(*id))
+                return false;
+            take_filter(*id);
+        }
+        return true;
+    }
+
+    void take_filter(long id)
+    {
+        if (const pmt::pmt_t filter = d_inbox.take(id))
+            return install(filter, true);
+        if (d_reports[d_ids.receiver(id)].late_filters++ == 0 && d_inbox.is_abandoned())
+            d_logger->warn(
+                "no filter came; is icl_predictor connected to the filter port?");
+    }
+
     void apply(const tx_tag& t, bool after_loss)
     {
         tx_status& tx = d_stream.tx[t.tx];
         if (t.key == tag::DUE) {
-            const long id = pmt::to_long(t.value);
-            if (const pmt::pmt_t filter = d_inbox.take(id))
-                return install(filter, true);
-            if (d_reports[d_ids.receiver(id)].late_filters++ == 0 &&
-                d_inbox.is_abandoned())
-                d_logger->warn(
-                    "no filter came; is icl_predictor connected to the filter port?");
+            if (may_postpone(t))
+                d_postponed.add(pmt::to_long(t.value), d_stream.position);
+            else
+                take_filter(pmt::to_long(t.value));
         } else if (t.key == tag::LOST) {
             // Each tx tells of the same loss, perhaps at another sample.
             tx.lost += std::min<int64_t>(pmt::to_long(t.value), INT64_MAX - tx.lost);
@@ -319,7 +364,9 @@ private:
                        !d_track || (punctual && !automatic));
         d_estimator->set_linear(has_field(message, "linear") &&
                                 pmt::to_bool(field(message, "linear")));
-        if (d_track && automatic && pmt::to_bool(field(message, "settled")))
+        const bool outdone =
+            receiver.has_long_heard_tracker() && !d_estimator->bands().is_narrow();
+        if (d_track && automatic && (outdone || pmt::to_bool(field(message, "settled"))))
             request(j, "relax", { { "id", field(message, "id") } });
         d_reports[j].predicted_residual_db =
             pmt::from_double(10 * std::log10(std::max(residual, 1e-30)));
@@ -362,10 +409,13 @@ private:
     const double d_rate_hz;
     const int d_tx_channels, d_rx_channels;
     const window_ids d_ids;
+    const std::optional<bool> d_live;
     std::atomic<bool> d_frozen = false, d_bypassed = false, d_recalibrate = false;
 
     std::unique_ptr<kernel::estimator> d_estimator;
     filter_inbox d_inbox;
+    postponed_filters d_postponed;
+    bool d_stamped = false; // rx has had a time stamp
     std::vector<kernel::refresh_limiter> d_refreshes;
     std::vector<tx_input> d_tx;
     int64_t d_skipped = 0, d_taught = 0; // samples
@@ -380,10 +430,11 @@ subtract::sptr subtract::make(bool track,
                               int64_t status_interval,
                               double samp_rate,
                               int tx_channels,
-                              int rx_channels)
+                              int rx_channels,
+                              std::optional<bool> live)
 {
     return gnuradio::make_block_sptr<subtract_impl>(
-        track, status_interval, samp_rate, tx_channels, rx_channels);
+        track, status_interval, samp_rate, tx_channels, rx_channels, live);
 }
 
 } // namespace gr::fdsic

@@ -310,7 +310,7 @@ void emit(sample correction, sample* out, workspace& w)
     }
 }
 
-int vector_bits() { return 32 * LANES; }
+int target_bits() { return 32 * LANES; }
 
 double multiply_adds(long rounds)
 {
@@ -339,7 +339,7 @@ namespace gr::fdsic::kernel {
 HWY_EXPORT(predict);
 HWY_EXPORT(compare);
 HWY_EXPORT(emit);
-HWY_EXPORT(vector_bits);
+HWY_EXPORT(target_bits);
 HWY_EXPORT(multiply_adds);
 
 void predict(const sample* tx,
@@ -361,7 +361,7 @@ void emit(sample correction, sample* out, workspace& w)
     HWY_DYNAMIC_DISPATCH(emit)(correction, out, w);
 }
 
-int vector_bits() { return HWY_DYNAMIC_DISPATCH(vector_bits)(); }
+int vector_bits = HWY_DYNAMIC_DISPATCH(target_bits)();
 
 double multiply_adds(long rounds) { return HWY_DYNAMIC_DISPATCH(multiply_adds)(rounds); }
 
@@ -382,13 +382,17 @@ std::vector<std::string> simd_targets()
 
 void use_simd_target(const std::string& name)
 {
-    hwy::SetSupportedTargetsForTest(0);
+    const auto use = [](int64_t targets) {
+        hwy::SetSupportedTargetsForTest(targets);
+        vector_bits = HWY_DYNAMIC_DISPATCH(target_bits)();
+    };
+    use(0);
     if (name.empty())
         return;
     std::string choices;
     for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
         if (target_name(target) == name)
-            return hwy::SetSupportedTargetsForTest(target);
+            return use(target);
         choices += " " + target_name(target);
     }
     throw std::invalid_argument("this processor has no " + name + "; it has" + choices);

@@ -98,7 +98,7 @@ double multiply_adds(long rounds);
 // The instruction sets that this build and this processor share, the one in use first.
 std::vector<std::string> simd_targets();
 // The width of that one's vectors.
-int vector_bits();
+extern int vector_bits;
 // Limits the process to one of them; "" restores the choice. Not while a flowgraph runs.
 void use_simd_target(const std::string& name);
 

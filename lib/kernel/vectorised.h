@@ -80,8 +80,8 @@ template <typename Body>
 auto vectorised(Body body)
 {
 #if defined(__x86_64__)
-    if (const int bits = vector_bits(); bits >= 256)
-        return bits == 512 ? dispatch::avx512(body) : dispatch::avx2(body);
+    if (vector_bits >= 256)
+        return vector_bits == 512 ? dispatch::avx512(body) : dispatch::avx2(body);
 #endif
     return dispatch::baseline(body);
 }

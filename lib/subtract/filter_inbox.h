@@ -3,6 +3,7 @@
 #pragma once
 
 #include "messages.h"
+#include "subtract/postponed_filters.h"
 #include <chrono>
 #include <map>
 #include <optional>
@@ -50,10 +51,11 @@ public:
 
     // One that came late, or whose tag unlock() has cleared; or else null. Any other that
     // no tag claims is left over from before a restart.
-    pmt::pmt_t take_missed(int64_t position)
+    pmt::pmt_t take_missed(int64_t position, const postponed_filters& postponed)
     {
         for (auto it = d_arrived.begin(); it != d_arrived.end(); ++it)
-            if (it->second.late || (d_resumed && it->second.due < position))
+            if (it->second.late ||
+                (d_resumed && it->second.due < position && !postponed.holds(it->first)))
                 return d_arrived.extract(it).mapped().message;
         return nullptr;
     }

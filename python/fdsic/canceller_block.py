@@ -132,9 +132,8 @@ class canceller(HierBlock):
                 **channels,
             )
             decimators = [extension.stride_decimator(bandwidth or 0) for _ in range(rx_channels)]
-            self.subtract = extension.subtract(
-                track, max(int(STATUS_SECONDS * samp_rate), 4096), samp_rate, **channels
-            )
+            interval = max(int(STATUS_SECONDS * samp_rate), 4096)
+            self.subtract = extension.subtract(track, interval, samp_rate, **channels, live=live)
         except ValueError as error:
             raise InputError(str(error)) from None
         self.predictors = [icl_predictor(m) for m in _models(model, tx_channels, rx_channels)]

@@ -10,6 +10,7 @@ fdsic.sha256    of the whole file, with this value set to zeros
 """
 
 import base64
+import functools
 import hashlib
 import io
 import json
@@ -26,7 +27,7 @@ from fdsic_core.errors import InputError
 
 VERSION = 1
 SHIPPED = Path(__file__).parent / "models"
-MAX_BYTES = 1 << 30
+MAX_BYTES, SMALL_BYTES = 1 << 30, 1 << 24
 BLANK_DIGEST = "0" * 64
 GOLDEN_TOLERANCE = 2e-3  # relative to each output's largest value
 
@@ -60,6 +61,17 @@ def load(path: str | os.PathLike[str], kinds: Collection[str] | str | None = Non
     """Open a model of one of `kinds`, or raise InputError with the reason."""
     path = locate(path)
     data = _read(path)
+    model = (_open_again if len(data) < SMALL_BYTES else _open)(path, data)
+    wanted = [kinds] if isinstance(kinds, str) else kinds
+    if wanted is not None and model.kind not in wanted:
+        raise InputError(
+            f"{path} is a {model.kind!r} model, but this needs a "
+            f"{' or '.join(map(repr, wanted))} one."
+        )
+    return model
+
+
+def _open(path: Path, data: bytes) -> Model:
     _check_digest(path, data)  # first, so that ONNX Runtime never parses a damaged graph
     session = _start_session(path, data)
     metadata = session.get_modelmeta().custom_metadata_map
@@ -74,18 +86,16 @@ def load(path: str | os.PathLike[str], kinds: Collection[str] | str | None = Non
             dict(json.loads(metadata[f"fdsic.{k}"])) for k in ("config", "training")
         )
         model = Model(path, metadata["fdsic.kind"], config, training, session)
-        wanted = [kinds] if isinstance(kinds, str) else kinds
-        if wanted is not None and model.kind not in wanted:
-            raise InputError(
-                f"{path} is a {model.kind!r} model, but this needs a "
-                f"{' or '.join(map(repr, wanted))} one."
-            )
         _check_golden(model, metadata["fdsic.golden"])
     except InputError:
         raise
     except Exception as error:  # ONNX Runtime's errors share no narrower base class
         raise InputError(f"{path} is damaged ({_one_line(error)}). {_EXPORT_AGAIN}") from error
     return model
+
+
+# Opening one takes as long as cancelling a million samples.
+_open_again = functools.lru_cache(maxsize=4)(_open)
 
 
 def encode_golden(inputs: Mapping[str, np.ndarray], outputs: Mapping[str, np.ndarray]) -> str:

@@ -73,7 +73,7 @@ def test_the_canceller_keeps_its_depth_wherever_the_phase_arises(in_oscillator):
 
 @pytest.mark.parametrize(("timed", "rise_db"), [(True, 1.0), (False, 2.2)])
 def test_a_frequency_offset_runs_on_between_bursts(timed, rise_db):
-    sent = packets(Link(frequency_offset_hz=2000), timed=timed, turned=not timed, count=160)
+    sent = packets(Link(frequency_offset_hz=2000), timed=timed, turned=not timed, count=320)
     out = run_canceller(sent.tx, sent.rx, sent.tags, START).out
     late = sent.on & (np.arange(len(out)) > len(out) // 2)
     assert power_db(out[late]) - power_db(sent.wanted[late]) < rise_db + 0.5

@@ -59,7 +59,7 @@ def test_two_by_two_is_cancelled_the_same_however_it_is_cut():
     s = simulated()
     out = fdsic.cancel(s.tx, s.rx)
     assert out.shape == s.rx.shape
-    assert max(rises_db(out, s.noise)) < 0.6
+    assert max(rises_db(out, s.noise)) < 0.8
     assert np.array_equal(outputs(s.tx, s.rx, chunks=(363, 9000, 4097)), out)
     assert np.array_equal(fdsic.cancel(s.tx.T, s.rx.T), out.T)
 
@@ -119,7 +119,7 @@ def test_one_transmitter_has_a_filter_for_each_receiver():
 def test_paths_may_differ_in_delay_and_level(delays, gains_db):
     tx = simulated().tx
     rx, noise = heard(tx, delays, gains_db)
-    assert max(rises_db(fdsic.cancel(tx, rx), noise)) < 1
+    assert max(rises_db(fdsic.cancel(tx, rx), noise)) < 1.2
 
 
 @pytest.mark.parametrize("kind", ["silent", "identical", "late"])

@@ -2,6 +2,7 @@
 
 #include <gnuradio/block.h>
 #include <gnuradio/fdsic/api.h>
+#include <optional>
 
 namespace gr::fdsic {
 
@@ -15,12 +16,16 @@ public:
      * \param track follow the channel, try filters out, and never make rx louder
      * \param status_interval samples between status messages
      * \param samp_rate in Hz; it sets the length of a frame, and the unit of Doppler
+     * \param tx_channels from 1 to 8
+     * \param rx_channels from 1 to 8, each with an output
+     * \param live whether a radio sets the pace; by default, rx_time tags mean so
      */
     static sptr make(bool track = true,
                      int64_t status_interval = 1 << 20,
                      double samp_rate = 25e6,
                      int tx_channels = 1,
-                     int rx_channels = 1);
+                     int rx_channels = 1,
+                     std::optional<bool> live = std::nullopt);
 
     //! Keep the filter as it is.
     virtual void set_freeze(bool freeze) = 0;

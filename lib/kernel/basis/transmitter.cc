@@ -57,7 +57,7 @@ void transmitter::begin(const sample* tx, int count, bool tracking)
     // The bar settles where one frame in `d_peak_rarity` passes it.
     d_has_rare_peak = peaks > 0 && !d_rescaled;
     if (d_has_rare_peak)
-        d_peak_bar *= 1.04f, d_peak_rarity = std::min(d_peak_rarity + 2, 256.0f);
+        d_peak_bar *= 1.04f, d_peak_rarity = std::min(d_peak_rarity * 1.02f + 2, 1024.0f);
     else if (is_active())
         d_peak_bar = std::max(d_peak_bar * (1 - 0.04f / d_peak_rarity), LOWEST_PEAK);
     if (tracking)

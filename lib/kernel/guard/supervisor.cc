@@ -13,6 +13,7 @@ constexpr int TRIAL = 170;
 constexpr int PROBE_EVERY = 32; // for a prediction that is not heard, or has settled
 constexpr int LONG_AGO = 512;
 constexpr int LOST_FOR = 16;    // longer than align takes to notice a slip
+constexpr int CONVERGED = 16;   // for a tracker that starts afresh
 constexpr int AFTER_A_RISE = 8; // in which the innovations may explain it
 
 // A filter's gain sees all of tx, so it would learn a remote station's preamble.
@@ -108,6 +109,13 @@ bool supervisor::is_disturbed() const
 {
     return d_learnt && (d_since_rise == 0 || !d_tracker->last_evidence().is_calm);
 }
+
+bool supervisor::relies_on_filter() const
+{
+    return !d_filter || d_struggling == CONVERGED;
+}
+
+bool supervisor::has_long_heard_tracker() const { return d_filter_unheard >= CONVERGED; }
 
 bool supervisor::leaves_a_carrier() const
 {
@@ -371,6 +379,8 @@ void supervisor::watch(const frame_context& c, const attempt& heard)
         frames = on ? std::min(frames + 1, 1 << 20) : 0;
     };
     count(d_filter_unheard, d_hears_tracker), count(d_tracker_unheard, !d_hears_tracker);
+    const bool copes = d_hears_tracker && d_tracker->last_evidence().is_calm;
+    d_struggling = std::clamp(d_struggling + (copes ? -1 : 1), 0, CONVERGED);
     const double power = heard.fit.out() / c.count;
     count(d_since_rise, power <= RAISED * d_usual || d_usual == 0);
     if (!heard.fit.misfit())

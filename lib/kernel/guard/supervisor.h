@@ -73,6 +73,9 @@ public:
         return d_filter || (d_inputs > 1 && d_tracker->has_started());
     }
     bool hears_tracker() const { return d_hears_tracker; }
+    // There is no filter, or the tracker has had time to converge, and has not.
+    bool relies_on_filter() const;
+    bool has_long_heard_tracker() const;
     const calibrated_filter* filter() const { return d_filter.get(); }
     channel_tracker& tracker() const { return *d_tracker; }
     const phase_smoother& smoother() const { return d_smoother; }
@@ -120,7 +123,7 @@ private:
     // Counts of frames.
     long d_age = 0, d_learnt_frames = 0;
     int d_on_trial = 0, d_filter_rest = 0, d_unlearnt = 0, d_lost = 0, d_since_rise = 0;
-    int d_filter_unheard = 0, d_tracker_unheard = 0;
+    int d_filter_unheard = 0, d_tracker_unheard = 0, d_struggling = 0;
     double d_filter_lag = 0; // samples that the filter's gain has yet to be moved on by
     double d_usual = 0;      // residual power while transmitting
     bool d_changed = false, d_stepped = false;

@@ -292,8 +292,8 @@ burst_follower::event burst_follower::seek(stream_pair& s, delay_tracker& tracke
     }
     const int places = std::max(count - length - burst_guard(length), SHORTEST);
     const int glance = std::min(length, GLANCE);
-    const double expected =
-        std::pow(gain(tracker), 2) * energy(d_sought->expected(), glance) / glance;
+    const double expected = std::pow(gain(tracker), 2) *
+                            sum_of_squares(d_sought->expected(), glance) / glance;
     if (const auto at =
             find_burst(d_sought->expected(), length, *rx, places, gain(tracker)))
         return accept(s, tracker, piece(*d_sought), *rx, d_scanned, *at);

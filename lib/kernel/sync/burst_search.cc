@@ -54,7 +54,7 @@ find_by_head(const sample* expected, int length, const signal& rx, int from, int
     constexpr int HEAD = FIR_TAPS, NEAR = 192;
     const int lags = std::min<int>(NEAR + HEAD, rx.size() - length - from);
     signal head(expected, expected + HEAD), sums(lags);
-    const float scale = 1 / std::sqrt(energy(head.data(), HEAD));
+    const float scale = 1 / std::sqrt(sum_of_squares(head.data(), HEAD));
     for (sample& s : head)
         s = std::conj(s) * scale;
     complex_fir(&rx[from], head.data(), sums.data(), lags);
@@ -84,7 +84,7 @@ scan(const sample* expected, int length, const signal& rx, int places, double ga
 {
     signal pattern(expected, expected + length);
     centre(pattern);
-    const double pattern_energy = energy(pattern.data(), length);
+    const double pattern_energy = sum_of_squares(pattern.data(), length);
     if (!(pattern_energy > 0))
         return {};
     const float scale = 1 / std::sqrt(pattern_energy);
@@ -109,7 +109,7 @@ scan(const sample* expected, int length, const signal& rx, int places, double ga
     // A narrow burst has few independent samples, and so resembles other parts of itself.
     spectrum powers(size);
     multiply(pattern_bins.data(), pattern_bins.data(), true, 1, powers.data(), size);
-    const double self = energy(powers.data(), size) / size / length;
+    const double self = sum_of_squares(powers.data(), size) / size / length;
     const double threshold = std::max(std::clamp(SIGNIFICANT * chance, FAINTEST, EVIDENT),
                                       std::min(-std::expm1(-8 * self), 0.85));
     const int guard = burst_guard(length);
@@ -143,7 +143,7 @@ loud_stretch find_loud(const signal& rx, int from, int places, int length, doubl
     loud_stretch loudest;
     for (int at = from; at < places && loudest.power <= power; at += length / 2) {
         const int count = std::min<int>(length, rx.size() - at);
-        const double here = energy(&rx[at], count) / count;
+        const double here = sum_of_squares(&rx[at], count) / count;
         loudest.quietest = std::min(loudest.quietest, here);
         if (here > loudest.power)
             loudest.at = at, loudest.power = here;
@@ -155,7 +155,7 @@ std::optional<int>
 find_burst(const sample* expected, int length, const signal& rx, int places, double gain)
 {
     const int glance = std::min(length, 128);
-    const double faint = gain * gain * energy(expected, glance) / glance / 16;
+    const double faint = gain * gain * sum_of_squares(expected, glance) / glance / 16;
     // rx may begin with the end of the burst before, so there are two tries.
     for (const int from : { 0, glance / 2 }) {
         const auto loud =

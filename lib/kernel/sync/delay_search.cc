@@ -22,7 +22,7 @@ constexpr size_t MOST_GLIMPSED_LAGS = 1 << 18; // a wider search is slow enough 
 // Scales to unit energy, so that single precision is safe at any level. False if silent.
 bool normalise(signal& samples, double& scale)
 {
-    scale = 1 / std::sqrt(energy(samples.data(), samples.size()));
+    scale = 1 / std::sqrt(sum_of_squares(samples.data(), samples.size()));
     if (!(float(scale) < HUGE_VALF))
         return false;
     for (sample& s : samples)
@@ -173,7 +173,7 @@ bool is_mere_edge(const signal& tx, int lag, int length)
 {
     const int first = std::max(lag - length / 2, 0);
     const int end = std::min<int>(lag + length + length / 2, tx.size());
-    return energy(&tx[lag], length) < energy(&tx[first], end - first) / 8;
+    return sum_of_squares(&tx[lag], length) < sum_of_squares(&tx[first], end - first) / 8;
 }
 
 // Levelling rx shifts the broad peak of a narrow signal, so the last steps use rx itself.
@@ -243,7 +243,7 @@ double find_frequency_offset(const signal& tx, const signal& rx, int64_t highest
     const int length = rx.size();
     int loudest = 0;
     for (int at = 0; at + GLIMPSE <= length; at += GLIMPSE)
-        if (energy(&rx[at], GLIMPSE) > energy(&rx[loudest], GLIMPSE))
+        if (sum_of_squares(&rx[at], GLIMPSE) > sum_of_squares(&rx[loudest], GLIMPSE))
             loudest = at;
     signal glimpse(&rx[loudest], &rx[loudest] + GLIMPSE);
     double scale;

@@ -99,7 +99,7 @@ delay_tracker::event delay_tracker::check(stream_pair& s, signal rx)
 
     const match held = at(0);
     // The very edge of a burst says nothing of the path.
-    if (held.tx_energy <= energy(tx.data(), tx.size()) / 8) {
+    if (held.tx_energy <= sum_of_squares(tx.data(), tx.size()) / 8) {
         go_on(stage::check, RECHECK_AFTER);
         return event::none;
     }

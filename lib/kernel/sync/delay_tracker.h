@@ -95,7 +95,7 @@ private:
 
     static double power(const signal& rx)
     {
-        return energy(rx.data(), rx.size()) / rx.size();
+        return sum_of_squares(rx.data(), rx.size()) / rx.size();
     }
     int64_t path_time(const stream_pair& s) const;
     void listen(const stream_pair& s, const signal& rx);

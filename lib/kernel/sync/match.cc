@@ -39,7 +39,7 @@ double colour_at(const sample* x, const sample* y, int count, int offset)
 }
 } // namespace
 
-double energy(const sample* samples, int count)
+double sum_of_squares(const sample* samples, int count)
 {
     return sum_moments(samples, samples, count).xx;
 }

@@ -13,7 +13,7 @@ void zero_unusable(signal& samples);
 void centre(signal& samples);
 // Without a frequency offset, in radians a sample. The middle keeps its phase.
 signal turned_back(signal samples, double frequency);
-double energy(const sample* samples, int count);
+double sum_of_squares(const sample* samples, int count);
 
 // The moments of `parts` successive stretches, about the means of the whole.
 std::vector<moments>

@@ -112,7 +112,7 @@ void reference_path::learn()
             residual[i] = b.rx[i] - residual[i];
         tx_bins.push_back(&b.tx_bins);
         residuals.push_back(centred(std::move(residual)));
-        left += energy(residuals.back().data(), b.rx.size());
+        left += sum_of_squares(residuals.back().data(), b.rx.size());
     }
     for (int step = first_step; step < MOST_STEPS && left > 0; step++) {
         const spectrum direction =
@@ -147,7 +147,7 @@ void reference_path::find_short_taps()
     const spectrum taps = inverse_fft(d_response);
     const auto at = [&](int lag) { return taps[(lag + SIZE) % SIZE]; };
     // Less than this is lost under the amplifier's distortion.
-    const double negligible = 1e-4 * energy(taps.data(), SIZE);
+    const double negligible = 1e-4 * sum_of_squares(taps.data(), SIZE);
     int first = -ECHO_LEAD;
     for (double left = 0; first < 0 && (left += std::norm(at(first))) < negligible;)
         first++;

@@ -60,7 +60,10 @@ bool amplifier_tracker::is_due(const tx_spectrum& bands) const
     const bool scarce = d_doubtful || d_independent < ENOUGH_SAMPLES || bands.is_narrow();
     // An image's phase needs the usual rate of updates for good.
     const bool rested = d_updates >= 64 && d_image_updates == 0;
-    const int interval = !is_settled() || turning ? 1 : scarce ? 4 : rested ? 256 : 32;
+    const int interval = !is_settled() || turning ? 1
+                         : scarce                 ? 4
+                         : rested                 ? std::min(4 * d_updates, 1024)
+                                                  : 32;
     return d_frames_waited >= interval && d_credit >= 1;
 }
 

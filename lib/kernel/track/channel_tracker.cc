@@ -320,8 +320,8 @@ void channel_tracker::learn(transmitters& tx,
         compare_with_earlier(bands);
     const bool calm = d_evidence.is_calm && d_held_still && !is_plainly_moving();
     d_calm_frames = calm ? std::min(d_calm_frames + 1, SETTLED_FRAMES) : 0;
-    d_settled =
-        d_calm_frames == SETTLED_FRAMES && d_still.expected_error(bands) < 2 * negligible();
+    d_settled = d_calm_frames == SETTLED_FRAMES &&
+                d_still.expected_error(bands) < 2 * negligible();
 }
 
 // One measurement stands for `pooled` of them.

@@ -42,6 +42,11 @@ bool is_peak(const tap_array& taps, int i)
     return taps[i].norm() > taps[i - 1].norm() && taps[i].norm() >= taps[i + 1].norm();
 }
 
+bool is_flank(const tap_array& taps, int i)
+{
+    return std::max(taps[i - 1].norm(), taps[i + 1].norm()) > taps[i].norm();
+}
+
 // Of the parabola through the logarithms: the peak lies between two taps.
 double peak_power(const tap_array& taps, int i)
 {
@@ -70,13 +75,13 @@ std::vector<echo> list_echoes(const channel_tracker& tracker, const tx_spectrum&
         for (int i = 1; i + 1 < TAPS; i++) {
             if (!moving.is_moving(i) || !is_peak(velocity, i))
                 continue;
+            // What is left of a slide moves the flanks of each path.
+            if (tracker.is_sliding() && is_flank(taps, i))
+                continue;
             // What turns is the velocity over the Doppler, and is no more than is there.
             const double speed = peak_power(velocity, i), turn = moving.doppler(i);
-            const double turning = speed / (turn * turn + 1e-30),
-                         power = std::min<double>(turning, 4 * taps[i].norm());
-            // What is left of a slide moves the flanks of each path, with no Doppler.
-            if (tracker.is_sliding() && power < turning)
-                continue;
+            const double power =
+                std::min<double>(speed / (turn * turn + 1e-30), 4 * taps[i].norm());
             echoes.push_back(
                 { a,
                   i,

@@ -11,15 +11,16 @@ constexpr double SURPRISING = 2.5; // the mean of 15 innovations: 1e-5 by chance
 constexpr float NEW_ECHO = 100;    // times the variance of a tap's error
 constexpr float RESOLUTION = float(BINS) / TAPS; // bins that the taps cannot tell apart
 
-// out += factor[band]·in, band by band.
-void add_by_band(sample* out, const sample* in, const sample* factor, int stride)
+// out += scale·factor[band]·in, band by band.
+void add_by_band(sample* out, const sample* in, const band_values& factor, double scale)
 {
-    vectorised([=] {
+    vectorised([=, &factor] {
         for (int band = 0; band < BANDS; band++)
-            loop(BAND_BINS, [=, f = at(factor, band * stride)](int k) {
-                const int i = band * BAND_BINS + k;
-                put(out, i, at(out, i) + at(in, i) * f);
-            });
+            loop(BAND_BINS,
+                 [=, f = cx(factor.re[band] * scale, factor.im[band] * scale)](int k) {
+                     const int i = band * BAND_BINS + k;
+                     put(out, i, at(out, i) + at(in, i) * f);
+                 });
     });
 }
 } // namespace
@@ -27,7 +28,7 @@ void add_by_band(sample* out, const sample* in, const sample* factor, int stride
 tap_errors::tap_errors(int inputs)
     : d_inputs(inputs),
       d_gradient(inputs, spectrum(BINS)),
-      d_information(BANDS * inputs * inputs),
+      d_information(inputs * inputs),
       d_inverse(d_information.size()),
       d_measured(inputs)
 {
@@ -50,11 +51,14 @@ bool tap_errors::add(const tx_spectrum& bands,
     for (int band = 0; band < BANDS; band++) {
         const double weight = frame.noise.weight[band];
         d_occupied[band] = (kept && d_occupied[band]) || bands.occupied[band];
-        for (int a = 0; a < d_inputs; a++)
-            for (int b = 0; b < d_inputs; b++)
-                information(band, a, b) =
-                    double(kept) * information(band, a, b) +
-                    bands.band_product(band, a, b) * (weight / BAND_BINS);
+        for (int a = 0; a < d_inputs; a++) {
+            for (int b = 0; b < d_inputs; b++) {
+                band_values& sum = d_information[a * d_inputs + b];
+                sum.set(band,
+                        sum[band] * kept +
+                            bands.band_product(band, a, b) * (weight / BAND_BINS));
+            }
+        }
         d_surprise[band] += (frame.band_surprise[band] - d_surprise[band]) / 8;
         const float filled = std::max(2 * bands.band_bins[band], RESOLUTION / 2);
         d_peak[band] = kept * d_peak[band] + weight * bands.band_power[band] / filled;
@@ -80,16 +84,59 @@ per_band<float> tap_errors::unsounded() const
 
 void tap_errors::allow_for(const std::vector<spectrum>& step)
 {
-    std::transform(d_information.begin(),
-                   d_information.end(),
-                   d_inverse.begin(),
-                   [](auto value) { return sample(-value); });
     for (int a = 0; a < d_inputs; a++)
         for (int b = 0; b < d_inputs; b++)
             add_by_band(d_gradient[a].data(),
                         step[b].data(),
-                        &d_inverse[a * d_inputs + b],
-                        d_inputs * d_inputs);
+                        d_information[a * d_inputs + b],
+                        -1);
+}
+
+// Of the information with `loading` on its diagonal, by Gauss-Jordan in all bands at
+// once. It is zero where a band is not `heeded`.
+void tap_errors::invert(const per_band<double>& loading, const per_band<double>& heeded)
+{
+    const int m = d_inputs;
+    const auto update = [](band_values& values, auto function) {
+        each(BANDS, [=, &values](int i) { values.set(i, function(values[i], i)); });
+    };
+    using value = parts<double>;
+    d_inverse = d_information;
+    for (int a = 0; a < m; a++)
+        update(d_inverse[a * m + a], [&](value v, int i) {
+            return v + value{ loading[i], 0 };
+        });
+    for (int p = 0; p < m; p++) {
+        band_values* const row = &d_inverse[p * m];
+        per_band<double> scale;
+        update(row[p], [&](value v, int i) {
+            scale[i] = heeded[i] / (std::abs(v.re) + 1e-100);
+            return value{ 1, 0 };
+        });
+        for (int b = 0; b < m; b++)
+            update(row[b], [&](value v, int i) { return v * scale[i]; });
+        for (int a = 0; a < m; a++) {
+            if (a == p)
+                continue;
+            const band_values factor = d_inverse[a * m + p];
+            d_inverse[a * m + p] = {};
+            for (int b = 0; b < m; b++)
+                update(d_inverse[a * m + b],
+                       [&](value v, int i) { return v - factor[i] * row[b][i]; });
+        }
+    }
+}
+
+// inverse·information·inverse = inverse − loading·inverse²
+double tap_errors::variance(int input, const per_band<double>& loading) const
+{
+    const band_values* row = &d_inverse[input * d_inputs];
+    double total = sums(BANDS, [=](int i) { return std::array{ row[input].re[i] }; })[0];
+    for (int b = 0; b < d_inputs; b++)
+        total -= sums(BANDS, [=, &loading](int i) {
+            return std::array{ loading[i] * row[b][i].norm() };
+        })[0];
+    return std::max(total, 0.0) * (1 + FAINT) * (1 + FAINT) / BANDS;
 }
 
 const std::vector<moving_echoes::measurement>& tap_errors::take()
@@ -100,23 +147,20 @@ const std::vector<moving_echoes::measurement>& tap_errors::take()
     double weighted = 0, total = 1e-30;
     for (int band = 0; band < BANDS; band++) {
         for (int a = 0; a < m; a++)
-            level[band] += information(band, a, a).real() / m;
+            level[band] += d_information[a * m + a].re[band] / m;
         if (!d_occupied[band])
             continue;
         weighted += level[band] * std::max<double>(level[band], d_peak[band] / m / 1.5);
         total += level[band];
     }
     const double usual = weighted / total + 1e-30;
-    std::array<double, MAX_CHANNELS> variance{};
+    per_band<double> loading, heeded;
     for (int band = 0; band < BANDS; band++) {
         d_sounded[band] +=
             (d_occupied[band] - d_sounded[band]) / std::min(d_measurements + 1, 32);
         // Distortion must not lead: its errors are as much the amplifier's as the
         // channel's.
-        if (!d_occupied[band] && (narrow || level[band] > FAINT * usual)) {
-            std::fill_n(&d_inverse[band * m * m], m * m, 0);
-            continue;
-        }
+        heeded[band] = d_occupied[band] || !(narrow || level[band] > FAINT * usual);
         // A line is denser than its band's mean, and must not overshoot.
         const double extra = std::max(d_peak[band] / m / 1.5 - level[band], 0.0);
         // A band may also seem noisy for its own error, which would then run away.
@@ -124,36 +168,19 @@ const std::vector<moving_echoes::measurement>& tap_errors::take()
         const double faint =
             std::min(FAINT * usual,
                      proven > 0 ? level[band] * (FAINT + SURPRISING / proven) : usual);
-        if (m == 1) { // the same, several times faster
-            const double inverse = (1 + FAINT) / (level[band] + extra + faint);
-            variance[0] += inverse * inverse * level[band] / BANDS,
-                d_inverse[band] = inverse;
-            continue;
-        }
-        block own(m, m);
-        for (int a = 0; a < m; a++)
-            for (int b = 0; b < m; b++)
-                own(a, b) = information(band, a, b);
-        const block inverse = block(own)
-                                  .blend(1, block::identity(m), extra + faint)
-                                  .solve(block::identity(m)),
-                    noise = inverse * own * inverse;
-        for (int a = 0; a < m; a++) {
-            variance[a] += noise(a, a).real() * (1 + FAINT) * (1 + FAINT) / BANDS;
-            for (int b = 0; b < m; b++)
-                d_inverse[(band * m + a) * m + b] = sample(inverse(a, b) * (1 + FAINT));
-        }
+        loading[band] = extra + faint;
     }
+    invert(loading, heeded);
     d_measurements = std::min(d_measurements + 1, 32);
     d_usual_level += (usual - d_usual_level) / d_measurements;
     for (int a = 0; a < m; a++) {
         std::fill(d_scratch.begin(), d_scratch.end(), 0);
         for (int b = 0; b < m; b++)
             add_by_band(
-                d_scratch.data(), d_gradient[b].data(), &d_inverse[a * m + b], m * m);
+                d_scratch.data(), d_gradient[b].data(), d_inverse[a * m + b], 1 + FAINT);
         auto& measured = d_measured[a];
         d_transform.to_taps(d_scratch, measured.error);
-        measured.variance = variance[a] + 1e-25;
+        measured.variance = variance(a, loading) + 1e-25;
         measured.bandwidth = d_independent / d_samples;
         // A new echo raises the residual too, but stands out of it.
         float peak = 0;

@@ -5,6 +5,8 @@
 
 namespace gr::fdsic::kernel {
 
+using band_values = split_array<BANDS, 0, double>;
+
 class tap_errors
 {
 public:
@@ -23,17 +25,13 @@ public:
     void clear() { d_frames = 0; }
 
 private:
-    using block = matrix<MAX_CHANNELS>;
-
-    std::complex<double>& information(int band, int a, int b)
-    {
-        return d_information[(band * d_inputs + a) * d_inputs + b];
-    }
+    void invert(const per_band<double>& loading, const per_band<double>& heeded);
+    double variance(int input, const per_band<double>& loading) const;
 
     int d_inputs;
     std::vector<spectrum> d_gradient;
-    std::vector<std::complex<double>> d_information; // the mean over a band's bins
-    std::vector<sample> d_inverse;
+    // For each pair of inputs: the mean over a band's bins, and that matrix's inverse.
+    std::vector<band_values> d_information, d_inverse;
     per_band<float> d_peak{}; // the information where it is densest, over all inputs
     per_band<float> d_surprise{};
     per_band<bool> d_occupied{};

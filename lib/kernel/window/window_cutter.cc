@@ -100,7 +100,7 @@ void window_cutter::collect(const sample* tx, const sample* rx, int64_t count)
         if (rx && rx_wanted > 0) {
             w->rx.insert(w->rx.end(), rx, rx + std::min(count, rx_wanted));
             if (count >= rx_wanted)
-                due.emplace(w->plan.due, w->id);
+                due.emplace(w->plan.due, std::pair(w->id, w->automatic));
         }
         if (count < tx_wanted || int64_t(w->rx.size()) < length) {
             ++w;

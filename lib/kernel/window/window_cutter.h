@@ -45,8 +45,9 @@ public:
     int64_t position() const { return d_position; }
     long next_id() const { return d_next_id; }
 
-    std::vector<window> complete;     // for the caller to take
-    std::multimap<int64_t, long> due; // the same: sample, and window id
+    std::vector<window> complete; // for the caller to take
+    // The same: for a sample, the id of a window, and whether that is automatic.
+    std::multimap<int64_t, std::pair<long, bool>> due;
 
 private:
     void open(planned_window plan, bool automatic);

@@ -59,7 +59,8 @@ PYBIND11_MODULE(fdsic_python, m)
              "status_interval"_a = 1 << 20,
              "samp_rate"_a = 25e6,
              "tx_channels"_a = 1,
-             "rx_channels"_a = 1)
+             "rx_channels"_a = 1,
+             "live"_a = py::none())
         .def("freeze", &subtract::freeze)
         .def("bypass", &subtract::bypass)
         .def("set_freeze", &subtract::set_freeze, "freeze"_a)

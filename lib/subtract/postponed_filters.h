@@ -1,0 +1,54 @@
+// A radio is not kept waiting for an automatic filter while the tracker can do without
+// it. Such a filter takes effect later, at a sample that the stream fixes, so that the
+// output still does not depend on the model's speed.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <deque>
+#include <optional>
+
+namespace gr::fdsic {
+
+class postponed_filters
+{
+public:
+    explicit postponed_filters(double rate_hz = 0) : d_allowed(SECONDS * rate_hz) {}
+
+    void add(long id, int64_t position)
+    {
+        const int64_t begun = d_waiting.empty() ? position : d_waiting.back().due;
+        d_waiting.push_back({ id, std::min(begun + d_allowed, position + LONGEST) });
+    }
+
+    // The id of the first, once its time has come or it is needed(id).
+    template <typename Needed>
+    std::optional<long> due(int64_t position, Needed needed) const
+    {
+        if (d_waiting.empty() ||
+            (d_waiting.front().due > position && !needed(d_waiting.front().id)))
+            return {};
+        return d_waiting.front().id;
+    }
+    void pop() { d_waiting.pop_front(); }
+    bool holds(long id) const
+    {
+        return std::any_of(
+            d_waiting.begin(), d_waiting.end(), [=](auto& w) { return w.id == id; });
+    }
+
+private:
+    static constexpr double SECONDS = 0.04; // for each: the model takes them in turn
+    // Less than the samples after which icl_predictor takes a window for stale.
+    static constexpr int64_t LONGEST = 15 << 18;
+
+    struct entry {
+        long id;
+        int64_t due;
+    };
+
+    int64_t d_allowed;
+    std::deque<entry> d_waiting;
+};
+
+} // namespace gr::fdsic
