@@ -38,9 +38,9 @@ public:
     }
 
 private:
-    static constexpr double SECONDS = 0.04; // for each: the model takes them in turn
+    static constexpr double SECONDS = 0.08; // for each: the model takes them in turn
     // Less than the samples after which icl_predictor takes a window for stale.
-    static constexpr int64_t LONGEST = 15 << 18;
+    static constexpr int64_t LONGEST = 15 << 20;
 
     struct entry {
         long id;

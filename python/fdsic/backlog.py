@@ -5,10 +5,9 @@ from collections import deque
 
 from .messages import Message, field
 
-# subtract waits for each filter unless a live radio forces it on, and calibration_capture is at
-# most a buffer ahead of it. So a window is this far overdue only in a live stream, and
-# results on files never depend on the model's speed.
-STALE_SAMPLES = 1 << 22
+# subtract postpones a filter by less than this, and then waits unless a live radio forces it on.
+# So results on files never depend on the model's speed.
+STALE_SAMPLES = 1 << 24
 
 
 class Backlog:

@@ -13,7 +13,7 @@ constexpr int TRIAL = 170;
 constexpr int PROBE_EVERY = 32; // for a prediction that is not heard, or has settled
 constexpr int LONG_AGO = 512;
 constexpr int LOST_FOR = 16;    // longer than align takes to notice a slip
-constexpr int CONVERGED = 16;   // for a tracker that starts afresh
+constexpr int CONVERGED = 48;   // for a tracker that starts afresh
 constexpr int AFTER_A_RISE = 8; // in which the innovations may explain it
 
 // A filter's gain sees all of tx, so it would learn a remote station's preamble.
@@ -115,7 +115,10 @@ bool supervisor::relies_on_filter() const
     return !d_filter || d_struggling == CONVERGED;
 }
 
-bool supervisor::has_long_heard_tracker() const { return d_filter_unheard >= CONVERGED; }
+bool supervisor::has_long_heard_tracker() const
+{
+    return d_filter_unheard >= PROBE_EVERY / 2;
+}
 
 bool supervisor::leaves_a_carrier() const
 {
