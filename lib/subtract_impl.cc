@@ -281,6 +281,11 @@ private:
     {
         tx_status& tx = d_stream.tx[t.tx];
         if (t.key == tag::DUE) {
+            // Under a narrow tx, though, more windows may yet beat the tracker.
+            if (const int j = d_ids.receiver(pmt::to_long(t.value));
+                d_estimator->receiver(j).has_long_heard_tracker() &&
+                !d_estimator->bands().is_narrow())
+                request(j, "relax", { { "id", t.value } });
             if (may_postpone(t))
                 d_postponed.add(pmt::to_long(t.value), d_stream.position);
             else
@@ -364,9 +369,7 @@ private:
                        !d_track || (punctual && !automatic));
         d_estimator->set_linear(has_field(message, "linear") &&
                                 pmt::to_bool(field(message, "linear")));
-        const bool outdone =
-            receiver.has_long_heard_tracker() && !d_estimator->bands().is_narrow();
-        if (d_track && automatic && (outdone || pmt::to_bool(field(message, "settled"))))
+        if (d_track && automatic && pmt::to_bool(field(message, "settled")))
             request(j, "relax", { { "id", field(message, "id") } });
         d_reports[j].predicted_residual_db =
             pmt::from_double(10 * std::log10(std::max(residual, 1e-30)));
