@@ -11,11 +11,11 @@ from fdsic_core.detection import Detector
 from fdsic_core.signals.impairments import white_noise
 from gnuradio import blocks, fdsic, gr
 
-SYMBOLS = 1 << 21
+SYMBOLS = 1 << 23
 FRAMES = ((64, 8), (128, 16), (512, 32), (4096, 32))  # length, pilots
 
 
-def symbols_per_cpu_second(length: int, pilots: int, folder: Path) -> float:
+def symbols_per_second(length: int, pilots: int, folder: Path) -> float:
     rng = np.random.default_rng(0)
     bits = rng.integers(2, size=(SYMBOLS // length, 2 * (length - pilots)), dtype=np.uint8)
     signal = qpsk.build_frames(bits, qpsk.pilot_sequence(pilots)) + 0.2 * white_noise(rng, SYMBOLS)
@@ -23,9 +23,9 @@ def symbols_per_cpu_second(length: int, pilots: int, folder: Path) -> float:
     graph, detector = gr.top_block(), fdsic.icl_detector(length, pilots)
     source = blocks.file_source(gr.sizeof_gr_complex, str(folder / "frames"))
     graph.connect(source, detector, blocks.null_sink(gr.sizeof_float))
-    began = time.process_time()
+    began = time.perf_counter()
     graph.run()
-    return SYMBOLS / (time.process_time() - began)
+    return SYMBOLS / (time.perf_counter() - began)
 
 
 def nats_per_bit(pilots: int, snr_db: float, impulsive: bool) -> list[float]:
@@ -53,10 +53,10 @@ def nats_per_bit(pilots: int, snr_db: float, impulsive: bool) -> list[float]:
 
 
 def main() -> None:
-    print("frame  pilots  million symbols per CPU second (median of 3)")
+    print("frame  pilots  million symbols a second (median of 3)")
     with tempfile.TemporaryDirectory() as folder:
         for length, pilots in FRAMES:
-            rates = [symbols_per_cpu_second(length, pilots, Path(folder)) for _ in range(3)]
+            rates = [symbols_per_second(length, pilots, Path(folder)) for _ in range(3)]
             print(f"{length:5}  {pilots:6}  {statistics.median(rates) / 1e6:.1f}")
     print("\nnoise      pilots  SNR dB  nats per bit: model, least squares, known channel")
     for impulsive in (False, True):

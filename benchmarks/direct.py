@@ -2,7 +2,7 @@
 
     ./run python benchmarks/direct.py [MODEL.onnx]
 
-Rates are samples per second of process CPU time, which is the rate of one core.
+Rates are by the wall clock, so run it on an idle machine.
 """
 
 import argparse
@@ -36,9 +36,9 @@ def rate(block: Any, simulation: link.Simulation, samples: int) -> float:
             stage.set_min_output_buffer(0, 1 << 17)
         graph.connect(source, head, (block, port))
     graph.connect(block, blocks.null_sink(gr.sizeof_gr_complex))
-    start = time.process_time()
+    start = time.perf_counter()
     graph.run()
-    return samples / (time.process_time() - start)
+    return samples / (time.perf_counter() - start)
 
 
 def compare(model: str, tx: np.ndarray, rx: np.ndarray, length: int) -> list[float]:
@@ -76,7 +76,7 @@ def main() -> int:
     except NoFilterError as error:
         print(f"No filter, so the rates below mean nothing: {error}")
 
-    print(f"per sample: {rate(per_sample, simulation, 1 << 17) / 1e3:.1f} kS/s")
+    print(f"per sample: {rate(per_sample, simulation, 1 << 20) / 1e3:.1f} kS/s")
     compiled_block = fdsic.canceller(model=model, delay=DELAY, calibrate=(1000, 4096), track=False)
     print(f"compiled: {rate(compiled_block, simulation, 1 << 27) / 1e6:.0f} MS/s")
     return 0

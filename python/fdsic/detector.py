@@ -11,12 +11,14 @@ import pmt
 from fdsic_core.detection import Detector
 from fdsic_core.qpsk import DEFAULT_FRAME_LENGTH, DEFAULT_PILOTS
 from gnuradio import gr
+from numpy.lib.stride_tricks import sliding_window_view
 
 from .lifetime import KeptWhileConnected
 
 FRAME_START = pmt.intern("frame_start")
 JUDGED_FRAMES = 32  # a verdict on the pilots rests on this many
 REPEATED_GAPS = 5
+BATCH_BITS = 1 << 18  # each run of the model costs as much as ten frames, however few it has
 
 # Not GNU Radio's logger, which writes to stdout.
 logger = logging.getLogger(__name__)
@@ -49,6 +51,8 @@ class icl_detector(KeptWhileConnected, gr.basic_block):
         self._frame_bits = 2 * detector.data_length
         self.set_tag_propagation_policy(gr.TPP_DONT)
         self.set_relative_rate(self._frame_bits / detector.frame_length)
+        # For the buffers that this makes GNU Radio allocate. Any number is still written at once.
+        self.set_output_multiple(BATCH_BITS)
         self._frames = self._dropped = 0
         self._reason = ""
         self._reported: set[str] = set()
@@ -91,7 +95,7 @@ class icl_detector(KeptWhileConnected, gr.basic_block):
         self._held = symbols[:0] if whole.all() else symbols[starts[-1] :]
         starts = starts[whole]
         if len(starts):
-            frames = symbols[starts[:, None] + np.arange(length)]
+            frames = sliding_window_view(symbols, length, axis=0).swapaxes(1, 2)[starts]
             self._soft = self._detector.soft_bits(frames).ravel()
             self._offsets = (origin + starts).tolist()
             self._frames += len(starts)

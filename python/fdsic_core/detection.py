@@ -8,13 +8,14 @@ import numpy as np
 
 from fdsic_core import model_file
 from fdsic_core.errors import InputError
+from fdsic_core.parallel import THREADS, map_batches
 from fdsic_core.qpsk import POINTS, pilot_sequence
 
 DEFAULT_MODEL = "detector"
 MAX_FRAME_LENGTH = 1 << 16
 MAX_SOFT_BIT = 60.0
 MAX_SAMPLE = 1e6  # against the pilots: anything larger is a glitch, not a symbol
-BATCH_SYMBOLS = 1 << 13  # per run of the model: more would spill out of the cache
+BATCH_SYMBOLS = 1 << 15  # per run of the model: more would spill out of the cache
 # A few pilots leave the noise power in doubt. The first data symbols, as decided, then join them,
 # in frames where few enough decisions are expected to be wrong that the noise is not understated.
 FEW_PILOTS, EXTENDED_PILOTS, MOST_SYMBOL_ERRORS = 7, 16, 0.15
@@ -65,18 +66,24 @@ class Detector:
         """
         frames = self._checked(frames)
         out = np.empty((len(frames), 4, self.data_length), np.float32)
-        for batch in self._batches(frames):
+
+        def fill(batch: slice) -> None:
             out[batch] = self._run(frames[batch])
+
+        map_batches(fill, self._batches(frames))
         return out
 
     def soft_bits(self, frames: np.ndarray) -> np.ndarray:
         """log(P(1) / P(0)) for each bit: frames → (frames, 2·data_length) float32."""
         frames = self._checked(frames)
         soft = np.empty((len(frames), 2 * self.data_length), np.float32)
-        for batch in self._batches(frames):
+
+        def fill(batch: slice) -> None:
             p = self._run(frames[batch])
             soft[batch, 0::2] = np.log((p[:, 2] + p[:, 3]) / (p[:, 0] + p[:, 1]))
             soft[batch, 1::2] = np.log((p[:, 1] + p[:, 3]) / (p[:, 0] + p[:, 2]))
+
+        map_batches(fill, self._batches(frames))
         return soft.clip(-MAX_SOFT_BIT, MAX_SOFT_BIT, out=soft)
 
     def pilot_match(self, frames: np.ndarray) -> np.ndarray:
@@ -104,7 +111,9 @@ class Detector:
         return frames[:, : len(self.pilots)] * self.pilots.conj()[:, None]
 
     def _batches(self, frames: np.ndarray) -> list[slice]:
-        step = max(1, BATCH_SYMBOLS // self.frame_length)
+        """Of one size, and enough for every thread once there are several."""
+        count = -(-len(frames) * self.frame_length // BATCH_SYMBOLS)
+        step = -(-len(frames) // (count + -count % THREADS if count > 1 else 1)) or 1
         return [slice(first, first + step) for first in range(0, len(frames), step)]
 
     @np.errstate(all="ignore")

@@ -8,7 +8,7 @@ from fdsic_core.filters.window import estimate_alpha
 from fdsic_core.paper.direct import DirectCalibrator
 from fdsic_core.paper.tokens import tap_windows, tokens
 from fdsic_core.signals.impairments import white_noise
-from fdsic_train.direct.network import DirectNetwork
+from fdsic_train.direct.network import DirectNetwork, Plain, Turned
 from fdsic_train.direct.recipe import PRESETS, DirectRecipe, context_length, reverse_pseudo_huber
 from fdsic_train.export import recover
 from fdsic_train.soap import Soap
@@ -16,10 +16,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 
-@pytest.fixture(scope="module")
-def network():
+@pytest.fixture(scope="module", params=[Plain(14), Turned(14, -6)], ids=["plain", "turned"])
+def network(request):
     torch.manual_seed(0)
-    return DirectNetwork(30, layers=3, heads=2, width=16, hidden=32).double().requires_grad_(False)
+    return (
+        DirectNetwork(request.param, layers=3, heads=2, width=16, hidden=32)
+        .double()
+        .requires_grad_(False)
+    )
 
 
 def random_tokens(count, seed):
@@ -55,8 +59,19 @@ def test_attention_is_the_prefix_mask(network, k, q):
     context, queries = random_tokens(k, 0), random_tokens(q, 1)
     mask = torch.eye(k + q, dtype=torch.bool)
     mask[:, :k] = True
-    plain = network.head(network.body(network.embed(torch.cat([context, queries], 1)), mask))
-    torch.testing.assert_close(network(context, queries), plain[:, k:])
+    every = torch.cat([context, queries], 1)
+    said = network.head(network.body(network.embed(network.ends.read(every)), mask))
+    torch.testing.assert_close(network(context, queries), network.ends.answer(every, said)[:, k:])
+
+
+@given(st.floats(-3, 3), st.integers(0, 9))
+def test_turned_ends_follow_a_common_phase(phase, seed):
+    rng, ends, turn = np.random.default_rng(seed), Turned(14, -6), np.exp(1j * phase)
+    windows, rx, said = white_noise(rng, (5, 14)), white_noise(rng, 5), torch.ones(5, 2)
+    before, after = (torch.from_numpy(tokens(t * windows, t * rx)) for t in (1, turn))
+    torch.testing.assert_close(*(ends.read(t)[:, :30] for t in (before, after)), atol=1e-3, rtol=0)
+    answers = [torch.view_as_complex(ends.answer(t, said)).numpy() for t in (before, after)]
+    np.testing.assert_allclose(turn * answers[0], answers[1], atol=1e-4)
 
 
 def test_onnx_with_its_cache_matches_torch_at_every_context_length():

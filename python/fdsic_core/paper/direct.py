@@ -1,8 +1,6 @@
 """Run the paper's model: one pass over the context, and then any number of queries."""
 
-import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -11,9 +9,9 @@ from fdsic_core.filters.window import estimate_alpha
 from fdsic_core.model_file import Model
 from fdsic_core.paper.compiling import Calibration, CompilingCalibrator
 from fdsic_core.paper.tokens import tokens
+from fdsic_core.parallel import map_batches
 
 QUERY_BATCH = 512  # keeps the activations in the CPU's cache
-THREADS = min(4, os.cpu_count() or 1)  # share a call's batches: ONNX Runtime releases the GIL
 
 
 class DirectCalibrator(CompilingCalibrator):
@@ -42,11 +40,8 @@ class DirectCalibrator(CompilingCalibrator):
             return self.model.session.run(["answers"], inputs)[0].view(np.complex64).ravel()
 
         def answer(windows: np.ndarray) -> np.ndarray:
-            if len(windows) <= QUERY_BATCH:
-                return alpha * ask(windows).astype(complex)
-            batches = np.array_split(windows, -(-len(windows) // QUERY_BATCH))
-            with ThreadPoolExecutor(THREADS) as workers:
-                return alpha * np.concatenate(list(workers.map(ask, batches)), dtype=complex)
+            batches = np.array_split(windows, max(-(-len(windows) // QUERY_BATCH), 1))
+            return alpha * np.concatenate(map_batches(ask, batches), dtype=complex)
 
         return answer
 

@@ -11,14 +11,65 @@ from fdsic_train.transformer import Transformer, mlp
 HEAD_HIDDEN = 128
 
 
-class DirectNetwork(nn.Module):
-    def __init__(self, token_size: int, layers: int, heads: int, width: int, hidden: int) -> None:
+class Plain(nn.Module):
+    """The paper's tokens and answers, as they are."""
+
+    def __init__(self, taps: int) -> None:
         super().__init__()
-        self.embed = nn.Linear(token_size, width)
+        self.features = 2 * taps + 2
+
+    def read(self, tokens: Tensor) -> Tensor:
+        return tokens
+
+    def answer(self, tokens: Tensor, said: Tensor) -> Tensor:
+        return said
+
+
+class Turned(Plain):
+    """Each token is turned to the phase of its tap at lag 0, and rx is read less that tap.
+
+    An amplifier and a channel treat every phase alike, and after α̂ rx is nearly tx. A network
+    spends most of a short run learning those two things, unless it is given them.
+    """
+
+    GAIN = 6.0  # brings what is left of rx to about the size of the other numbers
+
+    def __init__(self, taps: int, first_lag: int) -> None:
+        super().__init__(taps)
+        self.taps, self.centre = taps, -first_lag
+        self.features += 5
+
+    def read(self, tokens: Tensor) -> Tensor:
+        x, c, s = self._centre(tokens)
+        re, im, rx = tokens.split([self.taps, self.taps, 2], -1)
+        known = rx.abs().sum(-1, keepdim=True).sign()  # 0 for a query
+        left = (rx - x) * (self.GAIN * known)
+        re, im = torch.cat([re, left[..., :1]], -1), torch.cat([im, left[..., 1:]], -1)
+        # DC and the I/Q image do depend on the phase.
+        phase = [c, s, c * c - s * s, 2 * c * s]
+        return torch.cat([re * c + im * s, im * c - re * s, *phase, known], -1)
+
+    def answer(self, tokens: Tensor, said: Tensor) -> Tensor:
+        x, c, s = self._centre(tokens)
+        re, im = said[..., :1], said[..., 1:]
+        return x + torch.cat([re * c - im * s, im * c + re * s], -1) / self.GAIN
+
+    def _centre(self, tokens: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The tap at lag 0, and the cosine and sine of its phase."""
+        re, im = (tokens[..., at : at + 1] for at in (self.centre, self.centre + self.taps))
+        size = (re * re + im * im + 1e-12).sqrt()
+        return torch.cat([re, im], -1), re / size, im / size
+
+
+class DirectNetwork(nn.Module):
+    def __init__(self, ends: Plain, layers: int, heads: int, width: int, hidden: int) -> None:
+        super().__init__()
+        self.ends = ends
+        self.embed = nn.Linear(ends.features, width)
         self.body = Transformer(layers, heads, width, hidden)
         self.head = mlp(width, HEAD_HIDDEN, 2)
         # A large constant part keeps LayerNorm nearly linear in the token, as the radio is.
-        nn.init.normal_(self.embed.weight, std=0.5 / math.sqrt(token_size))
+        nn.init.normal_(self.embed.weight, std=0.5 / math.sqrt(ends.features))
         nn.init.normal_(self.embed.bias)
 
     def forward(self, context: Tensor, queries: Tensor) -> Tensor:
@@ -26,10 +77,10 @@ class DirectNetwork(nn.Module):
         # bfloat16 rounds at about −50 dB, so the path that carries the linear part avoids it.
         full_precision = torch.autocast(context.device.type, enabled=False)
         with full_precision:
-            context, queries = self.embed(context), self.embed(queries)
-        answers = self.body.prefix(context, queries)
+            embedded = [self.embed(self.ends.read(tokens)) for tokens in (context, queries)]
+        answers = self.body.prefix(*embedded)
         with full_precision:
-            return self.head(answers)
+            return self.ends.answer(queries, self.head(answers))
 
 
 class CachedNetwork(nn.Module):
@@ -49,7 +100,8 @@ class CachedNetwork(nn.Module):
         (groups, n, 2), and the first group's keys and values (layers, heads, n, width / heads)."""
         groups, n, heads = tokens.shape[0], tokens.shape[1], keys.shape[1]
         alone = (torch.ones(n).sum() == 1).to(tokens.dtype)  # a tensor, so that the graph decides
-        x = self.network.embed(tokens.flatten(0, 1))
+        ends, tokens = self.network.ends, tokens.flatten(0, 1)
+        x = self.network.embed(ends.read(tokens))
         width = x.shape[1]
         thirds = [slice(start, start + width) for start in range(0, 3 * width, width)]
         members = torch.eye(heads).repeat_interleave(width // heads, 1)  # (heads, width)
@@ -69,7 +121,7 @@ class CachedNetwork(nn.Module):
             own = (weights[..., -1].T @ (alone * members)) * v
             x = x + block.project(others.transpose(0, 1).flatten(1) + own)
             x = x + _mlp(block.mlp, block.mlp_norm(x))
-        answers = _mlp(self.network.head, self.network.body.norm(x))
+        answers = ends.answer(tokens, _mlp(self.network.head, self.network.body.norm(x)))
         return answers.unflatten(0, (groups, n)), torch.stack(new_keys), torch.stack(new_values)
 
 

@@ -16,7 +16,7 @@ from fdsic_train.captures import load_captures
 from fdsic_train.direct import amplifier, radios
 from fdsic_train.direct.capture_task import CaptureTask
 from fdsic_train.direct.episodes import Episodes, Task
-from fdsic_train.direct.network import CachedNetwork, DirectNetwork
+from fdsic_train.direct.network import CachedNetwork, DirectNetwork, Plain, Turned
 from fdsic_train.recipe import Export, Recipe, Step, TrainingConfig
 from fdsic_train.soap import Soap
 
@@ -44,6 +44,7 @@ class DirectConfig(TrainingConfig):
     hidden: int = 1024
     taps: int = 14  # M + 1, so that a token has 30 numbers
     first_lag: int = -6  # the window reads this far ahead of the sample that it predicts
+    turned: bool = False  # see `network.Turned`; the paper's model is not
 
     max_examples: int = MAX_EXAMPLES
     ramp: float = 0.5  # the fraction of the steps over which the longest context grows
@@ -120,7 +121,8 @@ class DirectRecipe(Recipe[DirectConfig]):
 
     def network(self) -> DirectNetwork:
         c = self.config
-        return DirectNetwork(2 * c.taps + 2, c.layers, c.heads, c.width, c.hidden)
+        ends = Turned(c.taps, c.first_lag) if c.turned else Plain(c.taps)
+        return DirectNetwork(ends, c.layers, c.heads, c.width, c.hidden)
 
     def prepare(self) -> None:
         self.task, validation = self._tasks()
