@@ -15,8 +15,12 @@ def plot_curves(
     y_label: str = "NMSE, dB",
     styles: Mapping[str, Mapping[str, Any]] | None = None,
     logarithmic: bool = True,
+    own_x: Mapping[str, Curve] | None = None,
 ) -> None:
-    """A name keeps its colour from panel to panel. `styles` maps a name to matplotlib's options."""
+    """A name keeps its colour from panel to panel.
+
+    `styles` maps a name to matplotlib's options, and `own_x` to places other than the ticks, x.
+    """
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
@@ -31,7 +35,7 @@ def plot_curves(
             for name, curve in curves.items():
                 style = {"color": f"C{names.index(name) % 10}", "marker": "."}
                 style |= (styles or {}).get(name, {})
-                (lines[name],) = axis.plot(x[: len(curve)], curve, **style)
+                (lines[name],) = axis.plot((own_x or {}).get(name, x[: len(curve)]), curve, **style)
             if logarithmic:
                 axis.set_xscale("log")
                 axis.set_xticks(x, [f"{value:g}" for value in x], fontsize=8)

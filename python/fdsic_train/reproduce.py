@@ -18,6 +18,8 @@ FIGURES: dict[str, Callable[[Reproduction], dict[str, Any]]] = {
     "1c": rician_figure.figure_1c,
     "2": unit_figures.figure_2,
     "5": drift_figures.figure_5,
+    "cells": unit_figures.cell_sweeps,
+    "scaling": unit_figures.scaling,
     "stride": unit_figures.stride_ablation,
     "alpha": unit_figures.alpha_ablation,
     "detector-single-layer": detector_figures.single_layer_figure,

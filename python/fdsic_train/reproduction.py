@@ -17,10 +17,12 @@ class Reproduction:
     trials: int | None = None  # overrides the number of test cases
     device: str = "auto"
 
-    def model(self, preset: str) -> Path:
+    def model(self, preset: str, **settings: int) -> Path:
         """PRESET.onnx under `out`: trained, resumed, or reused if it is there and as long."""
-        path, run = self.out / f"{preset}.onnx", self.out / preset
         kind, config = presets.find_preset(preset)
+        changed = [f"{key}{value}" for key, value in settings.items() if vars(config)[key] != value]
+        name, config = "-".join([preset, *changed]), presets.override(config, settings)
+        path, run = self.out / f"{name}.onnx", self.out / name
         if self.steps is not None:
             config = replace(config, steps=self.steps)
         if path.exists():

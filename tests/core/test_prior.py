@@ -204,6 +204,16 @@ def test_a_few_samples_give_a_filter_that_helps_or_none(length, given_filters, w
     assert np.median(depths) > median
 
 
+def test_a_filter_that_helps_is_given_under_a_louder_remote_signal():
+    tx, rx, interference = link(remote_db=55)
+    depths = []
+    for start in range(100, 30_000, 1000):
+        with contextlib.suppress(NoFilterError):
+            depths.append(depth(fit(tx, rx, start, 256), tx, interference))
+    assert len(depths) == 30
+    assert min(depths) > 8.2
+
+
 def test_one_sample_is_refused():
     with pytest.raises(NoFilterError, match="too short"):
         fit(*link()[:2], 100, 1)

@@ -60,12 +60,12 @@ def test_the_saving_is_read_between_points():
     assert examples_to_reach(-19, (128, 512), (-12, -18)) == math.inf
 
 
-@pytest.mark.parametrize("figure", ["1ab", "1c", "5", "alpha", "stride"])
+@pytest.mark.parametrize("figure", ["1ab", "1c", "5", "alpha", "stride", "scaling"])
 def test_figures_are_drawn(request, tmp_path, monkeypatch, capsys, figure):
     """With the shipped model standing in, since the figures' own take minutes to train."""
     if figure[0] in "15":
         request.getfixturevalue("data_dir")
-    monkeypatch.setattr(Reproduction, "model", lambda self, preset: model_file.locate("direct"))
+    monkeypatch.setattr(Reproduction, "model", lambda *_, **__: model_file.locate("direct"))
     assert cli.main(["reproduce", figure, "--out", str(tmp_path), "--trials", "4", "--json"]) == 0
     results = json.loads(capsys.readouterr().out)[figure]
     assert results == json.loads((tmp_path / f"{figure}.json").read_text())

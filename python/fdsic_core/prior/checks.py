@@ -16,6 +16,7 @@ LONG = 256  # samples that are enough to stand for those that follow
 IDLE = 0.02  # tx below this share of its usual power is a gap between bursts
 WORST_MISFIT = 0.25  # of the predicted interference; a filter less sure than this is withheld
 LEAST_EVIDENCE = 10.0  # log odds of the fit against "rx has nothing to do with tx"
+CHANCE = 1e-4  # below which a plain correlation proves that rx follows tx
 OVERDRIVE_SWING = 0.4  # how far the gain may move between usual tx levels and far higher ones
 OVERDRIVE_COST = 0.1  # the share of the expected misfit that may be spent on holding it there
 
@@ -46,8 +47,12 @@ def require_confidence(
     power = moments.diagonal().real
     variance = np.maximum(power - abs(moments[0]) ** 2, 1e-30)
     idle = power[3] < IDLE
-    sure = np.exp(estimate.log_misfit[0]) < (0.01 if idle else WORST_MISFIT) * power[2]
-    if sure and count >= 8 and not warm:
+    # A filter is a gain while its error is less than the interference. The margin is for an rx
+    # that only seems to follow tx, so it is needless where that is beyond chance.
+    proved = _chance_of_match(*context.examples[0][:, [shape.centre, -1]].T) < CHANCE
+    worst = 0.01 if idle else 1.0 if proved else WORST_MISFIT
+    sure = np.exp(estimate.log_misfit[0]) < worst * power[2]
+    if sure and count >= 8 and not warm and not proved:
         unrelated = -(count - 1) * (np.log(variance[1]) + 1) - math.log(count)
         sure = estimate.solution.log_evidence[0] - unrelated > min(LEAST_EVIDENCE, count - 6)
     if not sure or not np.isfinite([*theta, np.exp(estimate.log_residual[0])]).all():
@@ -57,6 +62,19 @@ def require_confidence(
             else "too little of rx follows tx: they are unrelated or misaligned, "
             "or the calibration is too short for this much noise"
         )
+
+
+def _chance_of_match(tx: np.ndarray, rx: np.ndarray) -> float:
+    """That an unrelated Gaussian rx would correlate with these examples of tx as well as this."""
+    tx, rx = (v - v.mean() for v in (tx, rx))
+
+    def coherence(a: np.ndarray, b: np.ndarray) -> float:
+        return abs(np.vdot(a, b)) ** 2 / (np.vdot(a, a).real * np.vdot(b, b).real + 1e-300)
+
+    # Bartlett's correction, since neighbours in two narrow signals say the same thing.
+    alike = math.sqrt(coherence(tx[1:], tx[:-1]) * coherence(rx[1:], rx[:-1]))
+    independent = len(tx) * (1 - alike) / (1 + alike)
+    return max(1 - coherence(tx, rx), 0) ** max(independent - 2, 0)
 
 
 def limit_overdrive(shape: Shape, estimate: rounds.Estimate) -> np.ndarray:

@@ -207,17 +207,28 @@ _SMALL = DirectConfig(
     noisy_targets=False,
 )
 _SYNTHETIC = replace(_SMALL, first_lag=0, alpha=False, burst=0.0)
-_UNIT = replace(_SMALL, task="unit", steps=2500, queries=48)
+_UNIT = replace(_SMALL, task="unit", turned=True, steps=2500, queries=48)
 
 RECIPE = DirectRecipe
 PRESETS = {
     "paper": DirectConfig(),
-    "direct": replace(_SMALL, layers=4, steps=12_000, ramp=0.1),
+    "direct": replace(
+        _SMALL,
+        turned=True,
+        layers=4,
+        hidden=64,
+        steps=50_000,
+        batch_size=16,
+        learning_rate=4e-3,
+        ramp=0.05,
+        hold=0.25,
+    ),
     "direct-drift": replace(
         _SYNTHETIC, task="drift", steps=7000, queries=32, burst=0.5, burst_examples=(1, 8)
     ),
     "direct-rician": replace(_SYNTHETIC, task="rician", batch_size=16, queries=16, delta=0.2),
     "direct-unit": _UNIT,
+    "direct-unit-plain": replace(_UNIT, turned=False),
     "direct-unit-no-alpha": replace(_UNIT, alpha=False),
     "direct-unit-no-stride": replace(_UNIT, stride=False),
 }

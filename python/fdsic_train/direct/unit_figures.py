@@ -1,5 +1,6 @@
 """The paper's hardware figures, on simulated N210-like units: train on one, test on three."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,10 @@ LONGER = (*EXAMPLES, 256, 512)
 TRIALS, QUERIES = 64, 64
 UNITS = (1, 2, 3)
 MAIN_CELL, NARROW_CELL = (0.65, 0.6), (0.1, 0.2)  # bandwidth and transmit scale
+SWEPT_SCALES = (0.4, 0.5, 0.7)  # Appendices H and I
+MODELS = {"direct": "direct-unit", "direct, plain tokens": "direct-unit-plain"}
+SIZES, SCALING_STEPS = ((3, 64), (4, 128)), (625, 2500, 7500)  # layers and width
+MINUTES = (0.25, 0.5, 1, 2, 4, 8)
 SMALL = MemoryPolynomial(order=5, taps=14, first_lag=-6, conjugate=True)
 LARGE = MemoryPolynomial(order=9, taps=110, first_lag=-54, conjugate=True)  # the paper's D ≈ 1100
 OFFLINE_SAMPLES = 1 << 14
@@ -75,12 +80,13 @@ class WarmStarted:
 
 def figure_2(job: Reproduction) -> dict[str, Any]:
     """Figure 2, simulated: direct trained on one unit, and zero-shot on two more"""
-    model, trials = Scored(job.model("direct-unit")), job.trials or TRIALS
+    models = {name: Scored(job.model(preset)) for name, preset in MODELS.items()}
+    trials = job.trials or TRIALS
     baselines = [WarmStarted(polynomial, MAIN_CELL, trials) for polynomial in (SMALL, LARGE)]
     panels, reach = {}, {}
     for number in UNITS:
         spans = _spans(number, MAIN_CELL, trials, LONGER[-1])
-        curves = {"direct": _direct_curve(model, spans)}
+        curves = {name: _direct_curve(model, spans) for name, model in models.items()}
         curves |= {baseline.name: baseline.curve(spans, LONGER) for baseline in baselines}
         panels[_title(number)] = curves
         level = min(curves["direct"]) + 1
@@ -91,8 +97,50 @@ def figure_2(job: Reproduction) -> dict[str, Any]:
         "nmse_db": panels,
         "examples_to_within_1_db_of_directs_floor": reach,
         "ridge_weights": {baseline.name: baseline.weight for baseline in baselines},
-        "model": model.facts,
+        "models": {MODELS[name]: model.facts for name, model in models.items()},
     }
+
+
+def cell_sweeps(job: Reproduction) -> dict[str, Any]:
+    """Figures 7 to 9, simulated: three transmit scales on each unit"""
+    model, trials = Scored(job.model("direct-unit")), job.trials or TRIALS
+    cells = [(MAIN_CELL[0], scale) for scale in SWEPT_SCALES]
+    baselines = {cell: [WarmStarted(p, cell, trials) for p in (SMALL, LARGE)] for cell in cells}
+    panels = {}
+    for number, cell in itertools.product(UNITS, cells):
+        spans = _spans(number, cell, trials, EXAMPLES[-1])
+        panels[f"simulated unit {number}, scale {cell[1]}"] = {
+            "direct": _direct_curve(model, spans),
+            **{baseline.name: baseline.curve(spans, EXAMPLES) for baseline in baselines[cell]},
+        }
+    plot_curves(job.out / "cells.png", EXAMPLES, panels)
+    return {"examples": EXAMPLES, "nmse_db": panels, "model": model.facts}
+
+
+def scaling(job: Reproduction) -> dict[str, Any]:
+    """Figure 2's mean over the units, against the model's size and its training time"""
+    trials = job.trials or TRIALS
+    units = [_spans(number, MAIN_CELL, trials, LONGER[-1]) for number in UNITS]
+    shown = {f"K = {k}": EXAMPLES.index(k) for k in (8, 128)}
+    panels: dict[str, dict[str, list[float]]] = {title: {} for title in shown}
+    minutes: dict[str, list[float]] = {}
+    for (name, preset), (layers, width) in itertools.product(MODELS.items(), SIZES):
+        size = {"layers": layers, "width": width, "hidden": 2 * width}
+        models = [Scored(job.model(preset, **size, steps=steps)) for steps in SCALING_STEPS]
+        label = f"{name}, {models[0].facts['parameters']:,} parameters"
+        minutes[label] = [max(model.facts["cpu_seconds"], 0.1) / 60 for model in models]
+        curves = np.mean([[_direct_curve(m, spans) for m in models] for spans in units], axis=0)
+        for title, index in shown.items():
+            panels[title][label] = list(curves[:, index])
+    baseline = WarmStarted(SMALL, MAIN_CELL, trials)
+    levels = np.mean([baseline.curve(spans, EXAMPLES) for spans in units], axis=0)
+    minutes[baseline.name] = [pick(map(pick, minutes.values())) for pick in (min, max)]
+    for title, index in shown.items():
+        panels[title][baseline.name] = [levels[index]] * 2
+    style = {baseline.name: {"color": "0.4", "linestyle": "--", "marker": ""}}
+    label = "training time, CPU minutes"
+    plot_curves(job.out / "scaling.png", MINUTES, panels, label, styles=style, own_x=minutes)
+    return {"steps": SCALING_STEPS, "cpu_minutes": minutes, "nmse_db": panels}
 
 
 def stride_ablation(job: Reproduction) -> dict[str, Any]:

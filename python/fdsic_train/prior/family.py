@@ -106,6 +106,8 @@ def disturbance(draws: Draws, radio: Radio, interference: np.ndarray) -> np.ndar
         else:
             colour = floor + (abs(f - draws.between(-0.2, 0.2)) < draws.between(0.05, 0.4))
         noise = _unit(fft.ifft(noise * colour.astype(np.float32)))
+    if radio.noise_level > 0.01 and draws.chance(0.3):
+        noise = _unit(_neighbour(draws, radio) + draws.level(-25, 0) * noise)
     if draws.chance(0.25):
         wander = fft.ifft(white_noise(rng, n) / (abs(f) + draws.ratio(1e-3, 0.05))).real
         noise = noise + 1j * draws.level(-12, 3) * _unit(wander) * (interference - radio.dc)
@@ -117,11 +119,27 @@ def disturbance(draws: Draws, radio: Radio, interference: np.ndarray) -> np.ndar
     return (noise * radio.noise_level).astype(np.complex64)
 
 
+def _neighbour(draws: Draws, radio: Radio) -> np.ndarray:
+    """A remote station, another of our transmitters, or a street's echoes beyond the filter."""
+    n, kind = len(radio.tx), draws.pick(alike=30, narrow=20, keyed=15, far_echoes=35)
+    if kind == "far_echoes":
+        f, delays = _frequencies(n), (draws.ratio(36, 512) for _ in range(draws.rng.integers(1, 6)))
+        return _unit(fft.ifft(radio.radiated * sum(draws.gain() * _delay(f, d) for d in delays)))
+    bandwidth = draws.ratio(0.01, 0.1) if kind == "narrow" else radio.bandwidth
+    signal = waveforms.gaussian(n, bandwidth, draws.rng)
+    if kind == "narrow":
+        signal = signal * waveforms.tone(n, draws.between(-0.4, 0.4) * draws.chance(0.7))
+    if kind == "keyed":
+        signal = signal * ((np.arange(n) / draws.ratio(60, 1000) + draws.between(0, 1)) % 1 < 0.5)
+    return _unit(signal)
+
+
 def _draw_hardware(draws: Draws, tx: np.ndarray, bandwidth: float) -> Radio:
     radiated = fft.fft(_amplifier(draws, tx, bandwidth))
     channel = _unit_gain(_channel(draws, _frequencies(len(tx))), radiated)
     dc = {"none": 0j, "usual": draws.gain(-50, -3), "strong": draws.gain(-5, 25)}
-    noise = {"usual": (-56, -28), "remote": (-30, -6), "swamped": (-8, 24), "quiet": (-75, -55)}
+    noise = {"quiet": (-75, -55), "usual": (-56, -28), "remote": (-30, -6), "loud": (-8, 10)}
+    noise["swamped"] = (-8, 24)
     return Radio(
         tx,
         bandwidth,
@@ -129,7 +147,9 @@ def _draw_hardware(draws: Draws, tx: np.ndarray, bandwidth: float) -> Radio:
         channel,
         image=draws.gain(-62, -22) * draws.chance(0.15),
         dc=dc[draws.pick(none=45, usual=51, strong=4)],
-        noise_level=draws.level(*noise[draws.pick(usual=79, remote=10, swamped=5, quiet=6)]),
+        noise_level=draws.level(
+            *noise[draws.pick(usual=73, remote=13, loud=4, swamped=4, quiet=6)]
+        ),
     )
 
 

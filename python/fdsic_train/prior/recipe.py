@@ -22,6 +22,7 @@ from fdsic_train.recipe import Export, Recipe, Step, TrainingConfig
 from fdsic_train.soap import Soap
 
 DB = 10 / math.log(10)
+STRIDED_SHARE = 0.12  # of the cold starts, in which the rx between the examples is withheld
 LEVEL_WEIGHT = 0.05  # dB of loss for a noise variance that is off by a factor of e
 # A table's learning rate, as a multiple of the transformer's: their entries differ in size.
 TABLE_RATES = {"log_variance": 8, "amplifier_modes": 0.7, "compression": 2, "half_share": 1}
@@ -117,7 +118,8 @@ class PriorRecipe(Recipe[PriorConfig]):
         part = "train" if draws.chance(self.config.capture_share) else None
         records = self.records(draws, step.batch_size, length, part)
         windows = min(max(2 * FEW // length, 1), self.config.windows)
-        batch = tasks.cut(self.config.shape, step.rng, records, length, windows)
+        stride = int(draws.ratio(2, 9)) if draws.chance(STRIDED_SHARE) else 1
+        batch = tasks.cut(self.config.shape, step.rng, records, length, windows, stride)
         losses, penalty = score(batch, rounds.cold_start(solver, batch.context))
         return _overall(losses).mean() + penalty, {"residual_db": losses[-1].mean()}
 

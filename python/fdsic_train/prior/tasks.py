@@ -57,15 +57,23 @@ def measured(
 
 
 def cut(
-    shape: Shape, rng: np.random.Generator, records: list[Record], length: int, windows: int
+    shape: Shape,
+    rng: np.random.Generator,
+    records: list[Record],
+    length: int,
+    windows: int,
+    stride: int = 1,
 ) -> Tasks:
+    """Windows of `length` samples, up to `stride` apart as in the paper's figures."""
     contexts, queries = [], []
     scored = np.arange(0, QUERY_SPAN, QUERY_SPAN // QUERIES)
     for tx, rx, query_tx, query_rx, _ in records:
         signals = basis.signals(tx)
+        step = min(stride, len(rx) // length)
         for _ in range(windows):
-            start = _active_start(rng, tx[shape.margin : -shape.margin], length)
-            contexts.append(_context(shape, rng, tx, signals, rx, range(start, start + length)))
+            start = _active_start(rng, tx[shape.margin : -shape.margin], step * length)
+            rows = range(start, start + step * length, step)
+            contexts.append(_context(shape, rng, tx, signals, rx, rows))
         columns = gram.columns(shape, basis.signals(query_tx), query_rx, scored)
         queries.append(co.convert(shape, columns))
     return Tasks(stack(contexts), np.stack(queries), np.array([r.noise for r in records]))
@@ -87,8 +95,8 @@ def _context(
     rows: range,
 ) -> Context:
     x, count = tx[rows.start : rows.stop + 2 * shape.margin], len(rows)
-    chosen = rng.permutation(choose_examples(count, choose_stride(x)))
-    chosen = rows.start + np.resize(chosen, min(count, EXAMPLES))
+    chosen = rng.permutation(choose_examples(count, -(-choose_stride(x) // rows.step)))
+    chosen = rows.start + rows.step * np.resize(chosen, min(count, EXAMPLES))
     examples, data = (gram.columns(shape, signals, rx, np.array(at)) for at in (chosen, rows))
     data = gram.outer(data) if needs_gram(count, shape.size) else data
     return make_context(shape, x, data, count, examples)
