@@ -336,6 +336,9 @@ void channel_tracker::measure_echoes(const tx_spectrum& bands, int pooled)
     }
     d_measurements += pooled;
     const auto every = [=](int period) { return d_measurements % period < pooled; };
+    // The moving echoes would otherwise take them, and hide that the span is too short.
+    if (every(128) && !bands.is_narrow())
+        d_still.cover_tails();
     if (every(16) && is_moving()) {
         const auto unsounded = d_errors.unsounded();
         for (moving_echoes& echoes : d_moving)

@@ -112,22 +112,32 @@ void moving_echoes::update_trackers(const measurement& m)
     const float nats = independent / m.variance, age = (m.frames - 1) / 2;
     const float elapsed = d_interval;
     const float fade = m.bandwidth < NARROW ? NARROW_FADE : 0;
+    split_array<TAPS, 16> apart; // each tracker's prediction from the one believed
     for (int k = 0; k < TRACKERS; k++) {
         const float pole = std::pow(POLES[k], elapsed);
         const float value_gain = m.trust * (1 - pole * pole),
                     velocity_gain = m.trust * (1 - pole) / elapsed;
-        alignas(64) levels loss;
         each(TAPS,
-             [=, &m, &value = d_values[k], &velocity = d_velocities[k], &loss](int i) {
-                 const cx error = m.error[i];
-                 const cx innovation = error + (d_offset[i] - value[i]) +
-                                       (velocity[i] - d_velocity[i]) * age;
-                 loss[i] = (innovation.norm() - error.norm()) * nats;
+             [=, &m, &value = d_values[k], &velocity = d_velocities[k], &apart](int i) {
+                 apart.set(
+                     i, (d_offset[i] - value[i]) + (velocity[i] - d_velocity[i]) * age);
+                 const cx innovation = m.error[i] + apart[i];
                  value.set(i, value[i] + innovation * value_gain);
                  const cx gain = (d_turn[i] - cx{ pole, 0 }) * velocity_gain;
                  velocity.set(i,
                               velocity[i] * (1 - fade * (1 - pole)) + innovation * gain);
              });
+        // How it differs in the bands that tx leaves empty says nothing for it or
+        // against.
+        alignas(64) levels loss;
+        each(TAPS, [=, &m, passband = m.passband, &apart, &loss](int i) {
+            cx innovation = m.error[i];
+#pragma GCC unroll 32
+            for (int lag = -REACH; lag <= REACH; lag++)
+                innovation =
+                    innovation + apart[i - lag] * at(passband.data(), REACH + lag);
+            loss[i] = (innovation.norm() - m.error[i].norm()) * nats;
+        });
         pool(loss.data());
         each(TAPS, [&score = d_scores[k], &loss](int i) {
             score[i] = score[i] * (1 - 1 / SCORE_MEMORY) + loss[i];

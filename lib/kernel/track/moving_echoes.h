@@ -14,12 +14,16 @@ namespace gr::fdsic::kernel {
 class moving_echoes
 {
 public:
+    static constexpr int REACH = 8; // taps
+    using band_filter = std::array<sample, 2 * REACH + 1>;
+
     struct measurement {
         tap_array error; // of offset(), as it was in the middle of the frames measured
         float variance;  // of each tap's error
         float bandwidth; // taps closer than its inverse measure the same thing
         float trust;     // 1, or less for a noisier measurement than usual
         float frames;    // that were measured
+        band_filter passband; // keeps what tx sounds of a run of taps
     };
 
     moving_echoes();
@@ -70,7 +74,7 @@ private:
     tap_array d_offset, d_velocity, d_expected_velocity;
     tap_array d_turn, d_turn_sum; // exp(j·Doppler), and the sum that it is estimated from
     tap_array d_owed_turn, d_owed_travel; // of a unit velocity, since catch_up()
-    levels d_agility{};           // one over the believed memory
+    levels d_agility{};                   // one over the believed memory
     float d_fastest = 1, d_usual_turn = 0, d_interval = 1, d_unmeasured = 0,
           d_variance = 0;
     int d_pooling_passes = 2, d_first = 0, d_end = TAPS;

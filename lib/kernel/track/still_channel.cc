@@ -13,6 +13,7 @@ constexpr std::pair<int, int> SPANS[] = { { -16, 17 },
                                           { -48, 256 },
                                           { -96, 384 },
                                           { -EARLY_TAPS, TAPS - EARLY_TAPS } };
+constexpr int WITH_TAILS = 2; // the span that holds all of a fraction of a sample
 constexpr double PRIOR_PRECISION = 10; // of a tap, where the interference is about 1
 // A step is damped in bands with less than this share of the mean information, where it
 // would follow the rounding of the other bands.
@@ -54,6 +55,8 @@ still_channel::still_channel(int inputs)
 
 int still_channel::first_tap() const { return EARLY_TAPS + SPANS[d_span].first; }
 int still_channel::end_tap() const { return EARLY_TAPS + SPANS[d_span].second; }
+
+void still_channel::cover_tails() { d_span = std::max(d_span, WITH_TAILS); }
 
 double still_channel::expected_error(const tx_spectrum& bands) const
 {

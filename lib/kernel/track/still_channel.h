@@ -18,6 +18,8 @@ public:
     bool learn(const tx_spectrum& bands, const evidence& frame, bool urgent);
     // What distortion alone taught of a band is only as good as the amplifier's model.
     void doubt_distortion(float kept);
+    // Makes room for the main path's long tails, whatever the data say.
+    void cover_tails();
     void shift(int by, int input);
 
     const tap_array& taps(int input) const { return d_taps[input]; }
@@ -54,7 +56,8 @@ private:
     per_band<bool> d_known{}, d_sounded{};
 
     int d_pending_frames = 0, d_restless_frames = 0;
-    int d_futile_trials = 0; // of longer spans, in a row; each makes the next one wait longer
+    int d_futile_trials =
+        0; // of longer spans, in a row; each makes the next one wait longer
     bool d_due = false, d_pending_is_calm = true;
     bool d_was_discounted = false; // so d_unexplained no longer matches the information
     double d_credit, d_growth_credit; // multiply-adds that solves may still spend

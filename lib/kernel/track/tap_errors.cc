@@ -127,6 +127,31 @@ void tap_errors::invert(const per_band<double>& loading, const per_band<double>&
     }
 }
 
+// A short filter over the taps that passes the bands that tx sounds, at unit gain.
+moving_echoes::band_filter tap_errors::design_passband()
+{
+    constexpr int REACH = moving_echoes::REACH;
+    static const auto window = [] {
+        std::array<sample, 2 * REACH + 1> weights;
+        for (int lag = -REACH; lag <= REACH; lag++) // each band stands for its middle
+            weights[REACH + lag] = std::polar(
+                0.5 + 0.5 * std::cos(M_PI * lag / (REACH + 2)), M_PI * lag / BANDS);
+        return weights;
+    }();
+    std::copy(d_sounded.begin(), d_sounded.end(), d_band_gain.begin());
+    inverse_fft(d_band_gain, d_band_lags);
+    moving_echoes::band_filter taps;
+    float gain = 1e-30; // over those bands, times their number
+    for (int lag = -REACH; lag <= REACH; lag++) {
+        const sample ideal = d_band_lags[(lag + BANDS) % BANDS];
+        taps[REACH + lag] = ideal * window[REACH + lag];
+        gain += std::norm(ideal) * std::abs(window[REACH + lag]);
+    }
+    for (sample& tap : taps)
+        tap *= d_band_lags[0].real() / gain;
+    return taps;
+}
+
 // inverse·information·inverse = inverse − loading·inverse²
 double tap_errors::variance(int input, const per_band<double>& loading) const
 {
@@ -171,6 +196,7 @@ const std::vector<moving_echoes::measurement>& tap_errors::take()
         loading[band] = extra + faint;
     }
     invert(loading, heeded);
+    const moving_echoes::band_filter passband = design_passband();
     d_measurements = std::min(d_measurements + 1, 32);
     d_usual_level += (usual - d_usual_level) / d_measurements;
     for (int a = 0; a < m; a++) {
@@ -181,6 +207,7 @@ const std::vector<moving_echoes::measurement>& tap_errors::take()
         auto& measured = d_measured[a];
         d_transform.to_taps(d_scratch, measured.error);
         measured.variance = variance(a, loading) + 1e-25;
+        measured.passband = passband;
         measured.bandwidth = d_independent / d_samples;
         // A new echo raises the residual too, but stands out of it.
         float peak = 0;

@@ -26,6 +26,7 @@ public:
 
 private:
     void invert(const per_band<double>& loading, const per_band<double>& heeded);
+    moving_echoes::band_filter design_passband();
     double variance(int input, const per_band<double>& loading) const;
 
     int d_inputs;
@@ -43,6 +44,7 @@ private:
     std::vector<moving_echoes::measurement> d_measured;
     tap_transform d_transform;
     spectrum d_scratch = spectrum(BINS);
+    spectrum d_band_gain = spectrum(BANDS), d_band_lags = spectrum(BANDS);
 };
 
 } // namespace gr::fdsic::kernel
