@@ -65,6 +65,9 @@ def parse_arguments() -> argparse.Namespace:
         "--listen-first", action="store_true", help="start the clock without waiting for tx"
     )
     parser.add_argument(
+        "--free-running", action="store_true", help="never stop the clock to wait for the host"
+    )
+    parser.add_argument(
         "--boards",
         type=int,
         choices=(1, 2),
@@ -130,7 +133,7 @@ def main() -> int:
         enter_private_network()
         from n210.device import N210  # only now, since numpy may start threads
 
-        device = N210(arguments.listen_first, arguments.boards)
+        device = N210(arguments.listen_first, arguments.boards, arguments.free_running)
     except Unavailable as reason:
         print(reason, file=sys.stderr)
         return UNAVAILABLE

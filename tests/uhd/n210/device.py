@@ -3,7 +3,8 @@
 A real N210's clock never stops, so a host that is kept from running for 10 ms loses samples. This
 clock runs no faster than real time, and stands still while the host owes it transmit samples or has
 received ones unread. Faults therefore happen only when a test asks for them, or when the host makes
-no progress for PATIENCE_S, as it would if its flowgraph were deadlocked.
+no progress for PATIENCE_S, as it would if its flowgraph were deadlocked. A free-running clock
+waits for nothing once it has started.
 """
 
 import time
@@ -25,8 +26,10 @@ ADDRESSES = ("127.0.0.1", "127.0.0.3")
 class N210:
     """One, or two that share their clock and time as a MIMO cable makes them."""
 
-    def __init__(self, listens_first: bool = False, boards: int = 1) -> None:
-        self._listens_first = listens_first
+    def __init__(
+        self, listens_first: bool = False, boards: int = 1, free_running: bool = False
+    ) -> None:
+        self._listens_first, self._free_running = listens_first, free_running
         self.counts: Counter[str] = Counter()  # over all boards
         self.boards = [Board(address, self, self.counts) for address in ADDRESSES[:boards]]
         self.now = 0  # ticks
@@ -73,9 +76,11 @@ class N210:
                 for board in self.boards:
                     board.transmitter.acknowledge(self.now)
                 return
+            keeps_time = self._free_running and self.streaming
             self._step(count)
             duration = count * self.boards[0].transmitter.converter.period / vita.TICK_RATE
-            self._due, self._nap_s = max(self._due, wall - duration / 2) + duration, 0.0
+            began = self._due if keeps_time else max(self._due, wall - duration / 2)
+            self._due, self._nap_s = began + duration, 0.0
 
     def play_out(self) -> None:
         """Transmit what the host left behind."""
@@ -89,6 +94,8 @@ class N210:
         tx_ready = board.transmitter.busy or self._listens_first
         if self._air is None and not (board.receiver.busy and tx_ready):
             return 0
+        if self._free_running:
+            return _STEP
         unread = board.network.unread_bytes(network.RX)
         # The host cannot read one receiver while it waits for another that has halted.
         others_flow = all(each.receiver.streaming for each in self.boards if each is not board)
