@@ -20,7 +20,7 @@ inputs:
 outputs:
 - {label: tx, domain: stream, dtype: complex, multiplicity: '${ tx_channels }'}
 - {label: rx, domain: stream, dtype: complex, multiplicity: '${ rx_channels }'}
-- {id: window, domain: message, multiplicity: '${ rx_channels }', optional: '${ tx_channels > 1 }'}
+- {id: window, domain: message, multiplicity: '${ rx_channels }'}
 
 asserts:
 - ${ 1 <= tx_channels <= 8 and 1 <= rx_channels <= 8 }
@@ -43,6 +43,6 @@ documentation: |-
   Length: of a window, in samples.
   Tag Key: a tag with this key, on either input, starts a window. An integer value is its length.
   Warm Up: begin with short windows back to back, so that cancellation starts early.
-  TX Channels, RX Channels: each receiver has a window port, for a predictor of its own. With several tx channels no window is cut.
+  TX Channels, RX Channels: each receiver has a window port, for a predictor of its own. Its windows hold every tx.
 
 file_format: 1

@@ -34,7 +34,6 @@ outputs:
 - {id: status, domain: message, optional: true}
 
 asserts:
-- ${ track or tx_channels == 1 }
 - ${ 1 <= tx_channels <= 8 and 1 <= rx_channels <= 8 }
 - ${ samp_rate > 0 }
 - ${ 1 <= max_delay <= 2097152 }
@@ -69,6 +68,6 @@ documentation: |-
   Freeze: keep the filter as it is. Bypass: output rx, but keep learning.
   Source: only a live radio's stream goes on without a late filter. Detect takes rx_time tags to mean one.
   Bandwidth: the share of the sample rate that tx occupies; None measures it.
-  TX Channels, RX Channels: up to 8 of each. A coupler on the amplifier is one more tx. Each rx has an output and its own status messages. Several tx channels are cancelled by the tracker alone, with no model.
+  TX Channels, RX Channels: up to 8 of each. A coupler on the amplifier is one more tx. Each rx has an output and its own status messages.
 
 file_format: 1

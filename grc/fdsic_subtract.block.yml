@@ -15,7 +15,7 @@ parameters:
 inputs:
 - {label: tx, domain: stream, dtype: complex, multiplicity: '${ tx_channels }'}
 - {label: rx, domain: stream, dtype: complex, multiplicity: '${ rx_channels }'}
-- {id: filter, domain: message, optional: '${ tx_channels > 1 }'}
+- {id: filter, domain: message}
 - {id: control, domain: message, optional: true}
 - {id: async_msgs, domain: message, optional: true}
 
@@ -25,7 +25,6 @@ outputs:
 - {id: trigger, domain: message, optional: true}
 
 asserts:
-- ${ track or tx_channels == 1 }
 - ${ 1 <= tx_channels <= 8 and 1 <= rx_channels <= 8 }
 - ${ status_interval >= 1 }
 
@@ -51,6 +50,6 @@ documentation: |-
   Track: follow long and moving echoes, remove phase noise, try automatic filters out before using them, and pass rx through when subtraction would make it louder.
   Status Interval: in samples.
   Sample Rate: in Hz. It sets how often the tracker is updated, and the unit of Doppler.
-  TX Channels, RX Channels: each rx has an output and its own status messages. Several tx channels are cancelled by the tracker alone, with no filter.
+  TX Channels, RX Channels: each rx has an output and its own status messages.
 
 file_format: 1

@@ -17,6 +17,21 @@ int64_t checked_length(int64_t length)
                                     std::to_string(length));
     return length;
 }
+
+// The stride and α̂ are those of the loudest transmitter.
+pmt::pmt_t describe_tx(const kernel::window& w)
+{
+    std::vector<gr_complex> rows;
+    for (const auto& row : w.tx)
+        rows.insert(rows.end(), row.begin(), row.end());
+    const auto loudest = std::max_element(w.tx_powers.begin(), w.tx_powers.end());
+    return with_fields(
+        pmt::make_dict(),
+        { { "tx", pmt::init_c32vector(rows.size(), rows) },
+          { "tx_power", pmt::from_double(*loudest) },
+          { "tx_powers", pmt::init_f64vector(w.tx_powers.size(), w.tx_powers) },
+          { "loudest", pmt::from_long(loudest - w.tx_powers.begin()) } });
+}
 } // namespace
 
 class calibration_capture_impl : public calibration_capture, public stream_block
@@ -39,7 +54,7 @@ public:
           d_warm_up(warm_up),
           d_tx_channels(tx_channels),
           d_ids{ rx_channels },
-          d_receivers(tx_channels == 1 ? rx_channels : 0)
+          d_receivers(rx_channels)
     {
         if (period != 0 && period < length)
             throw std::invalid_argument("the period must be 0, or at least the length");
@@ -89,10 +104,10 @@ public:
         }
         for (size_t j = 0; j < d_receivers.size(); j++) {
             cut(d_receivers[j],
-                static_cast<const gr_complex*>(out[0]),
-                static_cast<const gr_complex*>(in[1 + j]),
+                transmitters(out),
+                static_cast<const gr_complex*>(in[d_tx_channels + j]),
                 count,
-                marks(tags[0], tags[1 + j]));
+                marks(tags, j));
             publish(j, count);
         }
         for (size_t port = 0; port < in.size(); port++)
@@ -112,9 +127,11 @@ private:
         for (const auto& [start, length] : d_intervals)
             automatic_from = std::min(automatic_from, start + length);
         for (auto& [cutter, last_request] : d_receivers) {
-            cutter.emplace(kernel::refresh_schedule(d_length, d_period, d_warm_up),
-                           is_automatic() ? automatic_from : kernel::NEVER,
-                           cutter ? cutter->next_id() : 0);
+            cutter.emplace(
+                kernel::refresh_schedule(d_length, d_period, d_warm_up, d_tx_channels),
+                is_automatic() ? automatic_from : kernel::NEVER,
+                cutter ? cutter->next_id() : 0,
+                d_tx_channels);
             for (const auto& [start, length] : d_intervals)
                 cutter->request(start, length);
             last_request = {};
@@ -126,6 +143,15 @@ private:
     {
         for (receiver& r : d_receivers)
             r.cutter->mark_break();
+    }
+
+    template <typename Ports>
+    kernel::channel_pointers transmitters(const Ports& ports, int skipped = 0) const
+    {
+        kernel::channel_pointers tx{};
+        for (int a = 0; a < d_tx_channels; a++)
+            tx[a] = static_cast<const gr_complex*>(ports[a]) + skipped;
+        return tx;
     }
 
     bool is_automatic() const { return d_period > 0 || d_warm_up; }
@@ -179,33 +205,33 @@ private:
     }
 
     // The tags that matter here, by their index in this call.
-    std::multimap<int, tag_t> marks(const std::vector<tag_t>& tx,
-                                    const std::vector<tag_t>& rx) const
+    std::multimap<int, tag_t> marks(const std::vector<std::vector<tag_t>>& tags,
+                                    int receiver) const
     {
         std::multimap<int, tag_t> found;
-        for (const auto* tags : { &tx, &rx })
-            for (const tag_t& t : *tags)
+        for (int a = 0; a <= d_tx_channels; a++)
+            for (const tag_t& t : tags[a < d_tx_channels ? a : a + receiver])
                 if (t.key == d_tag || t.key == tag::LOST)
                     found.emplace(t.offset, t);
         return found;
     }
 
     void cut(receiver& r,
-             const gr_complex* tx,
+             const kernel::channel_pointers& tx,
              const gr_complex* rx,
              int count,
              const std::multimap<int, tag_t>& tags)
     {
         int done = 0;
         for (const auto& [index, t] : tags) {
-            r.cutter->push(tx + done, rx + done, index - done);
+            r.cutter->push(transmitters(tx, done), rx + done, index - done);
             done = index;
             if (t.key == d_tag)
                 start_tagged_window(r, t.value);
             else
                 r.cutter->mark_break();
         }
-        r.cutter->push(tx + done, rx + done, count - done);
+        r.cutter->push(transmitters(tx, done), rx + done, count - done);
     }
 
     void publish(int j, int count)
@@ -226,14 +252,12 @@ private:
         for (const kernel::window& w : cutter.complete)
             message_port_pub(
                 d_ports[j],
-                with_fields(pmt::make_dict(),
+                with_fields(describe_tx(w),
                             { { "id", pmt::from_long(d_ids.of(j, w.id)) },
                               { "automatic", pmt::from_bool(w.automatic) },
                               { "start", pmt::from_long(w.plan.start) },
                               { "due", pmt::from_long(w.plan.due) },
-                              { "tx", pmt::init_c32vector(w.tx.size(), w.tx) },
                               { "rx", pmt::init_c32vector(w.rx.size(), w.rx) },
-                              { "tx_power", pmt::from_double(w.tx_power) },
                               { "alpha", pmt::from_complex(1, 0) } }));
         cutter.complete.clear();
     }
@@ -253,8 +277,7 @@ private:
             d_tail = std::min(*std::min_element(&available[0], &available[d_tx_channels]),
                               kernel::MARGIN);
             for (size_t j = 0; j < d_receivers.size(); j++) {
-                d_receivers[j].cutter->finish(static_cast<const gr_complex*>(in[0]),
-                                              d_tail);
+                d_receivers[j].cutter->finish(transmitters(in), d_tail);
                 publish(j, 0);
             }
         }
@@ -278,7 +301,7 @@ private:
     const bool d_warm_up;
     const int d_tx_channels;
     const window_ids d_ids;
-    std::vector<receiver> d_receivers; // none with several transmitters
+    std::vector<receiver> d_receivers;
     std::vector<pmt::pmt_t> d_ports;
     int d_tail = -1; // tx samples left to pass on after rx's end
 };

@@ -3,6 +3,7 @@
 #include "stream_block.h"
 #include "subtract/commands.h"
 #include "subtract/filter_inbox.h"
+#include "subtract/filter_message.h"
 #include "subtract/postponed_filters.h"
 #include "subtract/status_report.h"
 #include "subtract/tx_input.h"
@@ -19,7 +20,8 @@ using kernel::BEFORE, kernel::FRAME;
 
 const pmt::pmt_t STATUS = pmt::mp("status"), TRIGGER = pmt::mp("trigger");
 
-// With no model, a frozen tracker is first taught for as long as a calibration lasts.
+// With several transmitters, a frozen tracker is first taught for as long as a
+// calibration lasts.
 constexpr int64_t FIRST_LESSON = 1 << 16;
 
 } // namespace
@@ -46,9 +48,6 @@ public:
           d_ids{ rx_channels },
           d_live(live)
     {
-        if (tx_channels > 1 && !track)
-            throw std::invalid_argument(
-                "only the tracker cancels several transmitters, so track must be on");
         if (status_interval < 1)
             throw std::invalid_argument("the status interval must be at least 1 sample");
         if (!(samp_rate > 0 && samp_rate <= 1e12))
@@ -204,7 +203,8 @@ private:
                 static_cast<const gr_complex*>(in[d_tx_channels + j]) + BEFORE + first;
             out[j] = static_cast<gr_complex*>(outputs[j]) + first;
         }
-        d_stream.frozen = d_frozen && (d_tx_channels == 1 || d_taught >= FIRST_LESSON);
+        d_stream.frozen =
+            d_frozen && (d_tx_channels == 1 || !d_track || d_taught >= FIRST_LESSON);
         d_stream.bypassed = d_bypassed;
         const auto mode = !d_track          ? kernel::mode::fixed
                           : d_stream.frozen ? kernel::mode::held
@@ -330,9 +330,6 @@ private:
 
     void receive_filter(const pmt::pmt_t& message)
     {
-        if (d_tx_channels > 1)
-            throw std::invalid_argument(
-                "a filter is for one transmitter, and there are several");
         if (!has_field(message, "id"))
             return install(message, true);
         d_inbox.receive(pmt::to_long(field(message, "id")),
@@ -355,14 +352,7 @@ private:
         kernel::supervisor& receiver = d_estimator->receiver(j);
         if (d_frozen && receiver.filter())
             return;
-        const kernel::filter_design design{
-            pmt::c32vector_elements(field(message, "mixes")),
-            pmt::c32vector_elements(field(message, "taps")),
-            gr_complex(pmt::to_complex(field(message, "dc"))),
-            gr_complex(pmt::to_complex(field(message, "image"))),
-            pmt::to_double(field(message, "tx_power")),
-            pmt::to_double(field(message, "pruning_error")),
-        };
+        const kernel::filter_design design = read_design(message, d_tx_channels);
         const bool automatic = pmt::to_bool(field(message, "automatic"));
         const double residual = pmt::to_double(field(message, "predicted_residual"));
         receiver.offer(std::make_unique<kernel::calibrated_filter>(design),

@@ -20,7 +20,7 @@ public:
 
 protected:
     struct samples {
-        const gr_complex* tx; // `length` + 2·MARGIN of them
+        const gr_complex* tx; // `length` + 2·MARGIN of them, from the loudest transmitter
         const gr_complex* rx;
         size_t length;
     };
@@ -48,8 +48,12 @@ private:
         size_t tx_length;
         s.tx = pmt::c32vector_elements(field(window, "tx"), tx_length);
         s.rx = pmt::c32vector_elements(field(window, "rx"), s.length);
-        if (s.length == 0 || tx_length != s.length + 2 * kernel::MARGIN)
+        const size_t row = s.length + 2 * kernel::MARGIN;
+        const size_t loudest =
+            has_field(window, "loudest") ? to_integer(field(window, "loudest")) : 0;
+        if (s.length == 0 || tx_length % row != 0 || loudest >= tx_length / row)
             throw std::invalid_argument("its tx must be 96 samples longer than its rx");
+        s.tx += loudest * row;
         return s;
     }
 };

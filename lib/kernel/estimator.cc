@@ -113,12 +113,13 @@ void estimator::process_receivers(const frame_context& c,
         process(j);
 }
 
-// With several transmitters no filter stands by, so a tracker that has gone astray starts
-// again. In an underflow rx is quiet, and the tracker is not to blame.
+// With several transmitters there may be no filter to stand by, so a tracker that has
+// gone astray starts again. In an underflow rx is quiet, and the tracker is not to blame.
 void estimator::watch(int receiver, int count)
 {
     const frame_report& frame = d_reports[receiver];
-    const bool harmful = frame.passed > count / 2 && frame.predicted > frame.rx / 10 &&
+    const bool harmful = d_receivers[receiver]->hears_tracker() &&
+                         frame.passed > count / 2 && frame.predicted > frame.rx / 10 &&
                          frame.predicted < 100 * frame.rx;
     int& frames = d_harmful_frames[receiver];
     frames = harmful ? frames + 1 : 0;

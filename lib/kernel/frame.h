@@ -26,6 +26,7 @@ using per_band = std::array<T, BANDS>;
 // A shorter frame is cancelled, but not learnt from.
 constexpr int SHORTEST_FRAME = 256;
 constexpr int MAX_CHANNELS = 8;
+using channel_pointers = std::array<const sample*, MAX_CHANNELS>;
 
 // At low rates frames are shortened to about 0.5 ms, so that echoes move little in one.
 inline int frame_length(double rate_hz)

@@ -245,6 +245,7 @@ void predict(const sample* tx,
              const tx_front& front,
              const std::vector<tap>& linear,
              const std::vector<fir>& nonlinear,
+             bool onto,
              workspace& w)
 {
     const V re_re = Set(d, front.scale * (1 + front.image.real()));
@@ -264,7 +265,7 @@ void predict(const sample* tx,
     if (half_reach >= 0)
         interpolate_half(half_reach, w);
 
-    convolve<true>(w.x, linear, w);
+    onto ? convolve<false>(w.x, linear, w) : convolve<true>(w.x, linear, w);
     for (const fir& f : nonlinear) {
         mix_branches(f, w);
         convolve<false>(w.scratch, f.taps, w);
@@ -346,9 +347,10 @@ void predict(const sample* tx,
              const tx_front& front,
              const std::vector<tap>& linear,
              const std::vector<fir>& nonlinear,
+             bool onto,
              workspace& w)
 {
-    HWY_DYNAMIC_DISPATCH(predict)(tx, front, linear, nonlinear, w);
+    HWY_DYNAMIC_DISPATCH(predict)(tx, front, linear, nonlinear, onto, w);
 }
 
 tile_sums compare(const sample* rx, sample dc, sample gain, float turn, workspace& w)

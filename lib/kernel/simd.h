@@ -79,11 +79,12 @@ struct tile_sums {
     sample cross;     // Σ residual · conj(prediction)
 };
 
-// Fills w.x and w.prediction from SPAN samples of tx.
+// Fills w.x and w.prediction from SPAN samples of tx. With `onto`, adds to the latter.
 void predict(const sample* tx,
              const tx_front& front,
              const std::vector<tap>& linear,
              const std::vector<fir>& nonlinear,
+             bool onto,
              workspace& w);
 
 // Multiplies the prediction by gain·exp(j·turn·n) and forms the residual.

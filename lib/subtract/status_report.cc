@@ -99,7 +99,7 @@ std::string status_report::reason(const stream_status& stream) const
     case state::searching:
         return stream.search_reason();
     case state::calibrating:
-        if (stream.tx.size() > 1)
+        if (stream.tx.size() > 1 && filter_reason.empty())
             return "nothing has been learnt yet: the input is too short, or tx or rx is "
                    "silent";
         if (!filter_reason.empty())

@@ -10,6 +10,7 @@ import numpy as np
 import pmt
 from fdsic_core.calibrators import ModelChoice
 from fdsic_core.errors import InputError
+from fdsic_core.joint import JointCalibrator
 
 from . import extension
 from .lifetime import HierBlock
@@ -18,10 +19,11 @@ from .predictor import icl_predictor
 Interval = tuple[int, int]
 Intervals = Interval | Sequence[Interval] | None
 Delays = int | Sequence[int | None] | None
-Models = ModelChoice | Sequence[ModelChoice]
+Model = ModelChoice | JointCalibrator
+Models = Model | Sequence[Model]
 
 MAX_CHANNELS = 8
-WINDOW_SAMPLES = 1 << 16
+WINDOW_SAMPLES, START_SAMPLES = 1 << 16, 512
 REFRESH_SECONDS = 5.0  # a jump or creep in the residual does not wait for this
 STATUS_SECONDS = 0.05
 
@@ -61,12 +63,7 @@ def _delays(delay: Delays) -> int | list[Any] | None:
     return None if delay is None else whole_number(delay, "The delay")
 
 
-def _models(model: Models, tx_channels: int, rx_channels: int) -> list[Any]:
-    """One for each receiver, or none where the tracker works alone."""
-    if tx_channels > 1:
-        if model not in (None, "", "default"):
-            raise InputError("Only the tracker cancels several transmitters, so give no model.")
-        return []
+def _models(model: Models, rx_channels: int) -> list[Any]:
     if isinstance(model, list | tuple):
         if len(model) != rx_channels:
             raise InputError(f"Give one model, or {rx_channels}: one for each receiver.")
@@ -84,7 +81,7 @@ class canceller(HierBlock):
     Args:
         samp_rate: in Hz.
         model: a model file, a baseline's name or a Calibrator; None is the shipped model.
-            A list has one for each rx. Several tx channels are cancelled by the tracker alone.
+            A list has one for each rx.
         calibrate: (start, length) in rx samples, or a list of them, with no remote signal.
         delay: rx[n] holds tx[n - delay]; None searches for it. A list has one for each tx.
         track: follow drift and faults. Without it, the last calibration stays as it is.
@@ -124,10 +121,12 @@ class canceller(HierBlock):
             )
             # At low rates that holds too few samples to be worth a refresh.
             period = max(math.ceil(REFRESH_SECONDS * samp_rate), 1 << 23)
+            # Several paths take the model long, so it only starts the tracker's work.
+            brief = track and tx_channels > 1
             self.capture = extension.calibration_capture(
                 intervals,
-                period=period if track else 0,
-                length=WINDOW_SAMPLES,
+                period=period if track and not brief else 0,
+                length=START_SAMPLES * tx_channels if brief else WINDOW_SAMPLES,
                 warm_up=track or not intervals,
                 **channels,
             )
@@ -136,9 +135,9 @@ class canceller(HierBlock):
             self.subtract = extension.subtract(track, interval, samp_rate, **channels, live=live)
         except ValueError as error:
             raise InputError(str(error)) from None
-        self.predictors = [icl_predictor(m) for m in _models(model, tx_channels, rx_channels)]
+        self.predictors = [icl_predictor(m) for m in _models(model, rx_channels)]
 
-        stages = [self.align, *([self.capture] if self.predictors else []), self.subtract]
+        stages = [self.align, self.capture, self.subtract]
         for port in range(tx_channels + rx_channels):
             self.connect(*((block, port) for block in (self, *stages)))
         for port in range(rx_channels):
@@ -150,8 +149,7 @@ class canceller(HierBlock):
             self.msg_connect(decimators[index], "window", normalizer, "window")
             self.msg_connect(normalizer, "window", predictor, "window")
             self.msg_connect(predictor, "filter", self.subtract, "filter")
-        if self.predictors:
-            self.msg_connect(self.subtract, "trigger", self.capture, "trigger")
+        self.msg_connect(self.subtract, "trigger", self.capture, "trigger")
         self.msg_connect(self.align, "backlog", self.subtract, "control")
         for name in ("control", "async_msgs"):
             self._message_in(name, self.subtract)

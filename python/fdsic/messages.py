@@ -1,5 +1,7 @@
 """Window and filter messages, to and from Python. docs/blocks.md lists their fields."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -31,6 +33,15 @@ def window_from_pmt(message: Message) -> Window:
     return Window(**{name: field(message, name) for name in names})
 
 
+def windows_from_pmt(message: Message) -> list[Window]:
+    """One for each transmitter, with the same rx."""
+    whole, powers = window_from_pmt(message), field(message, "tx_powers", ())
+    if len(powers) < 2:
+        return [whole]
+    rows = zip(whole.tx.reshape(len(powers), -1), powers, strict=True)
+    return [replace(whole, tx=row, tx_power=float(power)) for row, power in rows]
+
+
 def _lacks(message: Message, name: str) -> bool:
     return not pmt.dict_has_key(message, pmt.intern(name))
 
@@ -39,17 +50,31 @@ def filter_to_pmt(
     filter_: Filter, bank: FirBank, automatic: bool = False, settled: bool = False
 ) -> Message:
     """With no `id` added, subtract applies it as soon as it arrives."""
-    return pmt.to_pmt(
-        {
-            "mixes": bank.mixes.astype(np.complex64).ravel(),
-            "taps": bank.taps.astype(np.complex64).ravel(),
-            "dc": bank.dc,
-            "image": complex(filter_.image),
-            "pruning_error": bank.error,
-            "tx_power": float(filter_.tx_power),
-            "predicted_residual": float(filter_.predicted_residual) + bank.error,
-            "automatic": automatic,
-            "settled": settled,
-            "linear": not filter_.coefficients[2 * filter_.shape.linear_reach + 1 : -1].any(),
-        }
-    )
+    return paths_to_pmt([(filter_, bank)], automatic, settled)
+
+
+def paths_to_pmt(
+    paths: Sequence[tuple[Filter, FirBank] | None], automatic: bool, settled: bool
+) -> Message:
+    """One for each transmitter: None where there is no filter."""
+    filters, banks = zip(*filter(None, paths), strict=True)
+    error = sum(bank.error for bank in banks)
+    shared = {
+        "dc": sum(bank.dc for bank in banks),
+        "pruning_error": error,
+        "predicted_residual": float(max(f.predicted_residual for f in filters)) + error,
+        "automatic": automatic,
+        "settled": settled,
+        "linear": not any(f.coefficients[2 * f.shape.linear_reach + 1 : -1].any() for f in filters),
+    }
+    own = [path and _path_fields(*path) for path in paths]
+    return pmt.to_pmt(shared | (own[0] if len(own) == 1 and own[0] else {"paths": own}))
+
+
+def _path_fields(filter_: Filter, bank: FirBank) -> dict[str, Any]:
+    return {
+        "mixes": bank.mixes.astype(np.complex64).ravel(),
+        "taps": bank.taps.astype(np.complex64).ravel(),
+        "image": complex(filter_.image),
+        "tx_power": float(filter_.tx_power),
+    }

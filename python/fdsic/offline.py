@@ -113,7 +113,7 @@ def run_channels(
     statuses = [block.status(index) for index in range(len(rx))]
     late = [end for end in map(sum, as_intervals(options.get("calibrate"))) if end >= length]
     for status in statuses:
-        if late and len(tx) == 1 and not status["filters"] and status["state"] == "calibrating":
+        if late and not status["filters"] and status["state"] == "calibrating":
             status["reason"] = (
                 f"a calibration ends at sample {min(late)}, and rx is too short for it: "
                 f"it has {length} samples"
@@ -168,7 +168,7 @@ def _channel(samples: np.ndarray) -> Channel:
     return Channel(lambda start, count: samples[start : start + count], len(samples))
 
 
-def _filler(out: np.ndarray) -> Write:
+def filler(out: np.ndarray) -> Write:
     written = 0
 
     def write(chunk: np.ndarray) -> None:
@@ -201,7 +201,7 @@ def cancel(
     statuses = run_channels(
         [_channel(row) for row in transmitted],
         [_channel(row) for row in received],
-        [_filler(row) for row in cleaned],
+        [filler(row) for row in cleaned],
         samp_rate=samp_rate,
         calibrate=calibrate,
         delay=delay,

@@ -4,15 +4,16 @@ import contextlib
 import threading
 
 import pmt
-from fdsic_core.calibrators import ModelChoice, open_calibrator
+from fdsic_core.calibrators import ModelChoice
 from fdsic_core.filters import folding
-from fdsic_core.filters.filter import NoFilterError
+from fdsic_core.filters.filter import Filter, NoFilterError
+from fdsic_core.joint import JointCalibrator
 from gnuradio import gr
 
 from . import blas
 from .backlog import Backlog
 from .lifetime import KeptWhileConnected
-from .messages import Message, field, filter_to_pmt, window_from_pmt
+from .messages import Message, field, paths_to_pmt, windows_from_pmt
 
 WINDOW, FILTER, SYSTEM = map(pmt.intern, ("window", "filter", "system"))
 
@@ -28,8 +29,9 @@ class icl_predictor(KeptWhileConnected, gr.basic_block):
     The model has a thread of its own, so that stale windows are dropped even while it is busy.
     """
 
-    def __init__(self, model: ModelChoice = None) -> None:
-        self.calibrator = open_calibrator(model)
+    def __init__(self, model: ModelChoice | JointCalibrator = None) -> None:
+        self._joint = model if isinstance(model, JointCalibrator) else JointCalibrator(model)
+        self.calibrator = self._joint.paths[0]
         super().__init__(name="icl_predictor", in_sig=None, out_sig=None)
         self._backlog = Backlog()
         self._worker: threading.Thread | None = None
@@ -77,10 +79,9 @@ class icl_predictor(KeptWhileConnected, gr.basic_block):
             self.logger.error(reason)
             answer = pmt.to_pmt({"reason": reason})
         self._publish(window, answer)
-        if prepare := getattr(self.calibrator, "prepare", None):
-            # The next window will report a failure.
-            with contextlib.suppress(BaseException), blas.one_thread():
-                prepare()
+        # The next window will report a failure.
+        with contextlib.suppress(BaseException), blas.one_thread():
+            self._joint.prepare()
 
     def _publish(self, window: Message, answer: Message) -> None:
         for key in map(pmt.intern, ("id", "due")):
@@ -89,16 +90,18 @@ class icl_predictor(KeptWhileConnected, gr.basic_block):
         self.message_port_pub(FILTER, answer)
 
     def _calibrate(self, message: Message) -> Message:
-        window = window_from_pmt(message)
-        automatic = field(message, "automatic", False)
+        windows = windows_from_pmt(message)
+        automatic, samples = field(message, "automatic", False), len(windows[0].rx)
+        long = samples >= (AUTOMATIC_REDUCED_FROM if automatic else REDUCED_FROM)
+
+        def bank(f: Filter) -> folding.FirBank:
+            return folding.reduced(f, samples, quiet=not automatic) if long else folding.exact(f)
+
         with blas.one_thread():
-            filter_ = self.calibrator.calibrate(window)
-            samples = len(window.rx)
-            if samples < (AUTOMATIC_REDUCED_FROM if automatic else REDUCED_FROM):
-                return filter_to_pmt(filter_, folding.exact(filter_), automatic)
-            bank = folding.reduced(filter_, samples, quiet=not automatic)
-            settled = bool(folding.is_settled(filter_, samples))
-        return filter_to_pmt(filter_, bank, automatic, settled)
+            filters = self._joint.calibrate(windows)
+            paths = [(f, bank(f)) if f else None for f in filters]
+            settled = long and all(folding.is_settled(f, samples) for f in filters if f)
+        return paths_to_pmt(paths, automatic, settled)
 
     def _finish(self, message: Message) -> None:
         """The scheduler may deliver upstream's "done" ahead of its last window."""

@@ -21,7 +21,7 @@ int main()
 
     static workspace w;
     sample out[TILE];
-    predict(in.tx, { 1, 0 }, {}, { f }, w);
+    predict(in.tx, { 1, 0 }, {}, { f }, false, w);
     compare(in.rx, in.dc, 1, 0, w);
     emit(0, out, w);
     std::fwrite(out, sizeof out, 1, stdout);

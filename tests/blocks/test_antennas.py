@@ -131,6 +131,34 @@ def test_the_second_transmitter_may_be(kind):
     assert max(rises_db(fdsic.cancel(tx, rx), noise)) < 1
 
 
+@pytest.mark.parametrize(
+    ("alike", "samples", "most_db"),
+    [(0, 256, 5.9), (0, 8192, 1.8), (0.95, 8192, 1.5), (1, 8192, 1.5)],
+)
+def test_the_transformer_calibrates_them_with_no_tracker(alike, samples, most_db):
+    first, other = simulated().tx[:, :40_000]
+    tx = np.array([first, alike * first + np.sqrt(1 - alike**2) * other], np.complex64)
+    s = simulate(Link(tx_channels=2, rx_channels=2), tx=tx)
+    out = fdsic.cancel(tx, s.rx, calibrate=(1000, samples), track=False)
+    assert np.array_equal(out[:, : 1000 + samples], s.rx[:, : 1000 + samples])
+    assert max(rises_db(out, s.noise, slice(10_000, -1000))) < most_db
+
+
+def test_the_transformer_cancels_until_the_tracker_has_converged():
+    s = simulated()
+    sinks, block = run(s.tx[:, :10_000], s.rx[:, :10_000])
+    assert max(rises_db([sink.data for sink in sinks], s.noise, slice(1200, 9000))) < 3.8
+    assert [block.status(j)["filters"] for j in (0, 1)] == [1, 1]
+
+
+def test_a_path_is_remembered_while_its_transmitter_is_silent():
+    tx = simulated().tx[:, :60_000].copy()
+    tx[1, 20_000:40_000] = 0
+    s = simulate(Link(tx_channels=2, rx_channels=2), tx=tx)
+    out = fdsic.cancel(tx, s.rx, calibrate=[(1000, 4096), (25_000, 4096)], track=False)
+    assert max(rises_db(out, s.noise, slice(41_000, -1000))) < 1.7
+
+
 def test_transmitters_may_take_turns():
     first_on = np.arange(LENGTH) // 10_000 % 2 == 1
     tx = simulated().tx * [first_on, ~first_on]
@@ -216,8 +244,6 @@ def test_a_canceller_that_starts_frozen_still_learns_first():
         (np.ones((9, 99), complex), np.ones(99), {}, "up to 8 channels"),
         (np.ones((99, 2)), np.ones(99), {}, "I and Q"),
         ([np.ones(9), np.ones(8)], np.ones(9), {}, "as many samples"),
-        (np.ones((2, 99), complex), np.ones(99), {"track": False}, "track must be on"),
-        (np.ones((2, 99), complex), np.ones(99), {"model": "linear"}, "give no model"),
         (np.ones((2, 99), complex), np.ones(99), {"delay": [1, 2, 3]}, "each of the 2 tx"),
     ],
 )

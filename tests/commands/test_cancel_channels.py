@@ -44,7 +44,8 @@ def test_files_and_channels_give_the_same(fdsic):
         ("--tx a.fc32 b.fc32 --rx c.fc32 d.fc32 --out e.fc32 b.fc32", "overwrite an input"),
         ("--tx tx.npy --rx tx.npy --out e.npy", "choose among 0, 1"),
         ("--tx tx.npy --rx c.fc32 short.fc32 --out e.npy", "as many samples"),
-        ("--tx tx.npy --rx c.fc32 --out e.npy --save-calibration k.npz", "one channel"),
+        ("--tx tx.npy --rx c.fc32 --out e.npy --noise d.fc32", "one channel"),
+        ("--tx tx.npy --rx c.fc32 --out e.npy --save-calibration tx.npy", "overwrite an input"),
     ],
 )
 def test_a_refusal_writes_nothing(fdsic, tmp_path, files, message):
@@ -53,6 +54,33 @@ def test_a_refusal_writes_nothing(fdsic, tmp_path, files, message):
     status, printed = fdsic(f"cancel {files}")
     assert (status, set(tmp_path.iterdir())) == (2, before)
     assert message in printed.err
+
+
+def test_a_saved_calibration_of_every_path_shortens_the_next(fdsic, tmp_path):
+    def cancellation_db(more):
+        status, printed = fdsic(f"cancel --tx tx.npy --rx rx.sigmf-meta --out o.npy --json {more}")
+        assert status == 0
+        return json.loads(printed.out)["cancellation_db"]
+
+    cancellation_db("--no-track --calibrate 1000:8192 --save-calibration k.npz")
+    assert (tmp_path / "o.spectrum.png").exists()
+    short = "--no-track --calibrate 20000:128 --no-plot"
+    assert cancellation_db(short) == pytest.approx(42.9, abs=0.5)
+    assert cancellation_db(f"{short} --load-calibration k.npz") == pytest.approx(49.3, abs=0.5)
+    status, printed = fdsic("cancel --tx a.fc32 --rx c.fc32 --out e.fc32 --load-calibration k.npz")
+    assert status == 2
+    assert "2 tx and 2 rx channel(s), not 1 and 1" in printed.err
+
+
+def test_inspect_finds_every_path(fdsic, tmp_path):
+    status, printed = fdsic("inspect --tx tx.npy --rx rx.sigmf-meta --json")
+    assert (status, (tmp_path / "fdsic-inspect.png").exists()) == (0, True)
+    for j, facts in enumerate(json.loads(printed.out)["receivers"]):
+        assert {path["delay"] for path in facts["paths"]} <= {137, 138}
+        assert np.argmax([path["correlation"] for path in facts["paths"]]) == j
+        assert facts["nonlinear_db"] > 49.7
+        assert facts["faults"] == []
+    assert "from tx 1" in fdsic("inspect --tx a.fc32 b.fc32 --rx c.fc32 --no-plot")[1].out
 
 
 def test_the_app_records_a_coupler_through_a_loss_for_cancel_to_use(fdsic, capsys):

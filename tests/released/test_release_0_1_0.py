@@ -42,7 +42,10 @@ def test_models_and_the_calibration_cancel_the_capture(options, figure, tmp_path
 
 
 def test_files_that_state_no_shape_have_the_one_of_their_release():
-    shapes = PriorCalibrator(FILES / "prior.onnx").shape, saved.read(FILES / "radio.cal")[0]
+    shapes = (
+        PriorCalibrator(FILES / "prior.onnx").shape,
+        saved.read(FILES / "radio.cal")[0][0].shape,
+    )
     assert set(shapes) == {Shape(linear_reach=32, distortion_reach=5, memory_reach=3, margin=48)}
 
 

@@ -1,6 +1,7 @@
 #include "kernel/filter/calibrated_filter.h"
 
 #include "kernel/vectorised.h"
+#include <utility>
 
 namespace gr::fdsic::kernel {
 
@@ -13,27 +14,61 @@ constexpr double FADE =
 constexpr int SHORTEST = 32; // samples that a gain is measured on
 } // namespace
 
-// `tx` is at the tile's first sample.
-void calibrated_filter::predict(const sample* tx, int count, workspace& w) const
+calibrated_filter::calibrated_filter(const filter_design& design)
+    : dc(design.dc),
+      pruning_error(design.pruning_error),
+      d_banks(design.paths.begin(), design.paths.end())
 {
-    if (count == TILE)
-        return d_bank.predict(tx - MARGIN, w);
-    sample padded[SPAN]{};
-    std::copy_n(tx - MARGIN, count + 2 * MARGIN, padded);
-    d_bank.predict(padded, w);
-    for (float* part : { w.prediction.re, w.prediction.im })
-        std::fill(part + MARGIN + count, part + MARGIN + TILE, 0);
+    if (d_banks.empty() || !is_usable(dc))
+        throw std::invalid_argument("its values are not all finite");
+    for (const fir_bank& bank : d_banks)
+        d_power += bank.power();
 }
 
-frame_fit calibrated_filter::cancel(
-    const sample* tx, const sample* rx, sample* out, int count, bool adapt, workspace& w)
+int calibrated_filter::taps() const
+{
+    int count = 0;
+    for (const fir_bank& bank : d_banks)
+        count += bank.taps();
+    return count;
+}
+
+// The tile that begins `first` samples into the frame.
+void calibrated_filter::predict(const channel_pointers& tx,
+                                int first,
+                                int count,
+                                workspace& w) const
+{
+    bool onto = false;
+    for (const fir_bank& bank : d_banks) {
+        if (!tx[bank.input])
+            continue;
+        const sample* span = tx[bank.input] + BEFORE + first - MARGIN;
+        if (count == TILE) {
+            bank.predict(span, std::exchange(onto, true), w);
+            continue;
+        }
+        sample padded[SPAN]{};
+        std::copy_n(span, count + 2 * MARGIN, padded);
+        bank.predict(padded, std::exchange(onto, true), w);
+    }
+    for (float* part : { w.prediction.re, w.prediction.im })
+        std::fill(part + MARGIN + count * onto, part + MARGIN + TILE, 0);
+}
+
+frame_fit calibrated_filter::cancel(const channel_pointers& tx,
+                                    const sample* rx,
+                                    sample* out,
+                                    int count,
+                                    bool adapt,
+                                    workspace& w)
 {
     frame_fit fit;
     for (int first = 0; first < count; first += TILE) {
         tile_fit& tile = fit.tiles[first / TILE];
         tile.count = std::min(TILE, count - first);
-        w.upcoming = { rx + first, out + first, tx + BEFORE + first + TILE + MARGIN };
-        predict(tx + BEFORE + first, tile.count, w);
+        w.upcoming = { rx + first, out + first, tx[0] + BEFORE + first + TILE + MARGIN };
+        predict(tx, first, tile.count, w);
 
         sample padded[TILE];
         if (tile.count < TILE)
@@ -49,8 +84,7 @@ frame_fit calibrated_filter::cancel(
         tile.sums.rx = std::max(tile.sums.rx - (TILE - tile.count) * std::norm(dc), 0.0f);
 
         // A gap between bursts says nothing, unless its tx is still plainly heard.
-        const double idle =
-            IDLE * tile.count * d_bank.power() * std::exp(2 * before.real());
+        const double idle = IDLE * tile.count * d_power * std::exp(2 * before.real());
         if (adapt && tile.count >= SHORTEST &&
             tile.sums.prediction > (gain.is_cautious()
                                         ? FADE / IDLE * idle
@@ -70,12 +104,12 @@ frame_fit calibrated_filter::cancel(
 }
 
 void calibrated_filter::add_prediction(
-    const sample* tx, float weight, sample* out, int count, workspace& w) const
+    const channel_pointers& tx, float weight, sample* out, int count, workspace& w) const
 {
     w.upcoming = {};
     for (int first = 0; first < count; first += TILE) {
         const int length = std::min(TILE, count - first);
-        predict(tx + BEFORE + first, length, w);
+        predict(tx, first, length, w);
         const complex turned(0, gain.turn() * (first - count) / TILE);
         each(length,
              [=, &y = w.prediction, g = cx(std::exp(gain.log_gain() + turned)) * weight](

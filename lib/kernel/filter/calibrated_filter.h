@@ -6,37 +6,46 @@
 
 namespace gr::fdsic::kernel {
 
+struct filter_design {
+    std::vector<path_design> paths;
+    sample dc;
+    double pruning_error; // power that was given up for speed
+};
+
 class calibrated_filter
 {
 public:
-    explicit calibrated_filter(const filter_design& design)
-        : dc(design.dc), pruning_error(design.pruning_error), d_bank(design)
-    {
-    }
+    // Throws std::invalid_argument for a design of the wrong shape, or one not finite.
+    explicit calibrated_filter(const filter_design& design);
 
-    // out = rx − dc − prediction. `tx` begins BEFORE samples ahead of the frame, and
+    // out = rx − dc − prediction. Each tx begins BEFORE samples ahead of the frame, and
     // `out` has room for whole tiles. With `adapt`, the gain is followed and time moves
     // on.
-    frame_fit cancel(const sample* tx,
+    frame_fit cancel(const channel_pointers& tx,
                      const sample* rx,
                      sample* out,
                      int count,
                      bool adapt,
                      workspace& w);
-    // out += weight·(what the present gain would predict from this other tx).
-    void add_prediction(
-        const sample* tx, float weight, sample* out, int count, workspace& w) const;
+    // out += weight·(what the present gain would predict from these other tx). Null is
+    // silence.
+    void add_prediction(const channel_pointers& tx,
+                        float weight,
+                        sample* out,
+                        int count,
+                        workspace& w) const;
 
-    int taps() const { return d_bank.taps(); }
+    int taps() const;
 
     gain_tracker gain;
     sample dc;
     const double pruning_error;
 
 private:
-    void predict(const sample* tx, int count, workspace& w) const;
+    void predict(const channel_pointers& tx, int first, int count, workspace& w) const;
 
-    fir_bank d_bank;
+    std::vector<fir_bank> d_banks;
+    double d_power = 0; // of the interference that it was calibrated for
 };
 
 } // namespace gr::fdsic::kernel

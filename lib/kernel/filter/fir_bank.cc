@@ -6,8 +6,8 @@
 
 namespace gr::fdsic::kernel {
 
-fir_bank::fir_bank(const filter_design& design)
-    : d_front{ float(1 / std::sqrt(design.tx_power)), design.image }
+fir_bank::fir_bank(const path_design& design)
+    : input(design.input), d_front{ float(1 / std::sqrt(design.tx_power)), design.image }
 {
     const size_t firs = design.mixes.size() / BRANCHES;
     if (design.mixes.size() != firs * BRANCHES || design.taps.size() != firs * LAGS)
@@ -16,8 +16,8 @@ fir_bank::fir_bank(const filter_design& design)
     const auto all_finite = [&](auto& v) {
         return std::all_of(v.begin(), v.end(), finite);
     };
-    if (!all_finite(design.mixes) || !all_finite(design.taps) || !finite(design.dc) ||
-        !finite(design.image) || !std::isnormal(d_front.scale))
+    if (!all_finite(design.mixes) || !all_finite(design.taps) || !finite(design.image) ||
+        !std::isnormal(d_front.scale))
         throw std::invalid_argument("its values are not all finite");
 
     std::array<sample, LAGS> linear{};

@@ -5,28 +5,31 @@
 
 namespace gr::fdsic::kernel {
 
-struct filter_design {
+// The path from one transmitter.
+struct path_design {
+    int input;
     std::vector<sample> mixes; // (FIRs, BRANCHES)
     std::vector<sample> taps;  // (FIRs, LAGS), from lag −MAX_LAG; zeros cost nothing
-    sample dc, image;
+    sample image;
     double tx_power;
-    double pruning_error; // power that was given up for speed
 };
 
 class fir_bank
 {
 public:
     // Throws std::invalid_argument for a design of the wrong shape, or one not finite.
-    explicit fir_bank(const filter_design& design);
+    explicit fir_bank(const path_design& design);
 
-    // Fills w.prediction from the SPAN samples around one tile.
-    void predict(const sample* tx, workspace& w) const
+    // Fills w.prediction from the SPAN samples around one tile, or adds `onto` it.
+    void predict(const sample* tx, bool onto, workspace& w) const
     {
-        kernel::predict(tx, d_front, d_linear, d_nonlinear, w);
+        kernel::predict(tx, d_front, d_linear, d_nonlinear, onto, w);
     }
     int taps() const;
     // Of the interference, at the tx power that it was calibrated for.
     double power() const { return d_power; }
+
+    int input;
 
 private:
     tx_front d_front;

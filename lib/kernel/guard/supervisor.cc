@@ -22,6 +22,14 @@ bool filter_adapts(const frame_context& c)
     return c.adaptation == mode::adaptive && !c.repeats;
 }
 
+channel_pointers samples_of(const transmitters& tx)
+{
+    channel_pointers pointers{};
+    std::transform(
+        tx.begin(), tx.end(), pointers.begin(), [](auto& t) { return t->samples(); });
+    return pointers;
+}
+
 // A converter's rail shows as a largest I or Q value that comes up again and again.
 bool is_clipped(const sample* rx, int count)
 {
@@ -47,7 +55,7 @@ void supervisor::restart_tracker()
     d_tracker = std::make_unique<channel_tracker>(d_inputs, d_frame);
     d_tracker_dc.restart();
     d_choice.restart();
-    d_hears_tracker = d_inputs > 1;
+    d_hears_tracker = d_inputs > 1 && !d_filter;
     d_lost = d_tracker_unheard = 0;
 }
 
@@ -65,6 +73,7 @@ void supervisor::offer(std::unique_ptr<calibrated_filter> filter, bool trusted)
     if (trusted)
         d_quiet_dc = filter->dc;
     if (trusted || !d_filter) {
+        d_hears_tracker &= d_filter || d_tracker->is_mature();
         adopt(std::move(filter));
         d_filter_is_trusted = trusted;
         return;
@@ -112,7 +121,7 @@ bool supervisor::is_disturbed() const
 
 bool supervisor::relies_on_filter() const
 {
-    return !d_filter || d_struggling == CONVERGED;
+    return (!d_filter && d_inputs == 1) || d_struggling == CONVERGED;
 }
 
 bool supervisor::has_long_heard_tracker() const
@@ -140,7 +149,7 @@ supervisor::attempt supervisor::run_filter(const frame_context& c,
         filter.gain.set_cautious(c.repeats || c.bands.is_narrow());
     return { out,
              filter.cancel(
-                 c.tx[0]->samples(), rx, out, c.count, filter_adapts(c), d_workspace),
+                 samples_of(c.tx), rx, out, c.count, filter_adapts(c), d_workspace),
              filter.dc };
 }
 
@@ -256,11 +265,13 @@ void supervisor::add_new_part(const frame_context& c,
                               const calibrated_filter& filter,
                               float weight)
 {
-    transmitter& tx = *c.tx[0];
-    filter.add_prediction(
-        tx.samples(), weight / 2, d_scratch.data(), c.count, d_workspace);
-    filter.add_prediction(
-        tx.repeats().earlier(), -weight / 2, d_scratch.data(), c.count, d_workspace);
+    channel_pointers now = samples_of(c.tx), earlier{}, unrepeated{};
+    for (size_t a = 0; a < c.tx.size(); a++)
+        if (!(earlier[a] = c.tx[a]->repeats().earlier()))
+            std::swap(now[a], unrepeated[a]);
+    for (const auto& [tx, share] :
+         { std::pair{ now, 0.5f }, { earlier, -0.5f }, { unrepeated, 1.0f } })
+        filter.add_prediction(tx, weight * share, d_scratch.data(), c.count, d_workspace);
 }
 
 void supervisor::try_candidate(const frame_context& c,

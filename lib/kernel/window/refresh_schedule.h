@@ -21,8 +21,11 @@ class refresh_schedule
 {
 public:
     // A `period` of 0 ends the schedule after its first full window.
-    refresh_schedule(int64_t length, int64_t period, bool warm_up)
-        : d_full(length), d_period(period), d_warm_up(warm_up)
+    refresh_schedule(int64_t length, int64_t period, bool warm_up, int transmitters)
+        : d_full(length),
+          d_period(period),
+          d_shortest(SHORTEST * transmitters),
+          d_warm_up(warm_up)
     {
     }
 
@@ -31,7 +34,7 @@ public:
     void restart(int64_t start)
     {
         d_start = start;
-        d_length = d_warm_up ? std::min(SHORTEST, d_full) : d_full;
+        d_length = d_warm_up ? std::min(d_shortest, d_full) : d_full;
         d_gap = d_warm_up ? d_full : d_period;
     }
 
@@ -69,7 +72,7 @@ public:
 private:
     static constexpr int64_t SHORTEST = 512, GROWTH = 4;
 
-    int64_t d_full, d_period;
+    int64_t d_full, d_period, d_shortest;
     bool d_warm_up;
     int64_t d_start = NEVER, d_length = 0, d_gap = 0;
 };

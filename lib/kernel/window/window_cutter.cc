@@ -7,12 +7,25 @@ namespace gr::fdsic::kernel {
 namespace {
 // Outside windows, and once the history is long, tx power is read from one block in 64.
 constexpr int64_t MEASURED_IN_FULL = 1 << 17, MEASURED_EVERY = 64;
+
+void mark_unusable(std::vector<sample>& samples)
+{
+    std::replace_if(
+        samples.begin(),
+        samples.end(),
+        [](sample s) { return !is_usable(s); },
+        sample(NAN, NAN));
+}
 } // namespace
 
 window_cutter::window_cutter(refresh_schedule schedule,
                              int64_t automatic_from,
-                             long first_id)
-    : d_schedule(schedule), d_automatic_from(automatic_from), d_next_id(first_id)
+                             long first_id,
+                             int transmitters)
+    : d_schedule(schedule),
+      d_automatic_from(automatic_from),
+      d_next_id(first_id),
+      d_sources(transmitters)
 {
     d_schedule.restart(automatic_from);
 }
@@ -40,10 +53,11 @@ void window_cutter::mark_break()
 void window_cutter::open(planned_window plan, bool automatic)
 {
     window& w = d_open.emplace_back(
-        window{ plan, d_next_id++, automatic, {}, {}, 0, { d_last_break } });
-    w.tx.reserve(plan.length + 2 * MARGIN);
+        window{ plan, d_next_id++, automatic, {}, {}, {}, { d_last_break } });
     w.rx.reserve(plan.length);
-    w.tx.assign(d_history.begin(), d_history.end());
+    for (const source& s : d_sources)
+        w.tx.emplace_back(s.history.begin(), s.history.end())
+            .reserve(plan.length + 2 * MARGIN);
 }
 
 // An automatic window that straddles the change would teach nothing useful.
@@ -57,7 +71,7 @@ void window_cutter::restart()
 }
 
 // Returns how many of the `count` samples come before the next window opens.
-int64_t window_cutter::open_due_windows(const sample* tx, int64_t count)
+int64_t window_cutter::open_due_windows(const channel_pointers& tx, int64_t count)
 {
     while (!d_settled.empty() && d_settled.begin()->first == d_position) {
         if (d_settled.extract(d_settled.begin()).mapped() >= d_warm_up_id) {
@@ -74,8 +88,11 @@ int64_t window_cutter::open_due_windows(const sample* tx, int64_t count)
         open({ d_position, length, d_position + length }, false);
     }
     if (d_schedule.next_start() <= d_position) {
-        const int64_t silent =
-            std::find_if(tx, tx + count, [](sample s) { return s != sample{}; }) - tx;
+        int64_t silent = count;
+        for (size_t a = 0; a < d_sources.size(); a++)
+            silent = std::find_if(
+                         tx[a], tx[a] + silent, [](sample s) { return s != sample{}; }) -
+                     tx[a];
         if (silent == 0)
             open(d_schedule.take(d_position), true);
         else
@@ -90,13 +107,14 @@ int64_t window_cutter::open_due_windows(const sample* tx, int64_t count)
 }
 
 // `rx` is null past its end.
-void window_cutter::collect(const sample* tx, const sample* rx, int64_t count)
+void window_cutter::collect(const channel_pointers& tx, const sample* rx, int64_t count)
 {
     for (auto w = d_open.begin(); w != d_open.end();) {
         const int64_t length = w->plan.length;
         const int64_t rx_wanted = length - w->rx.size();
-        const int64_t tx_wanted = length + 2 * MARGIN - w->tx.size();
-        w->tx.insert(w->tx.end(), tx, tx + std::min(count, tx_wanted));
+        const int64_t tx_wanted = length + 2 * MARGIN - w->tx[0].size();
+        for (size_t a = 0; a < d_sources.size(); a++)
+            w->tx[a].insert(w->tx[a].end(), tx[a], tx[a] + std::min(count, tx_wanted));
         if (rx && rx_wanted > 0) {
             w->rx.insert(w->rx.end(), rx, rx + std::min(count, rx_wanted));
             if (count >= rx_wanted)
@@ -112,34 +130,36 @@ void window_cutter::collect(const sample* tx, const sample* rx, int64_t count)
                       w->rx.begin() + std::clamp<int64_t>(row + MARGIN, 0, length),
                       sample(NAN, NAN));
         }
-        for (auto* samples : { &w->tx, &w->rx })
-            std::replace_if(
-                samples->begin(),
-                samples->end(),
-                [](sample s) { return !is_usable(s); },
-                sample(NAN, NAN));
-        w->tx_power = d_meter.power();
+        mark_unusable(w->rx);
+        std::for_each(w->tx.begin(), w->tx.end(), mark_unusable);
+        for (const source& s : d_sources)
+            w->tx_powers.push_back(s.meter.power());
         complete.push_back(std::move(*w));
         w = d_open.erase(w);
     }
 }
 
-void window_cutter::push(const sample* tx, const sample* rx, int64_t count)
+void window_cutter::push(channel_pointers tx, const sample* rx, int64_t count)
 {
     constexpr int64_t BLOCK = power_meter::BLOCK;
     while (count > 0) {
         int64_t n = open_due_windows(tx, std::min(count, BLOCK - d_position % BLOCK));
         for (const window& w : d_open)
             n = std::min(n, w.plan.start + w.plan.length + MARGIN - d_position);
-        if (!d_open.empty() || d_position < MEASURED_IN_FULL ||
-            d_position / BLOCK % MEASURED_EVERY == 0)
-            d_meter.add(tx, n), d_level.add(tx, n), d_onset.add(tx, rx, n);
-        collect(tx, rx, n);
-
+        const bool measured = !d_open.empty() || d_position < MEASURED_IN_FULL ||
+                              d_position / BLOCK % MEASURED_EVERY == 0;
         const int64_t fresh = std::min<int64_t>(n, MARGIN);
-        std::copy(d_history.begin() + fresh, d_history.end(), d_history.begin());
-        std::copy_n(tx + n - fresh, fresh, d_history.end() - fresh);
-        tx += n, rx += n, count -= n, d_position += n;
+        for (size_t a = 0; a < d_sources.size(); a++) {
+            auto& [history, meter, level, onset] = d_sources[a];
+            if (measured)
+                meter.add(tx[a], n), level.add(tx[a], n), onset.add(tx[a], rx, n);
+            std::copy(history.begin() + fresh, history.end(), history.begin());
+            std::copy_n(tx[a] + n - fresh, fresh, history.end() - fresh);
+        }
+        collect(tx, rx, n);
+        for (size_t a = 0; a < d_sources.size(); a++)
+            tx[a] += n;
+        rx += n, count -= n, d_position += n;
 
         if (d_position % BLOCK == 0)
             end_block();
@@ -149,21 +169,29 @@ void window_cutter::push(const sample* tx, const sample* rx, int64_t count)
 // What was learned at another power, or in a gap, says little about this one.
 void window_cutter::end_block()
 {
-    const bool stepped = d_meter.end_block(), changed = d_level.end_block(d_position);
-    const bool onset = d_onset.end_block();
-    if (d_position <= d_automatic_from || !(stepped || changed || onset))
-        return;
-    if (changed && !stepped)
-        d_meter = {};
-    restart();
+    bool anew = false;
+    for (source& s : d_sources) {
+        const bool stepped = s.meter.end_block(), changed = s.level.end_block(d_position);
+        const bool onset = s.onset.end_block();
+        if (d_position <= d_automatic_from)
+            continue;
+        if (changed && !stepped)
+            s.meter = {};
+        anew |= stepped || changed || onset;
+    }
+    if (anew)
+        restart();
 }
 
-void window_cutter::finish(const sample* tx, int64_t count)
+void window_cutter::finish(const channel_pointers& tx, int64_t count)
 {
-    std::array<sample, MARGIN> padded{};
-    std::copy_n(tx, std::min<int64_t>(count, MARGIN), padded.begin());
-    d_meter.add(padded.data(), MARGIN);
-    collect(padded.data(), nullptr, MARGIN);
+    sample padded[MAX_CHANNELS][MARGIN]{};
+    channel_pointers tails{};
+    for (size_t a = 0; a < d_sources.size(); a++) {
+        std::copy_n(tx[a], std::min<int64_t>(count, MARGIN), padded[a]);
+        d_sources[a].meter.add(tails[a] = padded[a], MARGIN);
+    }
+    collect(tails, nullptr, MARGIN);
     d_open.clear();
 }
 

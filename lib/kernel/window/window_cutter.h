@@ -1,6 +1,7 @@
 // Cuts windows from aligned streams. The result does not depend on how they are chunked.
 #pragma once
 
+#include "kernel/frame.h"
 #include "kernel/window/front_end.h"
 #include "kernel/window/level_watch.h"
 #include "kernel/window/refresh_schedule.h"
@@ -15,8 +16,9 @@ struct window {
     planned_window plan;
     long id;
     bool automatic;
-    std::vector<sample> tx, rx; // tx has MARGIN more samples at each end
-    double tx_power = 0;
+    std::vector<std::vector<sample>> tx; // each has MARGIN more samples at each end
+    std::vector<sample> rx;
+    std::vector<double> tx_powers;
     std::vector<int64_t> breaks;
 };
 
@@ -24,7 +26,10 @@ class window_cutter
 {
 public:
     // Automatic windows begin at `automatic_from`, or at the first tx after it.
-    window_cutter(refresh_schedule schedule, int64_t automatic_from, long first_id);
+    window_cutter(refresh_schedule schedule,
+                  int64_t automatic_from,
+                  long first_id,
+                  int transmitters);
 
     // A start that has passed means now.
     void request(int64_t start, int64_t length);
@@ -38,9 +43,9 @@ public:
     // The streams are discontinuous here, so the rx samples around it are left out.
     void mark_break();
 
-    void push(const sample* tx, const sample* rx, int64_t count);
+    void push(channel_pointers tx, const sample* rx, int64_t count);
     // The streams have ended; `tx` is whatever of it follows rx's last sample.
-    void finish(const sample* tx, int64_t count);
+    void finish(const channel_pointers& tx, int64_t count);
 
     int64_t position() const { return d_position; }
     long next_id() const { return d_next_id; }
@@ -50,11 +55,19 @@ public:
     std::multimap<int64_t, std::pair<long, bool>> due;
 
 private:
+    // What is kept of one tx.
+    struct source {
+        std::array<sample, MARGIN> history{};
+        power_meter meter;
+        level_watch level;
+        onset_watch onset;
+    };
+
     void open(planned_window plan, bool automatic);
     void restart();
     void end_block();
-    int64_t open_due_windows(const sample* tx, int64_t count);
-    void collect(const sample* tx, const sample* rx, int64_t count);
+    int64_t open_due_windows(const channel_pointers& tx, int64_t count);
+    void collect(const channel_pointers& tx, const sample* rx, int64_t count);
 
     refresh_schedule d_schedule;
     int64_t d_automatic_from, d_refresh_at = NEVER;
@@ -65,10 +78,7 @@ private:
     long d_next_id;
 
     int64_t d_position = 0, d_last_break = -MARGIN;
-    std::array<sample, MARGIN> d_history{};
-    power_meter d_meter;
-    level_watch d_level;
-    onset_watch d_onset;
+    std::vector<source> d_sources;
 };
 
 } // namespace gr::fdsic::kernel

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fdsic_core.errors import InputError
-from fdsic_core.output.console import describe, print_json
+from fdsic_core.output.console import print_json
 from fdsic_core.output.safe_output import check_outputs, descriptor, is_stream, user_path
 
 from . import options
 
 if TYPE_CHECKING:
-    from fdsic_core.recordings import Pair, Recording
+    from fdsic_core.recordings import Pair
 
     from ..diagnosis.findings import Diagnosis
     from ..diagnosis.match import Correction
@@ -110,11 +110,13 @@ def _cancel(args: argparse.Namespace) -> int:
 
     from ..diagnosis.findings import Diagnosis, Run
     from ..diagnosis.streams import Streams
+    from . import calibration_files
+    from .spectrum import save_spectrum
 
     pair = options.open_named_pair(args)
     noise, noise_paths = options.open_noise(args, pair)
     _check_outputs(args, pair.paths + noise_paths, pair.rx.length)
-    calibrator = _open_calibrator(args)
+    models = calibration_files.open_models(args)
     options.print_notes(pair.notes)
 
     diagnosis = Diagnosis(Streams.of(pair), noise)
@@ -122,26 +124,17 @@ def _cancel(args: argparse.Namespace) -> int:
     streams, correction = Streams.of(pair), None
     if args.delay is None:
         streams, correction = diagnosis.streams, diagnosis.correction
-    outcome, notes = _stream(args, pair, streams, correction, calibrator)
+    outcome, notes = _stream(args, pair, streams, correction, models)
     out = None if is_stream(args.out) else open_recording(args.out)
     diagnosis.run = None if out is None else Run(streams, outcome, out)
     report = _report(args, diagnosis, outcome)
     report["noise_rise_db"] = _noise_rise_db(diagnosis, outcome, notes)
     report["diagnosis"] = _explain(diagnosis, outcome)
-    # The output is in place, so what fails from here on is a note and the status stays 0.
-    try:
-        if args.save_calibration:
-            if args.save_calibration != args.load_calibration:  # or it is being updated
-                options.make_way(args, args.save_calibration)
-            calibrator.save(args.save_calibration)
-    except (InputError, OSError) as error:
-        notes.append(describe(error))
-    try:
-        if outcome.span[0] < outcome.span[1] and out and args.plot:
-            _plot(args, diagnosis, outcome, out)
-            report["plot"] = args.plot
-    except (InputError, OSError) as error:
-        notes.append(f"no spectrum was saved: {describe(error)}")
+    notes += calibration_files.save(args, models)
+    if out:
+        report["plot"] = save_spectrum(
+            args, args.plot, diagnosis.streams, outcome, out, notes, noise
+        )
 
     options.print_notes(notes)
     if args.json:
@@ -156,37 +149,19 @@ def _check_outputs(args: argparse.Namespace, inputs: list[Path], length: int) ->
     from fdsic_core.model_file import locate
     from fdsic_core.recordings import output_paths
 
+    from . import calibration_files
+
     inputs = [*inputs, locate(args.model or "default")]
     outputs = output_paths(args.out)
-    calibrations = [path for path in (args.load_calibration, args.save_calibration) if path]
     check_outputs(outputs, [*inputs, *filter(None, [args.load_calibration])], 8 * length)
     if is_stream(args.out) and args.plot:
         raise InputError(f"the plot is drawn from the output, so {args.out} has to be a file")
     if not is_stream(args.out):
         default = args.out.with_suffix(".spectrum.png")
-        args.plot = options.choose_plot(args, default, inputs, outputs + calibrations)
-    if saved := args.save_calibration:  # which may well be the one that is loaded
-        check_outputs([*outputs, saved], inputs)
-        if saved.is_file() and saved.stat().st_size and not args.overwrite:
-            from fdsic_core.prior.saved import read
-
-            try:
-                read(saved)
-            except InputError:
-                raise InputError(
-                    f"{saved} exists and is not a calibration; choose another name or --overwrite"
-                ) from None
-
-
-def _open_calibrator(args: argparse.Namespace) -> Any:
-    from fdsic_core.calibrators import open_calibrator
-
-    calibrator: Any = open_calibrator(args.model)
-    if (args.load_calibration or args.save_calibration) and not hasattr(calibrator, "save"):
-        raise InputError(f"{args.model} keeps no calibration; only a model of the prior kind does")
-    if args.load_calibration:
-        calibrator.load(args.load_calibration)
-    return calibrator
+        args.plot = options.choose_plot(
+            args, default, inputs, outputs + calibration_files.paths(args)
+        )
+    calibration_files.check(args, outputs, inputs)
 
 
 def _stream(
@@ -194,7 +169,7 @@ def _stream(
     pair: "Pair",
     streams: "Streams",
     correction: "Correction | None",
-    calibrator: Any,
+    models: list[Any],
 ) -> tuple["Outcome", list[str]]:
     from fdsic_core.recordings import create_recording
     from tqdm import tqdm
@@ -228,7 +203,7 @@ def _stream(
             streams,
             write,
             correction,
-            model=calibrator,
+            model=models,
             calibrate=args.calibrate,
             delay=args.delay,
             track=not args.no_track,
@@ -309,26 +284,6 @@ def _explain(diagnosis: "Diagnosis", outcome: "Outcome") -> list[str]:
         if diagnosis.residual and (limit := diagnosis.limit()) not in faults:
             lines.append(f"the limit is {limit.message}")
     return lines
-
-
-def _plot(
-    args: argparse.Namespace, diagnosis: "Diagnosis", outcome: "Outcome", out: "Recording"
-) -> None:
-    from fdsic_core.measurement.levels import measure_levels
-
-    from .. import plots
-
-    spectra = {
-        "before": (measure_levels(diagnosis.streams.rx, *outcome.span).spectrum, plots.BEFORE),
-        "after": (measure_levels(out, *outcome.span).spectrum, plots.AFTER),
-    }
-    if diagnosis.noise:
-        spectra["noise"] = diagnosis.noise.spectrum, plots.REFERENCE
-    title = f"{outcome.cancellation_db:.1f} dB of cancellation"
-    path = options.make_way(args, args.plot)
-    plots.plot_cancellation(
-        path, title, spectra, outcome.rx, outcome.out, diagnosis.streams.rate_hz
-    )
 
 
 def _print(report: dict[str, Any]) -> None:

@@ -12,22 +12,25 @@ import numpy as np
 from fdsic_core.errors import InputError
 from fdsic_core.model_file import locate
 from fdsic_core.output.console import print_json
-from fdsic_core.output.safe_output import check_outputs
-from fdsic_core.recordings import Pair, create_recording, open_channels, output_paths
+from fdsic_core.output.safe_output import check_outputs, is_stream
+from fdsic_core.recordings import (
+    Pair,
+    create_recording,
+    open_channels,
+    open_recording,
+    output_paths,
+)
 from fdsic_core.recordings.writers import Writer
 
 from ..diagnosis.streams import Streams
 from ..offline import Write
 from ..recorded_run import Outcome, cancel_channels
-from . import options
-
-ONE_CHANNEL_ONLY = ("noise", "plot", "load_calibration", "save_calibration")
+from . import calibration_files, options
+from .spectrum import least_cancelled, save_spectrum
 
 
 def run(args: argparse.Namespace, outs: list[Path]) -> int:
-    for name in ONE_CHANNEL_ONLY:
-        if getattr(args, name):
-            raise InputError(f"--{name.replace('_', '-')} takes one channel of tx and one of rx")
+    options.refuse_noise(args)
     formats = args.format, args.tx_format, args.rx_format
     pairs = open_channels(args.tx, args.rx, args.rate, *formats)
     receivers = [row[0] for row in pairs]
@@ -39,7 +42,16 @@ def run(args: argparse.Namespace, outs: list[Path]) -> int:
     every = list(itertools.chain(*pairs))
     inputs = [*(path for pair in every for path in pair.paths), locate(args.model or "default")]
     size = 8 * sum(pair.rx.length for pair in receivers)
-    check_outputs([path for out in outs for path in output_paths(out)], inputs, size)
+    outputs = [path for out in outs for path in output_paths(out)]
+    check_outputs(outputs, [*inputs, *filter(None, [args.load_calibration])], size)
+    calibration_files.check(args, outputs, inputs)
+    plot, taken = None, outputs + calibration_files.paths(args)
+    if not any(map(is_stream, outs)):
+        plot = options.choose_plot(args, outs[0].with_suffix(".spectrum.png"), inputs, taken)
+    elif args.plot:
+        raise InputError("the plot is drawn from the outputs, so they have to be files")
+    models = calibration_files.open_models(args, len(pairs[0]), len(receivers))
+    streams = [Streams.of_several(row) for row in pairs]
     notes = list(dict.fromkeys(note for pair in every for note in pair.notes))
 
     with contextlib.ExitStack() as stack:
@@ -51,9 +63,9 @@ def run(args: argparse.Namespace, outs: list[Path]) -> int:
         for writer, pair in zip(writers, receivers, strict=False):
             writer.keep_captures(pair.rx, pair.rx_gaps)
         outcomes = cancel_channels(
-            [Streams.of_several(row) for row in pairs],
+            streams,
             [w.write for w in writers] if width == 1 else _interleaving(writers[0], width),
-            model=args.model,
+            model=models,
             calibrate=args.calibrate,
             delay=args.delay,
             track=not args.no_track,
@@ -66,9 +78,14 @@ def run(args: argparse.Namespace, outs: list[Path]) -> int:
             notes.append(f"{pair.rx.name} has {count:,} NaN or infinite sample(s), now zeros")
     if receivers[0].rx_gaps and any("sigmf" not in out.suffix for out in outs):
         notes.append("only a .sigmf-meta output has a place to mark rx's gaps")
+    notes += calibration_files.save(args, models)
+    if plot:
+        j, words = least_cancelled(outcomes)
+        out = open_recording(outs[j] if width == 1 else f"{outs[0]}:{j}")
+        plot = save_spectrum(args, plot, streams[j][0], outcomes[j], out, notes, of=words)
 
     options.print_notes(notes)
-    report = _report(receivers, outcomes, outs)
+    report = _report(receivers, outcomes, outs) | {"plot": plot}
     print_json(report | {"notes": notes}) if args.json else _print(report)
     return 0
 
@@ -138,4 +155,4 @@ def _print(report: dict[str, Any]) -> None:
     rows.append(("delays", f"{' and '.join(delays)} samples"))
     rows.append(("speed", f"{report['speed_msps']:.3g} MS/s on each channel"))
     rows += [("output", f"{out}, {report['samples']:,} samples") for out in report["out"]]
-    options.print_rows(rows)
+    options.print_rows([*rows, ("spectrum", report["plot"])])

@@ -13,12 +13,28 @@ ECHO_ROWS = 6
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_pair(parser)
+    options.add_pair(parser, several=True)
     options.add_noise(parser)
     options.add_report(parser, PLOT)
 
 
 def run(args: argparse.Namespace) -> int:
+    from fdsic_core.recordings.recording import SeveralChannelsError
+
+    if len(args.tx) == len(args.rx) == 1:
+        try:
+            return _run_pair(
+                argparse.Namespace(**vars(args) | {"tx": args.tx[0], "rx": args.rx[0]})
+            )
+        except SeveralChannelsError:
+            if args.noise:  # which may be the one that has several
+                raise
+    from . import inspect_channels
+
+    return inspect_channels.run(args, Path(PLOT))
+
+
+def _run_pair(args: argparse.Namespace) -> int:
     from ..diagnosis.findings import Diagnosis
     from ..diagnosis.streams import Streams
 
@@ -47,8 +63,8 @@ def _print(report: dict[str, Any], plot: Path | None) -> None:
     limit = report["limit"]
     options.print_rows(
         [
-            ("tx", _recording(report["tx"])),
-            ("rx", _recording(report["rx"])),
+            ("tx", options.describe_recording(report["tx"])),
+            ("rx", options.describe_recording(report["rx"])),
             ("sample rate", row("rate_hz", "{rate_hz:,.0f} Hz") or "not stated (see --rate)"),
             (
                 "delay",
@@ -96,11 +112,6 @@ def _echo(echo: dict[str, Any]) -> str:
     return "{lag:+} samples, {level_db:.0f} dB, ".format(**echo) + (
         doppler if echo["moving"] else "still"
     )
-
-
-def _recording(side: dict[str, Any]) -> str:
-    level = "silent" if side["power_db"] is None else f"power {side['power_db']:.1f} dB"
-    return "{file} ({format}), {samples:,} samples, {0}, peak {peak:.4g}".format(level, **side)
 
 
 def _dc(side: dict[str, Any]) -> str:

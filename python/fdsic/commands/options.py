@@ -52,6 +52,11 @@ def add_noise(parser: "argparse._ActionsContainer") -> None:
     )
 
 
+def refuse_noise(args: argparse.Namespace) -> None:
+    if args.noise:
+        raise InputError("--noise takes one channel of tx and one of rx")
+
+
 def open_noise(args: argparse.Namespace, pair: "Pair") -> tuple["Levels | None", list[Path]]:
     """The levels of --noise, and its files. If it is named as rx is, it is read as rx is."""
     from fdsic_core.measurement.levels import measure_levels
@@ -158,6 +163,11 @@ def print_rows(rows: Iterable[tuple[str, str | Path | None]]) -> None:
     for label, text in rows:
         if text:
             print(f"{label:<14}{text}")
+
+
+def describe_recording(side: dict[str, Any]) -> str:
+    level = "silent" if side["power_db"] is None else f"power {side['power_db']:.1f} dB"
+    return "{file} ({format}), {samples:,} samples, {0}, peak {peak:.4g}".format(level, **side)
 
 
 def speed_text(report: dict[str, Any]) -> str:

@@ -197,8 +197,8 @@ class Diagnosis:
         heard = len(sent) > 1 and self.tx_levels.power > 0
         outcome = self.run.outcome if self.run and self.run.outcome.status["filters"] else None
         return {
-            "tx": _describe(self.streams.tx, self.tx_levels),
-            "rx": _describe(self.streams.rx, self.rx_levels),
+            "tx": describe_levels(self.streams.tx, self.tx_levels),
+            "rx": describe_levels(self.streams.rx, self.rx_levels),
             "rate_hz": rate_hz,
             "delay": match and match.delay,
             "delay_certainty": match and _certainty(match),
@@ -294,7 +294,7 @@ def _certainty(match: Match) -> str:
     return "certain" if match.significance > CERTAIN else "likely"
 
 
-def _describe(recording: Recording, levels: Levels) -> dict[str, Any]:
+def describe_levels(recording: Recording, levels: Levels) -> dict[str, Any]:
     return {
         "file": recording.name,
         "format": recording.format,

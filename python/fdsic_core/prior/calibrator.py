@@ -65,13 +65,21 @@ class PriorCalibrator:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write what is known of the radio, for `load` to start from."""
-        if self._belief is None:
-            raise InputError(f"there is no calibration to save to {path}: none has succeeded")
-        saved.write(path, self.shape, self._belief(), self._tx_power, self._image.gain)
+        saved.write(path, [[self.known()]])
 
     def load(self, path: str | os.PathLike[str]) -> None:
         """Start from a saved calibration. One that no longer fits loses to the data."""
-        shape, belief, tx_power, gain = saved.read(path)
+        self.restore(saved.read(path, 1, 1)[0][0], path)
+
+    def known(self) -> saved.Known | None:
+        if self._belief is None:
+            return None
+        return saved.Known(self.shape, self._belief(), self._tx_power, self._image.gain)
+
+    def restore(self, known: saved.Known | None, path: str | os.PathLike[str]) -> None:
+        if known is None:
+            return self.forget()
+        shape, belief, tx_power, gain = known
         if shape != self.shape:
             raise InputError(f"{path} holds a filter of {shape}, but the model has {self.shape}.")
         self._belief, self._tx_power, self._image = lambda: belief, tx_power, image.Image(gain)

@@ -7,14 +7,18 @@ noise      the noise power that it was measured under
 tx_power   the basis sees tx / sqrt(tx_power)
 image      and is built on tx + image·conj(tx)
 
-and each field of the filter's `Shape`.
+and each field of the filter's `Shape`. That is version 1, which one channel each way still uses.
+Version 2 has `channels`, the receivers and the transmitters, and those fields for each path that is
+known, named as in rx0_tx1_theta.
 """
 
 import os
 import zipfile
 import zlib
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,20 +27,67 @@ from fdsic_core.filters.shape import Shape
 from fdsic_core.output.safe_output import replacing
 from fdsic_core.prior.memory import Belief
 
-VERSION = 1
-MAX_BYTES = 1 << 24  # unpacked: room for 1,000 coefficients
+VERSION = 2
+MAX_BYTES = 1 << 26  # unpacked: room for 8 × 8 paths
 _AXES = {"theta": 1, "precision": 2, "noise": 0, "tx_power": 0, "image": 0}
 
 
-def write(
-    path: str | os.PathLike[str], shape: Shape, belief: Belief, tx_power: float, image: complex
-) -> None:
-    arrays = {"theta": belief.theta[0], "precision": belief.precision[0], "noise": belief.noise[0]}
+class Known(NamedTuple):
+    """Of the path from one transmitter to one receiver."""
+
+    shape: Shape
+    belief: Belief
+    tx_power: float
+    image: complex
+
+
+Paths = Sequence[Sequence[Known | None]]  # [receiver][transmitter]
+
+
+def write(path: str | os.PathLike[str], paths: Paths) -> None:
+    channels = len(paths), max(map(len, paths))
+    arrays: dict[str, Any] = {}
+    for receiver, row in enumerate(paths):
+        for transmitter, known in enumerate(row):
+            if known:
+                prefix = _prefix(channels, receiver, transmitter)
+                arrays |= {prefix + name: value for name, value in _arrays_of(known).items()}
+    if not arrays:
+        raise InputError(f"there is no calibration to save to {path}: none has succeeded")
+    arrays |= {"version": 1} if channels == (1, 1) else {"version": 2, "channels": channels}
     with replacing([Path(path)]) as (file,):
-        np.savez(file, version=VERSION, tx_power=tx_power, image=image, **arrays, **asdict(shape))
+        np.savez(file, **arrays)
 
 
-def read(path: str | os.PathLike[str]) -> tuple[Shape, Belief, float, complex]:
+def _prefix(channels: tuple[int, ...], receiver: int, transmitter: int) -> str:
+    return "" if channels == (1, 1) else f"rx{receiver}_tx{transmitter}_"
+
+
+def _arrays_of(known: Known) -> dict[str, Any]:
+    belief = {name: getattr(known.belief, name)[0] for name in ("theta", "precision", "noise")}
+    return belief | {"tx_power": known.tx_power, "image": known.image} | asdict(known.shape)
+
+
+def _known_in(arrays: Mapping[str, np.ndarray], prefix: str) -> Known | None:
+    if prefix and prefix + "theta" not in arrays:
+        return None
+    stated = [name for name in Shape.__match_args__ if prefix + name in arrays]
+    shape = Shape.stated({name: int(arrays[prefix + name]) for name in stated})
+    fields = {name: arrays[prefix + name].astype(complex) for name in _AXES}
+    sizes = {name: (shape.size,) * axes for name, axes in _AXES.items()}
+    if any(v.shape != sizes[k] or not np.isfinite(v).all() for k, v in fields.items()):
+        raise ValueError("its arrays do not fit the filter basis")
+    noise, tx_power = float(fields["noise"].real), float(fields["tx_power"].real)
+    if noise <= 0 or tx_power <= 0:
+        raise ValueError("its powers are not positive")
+    if abs(fields["image"]) >= 1:
+        raise ValueError("its image is stronger than the signal")
+    belief = Belief.of(fields["theta"][None], fields["precision"][None], np.array([noise]))
+    return Known(shape, belief, tx_power, complex(fields["image"]))
+
+
+def read(path: str | os.PathLike[str], *wanted: int) -> Paths:
+    """`wanted`, if given, is the receivers and the transmitters that it must be for."""
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
@@ -47,17 +98,20 @@ def read(path: str | os.PathLike[str]) -> tuple[Shape, Belief, float, complex]:
                     f"{path} has calibration format {version}, but this gr-fdsic reads up to "
                     f"{VERSION}. Upgrade gr-fdsic."
                 )
-            shape = Shape.stated({k: int(arrays[k]) for k in Shape.__match_args__ if k in arrays})
-            fields = {name: arrays[name].astype(complex) for name in _AXES}
-        sizes = {name: (shape.size,) * axes for name, axes in _AXES.items()}
-        if any(v.shape != sizes[k] or not np.isfinite(v).all() for k, v in fields.items()):
-            raise ValueError("its arrays do not fit the filter basis")
-        noise, tx_power = float(fields["noise"].real), float(fields["tx_power"].real)
-        if noise <= 0 or tx_power <= 0:
-            raise ValueError("its powers are not positive")
-        if abs(fields["image"]) >= 1:
-            raise ValueError("its image is stronger than the signal")
-        belief = Belief.of(fields["theta"][None], fields["precision"][None], np.array([noise]))
+            channels = receivers, transmitters = (
+                tuple(map(int, arrays["channels"])) if version > 1 else (1, 1)
+            )
+            if not all(1 <= count <= 8 for count in channels):
+                raise ValueError("it has too many channels, or none")
+            if wanted and wanted != channels:
+                raise InputError(
+                    f"{path} is a calibration of {transmitters} tx and {receivers} rx channel(s), "
+                    f"not {wanted[1]} and {wanted[0]}."
+                )
+            return [
+                [_known_in(arrays, _prefix(channels, j, a)) for a in range(transmitters)]
+                for j in range(receivers)
+            ]
     except InputError:
         raise
     except OSError as error:
@@ -74,4 +128,3 @@ def read(path: str | os.PathLike[str]) -> tuple[Shape, Belief, float, complex]:
         raise InputError(
             f"{path} is not a saved calibration, or is damaged ({error}). Calibrate and save again."
         ) from error
-    return shape, belief, tx_power, complex(fields["image"])

@@ -1,0 +1,91 @@
+"""`fdsic inspect` for several transmitters or receivers."""
+
+import argparse
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from fdsic_core.output.console import print_json
+from fdsic_core.recordings import open_channels
+from fdsic_core.recordings.recording import from_array
+
+from ..diagnosis.findings import TRIAL_SAMPLES, Diagnosis, describe_levels
+from ..diagnosis.streams import Streams
+from ..echoes import list_echoes
+from ..offline import filler
+from ..recorded_run import Outcome, cancel_channels
+from . import options
+from .spectrum import least_cancelled, save_spectrum
+
+
+def run(args: argparse.Namespace, default_plot: Path) -> int:
+    options.refuse_noise(args)
+    pairs = open_channels(args.tx, args.rx, args.rate, args.format, args.tx_format, args.rx_format)
+    every = [pair for row in pairs for pair in row]
+    plot = options.choose_plot(args, default_plot, [path for pair in every for path in pair.paths])
+    notes = list(dict.fromkeys(note for pair in every for note in pair.notes))
+    paths = [[Diagnosis(streams) for streams in Streams.of_several(row)] for row in pairs]
+
+    length = min(TRIAL_SAMPLES, *(row[0].rx.length for row in pairs))
+    delays = [_delay([row[a] for row in paths]) for a in range(len(paths[0]))]
+    trial = [
+        [p.streams.excerpt(0, length, d) for p, d in zip(row, delays, strict=True)] for row in paths
+    ]
+    outputs = np.zeros((len(pairs), length), np.complex64)
+    outcomes = cancel_channels(trial, [filler(row) for row in outputs])
+    j, words = least_cancelled(outcomes)
+    out = from_array(outputs[j])
+    report: dict[str, Any] = {
+        "tx": [describe_levels(path.streams.tx, path.tx_levels) for path in paths[0]],
+        "receivers": [_receiver(*both) for both in zip(paths, outcomes, strict=True)],
+        "rate_hz": pairs[0][0].rate_hz,
+        "plot": save_spectrum(args, plot, trial[j][0], outcomes[j], out, notes, of=words),
+    }
+    options.print_notes(notes)
+    print_json(report | {"notes": notes}) if args.json else _print(report)
+    return 0
+
+
+def _delay(paths: list[Diagnosis]) -> int:
+    """One transmitter's earliest, into any receiver."""
+    return min((path.match.delay for path in paths if path.match), default=0)
+
+
+def _receiver(paths: list[Diagnosis], outcome: Outcome) -> dict[str, Any]:
+    """To each path the other transmitters are noise, so only faults that show through count."""
+    faults = dict.fromkeys(fault for path in paths if path.match for fault in path.faults())
+    matches = [path.match for path in paths]
+    return {
+        "rx": describe_levels(paths[0].streams.rx, paths[0].rx_levels),
+        "paths": [m and {"delay": m.delay, "correlation": math.sqrt(m.coherence)} for m in matches],
+        "nonlinear_db": outcome.cancellation_db if outcome.cancelled else None,
+        "reason": outcome.status["reason"],
+        "moving_echoes": sum(bool(echo.doppler_hz) for echo in list_echoes(outcome.status)),
+        "faults": [fault._asdict() for fault in faults],
+    }
+
+
+def _print(report: dict[str, Any]) -> None:
+    rate_hz = report["rate_hz"]
+    rows: list[tuple[str, str | Path | None]] = [
+        *((f"tx {a}", options.describe_recording(side)) for a, side in enumerate(report["tx"])),
+        ("sample rate", f"{rate_hz:,.0f} Hz" if rate_hz else "not stated (see --rate)"),
+    ]
+    for j, facts in enumerate(report["receivers"]):
+        rows.append((f"rx {j}", options.describe_recording(facts["rx"])))
+        for a, path in enumerate(facts["paths"]):
+            found = path and "delay {delay:,} samples, correlation {correlation:.2f}".format(**path)
+            rows.append((f"  from tx {a}", found or "not found"))
+        figure, movers = facts["nonlinear_db"], facts["moving_echoes"]
+        rows.append(
+            (
+                "  together",
+                f"cancels {figure:.1f} dB"
+                if figure
+                else f"nothing is cancelled; {facts['reason']}".rstrip("; "),
+            )
+        )
+        rows.append(("  found", f"{movers} moving echo(es)" if movers else None))
+        rows += [("  fault", fault["message"]) for fault in facts["faults"]]
+    options.print_rows([*rows, ("plot", report["plot"])])
