@@ -55,7 +55,7 @@ def test_a_spoiled_take_is_repeated(fault, capsys, tmp_path):
 
 def test_says_so_when_the_cable_is_missing(capsys, tmp_path, monkeypatch):
     def unplugged(args):
-        return transceiver.SimulatedTransceiver(args.rate, args.freq, [], interference_db=-40)
+        return transceiver.SimulatedTransceiver(25e6, args.freq, [], interference_db=-40)
 
     monkeypatch.setattr(capture, "open_transceiver", unplugged)
     assert "loopback cable" in run(capsys, tmp_path, "--bandwidths", "0.65", "--no-amplifier")

@@ -19,7 +19,6 @@ PER_SAMPLE_RUN = 1 << 17  # samples
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="fd_loopback.py", description=__doc__)
     add_radio_options(parser)
-    parser.set_defaults(rate=None)  # it depends on --per-sample
     antennas = parser.add_argument_group("antennas")
     antennas.add_argument(
         "--channels", type=whole(1, 8), default=1, metavar="N", help="each way (default 1)"
@@ -91,16 +90,24 @@ def run(args: argparse.Namespace) -> int:
         from . import gui
 
         gui.check_display()
-    args.rate = args.rate or (_per_sample_rate(args) if args.per_sample else DEFAULT_RATE_HZ)
-    samples = max(round(args.duration * args.rate), 1) if args.duration else None
-    canceller = _canceller(args)
+    if args.per_sample and not args.rate:
+        args.rate = _per_sample_rate(args)
+
+    def plan(rate_hz: float) -> tuple[Any, int | None]:
+        canceller = _canceller(args, rate_hz)
+        samples = max(round(args.duration * rate_hz), 1) if args.duration else None
+        if args.record:
+            samples = room_for(args.record, samples, rate_hz, args.channels, args.couplers)
+        return canceller, samples
+
     transmissions = [
         open_waveform(args.waveform, args.bandwidth, args.scale, args.seed + 1000 * channel)
         for channel in range(args.channels)
     ]
-    if args.record:
-        samples = room_for(args.record, samples, args.rate, args.channels, args.couplers)
+    canceller, samples = plan(args.rate or DEFAULT_RATE_HZ)
     radio = open_transceiver(args, args.channels, args.couplers)
+    if not args.rate and radio.rate_hz != DEFAULT_RATE_HZ:
+        canceller, samples = plan(radio.rate_hz)
 
     meters = [LiveMeter(radio.rate_hz, samples) for _ in range(args.channels)]
 
@@ -131,7 +138,7 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _canceller(args: argparse.Namespace) -> Any:
+def _canceller(args: argparse.Namespace, rate_hz: float) -> Any:
     from gnuradio import fdsic
 
     live = not args.simulate  # a simulation can wait for each filter, and is then repeatable
@@ -141,10 +148,10 @@ def _canceller(args: argparse.Namespace) -> Any:
     if args.per_sample:
         if references > 1:
             raise InputError("--per-sample takes one channel, and no coupler")
-        return fdsic.per_sample_canceller(args.rate, args.model, delay=args.delay, live=live)
+        return fdsic.per_sample_canceller(rate_hz, args.model, delay=args.delay, live=live)
     delays = [args.delay] * args.channels + [None] * args.couplers
     channels = {"tx_channels": references, "rx_channels": args.channels}
-    return fdsic.canceller(args.rate, args.model, delay=delays, live=live, **channels)
+    return fdsic.canceller(rate_hz, args.model, delay=delays, live=live, **channels)
 
 
 def _per_sample_rate(args: argparse.Namespace) -> float:

@@ -70,7 +70,13 @@ def add_radio_options(parser: argparse.ArgumentParser) -> None:
     which.add_argument("--simulate", action="store_true", help="use the simulated radio instead")
     for flag, kind, default, unit, text in (
         ("--freq", number(0, 1e11), 915e6, "HZ", "centre frequency (default 915e6)"),
-        ("--rate", number(1, 1e10), DEFAULT_RATE_HZ, "HZ", "sample rate (default 25e6)"),
+        (
+            "--rate",
+            number(1, 1e10),
+            None,
+            "HZ",
+            "sample rate (default: 25e6, or what the USRP has below)",
+        ),
         ("--tx-gain", number(-20, 100), 0.0, "DB", "USRP transmit gain (default 0)"),
         ("--rx-gain", number(-20, 100), 0.0, "DB", "USRP receive gain (default 0)"),
     ):
@@ -126,7 +132,8 @@ def open_transceiver(
         from .transceiver import SimulatedTransceiver
 
         link |= {"tx_channels": channels, "rx_channels": channels, "couplers": couplers}
-        return SimulatedTransceiver(args.rate, args.freq, args.fault or [], seed=args.seed, **link)
+        rate_hz = args.rate or DEFAULT_RATE_HZ
+        return SimulatedTransceiver(rate_hz, args.freq, args.fault or [], seed=args.seed, **link)
     for name in (*link, *(["fault"] if args.fault else [])):
         raise InputError(
             f"--{name.replace('_', '-')} describes the simulated radio; add --simulate"

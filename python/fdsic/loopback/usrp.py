@@ -1,25 +1,20 @@
 """Opens a USRP for the apps, and refuses what it cannot do."""
 
-import contextlib
 import functools
 import itertools
-import math
 import sys
 import time
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from fdsic_core.errors import InputError
 
 from ..usrp_pair import SYNTHESIZER_STEP_HZ, UsrpPair, brief, device_errors
+from .families import Family, family_of
 from .transceiver import RX_BUFFER_S, buffer_items
 
 LOCK_TIMEOUT_S = 2.0
-N2X0_NAMES = ("N200", "N210", "USRP2")
-N2X0_CLOCK_HZ = 100e6
-N2X0_LINK_HZ = 25e6  # what Gigabit Ethernet carries as sc16. UHD accepts up to twice this.
-SOCKET_BUFFERS = {"rmem_max": 50_000_000, "wmem_max": 1_048_576}
+WIDE_GAIN_DB = 60  # a transmitter with this much range sends next to nothing at its least
 SAFETY = """\
 About to transmit at {center_mhz:g} MHz with {tx_gain_db:g} dB of gain. Cable {tx} to {rx} through
 at least 40 dB of attenuation: the transmitter can reach +20 dBm, and more than -15 dBm may damage
@@ -31,7 +26,7 @@ class UsrpSettings:
     """The apps' options of the same names. None leaves the choice to UHD, or to the board."""
 
     args: str
-    rate_hz: float
+    rate_hz: float | None
     center_hz: float
     tx_gain_db: float
     rx_gain_db: float
@@ -58,7 +53,7 @@ class UsrpTransceiver(UsrpPair):
                 "this GNU Radio has no gr-uhd; install it (conda: gnuradio-uhd), or use --simulate"
             ) from error
         self.channels, self.couplers = settings.channels, settings.couplers
-        self._settings, args, rate_hz = settings, settings.args, settings.rate_hz
+        self._settings, args = settings, settings.args
         self._antennas = {"tx": settings.tx_antenna or "TX/RX", "rx": settings.rx_antenna or "RX2"}
         center_mhz = settings.center_hz / 1e6
         _say(SAFETY.format(center_mhz=center_mhz, tx_gain_db=settings.tx_gain_db, **self._antennas))
@@ -67,8 +62,6 @@ class UsrpTransceiver(UsrpPair):
         if settings.master_clock_rate:
             clock = f"master_clock_rate={settings.master_clock_rate:.10g}"
             args = f"{args},{clock}" if args else clock
-        if advice := socket_buffer_advice():
-            _say(advice)
         opened = list(range(self.channels + self.couplers))
         stream = functools.partial(uhd.stream_args, "fc32", "sc16", channels=opened)
         try:
@@ -76,13 +69,16 @@ class UsrpTransceiver(UsrpPair):
             if settings.subdev:
                 source.set_subdev_spec(settings.subdev, uhd.ALL_MBOARDS)
             info = source.get_usrp_info()
-            self._is_n2x0 = info["mboard_id"].startswith(N2X0_NAMES)
-            full_scale = 2 if self._is_n2x0 and _uhd_doubles_tx(rate_hz) else 1
+            self._family = family_of(info["mboard_id"], -(-len(opened) // source.get_num_mboards()))
+            rate_hz = self._choose_clock(source)
+            full_scale = self._family.full_scale(rate_hz)
             sink = uhd.usrp_sink(args, stream(args=f"fullscale={full_scale}"), "")
             if settings.subdev:
                 sink.set_subdev_spec(settings.subdev, uhd.ALL_MBOARDS)
             for block in (source, sink):
                 block.get_center_freq(opened[-1])  # which fails for a channel that is not there
+        except InputError:
+            raise
         except (RuntimeError, LookupError, ValueError) as error:
             if "out of range" in str(error):
                 raise InputError(
@@ -91,11 +87,13 @@ class UsrpTransceiver(UsrpPair):
                 ) from error
             raise InputError(
                 f"cannot open a USRP{f' with --args {args}' if args else ''} ({brief(error)}). "
-                "Check its power and cable, give this machine an address on its subnet (an N210 is "
-                "192.168.10.2) and try uhd_find_devices; or use --simulate"
+                "Check its power and cable; on a network, give this machine an address on its "
+                "subnet (an N210 is 192.168.10.2); and try uhd_find_devices; or use --simulate"
             ) from error
         super().__init__(sink, source)
         self.name = f"{info['mboard_id']} {info['mboard_serial']}".strip()
+        if advice := self._family.socket_advice():
+            _say(advice)
         with device_errors():
             self._share_clocks()
             self._set_rate(rate_hz)
@@ -108,6 +106,16 @@ class UsrpTransceiver(UsrpPair):
     def close(self) -> None:
         """Let go now: UHD logs many errors as it closes a lost device, and ours must come last."""
         del self.source, self.sink
+
+    def _choose_clock(self, source: Any) -> float:
+        """Returns the sample rate to ask for."""
+        asked_hz, family = self._settings.rate_hz, self._family
+        if clock_hz := self._settings.master_clock_rate:
+            return asked_hz or Family.default_rate(family, clock_hz)
+        rate_hz = asked_hz or family.default_rate(source.get_clock_rate())
+        if clock_hz := family.clock_for(rate_hz):
+            source.set_clock_rate(clock_hz, 0)
+        return rate_hz
 
     def _share_clocks(self) -> None:
         source, boards = self.source, self.source.get_num_mboards()
@@ -138,15 +146,10 @@ class UsrpTransceiver(UsrpPair):
 
     def _set_rate(self, rate_hz: float) -> None:
         for block in (self.source, self.sink):
-            block.set_samp_rate(min(rate_hz, N2X0_LINK_HZ) if self._is_n2x0 else rate_hz)
+            block.set_samp_rate(self._family.possible(rate_hz))
             self.rate_hz = block.get_samp_rate()
             if abs(self.rate_hz / rate_hz - 1) > 1e-6:
-                rule = (
-                    "an N210 divides 100e6 by a whole number, 4 to 512"
-                    if self._is_n2x0
-                    else f"it divides its clock of {block.get_clock_rate():.10g} Hz by a whole "
-                    "number, and --master-clock-rate may change that"
-                )
+                rule = self._family.rule(block.get_clock_rate())
                 raise InputError(
                     f"the USRP cannot run at {rate_hz:.10g} S/s ({rule}); "
                     f"the nearest it offers is --rate {self.rate_hz:.10g}"
@@ -186,36 +189,14 @@ class UsrpTransceiver(UsrpPair):
                     )
                 # A coupler is loud already, and its channel has nothing to send.
                 block.set_gain(gain_db if channel < self.channels else span.start(), channel)
+        span = self.sink.get_gain_range(0)
+        if tx_gain_db == span.start() < span.stop() - WIDE_GAIN_DB:
+            _say(f"If tx is not heard, raise --tx-gain in steps: it goes up to {span.stop():g} dB.")
 
 
 def _check_choice(flag: str, name: str, offered: Any) -> None:
     if name not in offered:
         raise InputError(f"{flag} must be one of {', '.join(offered)} on this USRP, not {name}")
-
-
-def _uhd_doubles_tx(rate_hz: float) -> bool:
-    """Where an N2x0's interpolator is short of gain, UHD makes it up before converting to sc16.
-
-    tx would then saturate at 0.5, unknown to the canceller.
-    """
-    divisor = max(round(N2X0_CLOCK_HZ / rate_hz), 1)
-    growth = (divisor // math.gcd(divisor, 4)) ** 3  # the CIC's, after two half-band filters
-    return 2 ** math.ceil(math.log2(growth)) > 1.65 * growth
-
-
-def socket_buffer_advice(settings: Path = Path("/proc/sys/net/core")) -> str:
-    """What to run if Linux caps socket buffers below what a networked USRP needs."""
-    fixes = []
-    for name, needed in SOCKET_BUFFERS.items():
-        with contextlib.suppress(OSError):
-            if int((settings / name).read_text()) < needed:
-                fixes.append(f"net.core.{name}={needed}")
-    if not fixes:
-        return ""
-    return (
-        "The socket buffers are too small for a networked USRP, so packets will be lost. Run: "
-        f"sudo sysctl -w {' '.join(fixes)}"
-    )
 
 
 def _say(text: str) -> None:
