@@ -144,6 +144,7 @@ public:
             process(in, out, done, count);
             done += count, first = next;
         }
+        d_stamped |= first_stamp < done;
         if (done == 0) {
             wait_for_input(100'000);
             return 0;
@@ -259,10 +260,10 @@ private:
     bool take_postponed()
     {
         const auto needed = [this](long id) { return needs(id); };
-        for (; const auto id = d_postponed.due(d_stream.position, needed);
-             d_postponed.pop()) {
+        while (const auto id = d_postponed.due(d_stream.position, needed)) {
             if (!d_inbox.may_pass(*id))
                 return false;
+            d_postponed.remove(*id);
             take_filter(*id);
         }
         return true;

@@ -42,6 +42,7 @@ const std::vector<frame_report>& estimator::process(const sample* const* tx,
                                                     mode m)
 {
     d_workers.run(d_tx.size(), [&](int a) {
+        d_tx[a]->held = m == mode::held;
         d_tx[a]->narrow = d_bands.is_narrow();
         d_tx[a]->audible = d_tx.size() == 1 && any(d_reports, [](auto& r) {
                                return r.predicted > 2 * r.out;

@@ -21,21 +21,17 @@ public:
         d_waiting.push_back({ id, std::min(begun + d_allowed, position + LONGEST) });
     }
 
-    // The id of the first, once its time has come or it is needed(id).
+    // The id of the first whose time has come, or that is needed(id).
     template <typename Needed>
     std::optional<long> due(int64_t position, Needed needed) const
     {
-        if (d_waiting.empty() ||
-            (d_waiting.front().due > position && !needed(d_waiting.front().id)))
-            return {};
-        return d_waiting.front().id;
+        for (const auto& [id, at] : d_waiting)
+            if (at <= position || needed(id))
+                return id;
+        return {};
     }
-    void pop() { d_waiting.pop_front(); }
-    bool holds(long id) const
-    {
-        return std::any_of(
-            d_waiting.begin(), d_waiting.end(), [=](auto& w) { return w.id == id; });
-    }
+    void remove(long id) { d_waiting.erase(find(id)); }
+    bool holds(long id) const { return find(id) != d_waiting.end(); }
 
 private:
     static constexpr double SECONDS = 0.08; // for each: the model takes them in turn
@@ -46,6 +42,12 @@ private:
         long id;
         int64_t due;
     };
+
+    std::deque<entry>::const_iterator find(long id) const
+    {
+        return std::find_if(
+            d_waiting.begin(), d_waiting.end(), [=](auto& w) { return w.id == id; });
+    }
 
     int64_t d_allowed;
     std::deque<entry> d_waiting;

@@ -67,6 +67,11 @@ def _models(model: Models, rx_channels: int) -> list[Any]:
     if isinstance(model, list | tuple):
         if len(model) != rx_channels:
             raise InputError(f"Give one model, or {rx_channels}: one for each receiver.")
+        objects = [id(m) for m in model if not isinstance(m, str | os.PathLike | None)]
+        if len(set(objects)) < len(objects):
+            raise InputError("A calibrator remembers one receiver, so give each its own.")
+        if 0 < model.count("linear") < rx_channels:
+            raise InputError("Receivers share the amplifier's model, so all or none are linear.")
         return list(model)
     if rx_channels > 1 and not isinstance(model, str | os.PathLike | None):
         raise InputError("A calibrator remembers one receiver, so give a list with one for each.")

@@ -100,19 +100,19 @@ def cancel_recordings(
     streams: Streams, write: Write, correction: Correction | None = None, **options: Any
 ) -> Outcome:
     """`options` are the canceller's. Samples that are not finite come out as zeros."""
-    return cancel_channels([[streams]], [write], correction, **options)[0]
+    return cancel_channels([[streams]], [write], [correction or Correction()], **options)[0]
 
 
 def cancel_channels(
     streams: Sequence[Sequence[Streams]],
     writes: Sequence[Write],
-    correction: Correction | None = None,
+    corrections: Sequence[Correction] | None = None,
     **options: Any,
 ) -> list[Outcome]:
     """The same with a row of `streams` for each receiver, and a column for each transmitter."""
-    correction = correction or Correction()
-    tx = [_Transmitter(column, correction) for column in streams[0]]
-    rx = [_Receiver(row[0], correction, write) for row, write in zip(streams, writes, strict=True)]
+    corrections = corrections or [Correction()] * len(streams)
+    tx = [_Transmitter(column, corrections[0]) for column in streams[0]]
+    rx = [_Receiver(r[0], c, w) for r, c, w in zip(streams, corrections, writes, strict=True)]
     rate_hz = streams[0][0].rate_hz or DEFAULT_RATE_HZ
     started = time.perf_counter()
     statuses = run_channels(

@@ -43,6 +43,9 @@ class Model:
     training: dict[str, Any]
     session: Any  # onnxruntime.InferenceSession
 
+    def __deepcopy__(self, _: object) -> "Model":
+        return self  # nothing in it changes, and a session cannot be copied
+
     def run(self, **inputs: np.ndarray) -> dict[str, np.ndarray]:
         """Every output, by name. Safe to call from several threads."""
         names = [output.name for output in self.session.get_outputs()]

@@ -6,8 +6,10 @@ import os
 import numpy as np
 import pmt
 import pytest
+from fdsic_core import joint
+from fdsic_core.calibrators import open_calibrator
 from fdsic_core.errors import InputError
-from fdsic_core.link import Link, power_db, simulate
+from fdsic_core.link import Echo, Link, power_db, simulate
 from flowgraphs import Sink, Source, tag, time_tag
 from gnuradio import blocks, fdsic, gr
 
@@ -151,6 +153,71 @@ def test_the_transformer_cancels_until_the_tracker_has_converged():
     assert [block.status(j)["filters"] for j in (0, 1)] == [1, 1]
 
 
+def fixed_rise_db(tx, rx, calibrate, span=slice(26_000, -1000), model=None):
+    out = fdsic.cancel(tx, rx[:1], calibrate=calibrate, delay=137, track=False, model=model)
+    return rises_db(out, simulated().noise[:1, : rx.shape[1]], span)[0]
+
+
+@pytest.mark.parametrize("damage", ["impulse", "burst", "nan", "spike"])
+def test_damage_in_a_joint_window_is_left_out(damage):
+    tx, rx = (part[:, :30_000].copy() for part in (simulated().tx, simulated().rx))
+    rx[0, 3000] += 100 * (damage == "impulse")
+    rx[0, 2000:2200] += 0.5 * tx[0, 20_000:20_200] * (damage == "burst")
+    tx[1, 2000 : 3500 if damage == "nan" else 2000] = np.nan
+    tx[1, 4000] += 1e6 * (damage == "spike")
+    assert fixed_rise_db(tx, rx, (1000, 4096)) < 1.9
+
+
+@pytest.mark.parametrize("samples", [16, 32, 128])
+def test_a_short_joint_window_keeps_what_a_long_one_taught(samples):
+    tx, rx = simulated().tx[:, :30_000], simulated().rx[:, :30_000]
+    assert fixed_rise_db(tx, rx, [(1000, 4096), (10_000, samples)]) < 2.1
+
+
+def test_a_path_that_has_vanished_is_no_longer_subtracted():
+    tx = simulated().tx[:, :30_000]
+    aired = tx * [[True] * 30_000, np.arange(30_000) < 15_000]
+    rx = simulate(Link(tx_channels=2, rx_channels=2), tx=aired).rx
+    assert fixed_rise_db(tx, rx, [(1000, 4096), (20_000, 4096)]) < 1.5
+
+
+def test_a_loaded_path_serves_a_transmitter_that_is_silent_in_the_window(tmp_path):
+    tx, rx = simulated().tx[:, :30_000].copy(), simulated().rx[:, :30_000]
+    fixed_rise_db(tx, rx, (1000, 4096), model=(taught := [joint.JointCalibrator()]))
+    joint.save(tmp_path / "radio.cal", taught)
+    joint.load(tmp_path / "radio.cal", fresh := [joint.JointCalibrator()], 2)
+    tx[1, :20_000] = 0
+    rx = simulate(Link(tx_channels=2, rx_channels=2), tx=tx).rx
+    assert fixed_rise_db(tx, rx, (1000, 4096), model=fresh) < 1.8
+
+
+def test_a_calibrator_needs_only_calibrate():
+    class Own:
+        def __init__(self):
+            self.inner = open_calibrator()
+
+        def calibrate(self, window):
+            return self.inner.calibrate(window)
+
+    tx, rx = simulated().tx[:, :30_000], simulated().rx[:, :30_000]
+    assert fixed_rise_db(tx, rx, (1000, 4096), model=Own()) < 1.8
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_a_transmitter_that_first_keys_up_leaves_the_others_paths_known(frozen):
+    link = Link(echoes=(Echo(1.4, -20, 1), Echo(120, -20, 2)))
+    s = simulate(link, 200_000)
+    late = simulated().tx[1, :200_000] * (np.arange(200_000) > 150_000)
+    bench = fdsic.canceller(tx_channels=2, delay=137, live=False)
+    bench.set_freeze(frozen)
+    top, sink = gr.top_block(), Sink()
+    for port, samples in enumerate((s.tx, late, s.rx)):
+        top.connect(blocks.vector_source_c(samples), (bench, port))
+    top.connect(bench, sink)
+    top.run()
+    assert rises_db([sink.data], [s.noise], slice(147_000, -1000))[0] < 0.5
+
+
 def test_a_path_is_remembered_while_its_transmitter_is_silent():
     tx = simulated().tx[:, :60_000].copy()
     tx[1, 20_000:40_000] = 0
@@ -244,6 +311,8 @@ def test_a_canceller_that_starts_frozen_still_learns_first():
         (np.ones((9, 99), complex), np.ones(99), {}, "up to 8 channels"),
         (np.ones((99, 2)), np.ones(99), {}, "I and Q"),
         ([np.ones(9), np.ones(8)], np.ones(9), {}, "as many samples"),
+        (np.ones(99), np.ones((2, 99), complex), {"model": ["linear", None]}, "all or none"),
+        (np.ones(99), np.ones((2, 99), complex), {"model": [open_calibrator()] * 2}, "its own"),
         (np.ones((2, 99), complex), np.ones(99), {"delay": [1, 2, 3]}, "each of the 2 tx"),
     ],
 )

@@ -72,6 +72,21 @@ def test_a_saved_calibration_of_every_path_shortens_the_next(fdsic, tmp_path):
     assert "2 tx and 2 rx channel(s), not 1 and 1" in printed.err
 
 
+def test_a_frequency_offset_is_allowed_for_and_named(fdsic):
+    np.save("turned.npy", HEARD.rx * np.exp(2j * np.pi * 8e-4 * np.arange(HEARD.rx.shape[1])))
+    _, printed = fdsic("cancel --tx tx.npy --rx turned.npy --rate 25M --out o.npy --no-plot --json")
+    assert json.loads(printed.out)["cancellation_db"] > 49.5
+    assert "receiver 1: rx has a frequency offset" in printed.err
+
+
+def test_a_calibration_stays_where_it_is_when_none_succeeds(fdsic, tmp_path):
+    fdsic("cancel --tx a.fc32 --rx c.fc32 --out e.fc32 --no-plot --save-calibration k.npz")
+    before = (tmp_path / "k.npz").read_bytes()
+    HEARD.noise[0].tofile("noise.fc32")
+    fdsic("cancel --tx a.fc32 --rx noise.fc32 --out f.fc32 --no-plot --save-calibration k.npz")
+    assert (tmp_path / "k.npz").read_bytes() == before
+
+
 def test_inspect_finds_every_path(fdsic, tmp_path):
     status, printed = fdsic("inspect --tx tx.npy --rx rx.sigmf-meta --json")
     assert (status, (tmp_path / "fdsic-inspect.png").exists()) == (0, True)

@@ -48,14 +48,14 @@ void transmitter::begin(const sample* tx, int count, bool tracking)
     // Damage to tx is over within two frames, and a louder signal is not.
     const bool loud = weighted > HEADROOM * d_unit_power * sum && count >= SHORTEST_FRAME;
     d_loud_frames = std::max(d_loud_frames + (loud ? 1 : -1.0f / 1024), 0.0f);
-    d_too_loud = loud && d_unit_power > 0 && d_loud_frames < 2.5f;
+    d_too_loud = loud && d_unit_power > 0 && (d_loud_frames < 2.5f || held);
     if (loud && !d_too_loud) {
-        d_unit_power = weighted / sum, d_rescaled = true, d_loud_frames = 0;
+        d_rescaled = d_unit_power > 0, d_unit_power = weighted / sum, d_loud_frames = 0;
         make_linear();
         d_repetition.search_soon();
     }
     // The bar settles where one frame in `d_peak_rarity` passes it.
-    d_has_rare_peak = peaks > 0 && !d_rescaled;
+    d_has_rare_peak = peaks > 0 && !(loud && !d_too_loud);
     if (d_has_rare_peak)
         d_peak_bar *= 1.04f, d_peak_rarity = std::min(d_peak_rarity * 1.02f + 2, 1024.0f);
     else if (is_active())

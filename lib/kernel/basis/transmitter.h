@@ -61,6 +61,7 @@ public:
     amplifier_weights weights;
     iq_image image;
     bool narrow = false;
+    bool held = false;    // the weights are to be kept, however loud tx becomes
     bool audible = false; // the last frame's interference stood above all else in rx
 
 private:

@@ -47,7 +47,8 @@ def save(args: argparse.Namespace, models: Sequence[JointCalibrator]) -> list[st
     """The output is in place by now, so a failure is only a note."""
     try:
         if args.save_calibration:
-            if args.save_calibration != args.load_calibration:  # or it is being updated
+            learnt = any(any(model.known()) for model in models)
+            if learnt and args.save_calibration != args.load_calibration:  # or it is being updated
                 options.make_way(args, args.save_calibration)
             joint.save(args.save_calibration, models)
     except (InputError, OSError) as error:

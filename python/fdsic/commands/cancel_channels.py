@@ -22,6 +22,8 @@ from fdsic_core.recordings import (
 )
 from fdsic_core.recordings.writers import Writer
 
+from ..diagnosis import channels as diagnosis
+from ..diagnosis.findings import Diagnosis
 from ..diagnosis.streams import Streams
 from ..offline import Write
 from ..recorded_run import Outcome, cancel_channels
@@ -53,6 +55,9 @@ def run(args: argparse.Namespace, outs: list[Path]) -> int:
     models = calibration_files.open_models(args, len(pairs[0]), len(receivers))
     streams = [Streams.of_several(row) for row in pairs]
     notes = list(dict.fromkeys(note for pair in every for note in pair.notes))
+    paths = [[Diagnosis(path) for path in row] for row in streams]
+    # With a given delay, no rx sample outside the calibration may influence the result.
+    corrections = diagnosis.corrections(paths) if args.delay is None else None
 
     with contextlib.ExitStack() as stack:
         width = len(receivers) // len(outs)
@@ -65,6 +70,7 @@ def run(args: argparse.Namespace, outs: list[Path]) -> int:
         outcomes = cancel_channels(
             streams,
             [w.write for w in writers] if width == 1 else _interleaving(writers[0], width),
+            corrections,
             model=models,
             calibrate=args.calibrate,
             delay=args.delay,
@@ -76,6 +82,10 @@ def run(args: argparse.Namespace, outs: list[Path]) -> int:
     for pair, outcome in zip(receivers, outcomes, strict=True):
         if count := outcome.rx.not_finite:
             notes.append(f"{pair.rx.name} has {count:,} NaN or infinite sample(s), now zeros")
+    for j, row in enumerate(paths):
+        for cause, message in diagnosis.faults(row):
+            allowed_for = corrections and cause in ("conjugated", "frequency_offset")
+            notes.append(f"receiver {j}: {message}{'; allowed for' if allowed_for else ''}")
     if receivers[0].rx_gaps and any("sigmf" not in out.suffix for out in outs):
         notes.append("only a .sigmf-meta output has a place to mark rx's gaps")
     notes += calibration_files.save(args, models)

@@ -5,16 +5,15 @@ import math
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from fdsic_core.output.console import print_json
 from fdsic_core.recordings import open_channels
 from fdsic_core.recordings.recording import from_array
 
+from ..diagnosis import channels
 from ..diagnosis.findings import TRIAL_SAMPLES, Diagnosis, describe_levels
 from ..diagnosis.streams import Streams
 from ..echoes import list_echoes
-from ..offline import filler
-from ..recorded_run import Outcome, cancel_channels
+from ..recorded_run import Outcome
 from . import options
 from .spectrum import least_cancelled, save_spectrum
 
@@ -27,13 +26,7 @@ def run(args: argparse.Namespace, default_plot: Path) -> int:
     notes = list(dict.fromkeys(note for pair in every for note in pair.notes))
     paths = [[Diagnosis(streams) for streams in Streams.of_several(row)] for row in pairs]
 
-    length = min(TRIAL_SAMPLES, *(row[0].rx.length for row in pairs))
-    delays = [_delay([row[a] for row in paths]) for a in range(len(paths[0]))]
-    trial = [
-        [p.streams.excerpt(0, length, d) for p, d in zip(row, delays, strict=True)] for row in paths
-    ]
-    outputs = np.zeros((len(pairs), length), np.complex64)
-    outcomes = cancel_channels(trial, [filler(row) for row in outputs])
+    trial, outcomes, outputs = channels.trial(paths, channels.corrections(paths), TRIAL_SAMPLES)
     j, words = least_cancelled(outcomes)
     out = from_array(outputs[j])
     report: dict[str, Any] = {
@@ -47,14 +40,7 @@ def run(args: argparse.Namespace, default_plot: Path) -> int:
     return 0
 
 
-def _delay(paths: list[Diagnosis]) -> int:
-    """One transmitter's earliest, into any receiver."""
-    return min((path.match.delay for path in paths if path.match), default=0)
-
-
 def _receiver(paths: list[Diagnosis], outcome: Outcome) -> dict[str, Any]:
-    """To each path the other transmitters are noise, so only faults that show through count."""
-    faults = dict.fromkeys(fault for path in paths if path.match for fault in path.faults())
     matches = [path.match for path in paths]
     return {
         "rx": describe_levels(paths[0].streams.rx, paths[0].rx_levels),
@@ -62,7 +48,7 @@ def _receiver(paths: list[Diagnosis], outcome: Outcome) -> dict[str, Any]:
         "nonlinear_db": outcome.cancellation_db if outcome.cancelled else None,
         "reason": outcome.status["reason"],
         "moving_echoes": sum(bool(echo.doppler_hz) for echo in list_echoes(outcome.status)),
-        "faults": [fault._asdict() for fault in faults],
+        "faults": [fault._asdict() for fault in channels.faults(paths)],
     }
 
 

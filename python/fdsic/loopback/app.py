@@ -104,10 +104,12 @@ def run(args: argparse.Namespace) -> int:
         open_waveform(args.waveform, args.bandwidth, args.scale, args.seed + 1000 * channel)
         for channel in range(args.channels)
     ]
-    canceller, samples = plan(args.rate or DEFAULT_RATE_HZ)
+    known_hz = args.rate or (DEFAULT_RATE_HZ if args.simulate else None)
+    planned = plan(known_hz) if known_hz else None
+    if not planned:
+        _canceller(args, DEFAULT_RATE_HZ)
     radio = open_transceiver(args, args.channels, args.couplers)
-    if not args.rate and radio.rate_hz != DEFAULT_RATE_HZ:
-        canceller, samples = plan(radio.rate_hz)
+    canceller, samples = planned or plan(radio.rate_hz)
 
     meters = [LiveMeter(radio.rate_hz, samples) for _ in range(args.channels)]
 
@@ -145,6 +147,8 @@ def _canceller(args: argparse.Namespace, rate_hz: float) -> Any:
     references = args.channels + args.couplers
     if args.couplers > args.channels:
         raise InputError("--couplers cannot be more than --channels: an amplifier needs only one")
+    if references > 8:
+        raise InputError("--channels and --couplers together cannot be more than 8")
     if args.per_sample:
         if references > 1:
             raise InputError("--per-sample takes one channel, and no coupler")

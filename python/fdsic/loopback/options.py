@@ -90,7 +90,10 @@ def add_radio_options(parser: argparse.ArgumentParser) -> None:
     ):
         radio.add_argument(flag, metavar=unit, help=text)
     radio.add_argument(
-        "--master-clock-rate", type=number(1e3, 1e10), metavar="HZ", help="default: UHD's choice"
+        "--master-clock-rate",
+        type=number(1e3, 1e10),
+        metavar="HZ",
+        help="default: the radio's; on a B210, one that the rate divides",
     )
     radio.add_argument(
         "--seed", type=whole(0, 2**32), default=0, help="of the waveform and the simulation"

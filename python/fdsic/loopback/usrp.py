@@ -110,8 +110,8 @@ class UsrpTransceiver(UsrpPair):
     def _choose_clock(self, source: Any) -> float:
         """Returns the sample rate to ask for."""
         asked_hz, family = self._settings.rate_hz, self._family
-        if clock_hz := self._settings.master_clock_rate:
-            return asked_hz or Family.default_rate(family, clock_hz)
+        if self._settings.master_clock_rate or "master_clock_rate" in self._settings.args:
+            return asked_hz or Family.default_rate(family, source.get_clock_rate())
         rate_hz = asked_hz or family.default_rate(source.get_clock_rate())
         if clock_hz := family.clock_for(rate_hz):
             source.set_clock_rate(clock_hz, 0)

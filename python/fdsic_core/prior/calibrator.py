@@ -1,6 +1,7 @@
 """The `prior` kind at run time: a window in, a filter out, and a memory of the radio between."""
 
 import contextlib
+import copy
 import dataclasses
 import functools
 import math
@@ -50,6 +51,9 @@ class PriorCalibrator:
         self._network = _open_network(model)
         self.shape = self._network.atoms.shape
         self.forget()
+
+    def __deepcopy__(self, _: object) -> "PriorCalibrator":
+        return copy.copy(self)  # its memory is replaced, never changed in place
 
     def forget(self) -> None:
         # The posterior is formed only when it is needed, so that no filter waits for it.

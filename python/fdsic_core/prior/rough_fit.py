@@ -23,11 +23,15 @@ class Residual:
     colour: float
 
 
-def fit(shape: Shape, data: np.ndarray, count: int) -> np.ndarray:
-    """A short window fits fewer features: DC, then near lags and early branches first."""
+def by_importance(shape: Shape) -> np.ndarray:
+    """The coefficients: DC, then near lags and early branches first."""
     rank = np.abs(shape.lags[:-1]) * np.where(shape.branch_of, 3, 1) + 1.2 * shape.branch_of
-    order = np.argsort(np.append(rank, -1), kind="stable")
-    chosen = np.append(order[: min(count // 4, 24 + count // 20)], shape.size)
+    return np.argsort(np.append(rank, -1), kind="stable")
+
+
+def fit(shape: Shape, data: np.ndarray, count: int) -> np.ndarray:
+    """A short window fits fewer features."""
+    chosen = np.append(by_importance(shape)[: min(count // 4, 24 + count // 20)], shape.size)
     normal = (
         data[np.ix_(chosen, chosen)] if data.shape[1] == len(data) else gram.outer(data[chosen])
     )
