@@ -252,8 +252,9 @@ private:
 
     bool needs(long filter) const
     {
-        return d_frozen ||
-               d_estimator->receiver(d_ids.receiver(filter)).relies_on_filter();
+        const kernel::supervisor& receiver =
+            d_estimator->receiver(d_ids.receiver(filter));
+        return d_frozen ? !receiver.filter() : receiver.relies_on_filter();
     }
 
     // False while the stream must wait for one.

@@ -54,8 +54,8 @@ public:
     pmt::pmt_t take_missed(int64_t position, const postponed_filters& postponed)
     {
         for (auto it = d_arrived.begin(); it != d_arrived.end(); ++it)
-            if (it->second.late ||
-                (d_resumed && it->second.due < position && !postponed.holds(it->first)))
+            if ((it->second.late || (d_resumed && it->second.due < position)) &&
+                !postponed.holds(it->first))
                 return d_arrived.extract(it).mapped().message;
         return nullptr;
     }

@@ -68,6 +68,12 @@ class icl_detector(KeptWhileConnected, gr.basic_block):
         """Frames detected and dropped, and what is wrong with the framing at present, or ""."""
         return {"frames": self._frames, "dropped": self._dropped, "reason": self._reason}
 
+    def set_max_output_buffer(self, *arguments: int) -> None:
+        """Takes (items) or (port, items), as any block does. Batches and their delay shrink too."""
+        if arguments[-1] > 0:
+            self.set_output_multiple(min(max(arguments[-1] // 4, 1), BATCH_BITS))
+        self.gateway.set_max_output_buffer(*arguments)
+
     def forecast(self, noutput_items: int, ninputs: int) -> list[int]:
         return [0 if len(self._soft) else 1] * ninputs
 
@@ -99,7 +105,9 @@ class icl_detector(KeptWhileConnected, gr.basic_block):
             self._soft = self._detector.soft_bits(frames).ravel()
             self._offsets = (origin + starts).tolist()
             self._frames += len(starts)
-            self._judge_pilots(frames)
+            matches = self._detector.pilot_match(frames)
+            for first in range(0, len(matches), JUDGED_FRAMES):
+                self._judge_pilots(matches[first : first + JUDGED_FRAMES])
 
     def _starts(self, origin: int, count: int) -> np.ndarray:
         """Where frames start among the held and fresh symbols. Only the last may be unfinished."""
@@ -122,8 +130,7 @@ class icl_detector(KeptWhileConnected, gr.basic_block):
                 )
         return starts[gaps >= length]
 
-    def _judge_pilots(self, frames: np.ndarray) -> None:
-        fresh = self._detector.pilot_match(frames[-JUDGED_FRAMES:])
+    def _judge_pilots(self, fresh: np.ndarray) -> None:
         self._matches = np.concatenate([self._matches, fresh])[-JUDGED_FRAMES:]
         count = len(self._detector.pilots)
         judged = self._detector.for_links and count >= 4 and len(self._matches) == JUDGED_FRAMES

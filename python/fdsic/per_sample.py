@@ -25,7 +25,7 @@ MARGIN = DEFAULT_SHAPE.margin  # align's tx runs this far past rx
 CONTROL, STATUS, DELAY_TAG = map(pmt.intern, ("control", "status", "fdsic_delay"))
 PERIOD = 4096
 TROUBLES = {
-    "idle": "tx is silent, so there is nothing to cancel",
+    "idle": "tx is silent or not finite, so there is nothing to cancel",
     "mismatched": "little or none of what the model predicts is in rx",
 }
 
@@ -124,7 +124,7 @@ class per_sample_subtract(KeptWhileConnected, gr.basic_block):
         energy = float(np.sum(np.abs(finite(self._tx)) ** 2))
         # A true prediction removes all its own power, and a false one adds it.
         predicted = np.mean(np.abs(finite(self._rx - self._out)) ** 2)
-        fits = before - after >= predicted / 4
+        fits = before - after > predicted / 4 or (predicted == 0 and before > 0)
         self._trouble = "idle" if not energy else "" if fits else "mismatched"
         self._tx_energy += energy
         if energy:

@@ -92,7 +92,7 @@ class Detector:
         It is near SNR / (1 + SNR) if the pilots are where they should be, and 1 / pilots if not.
         """
         with np.errstate(all="ignore"):
-            z = self._derotate(self._checked(frames).astype(np.complex128, copy=False))
+            z = self._derotate(self._checked(frames)[:, : len(self.pilots)].astype(np.complex128))
             match = (abs(z.mean(1)) ** 2).sum(-1) / (abs(z) ** 2).mean(1).sum(-1)
         return np.nan_to_num(match, nan=0)
 

@@ -15,4 +15,8 @@ def map_batches(run: Callable[[Batch], Result], batches: Sequence[Batch]) -> lis
     if len(batches) < 2:
         return [run(batch) for batch in batches]
     with ThreadPoolExecutor(THREADS) as workers:
-        return list(workers.map(run, batches))
+        try:
+            results = workers.map(run, batches)
+        except RuntimeError:  # the main thread has returned, and a flowgraph runs on
+            results = map(run, batches)
+        return list(results)

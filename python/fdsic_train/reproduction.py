@@ -26,7 +26,10 @@ class Reproduction:
         if self.steps is not None:
             config = replace(config, steps=self.steps)
         if path.exists():
-            steps = model_file.load(path, kind).training["steps"]
+            there = model_file.load(path, kind)
+            stored, steps = presets.stored_config(kind, there.config), there.training["steps"]
+            if replace(stored, steps=config.steps) != config:
+                raise InputError(f"{path} was trained with other settings. Choose another --out.")
             if steps < config.steps:
                 raise InputError(
                     f"{path} was trained for {steps} steps, not {config.steps}. Choose another "

@@ -166,7 +166,7 @@ def test_a_spell_of_clipping(converter):
     if converter == "adc":
         rx[span] = 0.1 * impairments.clip(rx[span] / 0.1)
     out = fdsic.cancel(SIM.tx, rx)
-    assert rise_db(out, END) < {"dac": 0.7, "adc": 1.8}[converter]
+    assert rise_db(out, END) < {"dac": 0.7, "adc": 0.5}[converter]
     assert_never_louder(out, rx)
 
 
@@ -209,3 +209,11 @@ def test_a_live_stream_goes_on_without_a_late_filter():
         bench.top.wait()
     np.testing.assert_array_equal(bench.sinks[0].data[:4_900_000], rx[:4_900_000])
     assert bench.block.status()["late_filters"] >= 1
+
+
+def test_the_channel_is_still_followed_under_clipping_that_lasts():
+    link = Link(echoes=(Echo(5.3, -10, 1, 30),))
+    heard = simulate(link, 1_500_000)
+    rx = heard.rx.copy()
+    rx[100_000:] = 0.14 * impairments.clip(rx[100_000:] / 0.14)
+    assert power_db(rx[-500_000:]) - power_db(fdsic.cancel(heard.tx, rx)[-500_000:]) > 21.9

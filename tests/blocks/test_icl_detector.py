@@ -123,3 +123,18 @@ def test_wrong_settings_are_refused_at_construction():
         fdsic.icl_detector(antennas=2)
     with pytest.raises(InputError, match="frame_length"):
         fdsic.icl_detector(frame_length=16)
+
+
+@pytest.mark.parametrize("items", [8192, 1 << 18])
+def test_its_buffers_can_be_capped(items):
+    bits, symbols = random_frames(200, 64)
+    block = fdsic.icl_detector(64, PILOTS)
+    block.set_max_output_buffer(items)
+    assert len(run(block, through_channel(symbols))[0]) == bits.size
+
+
+def test_misplaced_pilots_are_noticed_anywhere_in_a_batch(caplog):
+    noise = white_noise(np.random.default_rng(2), 200 * 64)
+    signal = np.r_[noise, through_channel(random_frames(64, 64)[1])]
+    run(fdsic.icl_detector(64, PILOTS), signal)
+    assert "do not start with the pilots" in caplog.text

@@ -54,6 +54,7 @@ def test_a_new_context_follows_a_change_unless_frozen(radio):
 def test_the_state_is_cancelling_or_frozen_only_while_something_is_cancelled(radio):
     tx, rx = radio.tx[:LENGTH].copy(), radio.rx[:LENGTH].copy()
     assert run(tx, rx, before=lambda block: block.set_freeze(True))[1]["state"] == "frozen"
+    assert run(tx, np.r_[rx[:2500], np.nan * rx[2500:]])[1]["state"] == "mismatched"
     tx[2500:], rx[2637:] = 0, radio.noise[2637:LENGTH]
     status = run(tx, rx)[1]
     assert status["state"] == "idle"

@@ -88,6 +88,15 @@ def test_onnx_with_its_cache_matches_torch_at_every_context_length():
         np.testing.assert_allclose(calibrator.condition(context, rx)(queries), expected, atol=2e-4)
 
 
+def test_the_shipped_model_reads_the_other_taps_where_its_own_is_zero():
+    rng = np.random.default_rng(0)
+    context, queries = white_noise(rng, (128, 14)), white_noise(rng, (64, 14))
+    queries[:, 6] = 0
+    channel = np.eye(14)[6] + 0.2j * np.eye(14)[7]
+    answer = DirectCalibrator(model_file.load("direct")).condition(context, context @ channel)
+    assert np.mean(abs(answer(queries) - queries @ channel) ** 2) < 0.1 * 0.2**2
+
+
 def test_preset_paper_is_table_1():
     c = PRESETS["paper"]
     with torch.device("meta"):

@@ -14,6 +14,7 @@ constexpr int PROBE_EVERY = 32; // for a prediction that is not heard, or has se
 constexpr int LONG_AGO = 512;
 constexpr int LOST_FOR = 16;    // longer than align takes to notice a slip
 constexpr int CONVERGED = 48;   // for a tracker that starts afresh
+constexpr int SPELL = 64;       // of clipping, that is waited out
 constexpr int AFTER_A_RISE = 8; // in which the innovations may explain it
 
 // A filter's gain sees all of tx, so it would learn a remote station's preamble.
@@ -356,9 +357,13 @@ void supervisor::learn(const frame_context& c,
                        bool smoothed)
 {
     d_unlearnt = 0;
-    // The receiver's clipping would be learnt as the amplifier's.
-    if (d_tracker->is_mature() && tracked.fit.out() > 1e-3 * tracked.fit.rx() &&
-        is_clipped(rx, c.count))
+    // The receiver's clipping would be learnt as the amplifier's. If it lasts, though,
+    // that is better than a stale channel.
+    const bool clipped = d_tracker->is_mature() &&
+                         tracked.fit.out() > 1e-4 * tracked.fit.rx() &&
+                         is_clipped(rx, c.count);
+    d_clipped = std::clamp(d_clipped + (clipped ? 1 : -1), 0, 2 * SPELL);
+    if (clipped && d_clipped <= SPELL)
         return;
     // In an underflow rx is quiet, and the channel is not to blame.
     const bool far_louder =

@@ -123,7 +123,7 @@ private:
     // Counts of frames.
     long d_age = 0, d_learnt_frames = 0;
     int d_on_trial = 0, d_filter_rest = 0, d_unlearnt = 0, d_lost = 0, d_since_rise = 0;
-    int d_filter_unheard = 0, d_tracker_unheard = 0, d_struggling = 0;
+    int d_filter_unheard = 0, d_tracker_unheard = 0, d_struggling = 0, d_clipped = 0;
     double d_filter_lag = 0; // samples that the filter's gain has yet to be moved on by
     double d_usual = 0;      // residual power while transmitting
     bool d_changed = false, d_stepped = false;

@@ -1,6 +1,5 @@
 """Whole flowgraphs, flat out, and the kernel against the core's peak."""
 
-import dataclasses
 import mmap
 import statistics
 import time
@@ -10,11 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pmt
-from fdsic_core.calibrators import open_calibrator
 from fdsic_core.filters import folding
 from fdsic_core.filters.filter import Filter
 from fdsic_core.filters.shape import DEFAULT_SHAPE
-from fdsic_core.filters.window import Window
 from gnuradio import blocks, gr
 
 from .. import extension
@@ -49,13 +46,20 @@ def time_block(block: Any, sources: Sequence[Any], samples: int) -> Timing:
     return Timing(samples / wall / 1e6, cpu / samples * 1e9)
 
 
+def time_stock(link: LoopedLink, samples: int) -> Timing:
+    """On the first tx and the first rx."""
+    tx, rx = (np.atleast_2d(side)[0] for side in (link.tx, link.rx))
+    early_tx = np.roll(tx, round(link.link.delay) - TAPS // 2)
+    sources = [link.source(early_tx), link.source(rx)]
+    return time_block(StockCanceller(early_tx, rx), sources, samples)
+
+
 def compare(link: LoopedLink, samples: int, runs: int, model: str | None) -> dict[str, Any]:
-    """Ours, the stock blocks and the largest filter, taking turns; medians, less a bare sub_cc."""
-    early_tx = np.roll(link.tx, round(link.link.delay) - TAPS // 2)
+    """Ours and the stock blocks, taking turns; medians, less a bare sub_cc."""
     status: dict[str, Any] = {}
 
-    def timed(block: Any, count: int = samples, tx: np.ndarray = link.tx) -> Timing:
-        return time_block(block, [link.source(tx), link.source(link.rx)], count)
+    def timed(block: Any) -> Timing:
+        return time_block(block, [link.source(link.tx), link.source(link.rx)], samples)
 
     def bare() -> Timing:
         block = blocks.sub_cc()
@@ -68,18 +72,10 @@ def compare(link: LoopedLink, samples: int, runs: int, model: str | None) -> dic
         status.update(block.status())
         return timing
 
-    def stock() -> Timing:
-        return timed(StockCanceller(early_tx, link.rx), samples // 4, early_tx)
-
-    def largest() -> Timing:
-        block = canceller(model=_LargestFilter())
-        return timed(block, samples // 4)
-
     subjects: dict[str, Callable[[], Timing]] = {
         "bare": bare,
         "fdsic": ours,
-        "stock": stock,
-        "largest_filter": largest,
+        "stock": lambda: time_stock(link, samples // 4),
     }
     rounds = [{name: run() for name, run in subjects.items()} for _ in range(runs)]
     report: dict[str, Any] = {}
@@ -118,17 +114,6 @@ def least_cancellation_db(block: canceller, link: LoopedLink) -> float:
 
 def _resident_mb() -> float:
     return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE / 1e6
-
-
-class _LargestFilter:
-    """The shipped model, with every tap of the basis kept."""
-
-    def __init__(self) -> None:
-        self._model = open_calibrator()
-        self.forget = self._model.forget
-
-    def calibrate(self, window: Window) -> Filter:
-        return dataclasses.replace(self._model.calibrate(window), gram=None)
 
 
 def kernel_share(link: LoopedLink, samples: int) -> dict[str, float]:

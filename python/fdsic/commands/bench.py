@@ -59,6 +59,8 @@ def run(args: argparse.Namespace) -> int:
         report |= link.channels
         if paths > 1:
             report["fdsic"] = throughput.several(link, int(args.samples), args.runs, args.model)
+            report["stock"] = throughput.time_stock(link, int(args.samples))._asdict()
+            report["speedup"] = report["fdsic"]["msps"] / report["stock"]["msps"]
         else:
             report |= throughput.compare(link, int(args.samples), args.runs, args.model)
             report["kernel"] = throughput.kernel_share(link, int(args.samples) // 4)
@@ -78,7 +80,8 @@ def _print_several(report: dict[str, Any]) -> None:
         f"{report['scene'].capitalize()}, {report['tx_channels']} tx and {report['rx_channels']} "
         f"rx, {report['simd']}: {ours['msps']:.3g} MS/s on each channel, for {ours['cpu_ns']:.0f} "
         f"ns of CPU a sample period and {ours['memory_mb']:.0f} MB. The worst receiver is "
-        f"cancelled by {ours['cancellation_db']:.1f} dB."
+        f"cancelled by {ours['cancellation_db']:.1f} dB. That is {report['speedup']:.2g}× the "
+        f"rate of stock blocks on one channel."
     )
 
 
@@ -87,7 +90,6 @@ def _print(report: dict[str, Any]) -> None:
     print(f"{report['scene'].capitalize() + ', ' + report['simd']:34}{'MS/s':>6}  CPU ns/sample")
     for key, name in (
         ("fdsic", f"fdsic, {ours['taps']} taps, {ours['cancellation_db']:.1f} dB"),
-        ("largest_filter", "fdsic, largest filter"),
         ("stock", "stock blocks, fixed taps"),
     ):
         print(f"{name:34}{report[key]['msps']:6.0f}  {report[key]['cpu_ns']:6.1f}")

@@ -65,16 +65,18 @@ def require_confidence(
 
 
 def _chance_of_match(tx: np.ndarray, rx: np.ndarray) -> float:
-    """That an unrelated Gaussian rx would correlate with these examples of tx as well as this."""
+    """That an unrelated rx would correlate with these examples of tx as well as this."""
     tx, rx = (v - v.mean() for v in (tx, rx))
+    count, energy = len(tx), np.vdot(tx, tx).real * np.vdot(rx, rx).real + 1e-300
 
-    def coherence(a: np.ndarray, b: np.ndarray) -> float:
-        return abs(np.vdot(a, b)) ** 2 / (np.vdot(a, a).real * np.vdot(b, b).real + 1e-300)
+    def overlap(a: np.ndarray, b: np.ndarray) -> float:
+        return max(count * float(abs(a) ** 2 @ abs(b) ** 2) / energy, 1)
 
-    # Bartlett's correction, since neighbours in two narrow signals say the same thing.
-    alike = math.sqrt(coherence(tx[1:], tx[:-1]) * coherence(rx[1:], rx[:-1]))
-    independent = len(tx) * (1 - alike) / (1 + alike)
-    return max(1 - coherence(tx, rx), 0) ** max(independent - 2, 0)
+    # Examples count for less where both signals keep to the same times, the same frequencies, or
+    # one line in the plane.
+    spectra = (np.fft.fft(v, norm="ortho") for v in (tx, rx))
+    alike = overlap(tx, rx) * overlap(*spectra) * (1 + abs(tx @ tx) * abs(rx @ rx) / energy)
+    return max(1 - abs(np.vdot(tx, rx)) ** 2 / energy, 0) ** max(count / alike - 2, 0)
 
 
 def limit_overdrive(shape: Shape, estimate: rounds.Estimate) -> np.ndarray:

@@ -57,8 +57,9 @@ class Turned(Plain):
     def _centre(self, tokens: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The tap at lag 0, and the cosine and sine of its phase."""
         re, im = (tokens[..., at : at + 1] for at in (self.centre, self.centre + self.taps))
-        size = (re * re + im * im + 1e-12).sqrt()
-        return torch.cat([re, im], -1), re / size, im / size
+        along = re + (re * re + im * im < 1e-12).to(re.dtype)  # zero is given the phase 0
+        size = (along * along + im * im).sqrt()
+        return torch.cat([re, im], -1), along / size, im / size
 
 
 class DirectNetwork(nn.Module):

@@ -140,7 +140,11 @@ def scaling(job: Reproduction) -> dict[str, Any]:
     style = {baseline.name: {"color": "0.4", "linestyle": "--", "marker": ""}}
     label = "training time, CPU minutes"
     plot_curves(job.out / "scaling.png", MINUTES, panels, label, styles=style, own_x=minutes)
-    return {"steps": SCALING_STEPS, "cpu_minutes": minutes, "nmse_db": panels}
+    return {
+        "steps": [model.facts["steps"] for model in models],
+        "cpu_minutes": minutes,
+        "nmse_db": panels,
+    }
 
 
 def stride_ablation(job: Reproduction) -> dict[str, Any]:
