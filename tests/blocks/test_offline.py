@@ -167,7 +167,7 @@ def test_a_slow_model_gets_the_newest_windows_and_every_one_is_answered():
     top.start()
     try:
         for k in range(21):
-            fields = {"id": k, "start": k * 10**6, "due": k * 10**6 + 64, "automatic": k != 18}
+            fields = {"id": k, "start": k << 22, "due": (k << 22) + 64, "automatic": k != 18}
             message = pmt.to_pmt(samples | fields | {"tx_power": 1.0, "stride": 1, "alpha": 1j})
             predictor.to_basic_block()._post(pmt.intern("window"), message)
             assert model.entered.wait(60)
@@ -178,7 +178,7 @@ def test_a_slow_model_gets_the_newest_windows_and_every_one_is_answered():
         model.gate.set()
         top.stop()
         top.wait()
-    assert model.starts == [k * 10**6 for k in (0, 16, 17, 18, 19, 20)]
+    assert model.starts == [k << 22 for k in (0, 16, 17, 18, 19, 20)]
     answered = [pmt.to_python(answers.get_message(k)) for k in range(21)]
     assert sorted(answer["id"] for answer in answered) == list(range(21))
     assert all("too slow" in answer["reason"] for answer in answered[:15])

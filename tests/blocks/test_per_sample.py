@@ -26,9 +26,9 @@ def run(tx, rx, chunks=(1 << 20,), rx_tags=(), before=None, **options):
 def test_it_finds_the_delay_and_cancels_more_than_a_linear_filter_can(radio):
     sink, status = run(radio.tx, radio.rx, delay=None, period=4096)
     assert len(sink.data) == len(radio.rx)
-    assert cancellation_db(radio.rx, sink.data, slice(-4000, None)) > 31
+    assert cancellation_db(radio.rx, sink.data, slice(-4000, None)) > 39.7
     assert (status["state"], status["delay"], status["reason"]) == ("cancelling", 137, "")
-    assert status["cancellation_db"] > 31
+    assert status["cancellation_db"] > 39
 
 
 def test_chunks_do_not_matter_and_rx_keeps_its_tags(radio):

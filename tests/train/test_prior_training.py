@@ -57,9 +57,9 @@ def test_a_variance_far_above_the_noise_does_not_swamp_the_gradient(log_ratio):
     assert torch.dist(*gradients) < 0.01 * gradients[1].norm()
 
 
-@given(st.integers(0, 10_000))
-def test_every_radio_is_finite_and_near_unit_gain(seed):
-    draws = family.Draws(np.random.default_rng(seed))
+@given(st.integers(0, 10_000), st.booleans())
+def test_every_radio_is_finite_and_near_unit_gain(seed, crowded):
+    draws = family.Draws(np.random.default_rng(seed), crowded)
     radio = family.draw_radio(draws, 2048)
     assert np.std(radio.interference()) == pytest.approx(1, abs=0.3)
     assert all(

@@ -128,7 +128,7 @@ def test_loopback_runs_a_direct_model_on_every_sample(app):
     run = app("loopback", "--per-sample", "--model", "direct", "--duration", 0.04, "--json")
     result = result_of(run)
     assert result["delay"] == DELAY
-    assert result["cancellation_db"] > 15
+    assert result["cancellation_db"] > 38
 
 
 @pytest.mark.parametrize(

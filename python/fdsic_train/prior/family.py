@@ -15,8 +15,9 @@ from scipy import fft
 class Draws:
     """Draws as Python numbers, which leave complex64 arrays as they are."""
 
-    def __init__(self, rng: np.random.Generator) -> None:
+    def __init__(self, rng: np.random.Generator, crowded: bool = False) -> None:
         self.rng = rng
+        self.crowded = crowded  # whether radios have neighbours, and more often a loud noise
 
     def chance(self, probability: float) -> bool:
         return self.rng.random() < probability
@@ -106,7 +107,7 @@ def disturbance(draws: Draws, radio: Radio, interference: np.ndarray) -> np.ndar
         else:
             colour = floor + (abs(f - draws.between(-0.2, 0.2)) < draws.between(0.05, 0.4))
         noise = _unit(fft.ifft(noise * colour.astype(np.float32)))
-    if radio.noise_level > 0.01 and draws.chance(0.3):
+    if draws.crowded and radio.noise_level > 0.01 and draws.chance(0.3):
         noise = _unit(_neighbour(draws, radio) + draws.level(-25, 0) * noise)
     if draws.chance(0.25):
         wander = fft.ifft(white_noise(rng, n) / (abs(f) + draws.ratio(1e-3, 0.05))).real
@@ -140,6 +141,9 @@ def _draw_hardware(draws: Draws, tx: np.ndarray, bandwidth: float) -> Radio:
     dc = {"none": 0j, "usual": draws.gain(-50, -3), "strong": draws.gain(-5, 25)}
     noise = {"quiet": (-75, -55), "usual": (-56, -28), "remote": (-30, -6), "loud": (-8, 10)}
     noise["swamped"] = (-8, 24)
+    odds = {"usual": 79, "remote": 10, "swamped": 5, "quiet": 6}
+    if draws.crowded:
+        odds = {"usual": 73, "remote": 13, "loud": 4, "swamped": 4, "quiet": 6}
     return Radio(
         tx,
         bandwidth,
@@ -147,9 +151,7 @@ def _draw_hardware(draws: Draws, tx: np.ndarray, bandwidth: float) -> Radio:
         channel,
         image=draws.gain(-62, -22) * draws.chance(0.15),
         dc=dc[draws.pick(none=45, usual=51, strong=4)],
-        noise_level=draws.level(
-            *noise[draws.pick(usual=73, remote=13, loud=4, swamped=4, quiet=6)]
-        ),
+        noise_level=draws.level(*noise[draws.pick(**odds)]),
     )
 
 

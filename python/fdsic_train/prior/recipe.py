@@ -22,7 +22,7 @@ from fdsic_train.recipe import Export, Recipe, Step, TrainingConfig
 from fdsic_train.soap import Soap
 
 DB = 10 / math.log(10)
-STRIDED_SHARE = 0.12  # of the cold starts, in which the rx between the examples is withheld
+STRIDED_SHARE = 0.12  # of crowded cold starts, in which the rx between the examples is withheld
 LEVEL_WEIGHT = 0.05  # dB of loss for a noise variance that is off by a factor of e
 # A table's learning rate, as a multiple of the transformer's: their entries differ in size.
 TABLE_RATES = {"log_variance": 8, "amplifier_modes": 0.7, "compression": 2, "half_share": 1}
@@ -45,6 +45,7 @@ class PriorConfig(TrainingConfig):
     longest: int = 1024
     warm_share: float = 0.16  # of the steps, which train recalibration from memory
     capture_share: float = 0.7  # of the other steps, when there are captures; the rest simulate
+    crowded: bool = False  # adds remote stations, other transmitters, far echoes, strided windows
     # The filter's shape. A file that lacks these is read with these values, so they must stay.
     linear_reach: int = 32
     distortion_reach: int = 5
@@ -111,14 +112,15 @@ class PriorRecipe(Recipe[PriorConfig]):
         raise InputError("Training diverged: no solve succeeds. Lower learning_rate.")
 
     def _draw_loss(self, network: PriorNetwork, step: Step) -> tuple[Tensor, dict[str, Any]]:
-        solver, draws = network.for_solver(self.config.adapts), family.Draws(step.rng)
+        solver = network.for_solver(self.config.adapts)
+        draws = family.Draws(step.rng, self.config.crowded)
         if draws.chance(self.config.warm_share):
             return self._recalibration_loss(solver, draws, step.batch_size)
         length = self._length(draws)
         part = "train" if draws.chance(self.config.capture_share) else None
         records = self.records(draws, step.batch_size, length, part)
         windows = min(max(2 * FEW // length, 1), self.config.windows)
-        stride = int(draws.ratio(2, 9)) if draws.chance(STRIDED_SHARE) else 1
+        stride = int(draws.ratio(2, 9)) if draws.crowded and draws.chance(STRIDED_SHARE) else 1
         batch = tasks.cut(self.config.shape, step.rng, records, length, windows, stride)
         losses, penalty = score(batch, rounds.cold_start(solver, batch.context))
         return _overall(losses).mean() + penalty, {"residual_db": losses[-1].mean()}
@@ -126,7 +128,7 @@ class PriorRecipe(Recipe[PriorConfig]):
     def validate(self, network: PriorNetwork, device: torch.device) -> dict[str, float]:
         scores = {}
         for length in (16, 64, 256):
-            draws = family.Draws(np.random.default_rng((1 << 40, length)))
+            draws = family.Draws(np.random.default_rng((1 << 40, length)), self.config.crowded)
             records = self.records(draws, 32, length, "val")
             batch = tasks.cut(
                 self.config.shape, draws.rng, records, length, 2 if length < 256 else 1
