@@ -95,7 +95,7 @@ private:
 
     std::vector<spectrum> d_response, d_slope, d_earlier_response;
     bool d_response_is_stale = true, d_has_slope = false;
-    int d_extrapolated = 0, d_resting = 0;       // frames
+    int d_extrapolated = 0, d_resting = 0; // frames
     float d_slope_power = 0, d_curvature = 0;
     float d_usual_share = 1e-4; // the residual against the interference
     tap_transform d_transform;

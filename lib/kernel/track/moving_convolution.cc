@@ -10,7 +10,8 @@ void moving_convolution::add(const spectrum& input,
     const sample *s = input.data(), *h = response.data(), *v = slope ? slope->data() : h;
     const auto accumulate = [=, sum = d_bins.data(), &slopes = d_slope_bins](auto onto) {
         if (!slope)
-            return each(BINS, [=](int i) { put(sum, i, onto(at(sum, i), at(s, i) * at(h, i))); });
+            return each(
+                BINS, [=](int i) { put(sum, i, onto(at(sum, i), at(s, i) * at(h, i))); });
         each(BINS, [=, &slopes](int i) {
             put(sum, i, onto(at(sum, i), at(s, i) * at(h, i)));
             slopes.set(i, onto(slopes[i], at(s, i) * at(v, i)));
@@ -40,16 +41,18 @@ sample* moving_convolution::finish(int count, float later, bool gentle)
     return y;
 }
 
-// Within the frame a ramp is nearly a sum of a few sines, and each only shifts a spectrum.
+// Within the frame a ramp is nearly a sum of a few sines, and each only shifts a
+// spectrum.
 void moving_convolution::add_ramp(float later)
 {
-    static_assert(4 * FRAME == 3 * BINS, "the sines are a least-squares fit for this share");
+    static_assert(4 * FRAME == 3 * BINS,
+                  "the sines are a least-squares fit for this share");
     constexpr float SINES[HARMONICS] = { 0.384379, -0.139769, 0.049522 };
     constexpr double MIDDLE = BEFORE + (FRAME - 1) / 2.0;
     std::array<cx, HARMONICS> weights;
     for (int k = 1; k <= HARMONICS; k++) {
-        weights[k - 1] =
-            std::polar(1.0, -2 * M_PI * k * MIDDLE / BINS - M_PI / 2) * (SINES[k - 1] / 2.0);
+        weights[k - 1] = std::polar(1.0, -2 * M_PI * k * MIDDLE / BINS - M_PI / 2) *
+                         (SINES[k - 1] / 2.0);
         d_slope_bins.set(-k, d_slope_bins[BINS - k]);
         d_slope_bins.set(BINS + k - 1, d_slope_bins[k - 1]);
     }

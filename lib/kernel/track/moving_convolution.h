@@ -29,7 +29,8 @@ private:
     int d_frame, d_added = 0;
     bool d_has_slope = false;
     split_array<BINS, 16> d_slope_bins;
-    spectrum d_bins = spectrum(BINS), d_values = spectrum(BINS), d_slopes = spectrum(BINS);
+    spectrum d_bins = spectrum(BINS), d_values = spectrum(BINS),
+             d_slopes = spectrum(BINS);
 };
 
 } // namespace gr::fdsic::kernel
