@@ -34,7 +34,8 @@ class Division:
         self._prepare(self.usable)
         left = np.where(self.usable, rx - self.shares(rx).sum(axis=0), 0)
         power = abs(left - left[self.usable].mean()) ** 2
-        unit = np.mean(abs(windows[0].rx[self.usable] * windows[0].alpha) ** 2) + 1e-300
+        unit = np.mean(abs(windows[0].rx[self.usable] * windows[0].alpha) ** 2)
+        unit = max(float(unit), 1e-12 * float(power.max()), 1e-30)  # a dead receiver has no level
         count = int(np.count_nonzero(self.usable))
         residual = rough_fit.Residual(power / unit, np.zeros(0), np.zeros(0), count, 1.0)
         drive = np.sqrt(np.mean(abs(self.x[:, SHAPE.margin : -SHAPE.margin]) ** 2, axis=0))
