@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pmt
+from fdsic_core.measurement.levels import read_unpadded
 from fdsic_core.measurement.meter import LAST_SAMPLES, Meter
 from fdsic_core.measurement.power import cancellation_from_powers_db
 from gnuradio import gr
@@ -80,10 +81,13 @@ class _Receiver:
         self.progress: list[tuple[int, float]] = []
 
     def read(self, start: int, count: int) -> np.ndarray:
-        samples = self.correction.received(self.streams, start, count)
-        turned = self.correction.frequency
-        self.received.add(start, self.streams.rx.read(start, count) if turned else samples)
-        return samples
+        samples, padding = read_unpadded(self.streams.rx, start, count)
+        self.received.add(start, samples)
+        self.received.not_finite -= padding
+        if not self.correction.frequency:
+            return samples
+        turned = self.correction.received(self.streams, start, count)
+        return np.where(np.isnan(samples), samples, turned) if padding else turned
 
     def write(self, samples: np.ndarray) -> None:
         if not self.cleaned.add(self._written, samples):

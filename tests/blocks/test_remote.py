@@ -55,6 +55,22 @@ def test_a_remote_signal_that_could_pass_for_interference(link, most_db):
     assert (result.status["state"], result.status["note"]) == ("cancelling", "")
 
 
+@pytest.mark.parametrize("seed", [1, 3])
+@pytest.mark.parametrize("quiet", [0, 400_000])
+def test_a_loud_station_as_narrow_as_tx_keeps_its_level(seed, quiet):
+    link = Link(seed=seed, bandwidth=0.0005, remote_db=40, remote_start=quiet and quiet + 20_000)
+    heard = simulate(link, 1 << 21)
+    out = fdsic.cancel(heard.tx, heard.rx, calibrate=(0, quiet) if quiet else None)
+    assert abs(level_change_db(out, heard)) < 0.2
+
+
+@pytest.mark.parametrize("bandwidth", [0.6, 0.63])
+def test_the_tracker_stays_still_under_a_station_with_the_same_band_edges(bandwidth):
+    heard = simulate(Link(remote_db=20, bandwidth=bandwidth), 3_000_000)
+    left = (fdsic.cancel(heard.tx, heard.rx) - heard.remote)[200_000:].reshape(-1, 20_000)
+    assert np.var(left, axis=1).max() < 1.26 * np.var(heard.noise)  # 1 dB
+
+
 def test_a_keyed_carrier_at_the_centre_is_not_taken_for_dc():
     heard = simulate(Link(), LENGTH)
     carrier = waveforms.keyed(np.full(LENGTH, 0.01j, np.complex64), 0.5, 20_000)
@@ -88,6 +104,7 @@ def test_a_keyed_remote_station_causes_no_recalibrations():
         {"remote_db": 45, **SAME_MODEM},
         {"remote_db": 30, **NARROW, **KEYED},
         {"remote_db": 20, "bandwidth": 0.004},
+        {"remote_db": 40, "bandwidth": 0.004, "seed": 72},
     ],
     ids=str,
 )

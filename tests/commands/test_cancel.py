@@ -192,6 +192,18 @@ def test_nor_is_an_early_end(cancel, end):
     assert report["cancellation_db"] > 48.3
 
 
+@pytest.mark.parametrize("padded", [slice(14_000, None), slice(16_500, 19_000)])
+def test_zero_padding_is_neither_interference_nor_noise(cancel, padded):
+    rx = RX.copy()
+    rx[padded] = 0
+    np.r_[LINK.noise[:5000], np.zeros(20_000)].astype(np.complex64).tofile("noise.fc32")
+    out, report, words = cancel("--noise", "noise.fc32", rx=rx)
+    assert not out[padded].any()
+    assert report["cancellation_db"] > 48.3
+    assert 0 < report["noise_rise_db"] + 0.3 < 1.5
+    assert "NaN" not in words
+
+
 def test_nothing_is_called_cancelled_once_the_interference_is_lost(cancel):
     _, report, words = cancel(rx=np.r_[RX[:10_000], simulate(Link(seed=1), 10_000).rx])
     assert not report["cancelled"]

@@ -174,7 +174,7 @@ frame_fit channel_tracker::cancel(transmitters& tx,
     const bool at_home = d_frames_in_band >= 2 * START_FRAMES && !bands.has_moved &&
                          !bands.has_new_band &&
                          !(bands.has_hopped && d_still.is_behind());
-    if (adapt && has_same_senders(tx) && at_home) {
+    if (adapt && has_same_senders(tx) && at_home && bands.tells_gain_in_a_tile()) {
         d_motion.watch_tiles(fit, bands.is_narrow() || d_repeats, count);
         if (is_mature())
             follow_jumps(tx, fit, bands, out, count);

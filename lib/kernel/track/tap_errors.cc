@@ -183,9 +183,8 @@ const std::vector<moving_echoes::measurement>& tap_errors::take()
     for (int band = 0; band < BANDS; band++) {
         d_sounded[band] +=
             (d_occupied[band] - d_sounded[band]) / std::min(d_measurements + 1, 32);
-        // Distortion must not lead: its errors are as much the amplifier's as the
-        // channel's.
-        heeded[band] = d_occupied[band] || !(narrow || level[band] > FAINT * usual);
+        // Outside tx's bands an error is the amplifier's, or has leaked from those bands.
+        heeded[band] = d_occupied[band];
         // A line is denser than its band's mean, and must not overshoot.
         const double extra = std::max(d_peak[band] / m / 1.5 - level[band], 0.0);
         // A band may also seem noisy for its own error, which would then run away.

@@ -70,7 +70,7 @@ def open_noise(args: argparse.Namespace, pair: "Pair") -> tuple["Levels | None",
     if path.suffix == pair.rx.paths[0].suffix:
         format = pair.rx_format
     noise = open_recording(args.noise, format)
-    if not (levels := measure_levels(noise)).power:
+    if not (levels := measure_levels(noise, unpadded=True)).power:
         raise InputError(f"{args.noise}: holds no noise, only silence or NaNs")
     pair.notes.extend(noise.notes)
     return levels, noise.paths

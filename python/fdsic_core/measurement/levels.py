@@ -11,6 +11,7 @@ from fdsic_core.recordings.recording import CHUNK
 EXCERPTS = 64
 EXCERPT_LENGTH = 4096
 BINS = 512
+PADDING = 32  # exact zeros in a row, which a receiver's own noise rules out
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,24 @@ def finite(samples: np.ndarray) -> np.ndarray:
     return np.where(np.isfinite(samples), samples, 0).astype(np.complex128)
 
 
-def measure_levels(recording: Recording, start: int = 0, stop: int | None = None) -> Levels:
+def read_unpadded(recording: Recording, start: int, count: int) -> tuple[np.ndarray, int]:
+    """Samples with NaN for the zeros that a driver or an editor filled in, and how many."""
+    samples = recording.read(start, count)
+    if np.count_nonzero(samples.real) == len(samples):
+        return samples, 0
+    lead = min(start, PADDING)
+    zero = recording.read(start - lead, lead + len(samples) + PADDING) == 0
+    runs = np.flatnonzero(np.diff(zero, prepend=False, append=False)).reshape(-1, 2)
+    filled = np.zeros(len(zero), bool)
+    for first, stop in runs[runs[:, 1] - runs[:, 0] >= PADDING]:
+        filled[first:stop] = True
+    filled = filled[lead : lead + len(samples)]
+    return np.where(filled, np.complex64(np.nan), samples), int(np.count_nonzero(filled))
+
+
+def measure_levels(
+    recording: Recording, start: int = 0, stop: int | None = None, unpadded: bool = False
+) -> Levels:
     """From all of a short span, or from excerpts spread over a long one."""
     stop = recording.length if stop is None else stop
     length = min(EXCERPT_LENGTH, stop - start)
@@ -47,7 +65,8 @@ def measure_levels(recording: Recording, start: int = 0, stop: int | None = None
     if count == 0:
         return Levels(0.0, 0j, 0.0, 0.0, np.zeros(BINS), start)
     starts = np.linspace(start, stop - length, count).astype(np.int64)
-    excerpts = np.stack([recording.read(int(first), length) for first in starts])
+    read = (lambda *span: read_unpadded(recording, *span)[0]) if unpadded else recording.read
+    excerpts = np.stack([read(int(first), length) for first in starts])
     usable = np.isfinite(excerpts)
     values = excerpts[usable]
     dc = complex(values.mean(dtype=np.complex128)) if len(values) else 0j
