@@ -71,6 +71,12 @@ def test_the_tracker_stays_still_under_a_station_with_the_same_band_edges(bandwi
     assert np.var(left, axis=1).max() < 1.26 * np.var(heard.noise)  # 1 dB
 
 
+def test_a_narrow_tx_is_still_followed_under_a_frequency_offset():
+    heard = simulate(Link(bandwidth=0.004, frequency_offset_hz=20), 1 << 21)
+    left = fdsic.cancel(heard.tx, heard.rx)[1 << 20 : -8192]
+    assert np.var(left) < 1.15 * np.var(heard.noise)  # 0.6 dB
+
+
 def test_a_keyed_carrier_at_the_centre_is_not_taken_for_dc():
     heard = simulate(Link(), LENGTH)
     carrier = waveforms.keyed(np.full(LENGTH, 0.01j, np.complex64), 0.5, 20_000)

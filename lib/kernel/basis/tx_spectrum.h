@@ -40,8 +40,8 @@ public:
     float bandwidth = 1, usual_bandwidth = 1;
 
     bool is_narrow() const { return usual_bandwidth < NARROW; }
-    // Over a tile of fewer independent samples, a narrow remote signal looks like a gain.
-    bool tells_gain_in_a_tile() const { return usual_bandwidth * TILE >= 4; }
+    // Over too few of them, a narrow remote signal looks like a change of gain.
+    float independent_in_a_tile() const { return usual_bandwidth * TILE; }
 
 private:
     int d_inputs, d_frames = 0;

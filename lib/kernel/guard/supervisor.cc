@@ -20,7 +20,8 @@ constexpr int AFTER_A_RISE = 8; // in which the innovations may explain it
 // A filter's gain sees all of tx, so it would learn a remote station's preamble.
 bool filter_adapts(const frame_context& c)
 {
-    return c.adaptation == mode::adaptive && !c.repeats && c.bands.tells_gain_in_a_tile();
+    return c.adaptation == mode::adaptive && !c.repeats &&
+           c.bands.independent_in_a_tile() >= 1;
 }
 
 channel_pointers samples_of(const transmitters& tx)

@@ -14,8 +14,9 @@ constexpr int START_FRAMES = 8, START_SAMPLES = 2000; // independent ones
 // A tx that has hopped sounds each band too briefly to tell how its echoes move.
 constexpr int FRAMES_AFTER_A_HOP = 128;
 constexpr int SETTLED_FRAMES = 128;
-constexpr float DEEP = 3e-6;  // a residual at which moving echoes of distortion show
-constexpr float CLEAR = 5e-5; // the residual against the interference
+constexpr int SHOWS_A_JUMP = 4; // independent samples in a tile
+constexpr float DEEP = 3e-6;    // a residual at which moving echoes of distortion show
+constexpr float CLEAR = 5e-5;   // the residual against the interference
 // Some frames in each spell follow each other, as the search for a turning image needs.
 constexpr int SPELL = 128, FULL_SPELL = 12;
 } // namespace
@@ -174,7 +175,8 @@ frame_fit channel_tracker::cancel(transmitters& tx,
     const bool at_home = d_frames_in_band >= 2 * START_FRAMES && !bands.has_moved &&
                          !bands.has_new_band &&
                          !(bands.has_hopped && d_still.is_behind());
-    if (adapt && has_same_senders(tx) && at_home && bands.tells_gain_in_a_tile()) {
+    if (adapt && has_same_senders(tx) && at_home &&
+        bands.independent_in_a_tile() >= SHOWS_A_JUMP) {
         d_motion.watch_tiles(fit, bands.is_narrow() || d_repeats, count);
         if (is_mature())
             follow_jumps(tx, fit, bands, out, count);
