@@ -55,7 +55,9 @@ def train(args: argparse.Namespace) -> Report:
             "Choose a --preset (`fdsic-train presets` lists them), or give --captures."
         )
     config = presets.override(config, changes)
-    summary = trainer.train(kind, config, args.out, start, args.device, args.checkpoint_seconds)
+    summary = trainer.train(
+        kind, config, args.out, start, args.device, args.checkpoint_seconds, args.workers
+    )
     if summary is None:
         return None
     return summary, (
@@ -194,6 +196,7 @@ def build_parser() -> argparse.ArgumentParser:
         "`default`)",
     )
     add("--device", **device)
+    add("--workers", **count, help="processes that draw batches ahead (default: up to 4 on a GPU)")
     add("--checkpoint-seconds", type=float, default=60, metavar="S", help="default 60")
 
     add = command(export, "export", "write a run's latest checkpoint as a model file")

@@ -8,7 +8,7 @@ A kind is a module `fdsic_train.KIND.recipe` that defines
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
@@ -69,10 +69,15 @@ class Step:
     rng: np.random.Generator
     device: torch.device
     half: torch.dtype | None = None  # set under mixed precision
+    drawn: Any = None  # what `Recipe.draw` gave for this step
 
     def autocast(self) -> torch.autocast:
         """Wrap the network in this. Simulation, solves and the loss belong outside it."""
         return torch.autocast(self.device.type, self.half, enabled=self.half is not None)
+
+
+def tensors(arrays: Iterable[np.ndarray], device: torch.device) -> list[torch.Tensor]:
+    return [torch.from_numpy(array).to(device) for array in arrays]
 
 
 @dataclass(frozen=True)
@@ -93,6 +98,7 @@ class Recipe(ABC, Generic[Config]):
     """Keep `__init__` and `network` cheap and free of data: `export` calls them too."""
 
     uses_captures = False  # whether `loss` draws from `config.captures` when that is set
+    draws_ahead = False  # whether `draw` takes all of a step's randomness, and `loss` none
 
     def __init__(self, config: Config) -> None:
         self.config = config
@@ -103,7 +109,7 @@ class Recipe(ABC, Generic[Config]):
 
     @abstractmethod
     def loss(self, network: Any, step: Step) -> tuple[torch.Tensor, Mapping[str, Any]]:
-        """The mean loss on a freshly drawn batch, and scalars to log, such as {"nmse_db": ...}."""
+        """The mean loss on the step's batch, and scalars to log, such as {"nmse_db": ...}."""
 
     @abstractmethod
     def export(self, network: Any) -> Export:
@@ -111,6 +117,10 @@ class Recipe(ABC, Generic[Config]):
 
     def prepare(self) -> None:
         """Load whatever `loss` needs. Nothing is written before this, so bad data stops early."""
+
+    def draw(self, step: Step) -> Any:
+        """The batch, as numpy arrays and numbers. It may be made early, in another process."""
+        return None
 
     def validate(self, network: Any, device: torch.device) -> Mapping[str, float]:
         """Scores on held-out data, logged with each checkpoint. Runs without gradients."""

@@ -13,16 +13,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from fdsic_core.errors import InputError
 from tqdm import tqdm
 
-from fdsic_train import checkpoint, presets
+from fdsic_train import batches, checkpoint, presets
 from fdsic_train.checkpoint import Checkpoint
 from fdsic_train.metrics import Metrics
 from fdsic_train.processes import Processes, join
-from fdsic_train.recipe import Recipe, Step, TrainingConfig
+from fdsic_train.recipe import Recipe, TrainingConfig
 
 METRIC_ROWS = 400  # in a whole run
 MAX_SKIPPED = 50  # steps in a row with a non-finite gradient
@@ -51,6 +50,7 @@ class Learner:
         self.scaler = torch.GradScaler(processes.device.type, enabled=self.half == torch.float16)
         self.done = self.skipped = 0
         self.origin = ""
+        self.drawn_ahead: Iterator[list[Any]] | None = None
         self.clock_zero = time.process_time()
 
     @property
@@ -75,20 +75,17 @@ class Learner:
 
     def step(self) -> dict[str, Any]:
         config, processes = self.config, self.processes
-        rng = np.random.default_rng((config.seed, self.done, processes.rank))
-        torch.default_generator.manual_seed(int(rng.integers(1 << 63)))
-        share = processes.share(config.batch_size)
+        steps = batches.micro_steps(config, processes, self.done)
+        drawn = next(self.drawn_ahead) if self.drawn_ahead else map(self.recipe.draw, steps)
         fraction = self.recipe.schedule(self.done)
         for group, peak in zip(self.optimiser.param_groups, self.peaks, strict=True):
             group["lr"] = peak * fraction
 
         self.optimiser.zero_grad()
-        most = config.micro_batch or share
-        for used in range(0, share, most):
-            size = min(most, share - used)
-            step = Step(self.done, self.done / config.steps, size, rng, processes.device, self.half)
+        for step, batch in zip(steps, drawn, strict=True):
+            step = dataclasses.replace(step, half=self.half, drawn=batch)
             loss, scalars = self.recipe.loss(self.network, step)
-            self.scaler.scale(loss * (size / config.batch_size)).backward()
+            self.scaler.scale(loss * (step.batch_size / config.batch_size)).backward()
         processes.sum_gradients(self.parameters)
         self.scaler.unscale_(self.optimiser)
         gradients = [p.grad for p in self.parameters if p.grad is not None]
@@ -125,6 +122,7 @@ def train(
     start: Start | None = None,
     device: str = "auto",
     checkpoint_seconds: float = 60,
+    workers: int | None = None,
 ) -> dict[str, Any] | None:
     """Train into the folder `run`, or carry on from the checkpoint there.
 
@@ -133,6 +131,13 @@ def train(
     recipe = presets.make_recipe(kind, config)
     if config.captures and not recipe.uses_captures:
         raise InputError(f"A {kind!r} model cannot be trained on captures.")
+    if workers is not None and workers < 0:
+        raise InputError(f"--workers must be at least 0, not {workers}.")
+    if workers and not recipe.draws_ahead:
+        raise InputError(
+            f"A {kind!r} model has no use for --workers. To give it more cores, start it with "
+            "torchrun and --device cpu."
+        )
     recipe.prepare()
     with join(device) as processes, ExitStack() as held:
         if config.batch_size < processes.count:
@@ -143,6 +148,9 @@ def train(
             learner.origin = start.origin
         if saved := processes.on_first(lambda: _claim(run, learner, held)):
             learner.resume(saved)
+        if workers := batches.usual_workers(recipe, processes) if workers is None else workers:
+            ahead = batches.drawn_ahead(kind, config, processes, learner.done, workers)
+            learner.drawn_ahead = held.enter_context(ahead)
         interrupt, summary = held.enter_context(_deferred_interrupt()), None
         steps = _steps(learner, interrupt)
         if processes.rank == 0:

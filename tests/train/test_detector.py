@@ -92,7 +92,7 @@ def test_training_lowers_the_loss(preset):
 
     def loss(seed, count):
         step = Step(0, 0, count, np.random.default_rng(seed), torch.device("cpu"))
-        return recipe.loss(network, step)[0]
+        return recipe.loss(network, dataclasses.replace(step, drawn=recipe.draw(step)))[0]
 
     before = loss(1000, 500).item()
     for seed in range(40):

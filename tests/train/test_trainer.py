@@ -1,5 +1,6 @@
 import fcntl
 import json
+import multiprocessing
 import os
 import signal
 import socket
@@ -74,6 +75,50 @@ def test_an_interrupt_saves_the_step_that_it_came_in(tmp_path, monkeypatch):
     monkeypatch.setattr(DirectRecipe, "loss", interrupted)
     assert cli.main(arguments(tmp_path, 20)) == 130
     assert checkpoint.load(tmp_path).step == 5
+
+
+@pytest.mark.parametrize("preset", ["direct", "detector"])
+def test_workers_change_no_result_even_across_a_resume(tmp_path, monkeypatch, preset):
+    def train(name, workers):
+        options = arguments(tmp_path / name, 7)[3 : None if preset == "direct" else 7]
+        common = ["--set=micro_batch=2", "--device=cpu", f"--workers={workers}"]
+        return cli.main(["train", "--preset", preset, *options, *common])
+
+    assert train("alone", 0) == 0
+    step = trainer.Learner.step
+
+    def interrupted(self):
+        if self.done == 2:
+            signal.raise_signal(signal.SIGTERM)
+        return step(self)
+
+    monkeypatch.setattr(trainer.Learner, "step", interrupted)
+    assert (train("helped", 0), train("helped", 3)) == (130, 0)
+    assert_same_weights(tmp_path / "alone", tmp_path / "helped")
+    assert not multiprocessing.active_children()
+
+
+def test_a_signal_to_the_workers_too_still_saves_the_run(tmp_path):
+    options = [*arguments(tmp_path, 4000), "--workers=1", "--checkpoint-seconds=999"]
+    command = [sys.executable, "-m", "fdsic_train.cli", *options]
+    with subprocess.Popen(command, start_new_session=True) as process:
+        while not metrics.read(tmp_path) and process.poll() is None:
+            time.sleep(0.02)
+        os.killpg(process.pid, signal.SIGTERM)
+    assert process.returncode == 130
+    assert 10 <= checkpoint.load(tmp_path).step < 4000
+
+
+def test_a_dead_worker_stops_the_run_in_one_line(tmp_path, monkeypatch, capsys):
+    def kill_workers(self):
+        for worker in multiprocessing.active_children():
+            worker.kill()
+        return step(self)
+
+    step = trainer.Learner.step
+    monkeypatch.setattr(trainer.Learner, "step", kill_workers)
+    assert cli.main([*arguments(tmp_path, 4000), "--workers=1"]) == 2
+    assert "fewer --workers" in capsys.readouterr().err.splitlines()[-1]
 
 
 def torchrun():
@@ -185,6 +230,7 @@ def test_another_run_is_never_overwritten(finished, capsys):
         (["--set", "learning_rate=nan"], "learning_rate"),
         (["--config", "nonesuch.toml"], "nonesuch.toml"),
         (["--captures", "nonesuch"], "does not exist"),
+        (["--workers", "-1"], "at least 0"),
         (["--from", "direct"], "not both"),
     ],
 )

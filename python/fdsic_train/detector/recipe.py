@@ -14,7 +14,7 @@ from fdsic_core.qpsk import POINTS
 from fdsic_train.detector import links
 from fdsic_train.detector.network import Estimator, FrameEstimator
 from fdsic_train.detector.scenarios import SCENARIOS
-from fdsic_train.recipe import Export, Recipe, Step, TrainingConfig
+from fdsic_train.recipe import Export, Recipe, Step, TrainingConfig, tensors
 
 MAX_ANTENNAS = 16
 MAX_PILOTS = 256
@@ -54,6 +54,8 @@ class DetectorConfig(TrainingConfig):
 
 
 class DetectorRecipe(Recipe[DetectorConfig]):
+    draws_ahead = True
+
     def network(self) -> Estimator:
         c = self.config
         return Estimator(
@@ -67,6 +69,17 @@ class DetectorRecipe(Recipe[DetectorConfig]):
             absolute=c.scenario != "link",
         )
 
+    def draw(self, step: Step) -> list[np.ndarray]:
+        """Pilots and received samples, and in the poster's scenarios the exact log posteriors."""
+        c = self.config
+        if c.scenario == "link":
+            pilots, later = links.draw(step.rng, step.batch_size, c.pilots, 8, c.antennas)
+            return [split_complex(pilots), split_complex(later * POINTS[0])]
+        scenario = SCENARIOS[c.scenario](c.pilots, c.antennas, c.snr_db)
+        problems = scenario.draw(step.rng, step.batch_size)
+        samples = map(split_complex, (problems.pilots, problems.received[:, :, None]))
+        return [*samples, scenario.bayesian_mixture(problems).astype(np.float32)]
+
     def loss(self, network: Any, step: Step) -> tuple[torch.Tensor, Mapping[str, Any]]:
         # The networks are small and the log likelihoods need float32, so there is no autocast.
         if self.config.scenario == "link":
@@ -78,12 +91,8 @@ class DetectorRecipe(Recipe[DetectorConfig]):
 
         That has the same expectation as the plain loss, and far less noise in its gradient.
         """
-        c = self.config
-        scenario = SCENARIOS[c.scenario](c.pilots, c.antennas, c.snr_db)
-        problems = scenario.draw(step.rng, step.batch_size)
-        exact = torch.tensor(scenario.bayesian_mixture(problems), dtype=torch.float32)
-        exact = exact.to(step.device)
-        scores = network(*_tensors(step, problems.pilots, problems.received[:, :, None]))
+        pilots, received, exact = tensors(step.drawn, step.device)
+        scores = network(pilots, received)
         loss = -(exact.exp() * scores[..., 0].log_softmax(-1)).sum(-1).mean()
         return loss, {"excess_nats": loss.detach() + (exact.exp() * exact).sum(-1).mean()}
 
@@ -93,12 +102,10 @@ class DetectorRecipe(Recipe[DetectorConfig]):
         Above 12 dB a symbol is almost never in doubt, so cross-entropy alone would leave the size
         of the soft bits untrained there. By symmetry every query may carry symbol 0.
         """
-        c = self.config
-        pilots, later = links.draw(step.rng, step.batch_size, c.pilots, 8, c.antennas)
-        scores = network(*_tensors(step, pilots, later * POINTS[0]))
+        scores = network(*tensors(step.drawn, step.device))
         cross_entropy = -scores.log_softmax(-2)[:, :, 0].mean()
         # One pilot says nothing of the noise, and the rare misses there swamp the gradient.
-        surprise = -scores[:, :, 0].clamp_min(-50).mean() / c.antennas
+        surprise = -scores[:, :, 0].clamp_min(-50).mean() / self.config.antennas
         return cross_entropy + 0.05 * surprise, {"cross_entropy_nats": cross_entropy.detach()}
 
     def export(self, network: Any) -> Export:
@@ -110,10 +117,6 @@ class DetectorRecipe(Recipe[DetectorConfig]):
             ("posterior",),
             {"pilots": {0: "frames", 1: "pilot_count"}, "data": {0: "frames", 1: "data_count"}},
         )
-
-
-def _tensors(step: Step, *samples: np.ndarray) -> list[torch.Tensor]:
-    return [torch.from_numpy(split_complex(x)).to(step.device) for x in samples]
 
 
 _POSTER = DetectorConfig(antennas=4, pilots=16, heads=8, width=48, components=4, batch_size=32)

@@ -17,7 +17,7 @@ from fdsic_train.direct import amplifier, radios
 from fdsic_train.direct.capture_task import CaptureTask
 from fdsic_train.direct.episodes import Episodes, Task
 from fdsic_train.direct.network import CachedNetwork, DirectNetwork, Plain, Turned
-from fdsic_train.recipe import Export, Recipe, Step, TrainingConfig
+from fdsic_train.recipe import Export, Recipe, Step, TrainingConfig, tensors
 from fdsic_train.soap import Soap
 
 TASKS = ("radios", "unit", "drift", "rician")
@@ -115,7 +115,7 @@ def gains(episodes: Episodes, config: DirectConfig) -> np.ndarray:
 
 
 class DirectRecipe(Recipe[DirectConfig]):
-    uses_captures = True
+    uses_captures = draws_ahead = True
     task: Task
     held_out: Episodes
 
@@ -141,30 +141,31 @@ class DirectRecipe(Recipe[DirectConfig]):
         population = radios.unit(1) if c.task == "unit" else radios.FAMILY
         return 2 * [radios.Radios(population, c.first_lag, c.taps, c.stride)]
 
-    def loss(self, network: DirectNetwork, step: Step) -> tuple[Tensor, Mapping[str, Any]]:
+    def draw(self, step: Step) -> tuple[np.ndarray, ...]:
         c = self.config
         examples = context_length(c, step.progress, step.rng)
-        episodes = self.task.draw(step.rng, step.batch_size, examples, c.queries)
-        context, queries, target = self._tensors(episodes, step.device)
+        return self._arrays(self.task.draw(step.rng, step.batch_size, examples, c.queries))
+
+    def loss(self, network: DirectNetwork, step: Step) -> tuple[Tensor, Mapping[str, Any]]:
+        context, queries, target = tensors(step.drawn, step.device)
         with step.autocast():
             error = network(context, queries) - target
-        loss = reverse_pseudo_huber(error, c.delta).mean()
-        return loss, {"nmse_db": _nmse_db(error.detach(), target), "examples": examples}
+        loss = reverse_pseudo_huber(error, self.config.delta).mean()
+        return loss, {"nmse_db": _nmse_db(error.detach(), target), "examples": context.shape[1]}
 
     def validate(self, network: DirectNetwork, device: torch.device) -> Mapping[str, float]:
         scores = {}
         for examples in {min(8, self.config.max_examples), self.config.max_examples}:
-            context, queries, target = self._tensors(self.held_out.first(examples), device)
+            context, queries, target = tensors(self._arrays(self.held_out.first(examples)), device)
             error = network(context, queries) - target
             scores[f"held_out_k{examples}_db"] = float(_nmse_db(error, target))
         return scores
 
-    def _tensors(self, episodes: Episodes, device: torch.device) -> tuple[Tensor, ...]:
+    def _arrays(self, episodes: Episodes) -> tuple[np.ndarray, ...]:
         alpha = gains(episodes, self.config)
         target = (episodes.target if self.config.noisy_targets else episodes.interference) / alpha
         parts = np.stack([target.real, target.imag], -1, dtype=np.float32)
-        arrays = tokens(episodes.context, episodes.rx / alpha), tokens(episodes.queries), parts
-        return tuple(torch.from_numpy(array).to(device) for array in arrays)
+        return tokens(episodes.context, episodes.rx / alpha), tokens(episodes.queries), parts
 
     def optimiser(self, network: nn.Module) -> torch.optim.Optimizer:
         if (c := self.config).optimiser == "soap":
