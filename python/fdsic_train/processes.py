@@ -74,16 +74,7 @@ def join(device: str) -> Iterator[Processes]:
     os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "32768")
     if device == "auto":
         device = "cuda" if torch.cuda.is_available() else "cpu"
-    place = torch.device("cpu")
-    if device == "cuda":
-        index = int(os.environ.get("LOCAL_RANK", 0))
-        if index >= torch.cuda.device_count():
-            raise InputError(
-                f"CUDA device {index} is not available to torch {torch.__version__}. "
-                "Use --device cpu, or install a CUDA build of torch."
-            )
-        place = torch.device("cuda", index)
-        torch.cuda.set_device(place)
+    place = _open_gpu() if device == "cuda" else torch.device("cpu")
     # numpy and scipy each bring BLAS threads, which spin against torch's between small solves.
     with threadpool_limits(1, "blas"):
         if int(os.environ.get("WORLD_SIZE", 1)) == 1:
@@ -97,3 +88,23 @@ def join(device: str) -> Iterator[Processes]:
             yield Processes(place, distributed.get_rank(), distributed.get_world_size())
         finally:
             distributed.destroy_process_group()
+
+
+def _open_gpu() -> torch.device:
+    gpus, wanted = torch.cuda.device_count(), int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    index = int(os.environ.get("LOCAL_RANK", 0))
+    if not gpus:
+        raise InputError(
+            f"No CUDA device is available to torch {torch.__version__}. "
+            "Use --device cpu, or install a CUDA build of torch."
+        )
+    if (needed := max(wanted, index + 1)) > gpus:
+        raise InputError(
+            f"Each of {needed} processes needs a GPU, but this machine has {gpus}. "
+            f"Give torchrun --nproc-per-node {gpus}, or use --device cpu."
+        )
+    place = torch.device("cuda", index)
+    torch.cuda.set_device(place)
+    # Autograd's GPU thread warns if it begins with a matrix product, as the prior's loss makes it.
+    torch.ones(1, device=place, requires_grad=True).square().backward()
+    return place

@@ -168,7 +168,16 @@ def _steps(learner: Learner, interrupt: threading.Event) -> Iterator[tuple[dict[
     """Each step's scalars, and whether it is the last. A signal to any process stops them all."""
     last = learner.done >= learner.config.steps
     while not last:
-        scalars = learner.step()
+        try:
+            scalars = learner.step()
+        except torch.OutOfMemoryError:
+            share = learner.processes.share(learner.config.batch_size)
+            held = min(learner.config.micro_batch or share, share)
+            advice = f"--set micro_batch={held // 2}" if held > 1 else "a smaller model"
+            raise InputError(
+                f"The GPU is out of memory at step {learner.done + 1}. Free it of other programs "
+                f"and resume, or train into a new folder with {advice}."
+            ) from None
         last = learner.processes.any(interrupt.is_set()) or learner.done == learner.config.steps
         yield scalars, last
 

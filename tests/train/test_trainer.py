@@ -247,6 +247,24 @@ def test_a_diverged_run_says_so(tmp_path, monkeypatch, capsys):
     assert "diverged" in capsys.readouterr().err
 
 
+def test_a_full_gpu_is_reported_with_a_smaller_micro_batch(tmp_path, monkeypatch, capsys):
+    def loss(*_):
+        raise torch.OutOfMemoryError("CUDA out of memory")
+
+    monkeypatch.setattr(DirectRecipe, "loss", loss)
+    assert cli.main(arguments(tmp_path, 3, batch_size=8)) == 2
+    assert "--set micro_batch=4" in capsys.readouterr().err.splitlines()[-1]
+
+
+@pytest.mark.parametrize(("gpus", "advice"), [(0, "CUDA build"), (1, "--nproc-per-node 1")])
+def test_too_few_gpus_stop_even_the_first_process(tmp_path, monkeypatch, capsys, gpus, advice):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
+    assert cli.main([*arguments(tmp_path / "run", 3), "--device=cuda"]) == 2
+    assert advice in capsys.readouterr().err
+    assert not (tmp_path / "run").exists()
+
+
 def test_foreign_checkpoints_are_refused_without_running_them(finished, capsys):
     class Trap:
         def __reduce__(self):
