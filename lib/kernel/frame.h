@@ -25,6 +25,8 @@ using per_band = std::array<T, BANDS>;
 
 // A shorter frame is cancelled, but not learnt from.
 constexpr int SHORTEST_FRAME = 256;
+// Of the sample rate. A remote signal this narrow can be predicted from tile to tile.
+constexpr float NARROW = 1.0f / 32;
 constexpr int MAX_CHANNELS = 8;
 using channel_pointers = std::array<const sample*, MAX_CHANNELS>;
 

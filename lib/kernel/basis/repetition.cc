@@ -59,10 +59,10 @@ void repetition::collect(const sample* tx, int count)
     for (int i = 0; i < count; i++) {
         d_history.push_back(tx[i]);
         if (d_history.size() == FIRST_SEARCH && !d_period)
-            search();
+            search(i + 1);
         if (d_history.size() == FULL_SEARCH) {
             const std::pair before(d_period, d_loops);
-            search();
+            search(i + 1);
             d_history = {};
             // Searches that find the same each time become rarer, unless none was asked
             // for.
@@ -78,7 +78,8 @@ void repetition::collect(const sample* tx, int count)
     }
 }
 
-void repetition::search()
+// follow() has yet to take the last `ahead` samples of the history.
+void repetition::search(int ahead)
 {
     const std::vector<sample> rho = autocorrelation(d_history);
     const int lags = rho.size(), before = d_period;
@@ -110,8 +111,10 @@ void repetition::search()
     for (int lag = near; best > 3 * deviation && !d_period; lag++)
         if (score(lag) > std::max(best - deviation / 2, 0.0f))
             d_period = lag;
-    if (d_period != before)
-        d_frame.clear(), d_period_index = 0;
+    if (d_period != before) {
+        d_frame.assign(d_history.end() - ahead - d_period, d_history.end() - ahead);
+        d_period_index = 0;
+    }
 }
 
 void repetition::follow(const sample* tx, int count, sample* earlier)
@@ -130,13 +133,8 @@ void repetition::follow(const sample* tx, int count, sample* earlier)
         return;
     for (int done = 0; done < count;) {
         const int run = std::min(count - done, d_period - d_period_index);
-        if (int(d_frame.size()) < d_period) {
-            std::transform(tx + done, tx + done + run, earlier + done, std::negate());
-            d_frame.insert(d_frame.end(), tx + done, tx + done + run);
-        } else {
-            std::copy_n(&d_frame[d_period_index], run, earlier + done);
-            std::copy_n(tx + done, run, &d_frame[d_period_index]);
-        }
+        std::copy_n(&d_frame[d_period_index], run, earlier + done);
+        std::copy_n(tx + done, run, &d_frame[d_period_index]);
         done += run;
         d_period_index = (d_period_index + run) % d_period;
     }

@@ -30,7 +30,7 @@ private:
         8; // bursts with another start, before none is expected
 
     void collect(const sample* tx, int count);
-    void search();
+    void search(int ahead);
     void follow(const sample* tx, int count, sample* earlier);
     void follow_bursts(const sample* tx, int count, sample* earlier);
     void begin_burst(const sample* tx, int available);

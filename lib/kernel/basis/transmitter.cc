@@ -236,6 +236,18 @@ void transmitter::load_into(amplifier_input& input, const sample* tx) const
     input.load(tx, scale(), d_first_image, turning, span());
 }
 
+float transmitter::new_share(int first, int count) const
+{
+    const sample *tx = d_tx + BEFORE + first, *earlier = d_repetition.earlier();
+    if (!earlier)
+        return 1;
+    const auto [changed, all] = sums(count, [=, then = earlier + BEFORE + first](int i) {
+        return std::array{ (at(tx, i) - at(then, i)).norm(),
+                           at(tx, i).norm() + at(then, i).norm() };
+    });
+    return std::min((changed + 1e-30f) / (all + 1e-30f), 1.0f);
+}
+
 void transmitter::new_samples(sample* out) const
 {
     const sample *tx = d_tx + BEFORE, *earlier = d_repetition.earlier();

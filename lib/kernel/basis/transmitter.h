@@ -56,6 +56,8 @@ public:
     void edge_regressors(spectrum* out);
     // The new part of tx itself, under the frame's rx samples.
     void new_samples(sample* out) const;
+    // The share that is new, of some of those samples.
+    float new_share(int first, int count) const;
 
     void set_edge(const edge_weights& edge);
     amplifier_weights weights;
@@ -96,5 +98,7 @@ private:
     bool d_has_sent = false, d_has_novel = false;
     float d_share = 0;
 };
+
+using transmitters = std::vector<std::unique_ptr<transmitter>>;
 
 } // namespace gr::fdsic::kernel

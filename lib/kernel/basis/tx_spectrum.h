@@ -5,11 +5,6 @@
 
 namespace gr::fdsic::kernel {
 
-// Of the sample rate. A remote signal this narrow can be predicted from tile to tile.
-constexpr float NARROW = 1.0f / 32;
-
-using transmitters = std::vector<std::unique_ptr<transmitter>>;
-
 class tx_spectrum
 {
 public:
@@ -40,8 +35,6 @@ public:
     float bandwidth = 1, usual_bandwidth = 1;
 
     bool is_narrow() const { return usual_bandwidth < NARROW; }
-    // Over too few of them, a narrow remote signal looks like a change of gain.
-    float independent_in_a_tile() const { return usual_bandwidth * TILE; }
 
 private:
     int d_inputs, d_frames = 0;

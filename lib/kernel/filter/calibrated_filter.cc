@@ -9,9 +9,7 @@ namespace {
 using complex = std::complex<double>;
 
 constexpr double IDLE = 1e-4; // of the calibrated interference power
-constexpr double FADE =
-    0.25;                    // of the same: below it, a remote signal may pass for a step
-constexpr int SHORTEST = 32; // samples that a gain is measured on
+constexpr int SHORTEST = 32;  // samples that a gain is measured on
 } // namespace
 
 calibrated_filter::calibrated_filter(const filter_design& design)
@@ -60,9 +58,10 @@ frame_fit calibrated_filter::cancel(const channel_pointers& tx,
                                     const sample* rx,
                                     sample* out,
                                     int count,
-                                    bool adapt,
+                                    std::optional<double> bandwidth,
                                     workspace& w)
 {
+    const bool adapt = bandwidth.has_value();
     frame_fit fit;
     for (int first = 0; first < count; first += TILE) {
         tile_fit& tile = fit.tiles[first / TILE];
@@ -86,14 +85,12 @@ frame_fit calibrated_filter::cancel(const channel_pointers& tx,
         // A gap between bursts says nothing, unless its tx is still plainly heard.
         const double idle = IDLE * tile.count * d_power * std::exp(2 * before.real());
         if (adapt && tile.count >= SHORTEST &&
-            tile.sums.prediction > (gain.is_cautious()
-                                        ? FADE / IDLE * idle
-                                        : std::min<double>(tile.sums.residual, idle)))
-            gain.measure(tile);
+            tile.sums.prediction > std::min<double>(tile.sums.residual, idle))
+            gain.measure(tile, *bandwidth);
 
         // The tile has not been output yet, so it gets the gain that it helped to
-        // estimate.
-        const complex step = gain.log_gain() - before;
+        // estimate, unless that could take much of a remote signal.
+        const complex step = adapt && *bandwidth >= NARROW ? gain.log_gain() - before : 0;
         const complex correction = std::norm(step) < 1e-8 ? step : std::exp(step) - 1.0;
         tile.correct(correction);
         emit(sample(correction), out + first, w);

@@ -3,6 +3,7 @@
 
 #include "kernel/filter/fir_bank.h"
 #include "kernel/filter/gain_tracker.h"
+#include <optional>
 
 namespace gr::fdsic::kernel {
 
@@ -19,13 +20,13 @@ public:
     explicit calibrated_filter(const filter_design& design);
 
     // out = rx − dc − prediction. Each tx begins BEFORE samples ahead of the frame, and
-    // `out` has room for whole tiles. With `adapt`, the gain is followed and time moves
-    // on.
+    // `out` has room for whole tiles. Given tx's `bandwidth`, the gain is followed and
+    // time moves on.
     frame_fit cancel(const channel_pointers& tx,
                      const sample* rx,
                      sample* out,
                      int count,
-                     bool adapt,
+                     std::optional<double> bandwidth,
                      workspace& w);
     // out += weight·(what the present gain would predict from these other tx). Null is
     // silence.

@@ -51,6 +51,14 @@ public:
             change(f.belief.value, f.belief.slope);
     }
 
+    // The slope is about this much more than was believed.
+    void jump_slope(complex by)
+    {
+        const complex now = slope() + by;
+        for (filter& f : d_filters)
+            f.belief.slope = now, f.belief.p11 += std::norm(by);
+    }
+
     void advance(double steps)
     {
         for (filter& f : d_filters) {

@@ -1,10 +1,11 @@
 #include "kernel/filter/gain_tracker.h"
 
+#include <utility>
+
 namespace gr::fdsic::kernel {
 
 namespace {
-constexpr double MAX_TURN = 1;     // radians a tile: 7.8 kHz at 25 MS/s
-constexpr double MOST_COLOUR = 16; // beyond it, the excess is phase noise
+constexpr double MAX_TURN = 1; // radians a tile: 7.8 kHz at 25 MS/s
 constexpr double MAX_LOG_GAIN = 14;
 constexpr double FAR_OFF = 0.5; // only a remote signal 6 dB below tx's echo fakes this
 
@@ -28,22 +29,39 @@ void gain_tracker::inherit(const gain_tracker& other)
 
 void gain_tracker::freeze()
 {
+    d_bank.advance(std::exchange(d_ahead, 0)), d_run.clear();
     if (std::norm(d_bank.slope()) < CERTAIN * d_bank.slope_variance())
         d_bank.constrain([](auto&, auto& slope) { slope = {}; });
 }
 
-void gain_tracker::measure(tile_fit& tile)
+void gain_tracker::measure(tile_fit& tile, double bandwidth)
 {
-    tile.classify(d_usual_noise, std::min(d_bank.excess(), MOST_COLOUR));
-    if (tile.misfit)
+    d_run.add(tile, d_ahead);
+    if (bandwidth * d_run.pooled().count < ENOUGH_FOR_A_GAIN)
         return;
-    d_usual_noise += (tile.noise() - d_usual_noise) / 16;
+    const double turn = d_run.take_turn(bandwidth), middle = d_run.middle();
+    tile_fit pooled = d_run.pooled();
+    d_run.clear();
+    pooled.classify(d_usual_noise, bandwidth);
+    tile.stepped = pooled.stepped, tile.misfit = pooled.misfit;
+    if (pooled.misfit)
+        return;
+    d_usual_noise += (pooled.noise() - d_usual_noise) / 16;
+    d_bank.advance(middle), d_ahead -= middle;
+    if (turn != 0)
+        d_bank.jump_slope({ 0, turn });
+    learn(pooled, bandwidth);
+}
 
+void gain_tracker::learn(const tile_fit& pooled, double bandwidth)
+{
     // The logarithm of a noisy measurement is biased; of one near 1 it is needless.
-    const auto error = tile.error();
-    const bool linear = tile.error_variance() > 1e-2 || std::norm(error) < 1e-6;
-    d_bank.measure(log_gain() + (linear ? error : std::log(1.0 + error)),
-                   tile.error_variance());
+    const auto error = pooled.error();
+    const double variance = pooled.error_variance(bandwidth);
+    const bool linear = (variance > 1e-2 && !pooled.stepped) || std::norm(error) < 1e-6;
+    d_bank.measure((follows() ? d_bank.value() : 0) +
+                       (linear ? error : std::log(1.0 + error)),
+                   variance);
     // Phase keeps turning through a gap; amplitude must not keep growing.
     d_bank.constrain([](auto& value, auto& slope) {
         value.real(std::clamp(value.real(), -MAX_LOG_GAIN, MAX_LOG_GAIN));

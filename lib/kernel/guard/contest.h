@@ -22,7 +22,8 @@ public:
         double allowance; // residual power by which the challenger may be worse
     };
 
-    void judge(const frame& f);
+    // Returns this frame's evidence for the challenger.
+    double judge(const frame& f);
     void restart() { d_evidence = d_total = 0; }
 
     // In nats: for the challenger since it was last behind, and since the start.

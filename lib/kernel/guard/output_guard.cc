@@ -5,52 +5,60 @@
 namespace gr::fdsic::kernel {
 
 namespace {
-// For a tile that a fault begins or ends in, which may be quieter as a whole. A narrow
-// remote signal can all but cancel the interference for so short a time, but only one
-// that is about as loud.
-void pass_louder_parts(const sample* rx, sample* out, int count)
-{
-    constexpr int PART = 16;
-    for (int i = 0; i < count; i += PART)
-        if (const int n = std::min(PART, count - i);
-            energy(out + i, n) > 4 * energy(rx + i, n))
-            std::copy_n(rx + i, n, out + i);
-}
-
-// Under a strong remote signal a right prediction makes some tiles louder by chance, so
-// the excess must also be more than chance explains.
-bool is_louder(const tile_fit& tile, sample dc, double colour, double usual)
-{
-    const double subtracted =
-        tile.sums.prediction + tile.count * std::norm(std::complex<double>(dc));
-    const double excess = tile.out - tile.sums.rx,
-                 noise = std::max(std::min(colour, 16.0) * tile.sums.rx / tile.count,
-                                  colour * usual);
-    return !std::isfinite(tile.out) ||
-           (excess > 0 &&
-            std::pow(excess + subtracted, 2) > CERTAIN * 2 * subtracted * noise);
-}
+constexpr int PART = 16; // samples, of a tile that a fault may begin or end in
 } // namespace
 
-int output_guard::protect(
-    const sample* rx, sample dc, sample* out, const frame_fit& fit, double colour)
+void output_guard::judge(double ratio, double independent)
 {
-    int passed = 0;
+    d_evidence =
+        std::isfinite(ratio)
+            ? std::clamp(d_evidence + independent * std::log(ratio), 0.0, CERTAIN)
+            : CERTAIN;
+    d_passing = d_evidence == CERTAIN || (d_passing && d_evidence > 0);
+}
+
+int output_guard::protect(const transmitters& tx,
+                          const sample* rx,
+                          sample* out,
+                          const frame_fit& fit,
+                          double bandwidth)
+{
+    int first = 0, decided = 0, passed = 0;
+    const auto pass = [&] {
+        std::copy(rx + decided, rx + first, out + decided);
+        passed += first - decided;
+    };
+    const auto take = [&](int count, double out_energy, double rx_energy) {
+        const double ratio = (out_energy + 1e-30) / (rx_energy + 1e-30);
+        // A remote station's preamble may cancel ours for all its length.
+        float fresh = 1;
+        for (size_t a = 0; ratio > 1 && a < tx.size(); a++)
+            fresh = std::min(fresh, tx[a]->new_share(first, count));
+        judge(ratio, bandwidth * count * fresh);
+        first += count;
+        if (d_evidence == CERTAIN)
+            pass();
+        if (d_evidence == CERTAIN || (ratio < 1 && d_evidence == 0))
+            decided = first;
+    };
     for (const tile_fit& tile : fit.tiles) {
+        const int end = first + tile.count;
         if (tile.count == 0)
             break;
-        if (is_louder(tile, dc, colour, d_usual)) {
-            std::copy_n(rx, tile.count, out);
-            passed += tile.count;
+        if (tile.out <= tile.sums.rx && tile.out > 1e-2 * tile.sums.prediction &&
+            tile.out > 4 * tile.count * d_usual) {
+            while (first < end) {
+                const int count = std::min(PART, end - first);
+                take(count, energy(out + first, count), energy(rx + first, count));
+            }
         } else {
-            if (tile.out > 1e-2 * tile.sums.prediction &&
-                tile.out > (4 * tile.count + CERTAIN * colour) * d_usual)
-                pass_louder_parts(rx, out, tile.count);
-            if (!tile.misfit)
-                d_usual += (tile.out / tile.count - d_usual) / 16;
+            take(tile.count, tile.out, tile.sums.rx);
         }
-        rx += TILE, out += TILE;
+        if (!tile.misfit && tile.out <= tile.sums.rx)
+            d_usual += (tile.out / tile.count - d_usual) / 16;
     }
+    if (d_passing)
+        pass();
     return passed;
 }
 

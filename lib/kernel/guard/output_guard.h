@@ -1,6 +1,11 @@
 // Passes rx through wherever subtraction would make it louder.
+//
+// A remote signal can cancel the interference by chance, for as long as tx takes to
+// change. So Page's test sums the evidence over tx's independent samples, and rx then
+// passes from where that evidence began, as far as the frame reaches back.
 #pragma once
 
+#include "kernel/basis/transmitter.h"
 #include "kernel/tile_fit.h"
 
 namespace gr::fdsic::kernel {
@@ -8,13 +13,20 @@ namespace gr::fdsic::kernel {
 class output_guard
 {
 public:
-    // Returns how many of the frame's samples lie in tiles that were passed whole.
-    // `colour` is how much more than white noise a remote signal may disturb a tile.
-    int protect(
-        const sample* rx, sample dc, sample* out, const frame_fit& fit, double colour);
+    // Returns how many of the frame's samples were passed.
+    int protect(const transmitters& tx,
+                const sample* rx,
+                sample* out,
+                const frame_fit& fit,
+                double bandwidth);
 
 private:
-    double d_usual = 0; // power of recent tiles that were let out
+    // `ratio` is the output's power against rx's.
+    void judge(double ratio, double independent);
+
+    double d_evidence = 0; // nats
+    bool d_passing = false;
+    double d_usual = 0; // power of recent tiles that fitted
 };
 
 } // namespace gr::fdsic::kernel

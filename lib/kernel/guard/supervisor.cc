@@ -20,8 +20,7 @@ constexpr int AFTER_A_RISE = 8; // in which the innovations may explain it
 // A filter's gain sees all of tx, so it would learn a remote station's preamble.
 bool filter_adapts(const frame_context& c)
 {
-    return c.adaptation == mode::adaptive && !c.repeats &&
-           c.bands.independent_in_a_tile() >= 1;
+    return c.adaptation == mode::adaptive && !c.repeats;
 }
 
 channel_pointers samples_of(const transmitters& tx)
@@ -93,6 +92,7 @@ void supervisor::adopt(std::unique_ptr<calibrated_filter> filter)
     if (!d_filter_dc.is_ambiguous())
         d_filter_dc.restart();
     d_filter_is_trusted = false;
+    d_departure = {}, d_quietest = 0;
     d_filter_rest = 0, d_filter_lag = 0;
 }
 
@@ -148,10 +148,11 @@ supervisor::attempt supervisor::run_filter(const frame_context& c,
     if (&filter == d_filter.get() && d_filter_lag > 0)
         filter.gain.advance(std::exchange(d_filter_lag, 0) / TILE);
     if (c.adaptation == mode::adaptive)
-        filter.gain.set_cautious(c.repeats || c.bands.is_narrow());
+        filter.gain.set_cautious(c.repeats);
+    const auto bandwidth =
+        filter_adapts(c) ? std::optional<double>(c.bands.usual_bandwidth) : std::nullopt;
     return { out,
-             filter.cancel(
-                 samples_of(c.tx), rx, out, c.count, filter_adapts(c), d_workspace),
+             filter.cancel(samples_of(c.tx), rx, out, c.count, bandwidth, d_workspace),
              filter.dc };
 }
 
@@ -210,14 +211,15 @@ frame_report supervisor::process(const frame_context& c, const sample* given, sa
         try_candidate(c, rx, filtered);
     else if (d_candidate)
         d_candidate->gain.advance(double(c.count) / TILE);
-    if (filtered.residual && tracked.residual && judging)
-        choose(c, filtered, tracked);
+    const bool tracker_heard = filtered.residual && tracked.residual && judging
+                                   ? choose(c, filtered, tracked)
+                                   : d_hears_tracker;
     for (const auto& [tried, dc] :
          { std::pair{ &filtered, &d_filter_dc }, { &tracked, &d_tracker_dc } })
         if (judging && tried->residual && !tried->fit.misfit() && !tried->fit.stepped())
             dc->measure(tried->residual, c.count, tried->dc);
 
-    const attempt& heard = d_hears_tracker ? tracked : filtered;
+    const attempt& heard = tracker_heard ? tracked : filtered;
     if (was_ready && c.learning && !heard.fit.misfit())
         measure_phase_noise(c, rx, heard);
     const bool smoothed =
@@ -225,7 +227,7 @@ frame_report supervisor::process(const frame_context& c, const sample* given, sa
     if (smoothed)
         d_smoother.remove(rx, heard.dc, heard.residual, c.count);
     if (c.learning)
-        learn(c, rx, tracked, smoothed);
+        learn(c, rx, tracked, smoothed, tracker_heard);
     if (!was_ready) {
         d_changed = adaptive;
         std::copy_n(given, c.count, out);
@@ -244,14 +246,10 @@ frame_report supervisor::process(const frame_context& c, const sample* given, sa
                          heard.fit.prediction(),
                          0,
                          c.active,
-                         !d_hears_tracker && filter_adapts(c) };
+                         !tracker_heard && filter_adapts(c) && !c.bands.is_narrow() };
     if (c.adaptation != mode::fixed)
         report.passed =
-            d_guard.protect(rx,
-                            heard.dc,
-                            out,
-                            heard.fit,
-                            std::min<double>(1 / c.bands.usual_bandwidth, TILE));
+            d_guard.protect(c.tx, rx, out, heard.fit, c.bands.usual_bandwidth);
     if (report.passed || smoothed)
         report.out = report.passed == c.count ? report.rx : energy(out, c.count);
     for (int i = 0; rx != given && i < c.count; i++)
@@ -289,8 +287,12 @@ void supervisor::try_candidate(const frame_context& c,
     }
     // What pruning gave up was given up on purpose, so it does not count against a
     // filter.
-    const double allowance =
+    double allowance =
         std::max(d_candidate->pruning_error - d_filter->pruning_error, 0.0);
+    // The tracker makes the small gains, and is checked against a quiet interval's
+    // filter.
+    if (d_filter_is_trusted)
+        allowance = -filtered.fit.out() / c.count / RAISED;
     d_trial.judge({ filtered.residual,
                     tried.residual,
                     c.repeats ? d_scratch.data() : nullptr,
@@ -306,16 +308,17 @@ void supervisor::try_candidate(const frame_context& c,
     }
 }
 
-void supervisor::choose(const frame_context& c,
+bool supervisor::choose(const frame_context& c,
                         const attempt& filtered,
                         const attempt& tracked)
 {
     const bool hopeless = filtered.fit.out() > 4 * tracked.fit.out();
-    d_filter_rest = d_choice.evidence() > 0 ? 1
-                    : hopeless              ? 8 * PROBE_EVERY
-                                            : PROBE_EVERY;
+    // Under a narrow tx the filter's gain needs every frame.
+    d_filter_rest = d_choice.evidence() > 0 || c.bands.is_narrow() ? 1
+                    : hopeless                                     ? 8 * PROBE_EVERY
+                                                                   : PROBE_EVERY;
     if (!d_tracker->has_started() || (filtered.fit.misfit() && tracked.fit.misfit()))
-        return;
+        return d_hears_tracker;
     if (c.repeats) {
         d_tracker->predict_new_part(c.tx, d_scratch.data(), c.count);
         add_new_part(c, *d_filter, -1);
@@ -324,19 +327,32 @@ void supervisor::choose(const frame_context& c,
     }
     const attempt &heard = d_hears_tracker ? tracked : filtered,
                   &other = d_hears_tracker ? filtered : tracked;
-    d_choice.judge({ heard.residual,
-                     other.residual,
-                     c.repeats ? d_scratch.data() : nullptr,
-                     c.count,
-                     heard.fit.rx(),
-                     0 });
-    if (d_choice.evidence() <
-        (d_hears_tracker || d_filter_is_trusted ? CONVINCING : PLAUSIBLE))
-        return;
-    // The filter had long been the better one, so a fresh one may be again.
-    d_changed |= d_tracker_unheard >= LONG_AGO;
-    d_hears_tracker = !d_hears_tracker;
-    d_choice.restart();
+    const double nats = d_choice.judge({ heard.residual,
+                                         other.residual,
+                                         c.repeats ? d_scratch.data() : nullptr,
+                                         c.count,
+                                         heard.fit.rx(),
+                                         0 });
+    const double for_tracker = d_hears_tracker ? -nats : nats;
+    if (d_choice.evidence() >=
+        (d_hears_tracker || d_filter_is_trusted ? CONVINCING : PLAUSIBLE)) {
+        // The filter had long been the better one, so a fresh one may be again.
+        d_changed |= d_tracker_unheard >= LONG_AGO;
+        d_hears_tracker = !d_hears_tracker;
+        d_choice.restart();
+    }
+    if (!d_filter_is_trusted)
+        return d_hears_tracker;
+
+    const auto [apart] =
+        sums(c.count, [a = filtered.residual, b = tracked.residual](int i) {
+            return std::array{ (at(a, i) - at(b, i)).norm() };
+        });
+    d_departure.measure(
+        apart / (filtered.fit.prediction() + 1e-30), for_tracker, CONVINCING);
+    if (for_tracker < CONVINCING && tracked.fit.out() > RAISED * d_quietest * c.count)
+        d_filter_rest = 1;
+    return d_hears_tracker && (!d_departure.is_beyond_proof() || for_tracker > PLAUSIBLE);
 }
 
 void supervisor::measure_phase_noise(const frame_context& c,
@@ -355,7 +371,8 @@ void supervisor::measure_phase_noise(const frame_context& c,
 void supervisor::learn(const frame_context& c,
                        const sample* rx,
                        const attempt& tracked,
-                       bool smoothed)
+                       bool smoothed,
+                       bool heard)
 {
     d_unlearnt = 0;
     // The receiver's clipping would be learnt as the amplifier's. If it lasts, though,
@@ -384,7 +401,7 @@ void supervisor::learn(const frame_context& c,
     if (smoothed) {
         residual = d_scratch.data();
         std::copy_n(tracked.residual, c.count, d_scratch.begin());
-        if (!d_hears_tracker)
+        if (!heard)
             d_smoother.remove(rx, tracked.dc, d_scratch.data(), c.count);
         d_smoother.restore_mean(d_scratch.data(), c.count);
     }
@@ -406,6 +423,7 @@ void supervisor::watch(const frame_context& c, const attempt& heard)
     if (!heard.fit.misfit())
         d_usual += (power - d_usual) /
                    (power > RAISED * d_usual || RAISED * power < d_usual ? 2 : 64);
+    d_quietest = d_quietest > 0 ? std::min(d_quietest, d_usual) : d_usual;
 
     const bool surprised = heard.fit.misfit() || c.amplifier_surprised ||
                            (d_learnt && !d_tracker->last_evidence().is_calm);

@@ -8,6 +8,7 @@
 
 #include "kernel/filter/calibrated_filter.h"
 #include "kernel/guard/contest.h"
+#include "kernel/guard/departure_check.h"
 #include "kernel/guard/output_guard.h"
 #include "kernel/track/channel_tracker.h"
 #include "kernel/track/dc_tracker.h"
@@ -97,7 +98,8 @@ private:
                        sample* out);
     attempt run_tracker(const frame_context& c, const sample* rx, sample* out);
     void try_candidate(const frame_context& c, const sample* rx, attempt& filtered);
-    void choose(const frame_context& c, const attempt& filtered, const attempt& tracked);
+    // Returns whether the tracker is heard in this frame.
+    bool choose(const frame_context& c, const attempt& filtered, const attempt& tracked);
     void
     add_new_part(const frame_context& c, const calibrated_filter& filter, float weight);
     void adopt(std::unique_ptr<calibrated_filter> filter);
@@ -106,7 +108,8 @@ private:
     void learn(const frame_context& c,
                const sample* rx,
                const attempt& tracked,
-               bool smoothed);
+               bool smoothed,
+               bool heard);
     void watch(const frame_context& c, const attempt& heard);
 
     const int d_inputs, d_frame;
@@ -117,6 +120,7 @@ private:
     phase_smoother d_smoother;
     output_guard d_guard;
     contest d_trial, d_choice;
+    departure_check d_departure;
     long d_installed = 0;
     bool d_hears_tracker = false, d_filter_is_trusted = false, d_learnt = false;
 
@@ -125,6 +129,7 @@ private:
     int d_on_trial = 0, d_filter_rest = 0, d_unlearnt = 0, d_lost = 0, d_since_rise = 0;
     int d_filter_unheard = 0, d_tracker_unheard = 0, d_struggling = 0, d_clipped = 0;
     double d_filter_lag = 0; // samples that the filter's gain has yet to be moved on by
+    double d_quietest = 0;   // that power, at its lowest under this filter
     double d_usual = 0;      // residual power while transmitting
     bool d_changed = false, d_stepped = false;
 

@@ -237,7 +237,9 @@ double amplifier_tracker::judge(const terms& gram, const terms& gradient)
                          (gram(AMPLITUDE, AMPLITUDE).real() + 1e-30);
     d_updates = std::min<double>(d_updates, 1 + 8 * worth);
     // Early frames were predicted with a poor channel, so they fade faster than 1/t.
-    return d_surprised ? std::min(0.5, 2 * usual / surprise) : 1 - 1.0 / (d_updates + 1);
+    // But no more fades than this frame brings, which under a remote signal is little.
+    return d_surprised ? std::min(0.5, 2 * usual / surprise)
+                       : 1 - 1 / std::max(d_updates + 1.0, worth / 2);
 }
 
 void amplifier_tracker::update(terms gram,
@@ -268,9 +270,12 @@ void amplifier_tracker::update(terms gram,
         if (receiver && d_surprised)
             receiver->doubt_distortion(kept);
     // The edge terms follow the delay's fraction, which need not hold as still.
+    const double brought =
+                     gram(EDGE, EDGE).real() / (d_information(EDGE, EDGE).real() + 1e-30),
+                 edge_kept = std::max(EDGE_KEPT, 1 - brought);
     for (int k = EDGE; k < RX_IMAGE; k++)
         for (int other = 0; other < d_size; other++)
-            d_information(k, other) *= EDGE_KEPT, d_information(other, k) *= EDGE_KEPT;
+            d_information(k, other) *= edge_kept, d_information(other, k) *= edge_kept;
     d_information.blend(kept, gram);
     gradient.blend(1, d_prior * d_values, kept - 1);
     gradient(GAIN) = 0;

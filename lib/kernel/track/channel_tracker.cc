@@ -14,9 +14,8 @@ constexpr int START_FRAMES = 8, START_SAMPLES = 2000; // independent ones
 // A tx that has hopped sounds each band too briefly to tell how its echoes move.
 constexpr int FRAMES_AFTER_A_HOP = 128;
 constexpr int SETTLED_FRAMES = 128;
-constexpr int SHOWS_A_JUMP = 4; // independent samples in a tile
-constexpr float DEEP = 3e-6;    // a residual at which moving echoes of distortion show
-constexpr float CLEAR = 5e-5;   // the residual against the interference
+constexpr float DEEP = 3e-6;  // a residual at which moving echoes of distortion show
+constexpr float CLEAR = 5e-5; // the residual against the interference
 // Some frames in each spell follow each other, as the search for a turning image needs.
 constexpr int SPELL = 128, FULL_SPELL = 12;
 } // namespace
@@ -175,9 +174,8 @@ frame_fit channel_tracker::cancel(transmitters& tx,
     const bool at_home = d_frames_in_band >= 2 * START_FRAMES && !bands.has_moved &&
                          !bands.has_new_band &&
                          !(bands.has_hopped && d_still.is_behind());
-    if (adapt && has_same_senders(tx) && at_home &&
-        bands.independent_in_a_tile() >= SHOWS_A_JUMP) {
-        d_motion.watch_tiles(fit, bands.is_narrow() || d_repeats, count);
+    if (adapt && has_same_senders(tx) && at_home) {
+        d_motion.watch_tiles(fit, bands, d_repeats, count);
         if (is_mature())
             follow_jumps(tx, fit, bands, out, count);
     }
@@ -199,61 +197,52 @@ bool channel_tracker::has_same_senders(const transmitters& tx)
 void channel_tracker::follow_jumps(
     transmitters& tx, frame_fit& fit, const tx_spectrum& bands, sample* out, int count)
 {
-    const double colour = std::min(1.0 / bands.usual_bandwidth, 16.0);
+    const double bandwidth = bands.usual_bandwidth;
     complex factor = 1; // that the jumps so far have added
     bool has_new_part = false;
-    for (int first = 0; first < FRAME; first += TILE) {
-        tile_fit& tile = fit.tiles[first / TILE];
-        sample *y = &d_prediction[first], *e = out + first;
-        const auto scale_by = [&](complex by) {
-            each(tile.count, [=, more = cx(by - 1.0)](int i) {
-                const cx change = at(y, i) * more;
-                put(y, i, at(y, i) + change), put(e, i, at(e, i) - change);
-            });
-            tile.sums.cross = correlation(e, y, tile.count);
-            tile.sums.prediction = energy(y, tile.count);
-            tile.out = tile.sums.residual = energy(e, tile.count);
-        };
-        if (factor != 1.0)
-            scale_by(factor);
+    for (int first = 0; first < count; first += TILE) {
+        tile_fit &tile = fit.tiles[first / TILE], run;
+        for (int t = first / TILE;
+             t < FRAME / TILE && bandwidth * run.count < ENOUGH_FOR_A_GAIN;
+             t++)
+            run.pool(fit.tiles[t]);
         if (tile.count < 32 || !(tile.sums.prediction >
                                  1e-4 * tile.count * std::norm(d_motion.gain * factor)))
             continue;
-        // In a fade of a narrow tx, an equally narrow remote signal looks like any gain.
-        d_usual_residual +=
-            (std::min(tile.out / tile.count, 4 * d_usual_residual + 1e-5 * power()) -
-             d_usual_residual) /
-            64;
-        if (bands.is_narrow() &&
-            tile.sums.prediction <
-                tile.count * std::max(4 * CERTAIN * d_usual_residual, 0.1 * power()))
-            continue;
-        tile.classify(d_usual_noise, colour);
-        if (d_repeats && (tile.stepped || tile.misfit)) {
+        run.classify(d_usual_noise, bandwidth);
+        if (d_repeats && (run.stepped || run.misfit)) {
             // A loud remote station's preamble is an error in the repeated part alone.
             if (!std::exchange(has_new_part, true))
                 predict_new_part(tx, d_new_part.data(), count);
-            const sample* z = &d_new_part[first];
-            const complex overlap = correlation(y, z, tile.count),
-                          error = complex(correlation(e, z, tile.count)) / overlap;
+            const sample *y = &d_prediction[first], *z = &d_new_part[first];
+            const complex overlap = correlation(y, z, run.count),
+                          error =
+                              complex(correlation(out + first, z, run.count)) / overlap;
             const double variance =
-                tile.noise() * energy(z, tile.count) / std::norm(overlap);
+                run.noise() * energy(z, run.count) / std::norm(overlap) / bandwidth;
             if (!(std::norm(error) >
-                  std::max(CERTAIN * variance, std::norm(tile.error()) / 2)))
-                tile.stepped = tile.misfit = false;
+                  std::max(CERTAIN * variance, std::norm(run.error()) / 2)))
+                run.stepped = run.misfit = false;
         }
         // Under a wide tx, nothing but a change of gain can so dominate the residual.
-        const double explained =
-            std::norm(tile.error()) * tile.sums.prediction / tile.count;
-        tile.stepped |= !tile.misfit && !bands.is_narrow() && !d_repeats &&
-                        explained > 16 * std::max(tile.noise(), d_usual_noise);
-        if (!tile.misfit)
-            d_usual_noise +=
-                (tile.noise() - d_usual_noise) / (d_usual_noise > 0 ? 16 : 1);
-        if (tile.stepped) {
-            const complex step = 1.0 + tile.error();
-            factor *= step;
-            scale_by(step);
+        run.stepped |= !run.misfit && !bands.is_narrow() && !d_repeats &&
+                       run.explained() > 16 * std::max(run.noise(), d_usual_noise);
+        tile.stepped = run.stepped, tile.misfit = run.misfit;
+        if (!run.misfit)
+            d_usual_noise += (run.noise() - d_usual_noise) / (d_usual_noise > 0 ? 16 : 1);
+        if (!run.stepped)
+            continue;
+        factor *= 1.0 + run.error();
+        for (int from = first; from < count; from += TILE) {
+            tile_fit& later = fit.tiles[from / TILE];
+            sample *y = &d_prediction[from], *e = out + from;
+            each(later.count, [=, more = cx(run.error())](int i) {
+                const cx change = at(y, i) * more;
+                put(y, i, at(y, i) + change), put(e, i, at(e, i) - change);
+            });
+            later.sums.cross = correlation(e, y, later.count);
+            later.sums.prediction = energy(y, later.count);
+            later.out = later.sums.residual = energy(e, later.count);
         }
     }
     d_motion.gain *= factor;
@@ -378,7 +367,7 @@ void channel_tracker::hand_over_common_motion(const tx_spectrum& bands)
     std::vector<tap_array> taps(d_inputs);
     for (int a = 0; a < d_inputs; a++)
         total_taps(a, taps[a]);
-    d_motion.take_over(taps, d_moving, bands);
+    d_motion.take_over(taps, d_moving, bands, d_errors.sounded());
 }
 
 void channel_tracker::advance(double samples)

@@ -89,8 +89,7 @@ private:
 
     common_motion d_motion;
     long d_measurements = 0;
-    double d_usual_noise = 0,
-           d_usual_residual = 0; // of recent tiles: with their gain mended, and not
+    double d_usual_noise = 0; // of recent tiles, with their gain mended
     bool d_repeats = false;
 
     std::vector<spectrum> d_response, d_slope, d_earlier_response;

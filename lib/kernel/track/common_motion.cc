@@ -12,6 +12,7 @@ constexpr int VOTING_TAPS = 11, DISSENTERS = 2;
 constexpr float STEP = 0.25; // of what is found, each time
 // Of the velocity: no single echo looks so much like a slide.
 constexpr double SLIDE_EXPLAINS = 0.8;
+constexpr double ROUGHLY = 3;         // nats: two frames that agree within half
 constexpr double SLOWEST_TURN = 1e-6; // radians a frame
 constexpr double SLOWEST_SLIDE =
     1e-4; // samples a frame: the echoes follow less with ease
@@ -35,37 +36,52 @@ void common_motion::delay(spectrum& response, spectrum* slope) const
     each(BINS, [=](int i) { put(h, i, at(h, i) * at(d, i)); });
 }
 
-void common_motion::watch_tiles(const frame_fit& fit, bool narrow, int count)
+void common_motion::watch_tiles(const frame_fit& fit,
+                                const tx_spectrum& bands,
+                                bool repeats,
+                                int count)
 {
-    complex turn = 0;
-    double size = 0, possible = 0, variance = 0;
-    for (int t = 1; (t + 1) * TILE <= count; t++) {
-        const tile_sums &a = fit.tiles[t - 1].sums, &b = fit.tiles[t].sums;
-        const complex product =
-            complex(b.cross + b.prediction) * std::conj(complex(a.cross + a.prediction));
-        turn += product, size += std::abs(product);
-        variance = std::max(variance, fit.tiles[t].error_variance());
-        possible += std::sqrt(double(a.prediction) * a.rx_ac * b.prediction * b.rx_ac);
-    }
-    // Two frames in a row must agree, so that a step in phase is not taken for it.
-    const double radians = std::arg(turn) * count / TILE;
-    const double before = std::exchange(d_last_radians, radians);
-    if (std::abs(turn) > 0.98 * size && size > 0.7 * possible &&
-        std::abs(radians) > (narrow ? 1 : 0.1) &&
-        radians * radians > 3 * CERTAIN * std::min(variance, 0.01) &&
-        std::abs(radians - before) < std::abs(radians) / 2)
-        d_pending_turn = radians / count, d_last_radians = 0;
+    d_run.clear();
+    for (int t = 0; (t + 1) * TILE <= count; t++)
+        d_run.add(fit.tiles[t], t);
+    const double radians = d_run.take_turn(bands.usual_bandwidth) * count / TILE;
+    // Frames in a row must agree beyond their own scatter, which a step in phase or phase
+    // noise does not. A remote station's preamble may, but only on a small turn.
+    if (!(radians * d_turns.sum > 0))
+        d_turns = {};
+    if (std::abs(radians) <= (repeats ? 1 : 0))
+        return;
+    const double turn = radians / count;
+    d_turns.frames++, d_turns.sum += turn, d_turns.squares += turn * turn;
+    const double mean = d_turns.sum / d_turns.frames,
+                 scatter = std::max(1 - mean * d_turns.sum / d_turns.squares, 1e-6);
+    // A fast turn spoils what is learnt meanwhile, and no phase noise resembles it.
+    const bool fast = std::abs(mean) * count > (bands.is_narrow() ? 1 : 0.1);
+    if ((d_turns.frames - 1) * -std::log(scatter) > (fast ? ROUGHLY : CERTAIN))
+        d_pending_turn = mean, d_turns = {};
 }
 
 float common_motion::common_turn(const std::vector<tap_array>& taps,
-                                 const std::vector<moving_echoes>& moving) const
+                                 const std::vector<moving_echoes>& moving,
+                                 const per_band<float>& sounded)
 {
+    // Motion is measured only in tx's bands, so the rest of a tap would dilute its turn.
+    const auto in_band = [&](const tap_array& whole) {
+        tap_array part;
+        d_transform.to_bins(whole, d_channel);
+        each(BINS, [&sounded, h = d_channel.data()](int i) {
+            put(h, i, at(h, i) * sounded[i / BAND_BINS]);
+        });
+        d_transform.to_taps(d_channel, part);
+        return part;
+    };
     std::vector<std::pair<float, float>> votes; // power, and radians a frame
     for (size_t a = 0; a < taps.size(); a++) {
+        const tap_array value = in_band(taps[a]),
+                        velocity = in_band(moving[a].velocity());
         for (int i = 0; i < TAPS; i++) {
-            const float power = taps[a][i].norm() + 1e-30f;
-            votes.emplace_back(power,
-                               (moving[a].velocity()[i] * taps[a][i].conj()).im / power);
+            const float power = value[i].norm() + 1e-30f;
+            votes.emplace_back(power, (velocity[i] * value[i].conj()).im / power);
         }
     }
     const auto first = votes.begin();
@@ -119,9 +135,10 @@ float common_motion::common_slide(const std::vector<tap_array>& taps,
 
 void common_motion::take_over(const std::vector<tap_array>& taps,
                               std::vector<moving_echoes>& moving,
-                              const tx_spectrum& bands)
+                              const tx_spectrum& bands,
+                              const per_band<float>& sounded)
 {
-    const float turn = STEP * common_turn(taps, moving);
+    const float turn = STEP * common_turn(taps, moving, sounded);
     // A narrow tx cannot tell a slide from a turn, and hardly feels one.
     const float slide = bands.is_narrow() ? 0 : STEP * common_slide(taps, moving, bands);
     if (!std::isfinite(turn + slide) || (turn == 0 && slide == 0))

@@ -5,7 +5,7 @@
 // bands that tx leaves faint. The moving echoes notice it first, and hand it over.
 #pragma once
 
-#include "kernel/tile_fit.h"
+#include "kernel/gain_run.h"
 #include "kernel/track/moving_echoes.h"
 
 namespace gr::fdsic::kernel {
@@ -28,24 +28,32 @@ public:
         return d_slide != 0 ? d_response.data() : nullptr;
     }
 
-    // An offset that turns the phase much within one frame is beyond the moving echoes.
-    void watch_tiles(const frame_fit& fit, bool narrow, int count);
+    // An offset that shows within one frame is taken at once, ahead of the moving echoes.
+    void
+    watch_tiles(const frame_fit& fit, const tx_spectrum& bands, bool repeats, int count);
     // `taps` holds each input's whole channel.
     void take_over(const std::vector<tap_array>& taps,
                    std::vector<moving_echoes>& moving,
-                   const tx_spectrum& bands);
+                   const tx_spectrum& bands,
+                   const per_band<float>& sounded);
     // Returns the whole samples by which the taps must now move earlier.
     int advance(double samples);
 
 private:
     float common_turn(const std::vector<tap_array>& taps,
-                      const std::vector<moving_echoes>& moving) const;
+                      const std::vector<moving_echoes>& moving,
+                      const per_band<float>& sounded);
     float common_slide(const std::vector<tap_array>& taps,
                        const std::vector<moving_echoes>& moving,
                        const tx_spectrum& bands);
 
     int d_frame;
-    double d_turn = 0, d_pending_turn = 0, d_last_radians = 0;
+    gain_run d_run;
+    double d_turn = 0, d_pending_turn = 0;
+    struct {
+        int frames = 0;
+        double sum = 0, squares = 0;
+    } d_turns; // that the last frames' tiles showed
     double d_slide = 0, d_delay = 0;
     spectrum d_response = spectrum(BINS, 1);
 

@@ -181,7 +181,7 @@ bool still_channel::forget_changed_bands(const tx_spectrum& bands)
     bool changed = false;
     for (int band = 0; band < BANDS; band++) {
         // Where tx was once, its distortion is no match for what that taught.
-        if (d_sounded[band] && !bands.occupied[band])
+        if (bands.has_hopped && d_sounded[band] && !bands.occupied[band])
             continue;
         double kept = 1;
         for (int a = 0; a < d_inputs; a++) {
@@ -216,12 +216,23 @@ bool still_channel::has_grown(const tx_spectrum& bands) const
 void still_channel::solve(bool may_grow)
 {
     const float kept = 1 - float(d_pending_frames) / MEMORY_FRAMES;
+    // Old information only makes way for new, so a loud remote signal erases nothing.
+    per_band<float> band_kept;
+    for (int band = 0; band < BANDS; band++) {
+        double old = 1e-30, fresh = 0;
+        for (int a = 0; a < d_inputs; a++)
+            old += d_band_information[a][band], fresh += d_band_pending[a][band];
+        band_kept[band] = std::max<double>(kept, 1 - fresh / old);
+    }
     const float kept_outside = std::exchange(d_was_discounted, false) ? 0 : kept;
     for (int a = 0, pair = 0; a < d_inputs; a++) {
         for (int b = 0; b <= a; b++, pair++) {
             each(BINS,
-                 [=, sum = d_information[pair].data(), fresh = d_pending[pair].data()](
-                     int i) { put(sum, i, at(sum, i) * kept + at(fresh, i)); });
+                 [&band_kept,
+                  sum = d_information[pair].data(),
+                  fresh = d_pending[pair].data()](int i) {
+                     put(sum, i, at(sum, i) * band_kept[i / BAND_BINS] + at(fresh, i));
+                 });
             // In double precision, since bands differ by up to 100 dB. Inputs that are
             // alike need more on the diagonal than the rounding of their products.
             const double loading = a == b && d_inputs > 1 ? 1 + 1e-5 : 1;
@@ -233,7 +244,7 @@ void still_channel::solve(bool may_grow)
         }
         for (int band = 0; band < BANDS; band++)
             d_band_information[a][band] =
-                kept * d_band_information[a][band] + d_band_pending[a][band];
+                band_kept[band] * d_band_information[a][band] + d_band_pending[a][band];
         d_transform.to_taps(d_gradient[a], d_solution[a]);
         each(TAPS, [=, &sum = d_unexplained[a], &fresh = d_solution[a]](int i) {
             sum.set(i, sum[i] * kept_outside + fresh[i]);

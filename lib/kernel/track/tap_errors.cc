@@ -183,8 +183,12 @@ const std::vector<moving_echoes::measurement>& tap_errors::take()
     for (int band = 0; band < BANDS; band++) {
         d_sounded[band] +=
             (d_occupied[band] - d_sounded[band]) / std::min(d_measurements + 1, 32);
-        // Outside tx's bands an error is the amplifier's, or has leaked from those bands.
-        heeded[band] = d_occupied[band];
+        // Distortion must not lead, since its errors are as much the amplifier's as the
+        // channel's. Next to tx's bands an error may have leaked from them, and run away.
+        const bool beside =
+            d_occupied[(band + 1) % BANDS] || d_occupied[(band + BANDS - 1) % BANDS];
+        heeded[band] =
+            d_occupied[band] || !(narrow || beside || level[band] > FAINT * usual);
         // A line is denser than its band's mean, and must not overshoot.
         const double extra = std::max(d_peak[band] / m / 1.5 - level[band], 0.0);
         // A band may also seem noisy for its own error, which would then run away.

@@ -22,6 +22,8 @@ public:
     const std::vector<moving_echoes::measurement>& take();
     // 1 in bands that were not measured lately, less beside those that were, and there 0.
     per_band<float> unsounded() const;
+    // The recent share of measurements in which each band held tx.
+    const per_band<float>& sounded() const { return d_sounded; }
     void clear() { d_frames = 0; }
 
 private:
@@ -36,7 +38,7 @@ private:
     per_band<float> d_peak{}; // the information where it is densest, over all inputs
     per_band<float> d_surprise{};
     per_band<bool> d_occupied{};
-    per_band<float> d_sounded{}; // the recent share of measurements in which each was
+    per_band<float> d_sounded{};
     float d_frames = 0, d_independent = 0, d_samples = 0;
     double d_usual_level = 0;
     int d_measurements = 0;
