@@ -10,7 +10,7 @@ from gnuradio import gr
 
 from .extension import owners
 
-_orphans: list["KeptWhileConnected"] = []
+_orphans: dict[int, "KeptWhileConnected"] = {}
 
 
 class KeptWhileConnected:
@@ -30,7 +30,7 @@ class KeptWhileConnected:
 
     def __del__(self) -> None:
         if self._own_references and _orphans is not None:  # None as the interpreter exits
-            _orphans.append(self)
+            _orphans[id(self)] = self
             _release_orphans()
 
 
@@ -67,7 +67,7 @@ class HierBlock(KeptWhileConnected, gr.hier_block2):
 
 
 def _release_orphans() -> None:
-    for block in _orphans.copy():
-        if block in _orphans and block._owners() <= block._own_references:
-            _orphans.remove(block)
+    # The garbage collector or another thread may call this again at any point.
+    for key, block in _orphans.copy().items():
+        if block._owners() <= block._own_references and _orphans.pop(key, None) is not None:
             block._release()
