@@ -43,7 +43,7 @@ const std::vector<frame_report>& estimator::process(const sample* const* tx,
 {
     d_workers.run(d_tx.size(), [&](int a) {
         d_tx[a]->held = m == mode::held;
-        d_tx[a]->narrow = d_bands.is_narrow();
+        d_tx[a]->bandwidth = d_bands.usual_bandwidth;
         d_tx[a]->audible = d_tx.size() == 1 && any(d_reports, [](auto& r) {
                                return r.predicted > 2 * r.out;
                            });
@@ -108,7 +108,7 @@ void estimator::process_receivers(const frame_context& c,
     for (size_t a = 0; a < d_tx.size() && count > 1 && c.repeats; a++)
         d_tx[a]->novel();
     // The new part of a narrow tx is formed afresh, in one buffer, at each use.
-    if (count > 1 && !(c.repeats && any(d_tx, [](auto& t) { return t->narrow; })))
+    if (count > 1 && !(c.repeats && any(d_tx, [](auto& t) { return t->is_narrow(); })))
         return d_workers.run(count, process);
     for (int j = 0; j < count; j++)
         process(j);

@@ -126,10 +126,15 @@ std::string status_report::note(kernel::estimator& estimator) const
         text += (text.empty() ? "" : "; ") + std::string(sentence);
     };
     const auto& tx = estimator.tx();
-    if (std::any_of(
-            tx.begin(), tx.end(), [](auto& t) { return t->repeats().nothing_new(); }))
-        add("tx is a tone or a loop, so a remote station that sent the same would be "
-            "cancelled too");
+    if (estimator.receiver(d_receiver).holds_for_a_loop())
+        add("tx is a tone or a loop, and what repeats with it in rx is taken for a "
+            "remote "
+            "station; recalibrate if the radio has changed instead");
+    else if (std::any_of(tx.begin(), tx.end(), [](auto& t) {
+                 return t->repeats().nothing_new();
+             }))
+        add("tx is a sweep, a tone or a loop, so a remote station that sent the same "
+            "would be cancelled too");
     if (estimator.receiver(d_receiver).leaves_a_carrier())
         add("DC varies as the carrier of a keyed signal at the centre frequency would, "
             "so that part of it is left in");

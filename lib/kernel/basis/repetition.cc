@@ -8,12 +8,13 @@ namespace gr::fdsic::kernel {
 namespace {
 constexpr int FIRST_SEARCH = 1 << 14, FULL_SEARCH = 1 << 17; // samples
 constexpr int SEARCH_EVERY = 1 << 24;
-constexpr float EXACT = 0.98;  // correlation, above which tx is a loop
-constexpr float SILENT = 1e-5; // of the peak power
-constexpr float ONSET = 1e-2;  // likewise: above the ringing before a resampled burst
-constexpr int MOST_LEAD = 8;   // samples by which two bursts may differ in their onset
-constexpr int GAP = 32;        // silent samples between two bursts
-constexpr int PREAMBLE = 64;   // samples that must match at the start of a burst
+constexpr float EXACT = 0.98;   // correlation, above which tx is a loop
+constexpr double STEADY = 0.02; // radians by which the bends of a sweep differ
+constexpr float SILENT = 1e-5;  // of the peak power
+constexpr float ONSET = 1e-2;   // likewise: above the ringing before a resampled burst
+constexpr int MOST_LEAD = 8;    // samples by which two bursts may differ in their onset
+constexpr int GAP = 32;         // silent samples between two bursts
+constexpr int PREAMBLE = 64;    // samples that must match at the start of a burst
 
 // Each lag's correlation coefficient, up to three quarters of the length.
 std::vector<sample> autocorrelation(const std::vector<sample>& tx)
@@ -32,10 +33,32 @@ std::vector<sample> autocorrelation(const std::vector<sample>& tx)
         result[lag] = signal[lag] / (2.0f * (count - lag));
     return result;
 }
+
+// Over three equally spaced samples, a sweep's phase always bends by the same angle, one
+// way or the other.
+bool sweeps(const std::vector<sample>& tx)
+{
+    const size_t lag = tx.size() / 16;
+    std::vector<double> bends;
+    for (size_t i = 2 * lag; i < tx.size(); i += lag / 16) {
+        const std::complex<double> first = tx[i - 2 * lag], middle = tx[i - lag],
+                                   last = tx[i];
+        if (const auto product = first * last * std::conj(middle * middle);
+            product != 0.0)
+            bends.push_back(std::abs(std::arg(product)));
+    }
+    std::sort(bends.begin(), bends.end());
+    const size_t most = 8 * 16; // of the 14·16 places
+    for (size_t i = most; i < bends.size(); i++)
+        if (bends[i] - bends[i - most] < STEADY)
+            return true;
+    return false;
+}
 } // namespace
 
-void repetition::push(const sample* tx, int count)
+void repetition::push(const sample* tx, int count, float bandwidth)
 {
+    d_bandwidth = bandwidth;
     // The earlier signal runs AFTER samples ahead of the frame, as tx does.
     const sample* fresh = tx + BEFORE + AFTER;
     if (d_position == 0)
@@ -91,7 +114,8 @@ void repetition::search(int ahead)
     int loop = near;
     while (loop < lags && rho[loop].real() < EXACT)
         loop++;
-    d_loops = loop < lags || std::abs(rho[lags / 2]) > EXACT;
+    d_loops = loop < lags || std::abs(rho[lags / 2]) > EXACT || sweeps(d_history);
+    d_loop_length = loop < lags ? loop : 0;
 
     // A cyclic prefix correlates at one lag only, and a frame at every multiple too.
     const auto score = [&](int lag) {
@@ -102,8 +126,8 @@ void repetition::search(int ahead)
                    : 0;
     };
     // Chance passes three of these at once less than once in 1e9.
-    const float deviation =
-        std::sqrt(near / float(loop < lags ? loop : d_history.size() / 2));
+    const float deviation = std::sqrt(std::max<float>(near, 1 / d_bandwidth) /
+                                      float(loop < lags ? loop : d_history.size() / 2));
     float best = 0;
     for (int lag = near; 3 * lag < lags; lag++)
         best = std::max(best, score(lag));

@@ -13,16 +13,20 @@ namespace gr::fdsic::kernel {
 class repetition
 {
 public:
-    // Takes the next frame. `tx` begins BEFORE samples ahead of it.
-    void push(const sample* tx, int count);
+    // Takes the next frame. `tx` begins BEFORE samples ahead of it, and has
+    // `bandwidth` independent samples for each sample.
+    void push(const sample* tx, int count, float bandwidth);
     // Looks at the signal again, since it may be another.
     void search_soon() { d_search_at = std::min(d_search_at, d_rested_at); }
 
     // tx one modem frame or one burst earlier, laid out as push()'s `tx`. Null unless tx
     // repeats in part.
     const sample* earlier() const { return d_filled ? d_earlier.data() : nullptr; }
-    // True for a tone or a loop, where a remote station that sends the same is hidden.
+    // True for a sweep, a tone or a loop, where a remote station that sends the same is
+    // hidden.
     bool nothing_new() const { return d_loops; }
+    // The samples in that loop, or 0.
+    int loop_length() const { return d_loop_length; }
 
 private:
     static constexpr int LONGEST = 1 << 15; // frame, or part of a burst, that is compared
@@ -38,8 +42,9 @@ private:
 
     int64_t d_position = 0, d_search_at = 0, d_rested_at = 0, d_rest = 0;
     std::vector<sample> d_history;
-    int d_period = 0;
+    int d_period = 0, d_loop_length = 0;
     bool d_loops = false;
+    float d_bandwidth = 1;
 
     std::vector<sample> d_frame; // the last period
     int d_period_index = 0;

@@ -61,7 +61,7 @@ void transmitter::begin(const sample* tx, int count, bool tracking)
     else if (is_active())
         d_peak_bar = std::max(d_peak_bar * (1 - 0.04f / d_peak_rarity), LOWEST_PEAK);
     if (tracking)
-        d_repetition.push(d_tx, count);
+        d_repetition.push(d_tx, count, bandwidth);
 }
 
 bool transmitter::has_constant_envelope() const
@@ -131,14 +131,14 @@ const spectrum& transmitter::sent()
 
 const spectrum& transmitter::novel()
 {
-    const bool same = !d_repetition.earlier() && !narrow;
+    const bool same = !d_repetition.earlier() && !is_narrow();
     sent();
     if (!std::exchange(d_has_novel, true)) {
         d_rx_window.shape_for_rx(d_count);
         // A flat window's leakage would pass for information that a narrow tx lacks.
-        if (narrow)
+        if (is_narrow())
             d_round_window.shape(0, span(), span() * 3 / 8);
-        const taper& window = narrow ? d_round_window : d_tx_window;
+        const taper& window = is_narrow() ? d_round_window : d_tx_window;
         load_earlier();
         if (!same)
             form(weights, window, true, d_back, d_novel);
@@ -157,7 +157,7 @@ const spectrum& transmitter::novel()
 const spectrum& transmitter::new_part()
 {
     const spectrum& correlated = novel();
-    if (!narrow)
+    if (!is_narrow())
         return correlated;
     form(weights, d_tx_window, true, d_back, d_sum);
     return d_sum;

@@ -29,6 +29,7 @@ public:
     const sample* samples() const { return d_tx; } // as given, with zeros for NaN
     const repetition& repeats() const { return d_repetition; }
     repetition& repeats() { return d_repetition; }
+    bool is_narrow() const { return bandwidth < NARROW; }
     // False in a gap between bursts.
     bool is_active() const { return d_level > (audible ? 0 : 1e-4 * d_unit_power); }
     // Far louder than the scale was chosen for, so not to be learnt from.
@@ -62,7 +63,7 @@ public:
     void set_edge(const edge_weights& edge);
     amplifier_weights weights;
     iq_image image;
-    bool narrow = false;
+    float bandwidth = 1;  // independent samples for each sample
     bool held = false;    // the weights are to be kept, however loud tx becomes
     bool audible = false; // the last frame's interference stood above all else in rx
 

@@ -23,6 +23,12 @@ bool filter_adapts(const frame_context& c)
     return c.adaptation == mode::adaptive && !c.repeats;
 }
 
+frame_context held(frame_context c)
+{
+    c.adaptation = mode::held, c.learning = false;
+    return c;
+}
+
 channel_pointers samples_of(const transmitters& tx)
 {
     channel_pointers pointers{};
@@ -75,8 +81,7 @@ void supervisor::offer(std::unique_ptr<calibrated_filter> filter, bool trusted)
         d_quiet_dc = filter->dc;
     if (trusted || !d_filter) {
         d_hears_tracker &= d_filter || d_tracker->is_mature();
-        adopt(std::move(filter));
-        d_filter_is_trusted = trusted;
+        adopt(std::move(filter), trusted);
         return;
     }
     d_candidate = std::move(filter);
@@ -84,15 +89,15 @@ void supervisor::offer(std::unique_ptr<calibrated_filter> filter, bool trusted)
     d_on_trial = 0;
 }
 
-void supervisor::adopt(std::unique_ptr<calibrated_filter> filter)
+void supervisor::adopt(std::unique_ptr<calibrated_filter> filter, bool trusted)
 {
     d_filter = std::move(filter);
     d_candidate.reset();
     d_installed++;
     if (!d_filter_dc.is_ambiguous())
         d_filter_dc.restart();
-    d_filter_is_trusted = false;
-    d_departure = {}, d_quietest = 0;
+    d_filter_is_trusted = trusted;
+    d_departure = {}, d_loop = {}, d_quietest = 0;
     d_filter_rest = 0, d_filter_lag = 0;
 }
 
@@ -165,6 +170,29 @@ supervisor::run_tracker(const frame_context& c, const sample* rx, sample* out)
              dc };
 }
 
+supervisor::attempt supervisor::rehearse(const frame_context& c, const sample* rx)
+{
+    return d_filter && !d_hears_tracker
+               ? run_filter(held(c), *d_filter, rx, d_scratch.data())
+               : run_tracker(held(c), rx, d_scratch.data());
+}
+
+frame_context supervisor::watch_loop(const frame_context& c, const sample* rx)
+{
+    const int period = c.tx.size() == 1 ? c.tx[0]->repeats().loop_length() : 0;
+    if (!d_filter_is_trusted || c.adaptation != mode::adaptive || period == 0 ||
+        2 * period > d_frame) {
+        d_loop = {};
+    } else if (c.active) {
+        const attempt heard = rehearse(c, rx);
+        d_loop.measure(heard.residual,
+                       heard.fit,
+                       period,
+                       !(d_hears_tracker && d_tracker->is_plainly_moving()));
+    }
+    return d_loop.holds() ? held(c) : c;
+}
+
 // Samples that are not numbers become their own prediction, so they teach nothing.
 const sample* supervisor::mend(const frame_context& c, const sample* rx)
 {
@@ -173,21 +201,18 @@ const sample* supervisor::mend(const frame_context& c, const sample* rx)
     const auto usable = [&](int i) { return is_usable(rx[i], 1e14f); };
     for (int i = 0; i < c.count; i++)
         d_mended[i] = usable(i) ? rx[i] : 0;
-    frame_context unchanged = c;
-    unchanged.adaptation = mode::held, unchanged.learning = false;
-    if (d_filter && !d_hears_tracker)
-        run_filter(unchanged, *d_filter, d_mended.data(), d_scratch.data());
-    else
-        run_tracker(unchanged, d_mended.data(), d_scratch.data());
+    rehearse(c, d_mended.data());
     for (int i = 0; i < c.count; i++)
         if (!usable(i))
             d_mended[i] = is_usable(d_scratch[i], 1e14f) ? -d_scratch[i] : 0;
     return d_mended.data();
 }
 
-frame_report supervisor::process(const frame_context& c, const sample* given, sample* out)
+frame_report
+supervisor::process(const frame_context& shared, const sample* given, sample* out)
 {
-    const sample* rx = mend(c, given);
+    const sample* rx = mend(shared, given);
+    const frame_context c = watch_loop(shared, rx);
     const bool adaptive = c.adaptation == mode::adaptive, was_ready = is_ready();
     const bool judging = adaptive && c.active && c.count >= SHORTEST_FRAME;
     d_learnt = false, d_age += judging, d_unlearnt += judging;
@@ -300,7 +325,10 @@ void supervisor::try_candidate(const frame_context& c,
                     filtered.fit.rx(),
                     allowance });
     if (d_trial.evidence() >= CONVINCING) {
-        adopt(std::move(d_candidate));
+        // One that leaves as little as the interval's did was fitted in quiet too.
+        const bool trusted =
+            d_filter_is_trusted && tried.fit.out() < RAISED * d_quietest * c.count;
+        adopt(std::move(d_candidate), trusted);
         filtered = tried;
     } else if (++d_on_trial >= TRIAL ||
                (d_on_trial >= 4 && d_trial.total() < -5 * CONVINCING)) {

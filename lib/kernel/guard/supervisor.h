@@ -9,6 +9,7 @@
 #include "kernel/filter/calibrated_filter.h"
 #include "kernel/guard/contest.h"
 #include "kernel/guard/departure_check.h"
+#include "kernel/guard/loop_watch.h"
 #include "kernel/guard/output_guard.h"
 #include "kernel/track/channel_tracker.h"
 #include "kernel/track/dc_tracker.h"
@@ -52,7 +53,7 @@ public:
     // `trusted` filters, and the first, take over at once.
     void offer(std::unique_ptr<calibrated_filter> filter, bool trusted);
     // `out` has room for FRAME samples. With nothing to subtract, rx passes.
-    frame_report process(const frame_context& c, const sample* rx, sample* out);
+    frame_report process(const frame_context& shared, const sample* rx, sample* out);
     // Time passed: call after each frame, and for samples that were lost.
     void advance(double samples, bool lost);
     void restart_tracker();
@@ -81,6 +82,7 @@ public:
     channel_tracker& tracker() const { return *d_tracker; }
     const phase_smoother& smoother() const { return d_smoother; }
     bool leaves_a_carrier() const;
+    bool holds_for_a_loop() const { return d_loop.holds(); }
     long installed() const { return d_installed; }
 
 private:
@@ -91,6 +93,9 @@ private:
         sample dc;
     };
 
+    // What is heard, into d_scratch, with nothing learnt.
+    attempt rehearse(const frame_context& c, const sample* rx);
+    frame_context watch_loop(const frame_context& c, const sample* rx);
     const sample* mend(const frame_context& c, const sample* rx);
     attempt run_filter(const frame_context& c,
                        calibrated_filter& filter,
@@ -102,7 +107,7 @@ private:
     bool choose(const frame_context& c, const attempt& filtered, const attempt& tracked);
     void
     add_new_part(const frame_context& c, const calibrated_filter& filter, float weight);
-    void adopt(std::unique_ptr<calibrated_filter> filter);
+    void adopt(std::unique_ptr<calibrated_filter> filter, bool trusted);
     void
     measure_phase_noise(const frame_context& c, const sample* rx, const attempt& heard);
     void learn(const frame_context& c,
@@ -121,6 +126,7 @@ private:
     output_guard d_guard;
     contest d_trial, d_choice;
     departure_check d_departure;
+    loop_watch d_loop;
     long d_installed = 0;
     bool d_hears_tracker = false, d_filter_is_trusted = false, d_learnt = false;
 

@@ -10,6 +10,7 @@ namespace {
 // Chance passes this with a probability of e^-30 at each delay.
 constexpr double SIGNIFICANT = 30;
 constexpr double EVIDENT = 0.5; // a periodic signal is coherent at many delays at once
+constexpr double ALL_OF_RX = 0.95;
 constexpr double TIE = 0.98, EXACT_TIE = 0.999;
 // A peak halfway between two samples shows 0.4 of its height, if tx fills the band.
 constexpr double HIDDEN = 0.35;
@@ -205,10 +206,21 @@ search_scaled(const signal& tx, const signal& rx, int64_t highest, prefer choice
     const profile all = correlate(tx, levelled);
     const std::vector<float>& score = all.coherence;
     const int length = rx.size(), lags = score.size();
-    if (all.highest <= std::min(SIGNIFICANT * all.chance, EVIDENT))
+    if (all.peaks.empty())
         return { search_result::unrelated };
     const auto patchy = [&](int lag) { return is_patchy(&tx[lag], rx.data(), length); };
     int lag = break_ties(all.peaks, highest, choice);
+    const auto summit = [&] {
+        int width = 1;
+        while (lag + 2 * width < lags && score[lag + 2 * width] > 0.7 * score[lag] &&
+               width < 1024)
+            width *= 2;
+        return climb(tx, rx, lag, width);
+    };
+    // Levelling raises the noise between bursts, which hides the peak of a narrow tx.
+    if (all.highest <= std::min(SIGNIFICANT * all.chance, EVIDENT) &&
+        measure_match(&tx[summit()], rx.data(), length).coherence < ALL_OF_RX)
+        return { search_result::unrelated };
     if (patchy(lag) || (score[lag] < EVIDENT && is_mere_edge(tx, lag, length)))
         return { search_result::unrelated };
 
@@ -221,15 +233,11 @@ search_scaled(const signal& tx, const signal& rx, int64_t highest, prefer choice
             lag = other;
     }
 
-    int width = 1;
-    while (lag + 2 * width < lags && score[lag + 2 * width] > 0.7 * score[lag] &&
-           width < 1024)
-        width *= 2;
     float rival = 0;
     for (int k = 0; k < lags; k++)
         rival = std::abs(k - lag) > MAIN_LOBE ? std::max(rival, score[k]) : rival;
     const double height = score[lag];
-    lag = climb(tx, rx, lag, width);
+    lag = summit();
     const match best = measure_match(&tx[lag], rx.data(), length);
     return { search_result::found, highest - lag,       best.gain,
              best.coherence,       height / all.chance, rival / height };
