@@ -34,6 +34,7 @@ class TrainingConfig:
     betas: tuple[float, float] = (0.9, 0.999)
     weight_decay: float = 0.0
     clip_norm: float = 0.0  # 0 leaves gradients as they are
+    clip_parts: bool = False  # also clip each process's and micro-batch's gradient, before the sum
     precision: str = "float32"  # "mixed" turns `Step.autocast` on
     captures: str = ""  # a folder of the user's captures, for kinds that set `uses_captures`
     hold_out: tuple[str, ...] = ()  # devices in that folder to leave for `evaluate`

@@ -85,7 +85,7 @@ class Learner:
         for step, batch in zip(steps, drawn, strict=True):
             step = dataclasses.replace(step, half=self.half, drawn=batch)
             loss, scalars = self.recipe.loss(self.network, step)
-            self.scaler.scale(loss * (step.batch_size / config.batch_size)).backward()
+            self._add_gradient(loss, step.batch_size / config.batch_size)
         processes.sum_gradients(self.parameters)
         self.scaler.unscale_(self.optimiser)
         gradients = [p.grad for p in self.parameters if p.grad is not None]
@@ -106,6 +106,21 @@ class Learner:
             )
         rate = self.optimiser.param_groups[0]["lr"]
         return {"loss": loss, **scalars, "gradient_norm": norm, "learning_rate": rate}
+
+    def _add_gradient(self, loss: torch.Tensor, weight: float) -> None:
+        """Of a part that holds `weight` of the batch."""
+        scaled = self.scaler.scale(loss * weight)
+        if not (self.config.clip_parts and self.config.clip_norm and weight < 1):
+            scaled.backward()
+            return
+        earlier = [p.grad for p in self.parameters]
+        self.optimiser.zero_grad()
+        scaled.backward()
+        limit = self.config.clip_norm * weight * self.scaler.get_scale()
+        torch.nn.utils.clip_grad_norm_(self.parameters, limit, foreach=True)
+        for p, gradient in zip(self.parameters, earlier, strict=True):
+            if gradient is not None:
+                p.grad = gradient if p.grad is None else gradient.add_(p.grad)
 
     def validate(self) -> dict[str, float]:
         self.network.eval()

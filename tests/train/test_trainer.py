@@ -190,6 +190,19 @@ def test_micro_batches_add_up_to_the_batch(monkeypatch):
     assert sizes == [3, 3, 1]
 
 
+def test_clipped_parts_keep_one_wild_micro_batch_from_deciding_the_step(monkeypatch):
+    slopes = enumerate((0.3, 1e9, 0.6))
+
+    def loss(self, network, step):
+        index, slope = next(slopes)
+        return slope * network.embed.bias[index], {}
+
+    monkeypatch.setattr(DirectRecipe, "loss", loss)
+    one = learner(Processes(torch.device("cpu")), micro_batch=1, optimiser="adam", clip_parts=True)
+    one.step()
+    assert one.network.embed.bias.grad[:3].tolist() == pytest.approx([0.1, 1 / 3, 0.2])
+
+
 def test_mixed_precision_gives_nearly_the_same_loss():
     plain, mixed = (learner(Processes(torch.device("cpu"))) for _ in range(2))
     mixed.half = torch.bfloat16

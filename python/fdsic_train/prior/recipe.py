@@ -36,6 +36,9 @@ class PriorConfig(TrainingConfig):
     betas: tuple[float, float] = (0.9, 0.98)
     weight_decay: float = 0.05  # without it the attention logits grow for as long as a run lasts
     clip_norm: float = 8.0
+    # A window that is solved as nearly free of noise can have a gradient thousands of times the
+    # usual one. A large batch often holds such a window, which would then decide the whole step.
+    clip_parts: bool = True
     layers: int = 2
     heads: int = 4
     width: int = 64
