@@ -97,6 +97,10 @@ def test_the_shipped_model_reads_the_other_taps_where_its_own_is_zero():
     assert np.mean(abs(answer(queries) - queries @ channel) ** 2) < 0.1 * 0.2**2
 
 
+def test_the_shipped_model_is_its_preset():
+    assert recover("direct")[1] == PRESETS["direct-gpu"]
+
+
 def test_preset_paper_is_table_1():
     c = PRESETS["paper"]
     with torch.device("meta"):

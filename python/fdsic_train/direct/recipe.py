@@ -207,23 +207,25 @@ _SMALL = DirectConfig(
     queries=64,
     noisy_targets=False,
 )
+_FAMILY = replace(
+    _SMALL,
+    turned=True,
+    layers=4,
+    hidden=64,
+    steps=50_000,
+    batch_size=16,
+    learning_rate=4e-3,
+    ramp=0.05,
+    hold=0.25,
+)
 _SYNTHETIC = replace(_SMALL, first_lag=0, alpha=False, burst=0.0)
 _UNIT = replace(_SMALL, task="unit", turned=True, steps=2500, queries=48)
 
 RECIPE = DirectRecipe
 PRESETS = {
     "paper": DirectConfig(),
-    "direct": replace(
-        _SMALL,
-        turned=True,
-        layers=4,
-        hidden=64,
-        steps=50_000,
-        batch_size=16,
-        learning_rate=4e-3,
-        ramp=0.05,
-        hold=0.25,
-    ),
+    "direct": _FAMILY,
+    "direct-gpu": replace(_FAMILY, batch_size=128, precision="float32"),  # the shipped model
     "direct-drift": replace(
         _SYNTHETIC, task="drift", steps=7000, queries=32, burst=0.5, burst_examples=(1, 8)
     ),
