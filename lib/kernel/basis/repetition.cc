@@ -66,7 +66,7 @@ void repetition::push(const sample* tx, int count, float bandwidth)
     d_position += count;
     collect(fresh, count);
 
-    const bool repeats = bursts_match() || d_period > 0;
+    const bool repeats = d_bursts_match || d_period > 0;
     if (repeats && d_filled)
         std::copy_n(&d_earlier[d_last_count], BEFORE + AFTER, d_earlier.begin());
     else if (repeats) // −tx leaves the half difference equal to tx
@@ -153,7 +153,7 @@ void repetition::follow(const sample* tx, int count, sample* earlier)
         follow_bursts(tx, count, earlier);
     else
         d_silence = 0;
-    if (bursts_match() || !d_period)
+    if (d_bursts_match || !d_period)
         return;
     for (int done = 0; done < count;) {
         const int run = std::min(count - done, d_period - d_period_index);
@@ -181,7 +181,7 @@ void repetition::follow_bursts(const sample* tx, int count, sample* earlier)
             earlier[i] = d_last_burst[then];
         d_burst.push_back(tx[i]);
         if (d_burst.size() == LONGEST) // it is a stream after all
-            d_in_burst = false, d_unmatched_bursts = PATIENCE;
+            d_in_burst = false, d_bursts_match = false, d_likeness = 0;
     }
 }
 
@@ -205,8 +205,10 @@ void repetition::begin_burst(const sample* tx, int available)
         if (difference < least)
             least = difference, d_lead = lead;
     }
-    d_unmatched_bursts =
-        least < 0.1f * own ? 0 : std::min(d_unmatched_bursts + 1, PATIENCE);
+    const float matched =
+        least < 0.1f * own ? std::max(d_bandwidth * PREAMBLE, 1.0f) : -1;
+    d_likeness = std::clamp<float>(d_likeness + matched, 0, PATIENCE);
+    d_bursts_match = d_likeness == PATIENCE || (d_bursts_match && d_likeness > 0);
 }
 
 } // namespace gr::fdsic::kernel

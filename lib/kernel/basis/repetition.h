@@ -30,15 +30,15 @@ public:
 
 private:
     static constexpr int LONGEST = 1 << 15; // frame, or part of a burst, that is compared
-    static constexpr int PATIENCE =
-        8; // bursts with another start, before none is expected
+    // Bursts with another start before no preamble is expected, and independent samples
+    // that must match before one is.
+    static constexpr int PATIENCE = 8;
 
     void collect(const sample* tx, int count);
     void search(int ahead);
     void follow(const sample* tx, int count, sample* earlier);
     void follow_bursts(const sample* tx, int count, sample* earlier);
     void begin_burst(const sample* tx, int available);
-    bool bursts_match() const { return d_unmatched_bursts < PATIENCE; }
 
     int64_t d_position = 0, d_search_at = 0, d_rested_at = 0, d_rest = 0;
     std::vector<sample> d_history;
@@ -50,9 +50,10 @@ private:
     int d_period_index = 0;
 
     std::vector<sample> d_burst, d_last_burst; // from their starts
-    int d_lead = 0, d_silence = 1 << 20, d_unmatched_bursts = PATIENCE;
-    float d_peak = 0; // power
-    bool d_in_burst = false;
+    int d_lead = 0, d_silence = 1 << 20;
+    float d_likeness = 0; // from 0 to PATIENCE
+    float d_peak = 0;     // power
+    bool d_in_burst = false, d_bursts_match = false;
 
     std::vector<sample> d_earlier = std::vector<sample>(BINS);
     int d_last_count = 0;

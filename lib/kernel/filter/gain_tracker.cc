@@ -7,6 +7,7 @@ namespace gr::fdsic::kernel {
 namespace {
 constexpr double MAX_TURN = 1; // radians a tile: 7.8 kHz at 25 MS/s
 constexpr double MAX_LOG_GAIN = 14;
+constexpr double CHANCE = 8;    // variances, which an error passes 3 times in 10,000
 constexpr double FAR_OFF = 0.5; // only a remote signal 6 dB below tx's echo fakes this
 
 // No drift, steady rotation at seven levels, then oscillator phase noise at five.
@@ -23,6 +24,7 @@ void gain_tracker::inherit(const gain_tracker& other)
 {
     const double turn = other.turn();
     d_bank.constrain([=](auto&, auto& slope) { slope = { 0, turn }; });
+    d_shown = turn != 0;
     d_usual_noise = other.d_usual_noise;
     d_far_off = other.d_far_off && std::abs(turn) > 0.01;
 }
@@ -59,14 +61,16 @@ void gain_tracker::learn(const tile_fit& pooled, double bandwidth)
     const auto error = pooled.error();
     const double variance = pooled.error_variance(bandwidth);
     const bool linear = (variance > 1e-2 && !pooled.stepped) || std::norm(error) < 1e-6;
-    d_bank.measure((follows() ? d_bank.value() : 0) +
-                       (linear ? error : std::log(1.0 + error)),
+    d_bank.measure(belief() * d_bank.value() + (linear ? error : std::log(1.0 + error)),
                    variance);
     // Phase keeps turning through a gap; amplitude must not keep growing.
     d_bank.constrain([](auto& value, auto& slope) {
         value.real(std::clamp(value.real(), -MAX_LOG_GAIN, MAX_LOG_GAIN));
         slope = { 0, std::clamp(slope.imag(), -MAX_TURN, MAX_TURN) };
     });
+    d_shown = std::max(
+        1 - std::pow(CHANCE * d_bank.variance() / (std::norm(d_bank.value()) + 1e-30), 2),
+        0.0);
     d_far_off |= std::abs(d_bank.value()) > FAR_OFF &&
                  d_bank.variance() < FAR_OFF * FAR_OFF / CERTAIN;
 }

@@ -6,19 +6,20 @@ namespace gr::fdsic::kernel {
 
 namespace {
 constexpr int PART = 16; // samples, of a tile that a fault may begin or end in
+// DC is taken to change as often as the narrowest remote signal that could cancel it.
+constexpr double DC_BANDWIDTH = 1.0 / BINS;
 } // namespace
 
-void output_guard::judge(double ratio, double independent)
+void output_guard::judge(double nats)
 {
     d_evidence =
-        std::isfinite(ratio)
-            ? std::clamp(d_evidence + independent * std::log(ratio), 0.0, CERTAIN)
-            : CERTAIN;
+        std::isfinite(nats) ? std::clamp(d_evidence + nats, 0.0, CERTAIN) : CERTAIN;
     d_passing = d_evidence == CERTAIN || (d_passing && d_evidence > 0);
 }
 
 int output_guard::protect(const transmitters& tx,
                           const sample* rx,
+                          sample dc,
                           sample* out,
                           const frame_fit& fit,
                           double bandwidth)
@@ -28,13 +29,21 @@ int output_guard::protect(const transmitters& tx,
         std::copy(rx + decided, rx + first, out + decided);
         passed += first - decided;
     };
-    const auto take = [&](int count, double out_energy, double rx_energy) {
-        const double ratio = (out_energy + 1e-30) / (rx_energy + 1e-30);
-        // A remote station's preamble may cancel ours for all its length.
-        float fresh = 1;
-        for (size_t a = 0; ratio > 1 && a < tx.size(); a++)
-            fresh = std::min(fresh, tx[a]->new_share(first, count));
-        judge(ratio, bandwidth * count * fresh);
+    const auto take = [&](int count, double left, double received, double without_dc) {
+        const double ratio = (left + 1e-30) / (received + 1e-30);
+        double nats = bandwidth * count * std::log(ratio);
+        if (ratio > 1) {
+            // A remote station's preamble may cancel ours for all its length.
+            float fresh = 1;
+            for (const auto& transmitter : tx)
+                fresh = std::min(fresh, transmitter->new_share(first, count));
+            const double by_dc = std::log(
+                std::clamp((without_dc + 1e-30) / (received + 1e-30), 1.0, ratio));
+            nats = count *
+                   (bandwidth * fresh * (std::log(ratio) - by_dc) + DC_BANDWIDTH * by_dc);
+        }
+        // A ratio alone would let a remote signal of steady level add up to evidence.
+        judge(std::min(nats, bandwidth * (left - received) / (d_usual + 1e-30)));
         first += count;
         if (d_evidence == CERTAIN)
             pass();
@@ -49,10 +58,16 @@ int output_guard::protect(const transmitters& tx,
             tile.out > 4 * tile.count * d_usual) {
             while (first < end) {
                 const int count = std::min(PART, end - first);
-                take(count, energy(out + first, count), energy(rx + first, count));
+                const auto [without_dc] = sums(count, [=, offset = cx(dc)](int i) {
+                    return std::array{ (at(rx, first + i) - offset).norm() };
+                });
+                take(count,
+                     energy(out + first, count),
+                     energy(rx + first, count),
+                     without_dc);
             }
         } else {
-            take(tile.count, tile.out, tile.sums.rx);
+            take(tile.count, tile.out, tile.sums.rx, tile.sums.rx_ac);
         }
         if (!tile.misfit && tile.out <= tile.sums.rx)
             d_usual += (tile.out / tile.count - d_usual) / 16;

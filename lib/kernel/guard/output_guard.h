@@ -16,13 +16,13 @@ public:
     // Returns how many of the frame's samples were passed.
     int protect(const transmitters& tx,
                 const sample* rx,
+                sample dc,
                 sample* out,
                 const frame_fit& fit,
                 double bandwidth);
 
 private:
-    // `ratio` is the output's power against rx's.
-    void judge(double ratio, double independent);
+    void judge(double nats);
 
     double d_evidence = 0; // nats
     bool d_passing = false;

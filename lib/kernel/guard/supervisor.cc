@@ -97,6 +97,8 @@ void supervisor::adopt(std::unique_ptr<calibrated_filter> filter, bool trusted)
     if (!d_filter_dc.is_ambiguous())
         d_filter_dc.restart();
     d_filter_is_trusted = trusted;
+    if (trusted)
+        d_filter->gain.anchor();
     d_departure = {}, d_loop = {}, d_quietest = 0;
     d_filter_rest = 0, d_filter_lag = 0;
 }
@@ -250,7 +252,7 @@ supervisor::process(const frame_context& shared, const sample* given, sample* ou
     const bool smoothed =
         was_ready && adaptive && c.active && d_smoother.is_on() && !heard.fit.misfit();
     if (smoothed)
-        d_smoother.remove(rx, heard.dc, heard.residual, c.count);
+        d_smoother.remove(rx, heard.dc, heard.residual, c.count, c.bands.usual_bandwidth);
     if (c.learning)
         learn(c, rx, tracked, smoothed, tracker_heard);
     if (!was_ready) {
@@ -274,7 +276,7 @@ supervisor::process(const frame_context& shared, const sample* given, sample* ou
                          !tracker_heard && filter_adapts(c) && !c.bands.is_narrow() };
     if (c.adaptation != mode::fixed)
         report.passed =
-            d_guard.protect(c.tx, rx, out, heard.fit, c.bands.usual_bandwidth);
+            d_guard.protect(c.tx, rx, heard.dc, out, heard.fit, c.bands.usual_bandwidth);
     if (report.passed || smoothed)
         report.out = report.passed == c.count ? report.rx : energy(out, c.count);
     for (int i = 0; rx != given && i < c.count; i++)
@@ -422,7 +424,7 @@ void supervisor::learn(const frame_context& c,
     d_lost = 0;
     // The part of the frame before a step does not fit the gain after it.
     if ((d_stepped = tracked.fit.stepped())) {
-        d_tracker_dc.restart(), d_filter_dc.restart(), d_quiet_dc.reset();
+        d_tracker_dc.restart(), d_filter_dc.restart();
         return;
     }
     const sample* residual = tracked.residual;
@@ -430,7 +432,8 @@ void supervisor::learn(const frame_context& c,
         residual = d_scratch.data();
         std::copy_n(tracked.residual, c.count, d_scratch.begin());
         if (!heard)
-            d_smoother.remove(rx, tracked.dc, d_scratch.data(), c.count);
+            d_smoother.remove(
+                rx, tracked.dc, d_scratch.data(), c.count, c.bands.usual_bandwidth);
         d_smoother.restore_mean(d_scratch.data(), c.count);
     }
     d_tracker->learn(c.tx, c.bands, residual, c.count);
@@ -457,6 +460,8 @@ void supervisor::watch(const frame_context& c, const attempt& heard)
                            (d_learnt && !d_tracker->last_evidence().is_calm);
     if (!(surprised && d_since_rise < AFTER_A_RISE) && !heard.fit.stepped())
         return;
+    if (heard.fit.stepped())
+        d_quiet_dc.reset();
     d_tracker_unheard = 0;
     // No filter can follow a channel that was moving already.
     d_changed |= d_filter_unheard < LONG_AGO || !d_tracker->is_plainly_moving();

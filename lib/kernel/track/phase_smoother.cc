@@ -8,6 +8,7 @@ namespace gr::fdsic::kernel {
 namespace {
 constexpr int MEMORY_FRAMES = 64;
 constexpr double WORTHWHILE = 0.005; // of the residual's power
+constexpr double UNUSUAL = 2;        // times the usual noise
 constexpr double FADE = 0.05;        // of the mean power: the least that a sample counts
 
 // Σ x[i]² and Σ x[i]·x[i + 1], the latter again after each summing of neighbours. The
@@ -105,6 +106,7 @@ void phase_smoother::measure(
     d_weight = d_weight * (1 - 1.0 / MEMORY_FRAMES) + weight;
     const double share = weight / d_weight;
     d_squared_shares = d_squared_shares * std::pow(1 - share, 2) + share * share;
+    d_usual_noise += (level - d_usual_noise) * share;
     d_variance += (phase[0] - d_variance) * share;
     for (int index = 0; index < WIDTHS; index++) {
         const double w = width(index);
@@ -119,7 +121,7 @@ void phase_smoother::measure(
         m.signal += (mean_over(phase, twice) - m.signal) * share;
         m.noise += (mean_over(noise, twice) / level - m.noise) / d_frames;
     }
-    const auto [best, factor, gain] = choose(level);
+    const auto [best, factor, gain] = choose(level, 1);
     const moments& m = d_moments[best];
     const double independent = 1 / d_squared_shares;
     const double doubt =
@@ -128,13 +130,18 @@ void phase_smoother::measure(
            gain > WORTHWHILE * 2 * level;
 }
 
-std::tuple<int, double, double> phase_smoother::choose(double noise) const
+std::tuple<int, double, double> phase_smoother::choose(double noise,
+                                                       double bandwidth) const
 {
     std::tuple<int, double, double> best{ 0, 0, 0 };
     for (int index = 0; index < WIDTHS; index++) {
         const moments& m = d_moments[index];
         const double white = 1 / (1 + 4 * width(index)) / 2;
-        const double total = std::max(m.signal, 0.0) + std::max(m.noise, white) * noise;
+        const double colour = std::max(m.noise, white);
+        // What has just come on may be as narrow as tx.
+        const double unknown = std::max(noise - UNUSUAL * d_usual_noise, 0.0);
+        const double total = std::max(m.signal, 0.0) + colour * (noise - unknown) +
+                             std::max(colour, std::min(white / bandwidth, 1.0)) * unknown;
         const double factor = std::clamp(m.shared / total, 0.0, 1.0);
         if (const double gain = factor * (2 * m.shared - factor * total);
             gain > std::get<2>(best))
@@ -143,11 +150,15 @@ std::tuple<int, double, double> phase_smoother::choose(double noise) const
     return best;
 }
 
-void phase_smoother::remove(const sample* rx, sample dc, sample* residual, int count)
+void phase_smoother::remove(
+    const sample* rx, sample dc, sample* residual, int count, double bandwidth)
 {
     split(rx, dc, residual, count);
     // Each tile has its own width, since a remote station may key on at any time.
-    std::array<float, FRAME / TILE> pole, factor, least;
+    std::array<float, FRAME / TILE> pole, factor, least, noise{};
+    // A narrow one may lie all across the prediction in one tile, but not in its
+    // neighbours.
+    const float kept = std::exp(-bandwidth * TILE / ENOUGH_FOR_A_GAIN);
     for (int first = 0, t = 0; first < count; first += TILE, t++) {
         const int length = std::min(TILE, count - first);
         const float power = energy(&d_prediction[first], length) + 1e-30f;
@@ -155,9 +166,16 @@ void phase_smoother::remove(const sample* rx, sample dc, sample* residual, int c
             sums(length, [b = &d_along[first], unit = length / power](int i) {
                 return std::array{ b[i] * unit * (b[i] * unit) };
             });
-        const auto [index, strength, gain] = choose(along / length + 1e-14);
+        noise[t] =
+            std::max<double>(along / length * (power / length), kept * d_recent_noise);
+        least[t] = power / length, d_recent_noise = noise[t];
+    }
+    for (int t = (count - 1) / TILE, last = t; t >= 0; t--) {
+        noise[t] = std::max(noise[t], t < last ? kept * noise[t + 1] : 0);
+        const auto [index, strength, gain] =
+            choose(noise[t] / least[t] + 1e-14, bandwidth);
         pole[t] = std::exp(-1 / width(index)), factor[t] = strength;
-        least[t] = FADE * power / length * (1 + pole[t]) / (1 - pole[t]);
+        least[t] *= FADE * (1 + pole[t]) / (1 - pole[t]);
     }
 
     // Both recursions in one loop, so that neither waits for its own last result.

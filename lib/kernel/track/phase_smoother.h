@@ -22,7 +22,8 @@ public:
     bool is_on() const { return d_on; }
     double rms_radians() const { return d_on ? std::sqrt(std::max(d_variance, 0.0)) : 0; }
 
-    void remove(const sample* rx, sample dc, sample* residual, int count);
+    void
+    remove(const sample* rx, sample dc, sample* residual, int count, double bandwidth);
     // That also took a share of the noise and the remote signal, which this makes up for.
     void restore_level(sample* residual, int count) const;
     // Puts back a part of the mean phase last removed, so that a tracker still sees it.
@@ -40,10 +41,12 @@ private:
 
     static double width(int index) { return 0.5 * (1 << index); }
     // The best width under this noise, with the factor for its estimate and the gain.
-    std::tuple<int, double, double> choose(double noise) const;
+    std::tuple<int, double, double> choose(double noise, double bandwidth) const;
     void split(const sample* rx, sample dc, const sample* residual, int count);
 
     std::array<moments, WIDTHS> d_moments{};
+    double d_usual_noise = 0;  // over the prediction
+    double d_recent_noise = 0; // power
     double d_variance = 0, d_weight = 0, d_squared_shares = 0;
     int d_frames = 0;
     bool d_on = false;
