@@ -4,6 +4,11 @@ namespace gr::fdsic::kernel {
 
 namespace {
 constexpr int EDGE_BINS = 256; // on each side of the band's edge
+// The edge's response is a straight line between these bins. They are closest where the
+// path and its alias may cancel each other.
+constexpr std::array<int, EDGE_TERMS + 2> EDGE_NODES = { -EDGE_BINS, -128, -56,
+                                                         -20,        0,    20,
+                                                         56,         128,  EDGE_BINS };
 using polynomial = std::array<sample, ORDERS + 1>;
 
 // Bounded, so a peak that was never seen cannot explode; and odd powers of the amplitude
@@ -86,15 +91,17 @@ void back_response(float sharp, const edge_weights& edge, spectrum& out)
     each(BINS, [=, bins = out.data(), in = delay.data()](int i) {
         put(bins, i, at(in, i) * sharp);
     });
-    constexpr int STEP = 2 * EDGE_BINS / (EDGE_TERMS + 1);
-    for (int term = 0; term < EDGE_TERMS; term++)
-        each(2 * STEP,
-             [bins = &out[BINS / 2 - EDGE_BINS + term * STEP],
-              weight = cx(edge[term])](int k) {
-                 put(bins,
-                     k,
-                     at(bins, k) + weight * (1 - std::abs(k * (1.0f / STEP) - 1)));
+    for (int node = 0; node <= EDGE_TERMS; node++) {
+        const sample from = node > 0 ? edge[node - 1] : 0,
+                     to = node < EDGE_TERMS ? edge[node] : 0;
+        const int width = EDGE_NODES[node + 1] - EDGE_NODES[node];
+        each(width,
+             [bins = &out[BINS / 2 + EDGE_NODES[node]],
+              first = cx(from),
+              step = cx((to - from) / float(width))](int k) {
+                 put(bins, k, at(bins, k) + first + step * float(k));
              });
+    }
 }
 
 void amplifier_input::load(

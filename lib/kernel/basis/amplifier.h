@@ -17,6 +17,7 @@ struct amplifier_weights {
     // does not alias. half[0] is not used.
     std::array<sample, ORDERS + 1> whole{}, half{};
     std::array<sample, MEMORY_TERMS> memory{};
+    sample linear; // the part of whole[0] that is no distortion
 };
 
 // The response that moves the second phase back, times `sharp`. Near the band's edge a

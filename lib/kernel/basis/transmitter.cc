@@ -8,6 +8,15 @@ namespace {
 // The polynomials serve up to this far above the power that they were scaled for.
 constexpr float HEADROOM = 16;
 constexpr float SPIKE = 1e4; // times the frame's typical power: no signal, but damage
+
+// The first phase, less the part of s that a Gaussian tx passes linearly.
+amplifier_weights first_distortion(const amplifier_weights& w)
+{
+    amplifier_weights part;
+    part.whole = w.whole;
+    part.whole[0] -= w.linear;
+    return part;
+}
 } // namespace
 
 void transmitter::begin(const sample* tx, int count, bool tracking)
@@ -75,8 +84,8 @@ bool transmitter::has_constant_envelope() const
 
 void transmitter::make_linear()
 {
-    weights = {}, weights.whole[0] = 1, image = {};
-    set_edge({});
+    weights = {}, weights.whole[0] = weights.linear = 1, image = {};
+    set_edge({}, {});
 }
 
 void transmitter::advance(double samples)
@@ -84,14 +93,36 @@ void transmitter::advance(double samples)
     image.phase = std::remainder(image.phase + image.turn * samples, 2 * M_PI);
 }
 
-void transmitter::set_edge(const edge_weights& edge) { back_response(1, edge, d_back); }
+void transmitter::set_edge(const edge_weights& first, const edge_weights& second)
+{
+    back_response(1, second, d_back);
+    if ((d_has_first_edge = first != edge_weights{}))
+        back_response(0, first, d_first_edge);
+}
 
-// Leaves the first phase of the signal in d_whole.
 void transmitter::form(const amplifier_weights& w,
                        const taper& window,
                        bool new_part,
-                       const spectrum& back,
                        spectrum& out)
+{
+    if (d_has_first_edge)
+        form_phases(first_distortion(w), window, new_part, d_back, d_distortion);
+    form_phases(w, window, new_part, d_back, out);
+    if (d_has_first_edge)
+        each(BINS,
+             [sum = out.data(),
+              more = d_distortion.data(),
+              response = d_first_edge.data()](int i) {
+                 put(sum, i, at(sum, i) + at(more, i) * at(response, i));
+             });
+}
+
+// Leaves the first phase of the signal in d_whole.
+void transmitter::form_phases(const amplifier_weights& w,
+                              const taper& window,
+                              bool new_part,
+                              const spectrum& back,
+                              spectrum& out)
 {
     const bool two_phases = w.half != decltype(w.half){};
     d_input.send(
@@ -124,7 +155,7 @@ const spectrum& transmitter::sent()
     if (!std::exchange(d_has_sent, true)) {
         d_tx_window.shape_for_tx(d_count);
         load(image.gain);
-        form(weights, d_tx_window, false, d_back, d_sent);
+        form(weights, d_tx_window, false, d_sent);
     }
     return d_sent;
 }
@@ -141,7 +172,7 @@ const spectrum& transmitter::novel()
         const taper& window = is_narrow() ? d_round_window : d_tx_window;
         load_earlier();
         if (!same)
-            form(weights, window, true, d_back, d_novel);
+            form(weights, window, true, d_novel);
         const auto [under_rx] =
             sums(d_count,
                  [s = &d_whole[BEFORE],
@@ -159,7 +190,7 @@ const spectrum& transmitter::new_part()
     const spectrum& correlated = novel();
     if (!is_narrow())
         return correlated;
-    form(weights, d_tx_window, true, d_back, d_sum);
+    form(weights, d_tx_window, true, d_sum);
     return d_sum;
 }
 
@@ -172,16 +203,19 @@ float transmitter::share()
 void transmitter::regressor(const amplifier_weights& unit, spectrum& out)
 {
     novel();
-    form(unit, d_rx_window, true, d_back, out);
+    form(unit, d_rx_window, true, out);
 }
 
-void transmitter::edge_regressors(spectrum* out)
+void transmitter::edge_regressors(bool second_phase, spectrum* out)
 {
-    amplifier_weights second_phase;
-    second_phase.half = weights.half;
+    amplifier_weights phase;
+    if (second_phase)
+        phase.half = weights.half;
+    else
+        phase = first_distortion(weights);
     novel();
     std::fill(d_sum.begin(), d_sum.end(), 1);
-    form(second_phase, d_rx_window, true, d_sum, d_step);
+    form_phases(phase, d_rx_window, true, d_sum, d_step);
     for (int term = 0; term < EDGE_TERMS; term++) {
         edge_weights unit{};
         unit[term] = 1;
@@ -204,7 +238,7 @@ void transmitter::image_regressor(spectrum& out)
     for (int k = 0; k < 3; k++) {
         load(image.gain + steps[k]);
         load_earlier();
-        form(weights, d_rx_window, true, d_back, d_step);
+        form(weights, d_rx_window, true, d_step);
         each(BINS,
              [sum = out.data(), s = d_step.data(), f = cx(factors[k] / (2 * STEP))](
                  int i) { put(sum, i, at(sum, i) + at(s, i) * f); });

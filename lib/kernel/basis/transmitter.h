@@ -54,13 +54,15 @@ public:
     // new part under rx.
     void regressor(const amplifier_weights& unit, spectrum& out);
     void image_regressor(spectrum& out);
-    void edge_regressors(spectrum* out);
+    void edge_regressors(bool second_phase, spectrum* out);
     // The new part of tx itself, under the frame's rx samples.
     void new_samples(sample* out) const;
     // The share that is new, of some of those samples.
     float new_share(int first, int count) const;
 
-    void set_edge(const edge_weights& edge);
+    // Of each phase's distortion. The channel's own response serves for the first, unless
+    // tx itself reaches the band's edge: it passes one converter's filter more.
+    void set_edge(const edge_weights& first, const edge_weights& second);
     amplifier_weights weights;
     iq_image image;
     float bandwidth = 1;  // independent samples for each sample
@@ -73,11 +75,13 @@ private:
     void load(sample image_gain);
     void load_earlier();
     void load_into(amplifier_input& input, const sample* tx) const;
-    void form(const amplifier_weights& w,
-              const taper& window,
-              bool new_part,
-              const spectrum& back,
-              spectrum& out);
+    void
+    form(const amplifier_weights& w, const taper& window, bool new_part, spectrum& out);
+    void form_phases(const amplifier_weights& w,
+                     const taper& window,
+                     bool new_part,
+                     const spectrum& back,
+                     spectrum& out);
 
     repetition d_repetition;
     const sample* d_tx = nullptr;
@@ -96,7 +100,8 @@ private:
     spectrum d_back = spectrum(BINS), d_whole = spectrum(BINS), d_half = spectrum(BINS);
     spectrum d_other = spectrum(BINS), d_sum = spectrum(BINS), d_step = spectrum(BINS);
     spectrum d_sent = spectrum(BINS), d_novel = spectrum(BINS);
-    bool d_has_sent = false, d_has_novel = false;
+    spectrum d_first_edge = spectrum(BINS), d_distortion = spectrum(BINS);
+    bool d_has_first_edge = false, d_has_sent = false, d_has_novel = false;
     float d_share = 0;
 };
 

@@ -65,6 +65,8 @@ void tx_spectrum::measure(transmitters& tx)
         concentration += std::pow(band_power[band], 2) /
                          std::min<double>(2 * band_bins[band], BAND_BINS);
     }
+    reaches_edge =
+        band_power[BANDS / 2 - 3] + band_power[BANDS / 2 + 2] > OCCUPIED / 2 * loudest;
     samples = tx[0]->count(), mean_power = total / BINS / samples;
     has_moved = at_home < total / 2;
     for (int band = 0; band < BANDS; band++) {

@@ -34,6 +34,9 @@ public:
     // Independent samples for each sample, in this frame and lately.
     float bandwidth = 1, usual_bandwidth = 1;
 
+    // tx itself is heard at half the sample rate, as unfiltered OFDM is.
+    bool reaches_edge = false;
+
     bool is_narrow() const { return usual_bandwidth < NARROW; }
 
 private:

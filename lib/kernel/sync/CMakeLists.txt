@@ -1,4 +1,5 @@
 target_sources(fdsic-kernel PRIVATE
+    band_edge.cc
     burst_fit.cc
     burst_follower.cc
     burst_search.cc

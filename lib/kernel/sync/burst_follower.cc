@@ -457,7 +457,8 @@ void burst_follower::place(stream_pair& s,
                             ECHO_TAIL + std::min<int>(rx.size(), reach) + ECHO_LEAD);
     const auto [delay, turn] = d_timer.time(
         p, time, std::move(rx), earlier, guess - sample_time{ time }, !planned);
-    s.tx.place(p.burst, guess + delay + double(p.burst - p.first), turn);
+    const sample_time start = guess + delay + double(p.burst - p.first);
+    s.tx.place(p.burst, start, turn, d_timer.resampler(start.fraction));
 }
 
 // Stamps are believed again once two bursts in a row are off by the same.

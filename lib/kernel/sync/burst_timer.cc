@@ -140,9 +140,14 @@ burst_timer::correction burst_timer::time(const burst_piece& p,
     // there.
     const bool known =
         path.has_examples() || sought || d_timing.stepping() || d_phase.stepping();
-    const double step =
+    double step =
         known ? d_timing.filter(fit->delay - expected, fit->delay_deviation, fit->width)
               : 0;
+    if (step != 0) {
+        step = d_ticks.snap(planned + step, fit->delay_deviation) - planned;
+        const sample_time shift = sample_time{} + (planned + step);
+        d_edge.observe(&p.tx[p.BEFORE - shift.whole], rx, shift.fraction, fit->gain);
+    }
     const double phase_before = d_applied_phase;
     if (known)
         follow_phase(fit->phase_at(planned + step), fit->phase_deviation);
@@ -206,10 +211,15 @@ void burst_timer::learn(const burst_piece& p, signal rx, double delay, complex g
 void burst_timer::replace_reference(const signal& tx, const signal& rx)
 {
     const moments m = sum_moments(&tx[ECHO_TAIL], &tx[ECHO_TAIL + 1], rx.size());
+    forget_reference();
     d_bands = { { std::arg(m.yx), {} } };
     d_bands[0].path.add_example(tx, rx);
-    d_gain = 1;
-    d_timing.drift = d_phase.drift = 0;
+}
+
+void burst_timer::forget_reference()
+{
+    d_bands.clear(), d_gain = 1, d_timing.drift = d_phase.drift = 0;
+    d_ticks = {}, d_edge = {};
 }
 
 } // namespace gr::fdsic::kernel

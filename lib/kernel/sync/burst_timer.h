@@ -2,8 +2,10 @@
 // reaches rx through the same filter as the bursts before it.
 #pragma once
 
+#include "kernel/sync/band_edge.h"
 #include "kernel/sync/burst_fit.h"
 #include "kernel/sync/reference_path.h"
+#include "kernel/sync/tick_grid.h"
 #include "kernel/sync/tx_timeline.h"
 #include <utility>
 
@@ -105,13 +107,12 @@ public:
                     double planned,
                     bool sought);
 
+    auto resampler(double fraction) const { return d_edge.resampler(fraction); }
+
     // Takes the reference from tx and rx that are known to be aligned.
     void replace_reference(const signal& tx, const signal& rx);
     // The next burst is the reference.
-    void forget_reference()
-    {
-        d_bands.clear(), d_gain = 1, d_timing.drift = d_phase.drift = 0;
-    }
+    void forget_reference();
     // The delay has followed the path by this many samples.
     void slide(int step) { d_timing.drift -= step; }
     // A receiver that restarts turns all of rx, DC too, so that turn is the filter's.
@@ -135,6 +136,8 @@ private:
     step_filter d_timing{ 0.025 }, d_phase{ 0.05 };
     offset_follower d_offset;
     image_follower d_image;
+    tick_grid d_ticks;
+    band_edge d_edge;
     rotation d_turn;
     bool d_leaves_turn = false;
 };

@@ -1,6 +1,5 @@
 #include "kernel/sync/resampler.h"
 
-#include "kernel/sync/vector_loops.h"
 #include <algorithm>
 
 namespace gr::fdsic::kernel {
@@ -26,7 +25,7 @@ std::vector<fir_taps> design()
 }
 
 template <typename Blend>
-void filter(const sample* in, double fraction, sample* out, int count, Blend blend)
+fir_taps interpolate(double fraction, Blend blend)
 {
     static const std::vector<fir_taps> rows = design();
     const double place = (fraction + 0.5) * STEPS;
@@ -34,25 +33,29 @@ void filter(const sample* in, double fraction, sample* out, int count, Blend ble
     fir_taps taps;
     for (int k = 0; k < FIR_TAPS; k++)
         taps[k] = blend(rows[step][k], rows[step + 1][k], float(place - step));
-    real_fir(in - RESAMPLER_REACH, taps, out, count);
+    return taps;
 }
 } // namespace
+
+fir_taps resampler_taps(double fraction)
+{
+    return interpolate(fraction,
+                       [](float a, float b, float share) { return a + share * (b - a); });
+}
 
 void resample(const sample* in, double fraction, sample* out, int count)
 {
     if (fraction == 0)
         std::copy_n(in, count, out);
     else
-        filter(in, fraction, out, count, [](float a, float b, float share) {
-            return a + share * (b - a);
-        });
+        real_fir(in - RESAMPLER_REACH, resampler_taps(fraction), out, count);
 }
 
 void resample_slope(const sample* in, double fraction, sample* out, int count)
 {
-    filter(in, fraction, out, count, [](float a, float b, float) {
-        return (b - a) * STEPS;
-    });
+    const fir_taps taps =
+        interpolate(fraction, [](float a, float b, float) { return (b - a) * STEPS; });
+    real_fir(in - RESAMPLER_REACH, taps, out, count);
 }
 
 } // namespace gr::fdsic::kernel

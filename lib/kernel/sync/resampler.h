@@ -1,7 +1,7 @@
 // Delays a signal by a fraction of a sample.
 #pragma once
 
-#include "kernel/simd.h"
+#include "kernel/sync/vector_loops.h"
 #include <cmath>
 #include <cstdint>
 
@@ -31,7 +31,9 @@ constexpr int RESAMPLER_REACH = 32;
 
 // out[n] = in(n - fraction), for a fraction from -0.5 to 0.5.
 void resample(const sample* in, double fraction, sample* out, int count);
-// The derivative of that with respect to the fraction.
+// Its taps, as real_fir() takes them.
+fir_taps resampler_taps(double fraction);
+// The derivative of resample() with respect to the fraction.
 void resample_slope(const sample* in, double fraction, sample* out, int count);
 
 } // namespace gr::fdsic::kernel

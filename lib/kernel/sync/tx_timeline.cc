@@ -4,7 +4,10 @@
 
 namespace gr::fdsic::kernel {
 
-void tx_timeline::place(int64_t index, sample_time time, rotation turn)
+void tx_timeline::place(int64_t index,
+                        sample_time time,
+                        rotation turn,
+                        std::shared_ptr<const complex_taps> resampler)
 {
     withhold(index);
     while (!d_runs.empty() && d_runs.back().time.whole >= time.whole)
@@ -20,7 +23,7 @@ void tx_timeline::place(int64_t index, sample_time time, rotation turn)
         // Rounding can make two runs that follow on share a sample period.
         last.end = std::min(last.end, time.whole + 1 - last.shift());
     }
-    d_runs.push_back({ index, ENDLESS, time, turn });
+    d_runs.push_back({ index, ENDLESS, time, turn, std::move(resampler) });
 }
 
 void tx_timeline::withhold(int64_t index)
@@ -38,6 +41,8 @@ int64_t tx_timeline::reopen(int64_t time, double delay)
         first = std::min(first, d_runs.back().first);
     d_runs.back().end = ENDLESS;
     d_runs.back().time = d_runs.back().time + delay;
+    if (delay != 0)
+        d_runs.back().resampler.reset();
     return first;
 }
 
@@ -106,7 +111,10 @@ void tx_timeline::add_run(const run& r, int64_t time, int64_t count, sample* out
         const int n = std::min(PIECE, end - first);
         const auto piece = excerpt(first - reach, n + 2 * reach, r.first, r.end);
         shifted.resize(n);
-        resample(&piece[reach], r.time.fraction, shifted.data(), n);
+        if (r.resampler)
+            complex_fir(piece.data(), r.resampler->data(), shifted.data(), n);
+        else
+            resample(&piece[reach], r.time.fraction, shifted.data(), n);
         sample* to = out + (first - origin);
         add_rotated(shifted.data(), r.turn.gain, r.turn.image, to, n);
     }

@@ -4,6 +4,7 @@
 #include "kernel/sync/resampler.h"
 #include "kernel/sync/sample_queue.h"
 #include <limits>
+#include <memory>
 
 namespace gr::fdsic::kernel {
 
@@ -27,8 +28,12 @@ public:
     sample_queue samples;
 
     // The samples from `index` on air from `time`, rotated by `turn`. That overrules
-    // whatever was placed after either.
-    void place(int64_t index, sample_time time, rotation turn);
+    // whatever was placed after either. `resampler` replaces the plain one for that
+    // fraction.
+    void place(int64_t index,
+               sample_time time,
+               rotation turn,
+               std::shared_ptr<const complex_taps> resampler = {});
     // The samples from `index` on are not on the air until they are placed again.
     void withhold(int64_t index);
     // Forgets the runs that begin after `time`, and delays the last one that is left.
@@ -61,6 +66,7 @@ private:
         int64_t first, end;
         sample_time time;
         rotation turn;
+        std::shared_ptr<const complex_taps> resampler;
 
         int64_t shift() const { return time.whole - first; }
     };
@@ -68,7 +74,7 @@ private:
     const run* run_of(int64_t index) const;
     void add_run(const run& r, int64_t time, int64_t count, sample* out) const;
 
-    std::deque<run> d_runs{ { 0, ENDLESS, {}, {} } };
+    std::deque<run> d_runs{ { 0, ENDLESS, {}, {}, {} } };
     rotation d_turn;
 };
 

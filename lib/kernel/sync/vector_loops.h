@@ -19,6 +19,7 @@ using fir_taps = std::array<float, FIR_TAPS>;
 void real_fir(const sample* in, const fir_taps& taps, sample* out, int count);
 
 // The same with complex taps.
+using complex_taps = std::array<sample, FIR_TAPS>;
 void complex_fir(const sample* in, const sample* taps, sample* out, int count);
 
 // out[n] += gain·in[n] + image·conj(in[n])

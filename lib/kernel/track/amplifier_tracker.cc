@@ -25,7 +25,7 @@ amplifier_tracker::amplifier_tracker(int input, int receivers)
       d_gain_row(1, d_size),
       d_recent_gram(d_size, d_size),
       d_recent_gradient(d_size, 1),
-      d_usual_surprise(d_size),
+      d_usual_surprise(d_size - EDGE_TERMS),
       d_regressors(RX_IMAGE, spectrum(BINS))
 {
     d_values(GAIN) = 1;
@@ -49,6 +49,7 @@ amplifier_weights amplifier_tracker::weights_of(const terms& values) const
         w.half[k] = k ? sample(sum * on_half) : 0;
         w.whole[k] = k ? sample(sum) - w.half[k] : sample(sum + values(GAIN));
     }
+    w.linear = sample(values(GAIN));
     for (int k = 0; k < MEMORY_TERMS; k++)
         w.memory[k] = sample(values(MEMORY + k));
     return w;
@@ -91,9 +92,9 @@ bool amplifier_tracker::learn(transmitters& tx,
     // A narrow tx changes too little from sample to sample for the later terms to show.
     // Nor does it sound the channel at the band's edge.
     const int used = own.has_constant_envelope() ? AMPLITUDE
-                     : !bands.is_narrow()        ? RX_IMAGE
-                     : bands.has_hopped          ? EDGE
-                                                 : ALIASING;
+                     : !bands.is_narrow() ? (bands.reaches_edge ? RX_IMAGE : FIRST_EDGE)
+                     : bands.has_hopped   ? EDGE
+                                          : ALIASING;
     form_regressors(own, used);
     terms gram(d_size, d_size), gradient(d_size, 1);
     for (const int j : ready)
@@ -123,7 +124,9 @@ void amplifier_tracker::advance(double samples, bool watched)
 void amplifier_tracker::form_regressors(transmitter& tx, int count)
 {
     if (count > EDGE)
-        tx.edge_regressors(&d_regressors[EDGE]);
+        tx.edge_regressors(true, &d_regressors[EDGE]);
+    if (count > FIRST_EDGE)
+        tx.edge_regressors(false, &d_regressors[FIRST_EDGE]);
     for (int k = 0; k < std::min<int>(count, EDGE); k++) {
         terms unit(d_size, 1);
         unit(ALIASING) = d_values(ALIASING);
@@ -228,7 +231,7 @@ double amplifier_tracker::judge(const terms& gram, const terms& gradient)
     const double surprise =
         terms(d_recent_gram).blend(1, d_prior).inverse_form(d_recent_gradient);
     // Noise that follows tx's peaks makes every innovation larger.
-    const double usual = std::max<double>(d_usual_surprise, d_size);
+    const double usual = std::max<double>(d_usual_surprise, d_size - EDGE_TERMS);
     d_surprised = surprise > 3 * usual, d_doubtful = surprise > 1.5 * usual;
     d_usual_surprise += (std::min(surprise, 3 * usual) - d_usual_surprise) / 64;
     d_updates = std::min(d_updates + 1, d_surprised ? 16 : MEMORY_UPDATES);
@@ -286,10 +289,11 @@ void amplifier_tracker::update(terms gram,
     d_values.blend(1, step);
 
     tx.weights = weights_of(d_values);
-    edge_weights edge;
+    edge_weights first, second;
     for (int term = 0; term < EDGE_TERMS; term++)
-        edge[term] = sample(d_values(EDGE + term));
-    tx.set_edge(edge);
+        first[term] = sample(d_values(FIRST_EDGE + term)),
+        second[term] = sample(d_values(EDGE + term));
+    tx.set_edge(first, second);
     tx.image.gain = sample(d_values(TX_IMAGE));
     for (size_t j = 0; j < receivers.size(); j++)
         if (receivers[j])

@@ -38,7 +38,8 @@ private:
         ALIASING = AMPLITUDE + ORDERS,
         MEMORY,
         EDGE = MEMORY + MEMORY_TERMS,
-        RX_IMAGE = EDGE + EDGE_TERMS
+        FIRST_EDGE = EDGE + EDGE_TERMS,
+        RX_IMAGE = FIRST_EDGE + EDGE_TERMS
     };
     using terms = matrix<RX_IMAGE + MAX_CHANNELS>;
 
