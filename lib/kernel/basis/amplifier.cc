@@ -3,7 +3,6 @@
 namespace gr::fdsic::kernel {
 
 namespace {
-constexpr int EDGE_BINS = 256; // on each side of the band's edge
 // The edge's response is a straight line between these bins. They are closest where the
 // path and its alias may cancel each other.
 constexpr std::array<int, EDGE_TERMS + 2> EDGE_NODES = { -EDGE_BINS, -128, -56,

@@ -10,6 +10,7 @@
 namespace gr::fdsic::kernel {
 
 constexpr int ORDERS = 7, MEMORY_TERMS = 8, EDGE_TERMS = 7;
+constexpr int EDGE_BINS = 256; // on each side of the band's edge
 using edge_weights = std::array<sample, EDGE_TERMS>;
 
 struct amplifier_weights {

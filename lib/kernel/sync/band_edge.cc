@@ -9,7 +9,7 @@ namespace gr::fdsic::kernel {
 namespace {
 constexpr int MEMORY_BLOCKS = 2048, LONGEST = 1024; // samples of a burst that are used
 constexpr int EAGER_BURSTS = 128, THEN_EVERY = 16;
-constexpr double SIGNIFICANT = 8; // nats, on average over the bins
+constexpr double SIGNIFICANT = 2.5; // nats, on average over the bins; chance gives 1
 // Where the path has a null, the correction is held to about the resampler's own gain.
 constexpr double NULL_DEPTH = 0.1;
 

@@ -98,13 +98,7 @@ bool amplifier_tracker::learn(transmitters& tx,
     form_regressors(own, used);
     terms gram(d_size, d_size), gradient(d_size, 1);
     for (const int j : ready)
-        gather(tx,
-               *receivers[j],
-               j,
-               used,
-               bands.is_narrow() ? UNKNOWN_BAND_IF_NARROW : UNKNOWN_BAND,
-               gram,
-               gradient);
+        gather(tx, *receivers[j], j, used, bands, gram, gradient);
     update(gram, gradient, own, receivers);
     d_independent += bands.bandwidth * own.count();
     d_credit--, d_frames_waited = 0, d_since_update = 0;
@@ -148,11 +142,12 @@ void amplifier_tracker::gather(transmitters& tx,
                                channel_tracker& receiver,
                                int index,
                                int used,
-                               float unknown_trust,
+                               const tx_spectrum& bands,
                                terms& gram,
                                terms& gradient)
 {
     const int count = tx[d_input]->count();
+    const float unknown_trust = bands.is_narrow() ? UNKNOWN_BAND_IF_NARROW : UNKNOWN_BAND;
     receiver.image_regressor(tx, d_scratch.data(), count);
     const sample* rx_image = d_image_window.transform(d_scratch.data(), count).data();
     const residual_noise& noise = receiver.last_evidence().noise;
@@ -166,7 +161,9 @@ void amplifier_tracker::gather(transmitters& tx,
     for (int first = 0; first < BINS; first += CHUNK) {
         alignas(64) float root[CHUNK], unknown[CHUNK];
         for (int band = first / BAND_BINS, i = 0; i < CHUNK; band++, i += BAND_BINS) {
-            const bool known = receiver.still().known()[band];
+            const bool known = receiver.still().known()[band] ||
+                               (bands.reaches_edge &&
+                                std::abs(band - BANDS / 2) <= EDGE_BINS / BAND_BINS);
             const float weight = noise.weight[band] * (known ? 1 : unknown_trust);
             std::fill_n(root + i, BAND_BINS, std::sqrt(weight / BINS));
             std::fill_n(unknown + i, BAND_BINS, !known);

@@ -50,7 +50,7 @@ private:
                 channel_tracker& receiver,
                 int index,
                 int used,
-                float unknown_trust,
+                const tx_spectrum& bands,
                 terms& gram,
                 terms& gradient);
     void update(terms gram,
