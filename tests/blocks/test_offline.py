@@ -106,11 +106,8 @@ def test_a_model_that_exits_does_not_hang():
 
 def test_cancel_warns_when_its_filter_cancels_nothing():
     rx = np.r_[RX[:3000], HEARD.noise[3000:]]
-    with pytest.warns(UserWarning, match="the end of rx was passed through unchanged: ."):
-        out = fdsic.cancel(TX, rx, calibrate=(500, 2000), delay=137)
-    assert np.array_equal(out[4000:], rx[4000:])
     with pytest.warns(UserWarning, match="the end of rx may not be cancelled: ."):
-        fdsic.cancel(TX, rx, calibrate=(500, 2000), delay=137, track=False)
+        fdsic.cancel(TX, rx, calibrate=(500, 2000), delay=137)
 
 
 @pytest.mark.parametrize("delay", [None, 137])

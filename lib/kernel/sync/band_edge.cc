@@ -8,8 +8,11 @@ namespace gr::fdsic::kernel {
 
 namespace {
 constexpr int MEMORY_BLOCKS = 2048, LONGEST = 1024; // samples of a burst that are used
+constexpr int FEWEST_BLOCKS = 16;
 constexpr int EAGER_BURSTS = 128, THEN_EVERY = 16;
 constexpr double SIGNIFICANT = 2.5; // nats, on average over the bins; chance gives 1
+// Of the mean power density. A fainter edge matters less than the correction would leak.
+constexpr double FAINTEST = 3e-3;
 // Where the path has a null, the correction is held to about the resampler's own gain.
 constexpr double NULL_DEPTH = 0.1;
 
@@ -41,8 +44,11 @@ void band_edge::observe(const sample* tx, const signal& rx, double fraction, com
     const complex apart = 1.0 - std::polar(1.0, 2 * M_PI * fraction);
     constexpr double KEPT = 1 - 1.0 / MEMORY_BLOCKS;
     for (int first = 0; first + SIZE <= length; first += SIZE / 2) {
-        const spectrum plain = transform(tx + first),
-                       delayed = transform(&shifted[first]),
+        const spectrum plain = transform(tx + first);
+        if (!(sum_of_squares(&plain[SIZE / 2 - SIDE], EDGE_BINS) / EDGE_BINS >
+              FAINTEST * sum_of_squares(plain.data(), SIZE) / SIZE))
+            continue;
+        const spectrum delayed = transform(&shifted[first]),
                        heard = transform(&rx[first]);
         for (int k = 0, bin = SIZE / 2 - SIDE; k < EDGE_BINS; k++, bin++) {
             const complex u = delayed[bin], r = complex(heard[bin]) / gain,
@@ -55,7 +61,8 @@ void band_edge::observe(const sample* tx, const signal& rx, double fraction, com
         }
         d_blocks = KEPT * d_blocks + 1;
     }
-    solve();
+    if (d_blocks >= FEWEST_BLOCKS)
+        solve();
 }
 
 void band_edge::solve()
