@@ -234,6 +234,11 @@ supervisor::process(const frame_context& shared, const sample* given, sample* ou
         tracked = run_tracker(c, rx, d_unheard.data());
     if (!filtered.residual || !filter_adapts(c))
         d_filter_lag += c.count;
+    // Under a tx that hops, to be better in this band says nothing of the next.
+    if (d_filter_is_trusted && c.bands.has_hopped)
+        d_candidate.reset();
+    if (c.bands.has_moved)
+        d_departure = {};
     if (d_candidate && judging)
         try_candidate(c, rx, filtered);
     else if (d_candidate)
