@@ -23,12 +23,14 @@ set(estimator_sources
     kernel/guard/contest.cc
     kernel/guard/output_guard.cc
     kernel/guard/supervisor.cc
+    kernel/guard/supervisor_choice.cc
     kernel/track/amplifier_tracker.cc
     kernel/track/channel_tracker.cc
     kernel/track/common_motion.cc
     kernel/track/dc_tracker.cc
     kernel/track/echo_profile.cc
     kernel/track/evidence.cc
+    kernel/track/gain_steps.cc
     kernel/track/image_search.cc
     kernel/track/moving_convolution.cc
     kernel/track/moving_echoes.cc

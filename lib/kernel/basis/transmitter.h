@@ -107,4 +107,12 @@ private:
 
 using transmitters = std::vector<std::unique_ptr<transmitter>>;
 
+inline channel_pointers samples_of(const transmitters& tx)
+{
+    channel_pointers pointers{};
+    std::transform(
+        tx.begin(), tx.end(), pointers.begin(), [](auto& t) { return t->samples(); });
+    return pointers;
+}
+
 } // namespace gr::fdsic::kernel

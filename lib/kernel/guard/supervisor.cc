@@ -1,20 +1,12 @@
+// How a supervisor takes a frame. supervisor_choice.cc has how it chooses a prediction.
 #include "kernel/guard/supervisor.h"
 
 namespace gr::fdsic::kernel {
 
 namespace {
-constexpr double CONVINCING = 20; // nats
-// An automatic filter may have learnt some of the remote signal, and the tracker cannot.
-constexpr double PLAUSIBLE = 5;
-constexpr double RAISED = 2; // times the usual residual power
-
 // In frames.
-constexpr int TRIAL = 170;
-constexpr int PROBE_EVERY = 32; // for a prediction that is not heard, or has settled
-constexpr int LONG_AGO = 512;
 constexpr int LOST_FOR = 16;    // longer than align takes to notice a slip
 constexpr int CONVERGED = 48;   // for a tracker that starts afresh
-constexpr int SPELL = 64;       // of clipping, that is waited out
 constexpr int AFTER_A_RISE = 8; // in which the innovations may explain it
 
 // A filter's gain sees all of tx, so it would learn a remote station's preamble.
@@ -29,27 +21,6 @@ frame_context held(frame_context c)
     return c;
 }
 
-channel_pointers samples_of(const transmitters& tx)
-{
-    channel_pointers pointers{};
-    std::transform(
-        tx.begin(), tx.end(), pointers.begin(), [](auto& t) { return t->samples(); });
-    return pointers;
-}
-
-// A converter's rail shows as a largest I or Q value that comes up again and again.
-bool is_clipped(const sample* rx, int count)
-{
-    const auto* parts = reinterpret_cast<const float*>(rx);
-    float largest = 0;
-    for (int i = 0; i < 2 * count; i += 16) // enough of them to meet a rail this common
-        largest = std::max(largest, std::abs(parts[i]));
-    const auto [on_rail] = sums(2 * count, [=](int i) {
-        const float gap = std::abs(std::abs(parts[i]) - largest);
-        return std::array{ gap < 1e-4f * largest ? 1.0f : 0.0f };
-    });
-    return on_rail > count / 16;
-}
 } // namespace
 
 supervisor::supervisor(int inputs, int frame) : d_inputs(inputs), d_frame(frame)
@@ -71,36 +42,6 @@ void supervisor::freeze()
     d_tracker->halt();
     if (d_filter)
         d_filter->gain.freeze();
-}
-
-void supervisor::offer(std::unique_ptr<calibrated_filter> filter, bool trusted)
-{
-    if (d_filter)
-        filter->gain.inherit(d_filter->gain);
-    if (trusted)
-        d_quiet_dc = filter->dc;
-    if (trusted || !d_filter) {
-        d_hears_tracker &= d_filter || d_tracker->is_mature();
-        adopt(std::move(filter), trusted);
-        return;
-    }
-    d_candidate = std::move(filter);
-    d_trial.restart();
-    d_on_trial = 0;
-}
-
-void supervisor::adopt(std::unique_ptr<calibrated_filter> filter, bool trusted)
-{
-    d_filter = std::move(filter);
-    d_candidate.reset();
-    d_installed++;
-    if (!d_filter_dc.is_ambiguous())
-        d_filter_dc.restart();
-    d_filter_is_trusted = trusted;
-    if (trusted)
-        d_filter->gain.anchor();
-    d_departure = {}, d_loop = {}, d_quietest = 0;
-    d_filter_rest = 0, d_filter_lag = 0;
 }
 
 void supervisor::advance(double samples, bool lost)
@@ -217,7 +158,7 @@ supervisor::process(const frame_context& shared, const sample* given, sample* ou
     const frame_context c = watch_loop(shared, rx);
     const bool adaptive = c.adaptation == mode::adaptive, was_ready = is_ready();
     const bool judging = adaptive && c.active && c.count >= SHORTEST_FRAME;
-    d_learnt = false, d_age += judging, d_unlearnt += judging;
+    d_learnt = false, d_unlearnt += judging;
 
     attempt filtered, tracked;
     if (d_hears_tracker || c.learning)
@@ -234,11 +175,8 @@ supervisor::process(const frame_context& shared, const sample* given, sample* ou
         tracked = run_tracker(c, rx, d_unheard.data());
     if (!filtered.residual || !filter_adapts(c))
         d_filter_lag += c.count;
-    // Under a tx that hops, to be better in this band says nothing of the next.
-    if (d_filter_is_trusted && c.bands.has_hopped)
-        d_candidate.reset();
-    if (c.bands.has_moved)
-        d_departure = {};
+    if (c.bands.has_hopped)
+        allow_for_hops(c);
     if (d_candidate && judging)
         try_candidate(c, rx, filtered);
     else if (d_candidate)
@@ -292,104 +230,6 @@ supervisor::process(const frame_context& shared, const sample* given, sample* ou
     return report;
 }
 
-// d_scratch += weight·(the filter's prediction from the new part of tx)
-void supervisor::add_new_part(const frame_context& c,
-                              const calibrated_filter& filter,
-                              float weight)
-{
-    channel_pointers now = samples_of(c.tx), earlier{}, unrepeated{};
-    for (size_t a = 0; a < c.tx.size(); a++)
-        if (!(earlier[a] = c.tx[a]->repeats().earlier()))
-            std::swap(now[a], unrepeated[a]);
-    for (const auto& [tx, share] :
-         { std::pair{ now, 0.5f }, { earlier, -0.5f }, { unrepeated, 1.0f } })
-        filter.add_prediction(tx, weight * share, d_scratch.data(), c.count, d_workspace);
-}
-
-void supervisor::try_candidate(const frame_context& c,
-                               const sample* rx,
-                               attempt& filtered)
-{
-    const attempt tried = run_filter(c, *d_candidate, rx, d_on_trial_out.data());
-    if (tried.fit.misfit() && filtered.fit.misfit())
-        return;
-    if (c.repeats) {
-        std::fill(d_scratch.begin(), d_scratch.end(), 0);
-        add_new_part(c, *d_candidate, 1), add_new_part(c, *d_filter, -1);
-    }
-    // What pruning gave up was given up on purpose, so it does not count against a
-    // filter.
-    double allowance =
-        std::max(d_candidate->pruning_error - d_filter->pruning_error, 0.0);
-    // The tracker makes the small gains, and is checked against a quiet interval's
-    // filter.
-    if (d_filter_is_trusted)
-        allowance = -filtered.fit.out() / c.count / RAISED;
-    d_trial.judge({ filtered.residual,
-                    tried.residual,
-                    c.repeats ? d_scratch.data() : nullptr,
-                    c.count,
-                    filtered.fit.rx(),
-                    allowance });
-    if (d_trial.evidence() >= CONVINCING) {
-        // One that leaves as little as the interval's did was fitted in quiet too.
-        const bool trusted =
-            d_filter_is_trusted && tried.fit.out() < RAISED * d_quietest * c.count;
-        adopt(std::move(d_candidate), trusted);
-        filtered = tried;
-    } else if (++d_on_trial >= TRIAL ||
-               (d_on_trial >= 4 && d_trial.total() < -5 * CONVINCING)) {
-        d_candidate.reset();
-    }
-}
-
-bool supervisor::choose(const frame_context& c,
-                        const attempt& filtered,
-                        const attempt& tracked)
-{
-    const bool hopeless = filtered.fit.out() > 4 * tracked.fit.out();
-    // Under a narrow tx the filter's gain needs every frame.
-    d_filter_rest = d_choice.evidence() > 0 || c.bands.is_narrow() ? 1
-                    : hopeless                                     ? 8 * PROBE_EVERY
-                                                                   : PROBE_EVERY;
-    if (!d_tracker->has_started() || (filtered.fit.misfit() && tracked.fit.misfit()))
-        return d_hears_tracker;
-    if (c.repeats) {
-        d_tracker->predict_new_part(c.tx, d_scratch.data(), c.count);
-        add_new_part(c, *d_filter, -1);
-        for (int i = 0; d_hears_tracker && i < c.count; i++)
-            d_scratch[i] = -d_scratch[i];
-    }
-    const attempt &heard = d_hears_tracker ? tracked : filtered,
-                  &other = d_hears_tracker ? filtered : tracked;
-    const double nats = d_choice.judge({ heard.residual,
-                                         other.residual,
-                                         c.repeats ? d_scratch.data() : nullptr,
-                                         c.count,
-                                         heard.fit.rx(),
-                                         0 });
-    const double for_tracker = d_hears_tracker ? -nats : nats;
-    if (d_choice.evidence() >=
-        (d_hears_tracker || d_filter_is_trusted ? CONVINCING : PLAUSIBLE)) {
-        // The filter had long been the better one, so a fresh one may be again.
-        d_changed |= d_tracker_unheard >= LONG_AGO;
-        d_hears_tracker = !d_hears_tracker;
-        d_choice.restart();
-    }
-    if (!d_filter_is_trusted)
-        return d_hears_tracker;
-
-    const auto [apart] =
-        sums(c.count, [a = filtered.residual, b = tracked.residual](int i) {
-            return std::array{ (at(a, i) - at(b, i)).norm() };
-        });
-    d_departure.measure(
-        apart / (filtered.fit.prediction() + 1e-30), for_tracker, CONVINCING);
-    if (for_tracker < CONVINCING && tracked.fit.out() > RAISED * d_quietest * c.count)
-        d_filter_rest = 1;
-    return d_hears_tracker && (!d_departure.is_beyond_proof() || for_tracker > PLAUSIBLE);
-}
-
 void supervisor::measure_phase_noise(const frame_context& c,
                                      const sample* rx,
                                      const attempt& heard)
@@ -410,13 +250,10 @@ void supervisor::learn(const frame_context& c,
                        bool heard)
 {
     d_unlearnt = 0;
-    // The receiver's clipping would be learnt as the amplifier's. If it lasts, though,
-    // that is better than a stale channel.
-    const bool clipped = d_tracker->is_mature() &&
-                         tracked.fit.out() > 1e-4 * tracked.fit.rx() &&
-                         is_clipped(rx, c.count);
-    d_clipped = std::clamp(d_clipped + (clipped ? 1 : -1), 0, 2 * SPELL);
-    if (clipped && d_clipped <= SPELL)
+    if (d_clipping.spoils(rx,
+                          c.count,
+                          d_tracker->is_mature() &&
+                              tracked.fit.out() > 1e-4 * tracked.fit.rx()))
         return;
     // In an underflow rx is quiet, and the channel is not to blame.
     const bool far_louder =

@@ -3,10 +3,12 @@
 // There are two predictions. The model's filter is ready after a few samples and knows an
 // amplifier in fine detail, but not long or moving echoes; the tracker knows those. The
 // truer one is heard. A new filter must likewise beat the old, so a bad one costs
-// nothing.
+// nothing. A filter from a quiet interval is trusted: it is heard wherever the tracker
+// has not been proved right.
 #pragma once
 
 #include "kernel/filter/calibrated_filter.h"
+#include "kernel/guard/clipping_watch.h"
 #include "kernel/guard/contest.h"
 #include "kernel/guard/departure_check.h"
 #include "kernel/guard/loop_watch.h"
@@ -86,6 +88,10 @@ public:
     long installed() const { return d_installed; }
 
 private:
+    static constexpr double RAISED = 2; // times the usual residual power
+    // In frames: for a prediction that is not heard or has settled, and for a long time.
+    static constexpr int PROBE_EVERY = 32, LONG_AGO = 512;
+
     // One prediction's result on this frame.
     struct attempt {
         sample* residual = nullptr; // null if it was not run
@@ -102,6 +108,7 @@ private:
                        const sample* rx,
                        sample* out);
     attempt run_tracker(const frame_context& c, const sample* rx, sample* out);
+    void allow_for_hops(const frame_context& c);
     void try_candidate(const frame_context& c, const sample* rx, attempt& filtered);
     // Returns whether the tracker is heard in this frame.
     bool choose(const frame_context& c, const attempt& filtered, const attempt& tracked);
@@ -127,16 +134,17 @@ private:
     contest d_trial, d_choice;
     departure_check d_departure;
     loop_watch d_loop;
+    clipping_watch d_clipping;
     long d_installed = 0;
     bool d_hears_tracker = false, d_filter_is_trusted = false, d_learnt = false;
 
     // Counts of frames.
-    long d_age = 0, d_learnt_frames = 0;
+    long d_learnt_frames = 0;
     int d_on_trial = 0, d_filter_rest = 0, d_unlearnt = 0, d_lost = 0, d_since_rise = 0;
-    int d_filter_unheard = 0, d_tracker_unheard = 0, d_struggling = 0, d_clipped = 0;
+    int d_filter_unheard = 0, d_tracker_unheard = 0, d_struggling = 0;
     double d_filter_lag = 0; // samples that the filter's gain has yet to be moved on by
-    double d_quietest = 0;   // that power, at its lowest under this filter
     double d_usual = 0;      // residual power while transmitting
+    double d_quietest = 0;   // that power, at its lowest under this filter
     bool d_changed = false, d_stepped = false;
 
     workspace d_workspace;

@@ -197,54 +197,13 @@ bool channel_tracker::has_same_senders(const transmitters& tx)
 void channel_tracker::follow_jumps(
     transmitters& tx, frame_fit& fit, const tx_spectrum& bands, sample* out, int count)
 {
-    const double bandwidth = bands.usual_bandwidth;
-    complex factor = 1; // that the jumps so far have added
-    bool has_new_part = false;
-    for (int first = 0; first < count; first += TILE) {
-        tile_fit &tile = fit.tiles[first / TILE], run;
-        for (int t = first / TILE;
-             t < FRAME / TILE && bandwidth * run.count < ENOUGH_FOR_A_GAIN;
-             t++)
-            run.pool(fit.tiles[t]);
-        if (tile.count < 32 || !(tile.sums.prediction >
-                                 1e-4 * tile.count * std::norm(d_motion.gain * factor)))
-            continue;
-        run.classify(d_usual_noise, bandwidth);
-        if (d_repeats && (run.stepped || run.misfit)) {
-            // A loud remote station's preamble is an error in the repeated part alone.
-            if (!std::exchange(has_new_part, true))
-                predict_new_part(tx, d_new_part.data(), count);
-            const sample *y = &d_prediction[first], *z = &d_new_part[first];
-            const complex overlap = correlation(y, z, run.count),
-                          error =
-                              complex(correlation(out + first, z, run.count)) / overlap;
-            const double variance =
-                run.noise() * energy(z, run.count) / std::norm(overlap) / bandwidth;
-            if (!(std::norm(error) >
-                  std::max(CERTAIN * variance, std::norm(run.error()) / 2)))
-                run.stepped = run.misfit = false;
-        }
-        // Under a wide tx, nothing but a change of gain can so dominate the residual.
-        run.stepped |= !run.misfit && !bands.is_narrow() && !d_repeats &&
-                       run.explained() > 16 * std::max(run.noise(), d_usual_noise);
-        tile.stepped = run.stepped, tile.misfit = run.misfit;
-        if (!run.misfit)
-            d_usual_noise += (run.noise() - d_usual_noise) / (d_usual_noise > 0 ? 16 : 1);
-        if (!run.stepped)
-            continue;
-        factor *= 1.0 + run.error();
-        for (int from = first; from < count; from += TILE) {
-            tile_fit& later = fit.tiles[from / TILE];
-            sample *y = &d_prediction[from], *e = out + from;
-            each(later.count, [=, more = cx(run.error())](int i) {
-                const cx change = at(y, i) * more;
-                put(y, i, at(y, i) + change), put(e, i, at(e, i) - change);
-            });
-            later.sums.cross = correlation(e, y, later.count);
-            later.sums.prediction = energy(y, later.count);
-            later.out = later.sums.residual = energy(e, later.count);
-        }
-    }
+    gain_steps::frame frame{ d_prediction.data(), out, count, power(), {} };
+    if (d_repeats)
+        frame.new_part = [&] {
+            predict_new_part(tx, d_new_part.data(), count);
+            return d_new_part.data();
+        };
+    const complex factor = d_steps.follow(frame, fit, bands);
     d_motion.gain *= factor;
     if (factor != 1.0) // the amplifier may have changed too, and converges first
         d_frames_in_band = std::min(d_frames_in_band, FRAMES_AFTER_A_HOP - START_FRAMES);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernel/track/common_motion.h"
+#include "kernel/track/gain_steps.h"
 #include "kernel/track/moving_convolution.h"
 #include "kernel/track/still_channel.h"
 #include "kernel/track/tap_errors.h"
@@ -89,7 +90,7 @@ private:
 
     common_motion d_motion;
     long d_measurements = 0;
-    double d_usual_noise = 0; // of recent tiles, with their gain mended
+    gain_steps d_steps;
     bool d_repeats = false;
 
     std::vector<spectrum> d_response, d_slope, d_earlier_response;
