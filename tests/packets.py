@@ -34,10 +34,11 @@ def packets(
     zeros=0,
     dropped=(),
     clock=1.0,
+    ticks=None,
     channels=(0,),
     seed=0,
 ):
-    """Each starts anywhere in its slot, between samples. `clock` scales their time stamps."""
+    """Each starts between samples, on any of `ticks` if given. `clock` scales their stamps."""
     rng = np.random.default_rng(seed)
     tx = link.tx_rms * waveforms.gaussian(count * length, link.bandwidth, seed).reshape(count, -1)
     tx[:, :preamble], tx[:, :zeros] = tx[0, :preamble], 0
@@ -45,6 +46,7 @@ def packets(
     air, on, tags = np.zeros((count, slot), np.complex64), np.zeros((count, slot), bool), []
     for k, packet in enumerate(tx):
         start, fraction, first = 40 + rng.integers(slot - length - 80), rng.random(), k * length
+        fraction = int(fraction * ticks) / ticks if ticks else fraction
         if k not in dropped:
             air[k, start : start + length], on[k, start : start + length] = packet, True
         turn = np.exp(2j * np.pi * rng.random() * turned)

@@ -45,6 +45,12 @@ def test_harder_bursts(link, options, expected_db):
     assert error_db(packets(link, turned=True, **options)) < expected_db + 0.5
 
 
+@pytest.mark.parametrize(("ticks", "expected_db"), [(4, -69.9), (10, -70.7)])
+def test_bursts_that_begin_on_the_radios_ticks_are_timed_by_them(ticks, expected_db):
+    sent = packets(Link(remote_db=30), ticks=ticks, count=96)
+    assert error_db(sent, after=len(sent.on) // 2) < expected_db + 0.5
+
+
 def test_bursts_whose_stamps_are_right_are_not_moved_by_a_remote_signal():
     assert error_db(packets(Link(remote_db=40), timed=True)) < -70
 

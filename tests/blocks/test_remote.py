@@ -34,16 +34,16 @@ def level_change_db(out, heard):
 @pytest.mark.parametrize(
     ("link", "most_db"),
     [
-        pytest.param(Link(remote_db=30, **SAME_MODEM), 5.4, id="same-slots"),
-        pytest.param(Link(remote_db=30, remote_lag=800, **SAME_MODEM), 4.9, id="same-pilots"),
+        pytest.param(Link(remote_db=30, **SAME_MODEM), 2.8, id="same-slots"),
+        pytest.param(Link(remote_db=30, remote_lag=800, **SAME_MODEM), 2.4, id="same-pilots"),
         pytest.param(
             Link(remote_db=53, tx_duty=0.4, remote_duty=0.4, remote_lag=8000, **SAME_MODEM),
             0.5,
             id="louder-in-other-slots",
         ),
-        pytest.param(Link(remote_db=30, **NARROW), 1.0, id="narrow"),
-        pytest.param(Link(remote_db=30, **NARROW, **KEYED), 0.6, id="narrow-keyed"),
-        pytest.param(Link(remote_db=20, bandwidth=0.004), 5.0, id="both-100-khz"),
+        pytest.param(Link(remote_db=30, **NARROW), 0.5, id="narrow"),
+        pytest.param(Link(remote_db=30, **NARROW, **KEYED), 0.5, id="narrow-keyed"),
+        pytest.param(Link(remote_db=20, bandwidth=0.004), 4.3, id="both-100-khz"),
         pytest.param(Link(remote_db=20, bandwidth=0.0005), 6.7, id="both-12-khz"),
     ],
 )
@@ -71,10 +71,22 @@ def test_the_tracker_stays_still_under_a_station_with_the_same_band_edges(bandwi
     assert np.var(left, axis=1).max() < 1.26 * np.var(heard.noise)  # 1 dB
 
 
-def test_a_narrow_tx_is_still_followed_under_a_frequency_offset():
-    heard = simulate(Link(bandwidth=0.004, frequency_offset_hz=20), 1 << 21)
-    left = fdsic.cancel(heard.tx, heard.rx)[1 << 20 : -8192]
-    assert np.var(left) < 1.15 * np.var(heard.noise)  # 0.6 dB
+@pytest.mark.parametrize(
+    ("tx", "offset_hz", "most_db"),
+    [
+        pytest.param(waveforms.gaussian(LENGTH, 0.004), 2, 0.5, id="100-khz-by-2"),
+        pytest.param(waveforms.gaussian(LENGTH, 0.004), 20, 0.5, id="100-khz-by-20"),
+        pytest.param(waveforms.tone(LENGTH, 0.07), 20, 0.5, id="tone-by-20"),
+    ],
+)
+def test_a_narrow_tx_is_still_followed_under_a_frequency_offset(tx, offset_hz, most_db):
+    heard = simulate(Link(frequency_offset_hz=offset_hz), tx=0.15 * tx)
+    assert rise_db(fdsic.cancel(heard.tx, heard.rx), heard) < most_db
+
+
+def test_a_narrow_tx_that_keys_on_and_off_is_found():
+    heard = simulate(Link(bandwidth=0.004, tx_duty=0.4, seed=389), LENGTH)
+    assert rise_db(fdsic.cancel(heard.tx, heard.rx), heard) < 0.5
 
 
 def test_a_keyed_carrier_at_the_centre_is_not_taken_for_dc():
@@ -103,31 +115,12 @@ def test_a_keyed_remote_station_causes_no_recalibrations():
 
 
 @pytest.mark.parametrize(
-    "fields",
-    [
-        {"remote_db": 40},
-        {"remote_db": 30, **SAME_MODEM},
-        {"remote_db": 45, **SAME_MODEM},
-        {"remote_db": 30, **NARROW, **KEYED},
-        {"remote_db": 20, "bandwidth": 0.004},
-        {"remote_db": 40, "bandwidth": 0.004, "seed": 72},
-    ],
-    ids=str,
-)
-def test_tracking_keeps_what_a_quiet_interval_taught(fields):
-    heard = simulate(Link(remote_start=70_000, **fields), 600_000)
-    tracked, fixed = (
-        fdsic.cancel(heard.tx, heard.rx, calibrate=(1000, 60_000), track=track)
-        for track in (True, False)
-    )
-    assert rise_db(tracked, heard) < rise_db(fixed, heard) + 0.5
-
-
-@pytest.mark.parametrize(
     ("tx", "noted"),
     [
         pytest.param(waveforms.tone(200_000, 0.07), True, id="tone"),
         pytest.param(np.resize(waveforms.gaussian(5000), 200_000), True, id="loop"),
+        pytest.param(waveforms.chirp(1 << 19)[:200_000], True, id="sweep"),
+        pytest.param(waveforms.gaussian(200_000, 0.0005), False, id="narrower"),
         pytest.param(waveforms.framed(200_000), False, id="modem"),
         pytest.param(waveforms.gaussian(200_000, 0.004), False, id="narrow"),
     ],
@@ -142,6 +135,13 @@ def test_the_status_says_when_tx_holds_nothing_new(tx, noted):
 def test_removing_phase_noise_keeps_the_remote_signals_level(fields):
     heard = simulate(Link(phase_noise_deg=1, remote_db=10, **fields), 500_000)
     assert abs(level_change_db(fdsic.cancel(heard.tx, heard.rx), heard)) < 0.2
+
+
+def test_nor_does_it_take_a_narrow_station_that_has_just_come_on():
+    keyed = {"remote_db": 10, "remote_duty": 0.1, "remote_start": 300_000}
+    heard = simulate(Link(phase_noise_deg=1.5, bandwidth=0.004, tx_rms=0.08, **keyed), LENGTH)
+    out = fdsic.cancel(heard.tx, heard.rx)
+    assert abs(level_change_db(out, heard)) < 0.2
 
 
 def test_a_modem_that_starts_after_another_signal_is_recognised():

@@ -207,7 +207,7 @@ supervisor::process(const frame_context& shared, const sample* given, sample* ou
     if (heard.residual != out)
         std::copy_n(heard.residual, c.count, out);
     if (smoothed)
-        d_smoother.restore_level(out, c.count);
+        d_smoother.restore_level(out, c.count, c.bands.is_narrow());
     if (judging)
         watch(c, heard);
 

@@ -199,6 +199,7 @@ void phase_smoother::remove(
                   across = d_across.data(),
                   along = d_along.data(),
                   power = d_power.data(),
+                  smoothed = d_smoothed_along.data(),
                   a = reinterpret_cast<const float*>(ahead),
                   b = reinterpret_cast<const float*>(behind),
                   strength = factor[t],
@@ -211,8 +212,9 @@ void phase_smoother::remove(
                          i,
                          at(residual, i) - at(y, i) * cx{ -theta * theta / 2, theta });
                      // What the same smoothing would take from the other direction.
+                     smoothed[i] = (sum(1) - along[i]) * scale;
                      return std::array{ theta,
-                                        (sum(1) - along[i]) * scale * along[i],
+                                        smoothed[i] * along[i],
                                         along[i] * along[i] / (power[i] + 1e-30f) };
                  });
         phases += phase;
@@ -221,8 +223,16 @@ void phase_smoother::remove(
     d_mean_phase = phases / count;
 }
 
-void phase_smoother::restore_level(sample* residual, int count) const
+void phase_smoother::restore_level(sample* residual, int count, bool narrow) const
 {
+    // A tile of a narrow signal cannot show what share was taken. So as much is added
+    // along the prediction as was taken across it, which keeps any signal's level, at
+    // some noise.
+    if (narrow)
+        return each(count,
+                    [=, y = d_prediction.data(), along = d_smoothed_along.data()](int i) {
+                        put(residual, i, at(residual, i) + at(y, i) * along[i]);
+                    });
     for (int first = 0; first < count; first += TILE)
         each(std::min(TILE, count - first),
              [out = residual + first, gain = 1 / d_kept[first / TILE]](int i) {

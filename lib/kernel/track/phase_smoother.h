@@ -25,7 +25,7 @@ public:
     void
     remove(const sample* rx, sample dc, sample* residual, int count, double bandwidth);
     // That also took a share of the noise and the remote signal, which this makes up for.
-    void restore_level(sample* residual, int count) const;
+    void restore_level(sample* residual, int count, bool narrow) const;
     // Puts back a part of the mean phase last removed, so that a tracker still sees it.
     void restore_mean(sample* residual, int count) const;
 
@@ -55,7 +55,7 @@ private:
              d_second = spectrum(FRAME);
     // conj(prediction)·residual, and the prediction's power
     std::vector<float> d_across = std::vector<float>(FRAME), d_along = d_across,
-                       d_power = d_across;
+                       d_power = d_across, d_smoothed_along = d_across;
     // Of across, along and power.
     using running_sums [[gnu::vector_size(16)]] = float;
     running_sums d_ahead[FRAME], d_behind[FRAME];

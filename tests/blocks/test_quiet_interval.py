@@ -1,0 +1,98 @@
+"""What a quiet interval taught outlasts any remote signal, and yields to a real change."""
+
+import numpy as np
+import pytest
+from fdsic_core.link import Link, noise_rise_db, simulate
+from flowgraphs import run_canceller
+from gnuradio import fdsic
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+SECOND_HALF = slice(1 << 19, -8192)
+LOUD = {"rx_rms": 0.05}  # leaves the converter room for a station above the interference
+KEYED = {"remote_duty": 0.5, "remote_period": 100_000}
+
+
+def both(waveform, **fields):
+    return {"waveform": waveform, "remote_waveform": waveform, **fields}
+
+
+def loss_db(link, quiet):
+    heard = simulate(link, 1 << 20)
+    tracked, fixed = (
+        noise_rise_db(
+            fdsic.cancel(heard.tx, heard.rx, calibrate=(0, quiet), track=track), heard, SECOND_HALF
+        )
+        for track in (True, False)
+    )
+    return tracked - fixed
+
+
+@pytest.mark.parametrize(
+    ("quiet", "fields"),
+    [
+        (60_000, {"remote_db": 40}),
+        (60_000, {"remote_db": 30, "remote_bandwidth": 0.001, **KEYED}),
+        (4096, both("ofdm", seed=31, remote_db=55, remote_lag=800, **LOUD)),
+        (16_384, both("framed", seed=1, remote_db=45)),
+        (65_536, both("framed", seed=137, remote_db=55, **LOUD)),
+        (65_536, both("hopping", remote_db=45)),
+        (4096, both("hopping", seed=146, remote_db=50, **LOUD)),
+        (400_000, both("multitone", seed=1, remote_db=30)),
+        (65_536, {"waveform": "multitone", "remote_waveform": "framed", "remote_db": 30}),
+        (60_000, {"seed": 72, "bandwidth": 0.004, "remote_db": 40}),
+        (400_000, {"seed": 3, "bandwidth": 0.001, "remote_db": 40}),
+        (65_536, {"seed": 105, "bandwidth": 0.0005, "remote_db": 45, **KEYED}),
+        (65_536, {"seed": 147, "bandwidth": 0.02, "remote_db": 55, **KEYED, **LOUD}),
+        (65_536, both("qpsk", bandwidth=0.0005, interference_db=40, remote_db=50, rx_rms=0.004)),
+        (65_536, {"tx_duty": 0.4, "rx_dc_db": 20, "remote_db": 45, "remote_bandwidth": 0.001}),
+    ],
+    ids=str,
+)
+def test_tracking_keeps_what_the_interval_taught(quiet, fields):
+    assert loss_db(Link(remote_start=quiet + 20_000, **fields), quiet) < 0.5
+
+
+@st.composite
+def stations(draw):
+    waveform = draw(st.sampled_from(["gaussian", "qpsk", "ofdm", "framed"]))
+    widths = st.floats(-3.3, -0.2).map(lambda exponent: 10**exponent)
+    single_carrier = waveform in ("gaussian", "qpsk")
+    quiet = draw(st.integers(4096, 300_000))
+    return quiet, Link(
+        seed=draw(st.integers(0, 999)),
+        **both(waveform, **LOUD),
+        bandwidth=draw(widths) if single_carrier else 0.65,
+        remote_bandwidth=draw(st.none() | widths) if single_carrier else None,
+        remote_start=quiet + draw(st.integers(1000, 100_000)),
+        remote_db=draw(st.floats(10, 55)),
+        remote_offset_hz=draw(st.just(0.0) | st.floats(-1e3, 1e3)),
+        remote_duty=draw(st.just(1.0) | st.floats(0.1, 0.9)),
+        remote_period=draw(st.integers(2000, 100_000)),
+        remote_lag=draw(st.sampled_from([0, 3, 800, 901])),
+    )
+
+
+@settings(max_examples=15)
+@given(stations())
+def test_whatever_the_remote_signal(station):
+    quiet, link = station
+    assert loss_db(link, quiet) < 0.5
+
+
+def test_the_status_says_when_a_signal_with_the_loops_period_is_spared():
+    heard = simulate(Link(**both("multitone", remote_db=30, remote_start=100_000)), 300_000)
+    status = run_canceller(heard.tx, heard.rx, calibrate=(0, 65_536)).status
+    assert status["state"] == "cancelling"
+    assert "taken for a remote station" in status["note"]
+
+
+@pytest.mark.parametrize("step", [0.9, 0.5j])
+@pytest.mark.parametrize(
+    "fields", [{}, {"waveform": "multitone"}, {"waveform": "framed"}, {"bandwidth": 0.004}], ids=str
+)
+def test_a_step_in_gain_is_still_followed(fields, step):
+    heard = simulate(Link(**fields), 1 << 20)
+    rx = heard.rx + (step - 1) * heard.interference * (np.arange(1 << 20) > 300_123)
+    out = fdsic.cancel(heard.tx, rx, calibrate=(0, 65_536))
+    assert noise_rise_db(out, heard, SECOND_HALF) < 0.6
