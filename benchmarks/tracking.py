@@ -27,6 +27,8 @@ DRIFTS: Cases = {
     "room, tx on for 20 % of the time": {"scene": "room", "tx_duty": 0.2},
     "echoes of −25 dB at lags −64 and 512": {"echoes": (Echo(-64, -25), Echo(512, -25))},
     "frequency offset 1 kHz": {"frequency_offset_hz": 1e3},
+    "frequency offset 20 Hz, in the room": {"frequency_offset_hz": 20.0, "scene": "room"},
+    "frequency offset 20 Hz, tx 100 kHz wide": {"frequency_offset_hz": 20.0, "bandwidth": 0.004},
     "clock offset 2 ppm": {"clock_offset_ppm": 2.0},
     "clock offset −20 ppm": {"clock_offset_ppm": -20.0},
     "I/Q image turning at 4.9 kHz": {"tuning_offset_hz": 2442.0},
@@ -54,6 +56,22 @@ REMOTES: Cases = {
     "both ends 100 kHz wide": {"remote_db": 20.0, "bandwidth": 0.004},
     "both ends 12.5 kHz wide": {"remote_db": 20.0, "bandwidth": 0.0005},
     "wide, with 1° of phase noise": {"remote_db": 10.0, "phase_noise_deg": 1.0},
+}
+QUIET = 65_536  # samples
+AFTER_QUIET: Cases = {
+    "wide": {"remote_db": 55.0},
+    "same modem, same slots": {"remote_db": 55.0, **SAME_MODEM},
+    "both ends 100 kHz wide": {"remote_db": 40.0, "bandwidth": 0.004},
+    "both ends 12.5 kHz wide, keyed": {
+        **{"remote_db": 45.0, "bandwidth": 0.0005},
+        **{"remote_duty": 0.5, "remote_period": 100_000},
+    },
+    "both ends a multitone": {
+        "remote_db": 30.0,
+        "waveform": "multitone",
+        "remote_waveform": "multitone",
+    },
+    "wide, in the room": {"remote_db": 30.0, "scene": "room"},
 }
 
 
@@ -89,6 +107,16 @@ def remote_table() -> Iterator[Row]:
         remote = heard.remote[SETTLED].astype(complex)
         gain = np.vdot(remote, (out - heard.noise)[SETTLED]) / np.vdot(remote, remote)
         yield name, f"{fields['remote_db']:g}", rise(heard, out), f"{20 * np.log10(abs(gain)):.2f}"
+
+
+def quiet_table() -> Iterator[Row]:
+    yield "Remote station", "Its level (dB)", "Noise rise (dB)", "With `track=False`"
+    for name, fields in AFTER_QUIET.items():
+        heard = simulate(Link(remote_start=QUIET + 20_000, rx_rms=0.05, **fields), LENGTH)
+        outs = (
+            fdsic.cancel(heard.tx, heard.rx, calibrate=(0, QUIET), track=t) for t in (True, False)
+        )
+        yield name, f"{fields['remote_db']:g}", *(rise(heard, out) for out in outs)
 
 
 def recovery_table() -> Iterator[Row]:
@@ -147,6 +175,7 @@ TABLES = {
     "scenes": scene_table,
     "drift": drift_table,
     "remote": remote_table,
+    "quiet": quiet_table,
     "recovery": recovery_table,
     "simulator": simulator_table,
 }
