@@ -21,6 +21,7 @@ set(estimator_sources
     kernel/filter/fir_bank.cc
     kernel/filter/gain_tracker.cc
     kernel/guard/contest.cc
+    kernel/guard/loop_watch.cc
     kernel/guard/output_guard.cc
     kernel/guard/supervisor.cc
     kernel/guard/supervisor_choice.cc

@@ -76,7 +76,7 @@ const std::vector<frame_report>& estimator::process(const sample* const* tx,
     const frame_context context{
         d_tx,     d_bands,
         count,    m,
-        active,   any(d_tx, [](auto& t) { return t->repeats().earlier(); }),
+        active,   any_repeats(d_tx),
         learning, any(d_amplifiers, [](auto& a) { return a.is_surprised(); }),
     };
     process_receivers(context, rx, out);

@@ -56,14 +56,15 @@ bool status_report::add(const kernel::frame_report& frame,
         d_passing = d_passed_share > (d_passing ? 0.25 : 0.5);
         d_recent.add(frame, kept);
         // Under a loud remote signal, only the longer memory can tell.
-        const bool plain =
-            d_recent.predicted > 4 * kernel::CERTAIN * d_recent.rx / MEMORY;
+        const bool plain = d_recent.predicted >
+                           4 * kernel::CERTAIN * d_recent.rx / (MEMORY * frame.bandwidth);
         d_lasting.add(frame, plain ? 0 : std::exp(-count / LONG_MEMORY));
         const power_sums& sums = plain || frame.self_fitted ? d_recent : d_lasting;
         const double chance =
             frame.self_fitted ? CHANCE
             : plain           ? 0
-                    : kernel::CERTAIN / std::min<double>(LONG_MEMORY, stream.position);
+                    : kernel::CERTAIN / (std::min<double>(LONG_MEMORY, stream.position) *
+                                         frame.bandwidth);
         // A true prediction removes all its own power, and a false one adds it.
         d_removing = sums.removed > (d_removing ? 0.1 : 0.25) * sums.predicted &&
                      sums.removed > (d_removing ? 0.5 : 1) * chance * sums.rx;
@@ -135,6 +136,11 @@ std::string status_report::note(kernel::estimator& estimator) const
              }))
         add("tx is a sweep, a tone or a loop, so a remote station that sent the same "
             "would be cancelled too");
+    else if (std::any_of(tx.begin(), tx.end(), [](auto& t) {
+                 return t->repeats().has_carrier();
+             }))
+        add("tx has a carrier, so a remote station's carrier on the same frequency would "
+            "be cancelled too");
     if (estimator.receiver(d_receiver).leaves_a_carrier())
         add("DC varies as the carrier of a keyed signal at the centre frequency would, "
             "so that part of it is left in");

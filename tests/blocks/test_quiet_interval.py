@@ -3,12 +3,14 @@
 import numpy as np
 import pytest
 from fdsic_core.link import Link, noise_rise_db, simulate
+from fdsic_core.signals import waveforms
 from flowgraphs import run_canceller
 from gnuradio import fdsic
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-SECOND_HALF = slice(1 << 19, -8192)
+LENGTH = 1 << 20
+SECOND_HALF = slice(LENGTH // 2, -8192)
 LOUD = {"rx_rms": 0.05}  # leaves the converter room for a station above the interference
 KEYED = {"remote_duty": 0.5, "remote_period": 100_000}
 
@@ -18,7 +20,7 @@ def both(waveform, **fields):
 
 
 def loss_db(link, quiet):
-    heard = simulate(link, 1 << 20)
+    heard = simulate(link, LENGTH)
     tracked, fixed = (
         noise_rise_db(
             fdsic.cancel(heard.tx, heard.rx, calibrate=(0, quiet), track=track), heard, SECOND_HALF
@@ -82,7 +84,7 @@ def test_whatever_the_remote_signal(station):
 
 def test_the_status_says_when_a_signal_with_the_loops_period_is_spared():
     heard = simulate(Link(**both("multitone", remote_db=30, remote_start=100_000)), 300_000)
-    status = run_canceller(heard.tx, heard.rx, calibrate=(0, 65_536)).status
+    status = run_canceller(heard.tx, heard.rx[:280_000], calibrate=(0, 65_536)).status
     assert status["state"] == "cancelling"
     assert "taken for a remote station" in status["note"]
 
@@ -92,7 +94,68 @@ def test_the_status_says_when_a_signal_with_the_loops_period_is_spared():
     "fields", [{}, {"waveform": "multitone"}, {"waveform": "framed"}, {"bandwidth": 0.004}], ids=str
 )
 def test_a_step_in_gain_is_still_followed(fields, step):
-    heard = simulate(Link(**fields), 1 << 20)
-    rx = heard.rx + (step - 1) * heard.interference * (np.arange(1 << 20) > 300_123)
+    heard = simulate(Link(**fields), LENGTH)
+    rx = heard.rx + (step - 1) * heard.interference * (np.arange(LENGTH) > 300_123)
     out = fdsic.cancel(heard.tx, rx, calibrate=(0, 65_536))
     assert noise_rise_db(out, heard, SECOND_HALF) < 0.6
+
+
+def packets(length, period, preamble, seed):
+    """Every station's packets begin alike."""
+    slots = np.zeros((LENGTH // period + 1, period), np.complex64)
+    slots[:, :length] = np.resize(waveforms.gaussian(LENGTH, 0.6, seed), (len(slots), length))
+    slots[:, :preamble] = waveforms.gaussian(preamble, 0.6, 99)
+    return slots.ravel()[:LENGTH]
+
+
+@pytest.mark.parametrize(
+    ("tx", "remote", "remote_db"),
+    [
+        *(
+            pytest.param(packets(*layout, 1), packets(*layout, 2), level, id=f"packets-{layout}")
+            for layout, level in [
+                ((600, 2000, 256), 45),
+                ((3000, 10_000, 256), 50),
+                ((40_000, 50_000, 1000), 35),
+            ]
+        ),
+        pytest.param(
+            waveforms.tone(LENGTH, 0.01), waveforms.tone(LENGTH, 0.010002), 20, id="tones"
+        ),
+    ],
+)
+def test_a_station_that_sends_what_tx_does_is_spared(tx, remote, remote_db):
+    link = Link(**LOUD)
+    heard = simulate(link, tx=0.15 * tx)
+    remote = np.roll(remote, 137) * (link.noise_power * 10 ** (remote_db / 10)) ** 0.5
+    remote[:400_000] = 0
+    tracked, fixed = (
+        fdsic.cancel(heard.tx, heard.rx + remote, calibrate=(0, 300_000), track=track) - remote
+        for track in (True, False)
+    )
+    assert (
+        noise_rise_db(tracked, heard, SECOND_HALF) < noise_rise_db(fixed, heard, SECOND_HALF) + 0.5
+    )
+
+
+@pytest.mark.parametrize("change", ["slip", "louder", "other tones"])
+def test_a_loop_is_followed_through_what_no_station_could_cause(change):
+    tx = 0.1 * np.resize(waveforms.gaussian(512), LENGTH)
+    tx[200_000:] = {
+        "slip": tx,
+        "louder": 2 * tx,
+        "other tones": 0.1 * waveforms.multitone(LENGTH),
+    }[change][200_000:]
+    heard = simulate(Link(), tx=np.insert(tx, 200_000, 0)[:-1] if change == "slip" else tx)
+    out = fdsic.cancel(tx, heard.rx, calibrate=(0, 65_536))
+    assert noise_rise_db(out, heard, slice(-200_000, -8192)) < 0.8
+
+
+def test_a_narrow_tx_keeps_its_delay_through_an_underflow():
+    message = waveforms.gaussian(2 * LENGTH, 0.00025).real
+    tx = 0.15 * np.exp(2j * np.pi * 0.00035 * np.cumsum(message, dtype=float))
+    aired = tx.copy()
+    aired[800_000:820_000] = 0
+    heard = simulate(Link(), tx=aired)
+    out = fdsic.cancel(tx, heard.rx, calibrate=(0, 300_000))
+    assert noise_rise_db(out, heard, slice(LENGTH, -8192)) < 0.5

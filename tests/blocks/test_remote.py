@@ -131,6 +131,12 @@ def test_the_status_says_when_tx_holds_nothing_new(tx, noted):
     assert ("tone or a loop" in status["note"]) == noted
 
 
+def test_the_status_says_when_tx_has_a_carrier():
+    keying = np.repeat(np.random.default_rng(0).integers(2, size=10_000), 20)
+    heard = simulate(Link(), tx=0.15 * keying * waveforms.tone(200_000, 0.01))
+    assert "tx has a carrier" in run_canceller(heard.tx, heard.rx).status["note"]
+
+
 @pytest.mark.parametrize("fields", [{}, {"bandwidth": 0.02}], ids=str)
 def test_removing_phase_noise_keeps_the_remote_signals_level(fields):
     heard = simulate(Link(phase_noise_deg=1, remote_db=10, **fields), 500_000)

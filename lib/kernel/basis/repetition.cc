@@ -7,9 +7,10 @@ namespace gr::fdsic::kernel {
 
 namespace {
 constexpr int FIRST_SEARCH = 1 << 14, FULL_SEARCH = 1 << 17; // samples
-constexpr int SEARCH_EVERY = 1 << 24;
+constexpr int SEARCH_EVERY = 1 << 24, LONGEST_BURST = 1 << 23;
 constexpr float EXACT = 0.98;   // correlation, above which tx is a loop
 constexpr double STEADY = 0.02; // radians by which the bends of a sweep differ
+constexpr float CARRIER = 0.25; // of the power; on-off keying has half
 constexpr float SILENT = 1e-5;  // of the peak power
 constexpr float ONSET = 1e-2;   // likewise: above the ringing before a resampled burst
 constexpr int MOST_LEAD = 8;    // samples by which two bursts may differ in their onset
@@ -115,7 +116,11 @@ void repetition::search(int ahead)
     while (loop < lags && rho[loop].real() < EXACT)
         loop++;
     d_loops = loop < lags || std::abs(rho[lags / 2]) > EXACT || sweeps(d_history);
-    d_loop_length = loop < lags ? loop : 0;
+    float steady = 1; // the share of the power that is one carrier
+    for (int lag = 0; lag < lags / 2; lag++)
+        steady = std::min(steady, std::abs(rho[lag]));
+    d_has_carrier = steady > CARRIER;
+    d_loop_length = steady > EXACT ? 1 : loop < lags ? loop : 0;
 
     // A cyclic prefix correlates at one lag only, and a frame at every multiple too.
     const auto score = [&](int lag) {
@@ -149,15 +154,19 @@ void repetition::follow(const sample* tx, int count, sample* earlier)
         return std::array{ power, power <= level ? 1.0f : 0.0f };
     });
     d_peak = std::max(0.999f * d_peak, 10 * total / count);
-    if (d_in_burst || d_silence + silent >= GAP)
+    if (d_overlong && d_position - d_burst_at > LONGEST_BURST) // it is a stream after all
+        d_bursts_match = false, d_likeness = 0;
+    if (d_bursts_match || d_in_burst || d_silence + silent >= GAP)
         follow_bursts(tx, count, earlier);
     else
         d_silence = 0;
-    if (d_bursts_match || !d_period)
+    if (!d_period)
         return;
+    const bool by_frames = !d_bursts_match || d_overlong;
     for (int done = 0; done < count;) {
         const int run = std::min(count - done, d_period - d_period_index);
-        std::copy_n(&d_frame[d_period_index], run, earlier + done);
+        if (by_frames)
+            std::copy_n(&d_frame[d_period_index], run, earlier + done);
         std::copy_n(tx + done, run, &d_frame[d_period_index]);
         done += run;
         d_period_index = (d_period_index + run) % d_period;
@@ -180,8 +189,8 @@ void repetition::follow_bursts(const sample* tx, int count, sample* earlier)
         if (const size_t then = d_burst.size() + d_lead; then < d_last_burst.size())
             earlier[i] = d_last_burst[then];
         d_burst.push_back(tx[i]);
-        if (d_burst.size() == LONGEST) // it is a stream after all
-            d_in_burst = false, d_bursts_match = false, d_likeness = 0;
+        if (d_burst.size() == LONGEST)
+            d_in_burst = false, d_overlong = true;
     }
 }
 
@@ -190,7 +199,7 @@ void repetition::begin_burst(const sample* tx, int available)
 {
     d_last_burst.swap(d_burst);
     d_burst.clear();
-    d_in_burst = true, d_lead = 0;
+    d_in_burst = true, d_overlong = false, d_lead = 0, d_burst_at = d_position;
     if (available < MOST_LEAD + PREAMBLE ||
         d_last_burst.size() < 2 * MOST_LEAD + PREAMBLE)
         return;

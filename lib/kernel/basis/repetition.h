@@ -25,8 +25,11 @@ public:
     // True for a sweep, a tone or a loop, where a remote station that sends the same is
     // hidden.
     bool nothing_new() const { return d_loops; }
-    // The samples in that loop, or 0.
+    // Much of tx is a tone, as in AM or on-off keying.
+    bool has_carrier() const { return d_has_carrier; }
+    // The samples in that loop: 1 for a tone, and 0 if there is none.
     int loop_length() const { return d_loop_length; }
+    bool is_tone() const { return d_loop_length == 1; }
 
 private:
     static constexpr int LONGEST = 1 << 15; // frame, or part of a burst, that is compared
@@ -43,7 +46,7 @@ private:
     int64_t d_position = 0, d_search_at = 0, d_rested_at = 0, d_rest = 0;
     std::vector<sample> d_history;
     int d_period = 0, d_loop_length = 0;
-    bool d_loops = false;
+    bool d_loops = false, d_has_carrier = false;
     float d_bandwidth = 1;
 
     std::vector<sample> d_frame; // the last period
@@ -53,6 +56,8 @@ private:
     int d_lead = 0, d_silence = 1 << 20;
     float d_likeness = 0; // from 0 to PATIENCE
     float d_peak = 0;     // power
+    int64_t d_burst_at = 0;
+    bool d_overlong = false; // the burst has outlasted what is compared
     bool d_in_burst = false, d_bursts_match = false;
 
     std::vector<sample> d_earlier = std::vector<sample>(BINS);

@@ -107,6 +107,12 @@ private:
 
 using transmitters = std::vector<std::unique_ptr<transmitter>>;
 
+inline bool any_repeats(const transmitters& tx)
+{
+    return std::any_of(
+        tx.begin(), tx.end(), [](auto& t) { return t->repeats().earlier(); });
+}
+
 inline channel_pointers samples_of(const transmitters& tx)
 {
     channel_pointers pointers{};

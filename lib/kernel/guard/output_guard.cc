@@ -24,6 +24,7 @@ int output_guard::protect(const transmitters& tx,
                           const frame_fit& fit,
                           double bandwidth)
 {
+    const bool repeats = any_repeats(tx);
     int first = 0, decided = 0, passed = 0;
     const auto pass = [&] {
         std::copy(rx + decided, rx + first, out + decided);
@@ -54,8 +55,10 @@ int output_guard::protect(const transmitters& tx,
         const int end = first + tile.count;
         if (tile.count == 0)
             break;
-        if (tile.out <= tile.sums.rx && tile.out > 1e-2 * tile.sums.prediction &&
-            tile.out > 4 * tile.count * d_usual) {
+        // By parts, where a fault or a preamble may begin or end.
+        if (tile.out > tile.sums.rx ? repeats
+                                    : tile.out > 1e-2 * tile.sums.prediction &&
+                                          tile.out > 4 * tile.count * d_usual) {
             while (first < end) {
                 const int count = std::min(PART, end - first);
                 const auto [without_dc] = sums(count, [=, offset = cx(dc)](int i) {

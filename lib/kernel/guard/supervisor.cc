@@ -128,9 +128,9 @@ frame_context supervisor::watch_loop(const frame_context& c, const sample* rx)
         d_loop = {};
     } else if (c.active) {
         const attempt heard = rehearse(c, rx);
-        d_loop.measure(heard.residual,
+        d_loop.measure(*c.tx[0],
+                       heard.residual,
                        heard.fit,
-                       period,
                        !(d_hears_tracker && d_tracker->is_plainly_moving()));
     }
     return d_loop.holds() ? held(c) : c;
@@ -175,7 +175,7 @@ supervisor::process(const frame_context& shared, const sample* given, sample* ou
         tracked = run_tracker(c, rx, d_unheard.data());
     if (!filtered.residual || !filter_adapts(c))
         d_filter_lag += c.count;
-    if (c.bands.has_hopped)
+    if (c.bands.has_hopped && judging)
         allow_for_hops(c);
     if (d_candidate && judging)
         try_candidate(c, rx, filtered);
@@ -216,7 +216,8 @@ supervisor::process(const frame_context& shared, const sample* given, sample* ou
                          heard.fit.prediction(),
                          0,
                          c.active,
-                         !tracker_heard && filter_adapts(c) && !c.bands.is_narrow() };
+                         !tracker_heard && filter_adapts(c) && !c.bands.is_narrow(),
+                         c.bands.usual_bandwidth };
     if (c.adaptation != mode::fixed)
         report.passed =
             d_guard.protect(c.tx, rx, heard.dc, out, heard.fit, c.bands.usual_bandwidth);

@@ -45,6 +45,7 @@ struct frame_report {
     int passed = 0; // samples that came through because subtraction would be louder
     bool transmitting = false;
     bool self_fitted = false; // each tile had a say in its own gain
+    double bandwidth = 1;     // independent samples of tx, for each sample
 };
 
 class supervisor
@@ -141,7 +142,7 @@ private:
     // Counts of frames.
     long d_learnt_frames = 0;
     int d_on_trial = 0, d_filter_rest = 0, d_unlearnt = 0, d_lost = 0, d_since_rise = 0;
-    int d_filter_unheard = 0, d_tracker_unheard = 0, d_struggling = 0;
+    int d_filter_unheard = 0, d_tracker_unheard = 0, d_struggling = 0, d_since_hop = 0;
     double d_filter_lag = 0; // samples that the filter's gain has yet to be moved on by
     double d_usual = 0;      // residual power while transmitting
     double d_quietest = 0;   // that power, at its lowest under this filter

@@ -7,7 +7,8 @@ namespace {
 constexpr double CONVINCING = 20; // nats
 // An automatic filter may have learnt some of the remote signal, and the tracker cannot.
 constexpr double PLAUSIBLE = 5;
-constexpr int TRIAL = 170; // frames
+constexpr int LONGEST_DWELL = 32; // frames
+constexpr int TRIAL = 170;        // frames
 } // namespace
 
 void supervisor::offer(std::unique_ptr<calibrated_filter> filter, bool trusted)
@@ -40,13 +41,15 @@ void supervisor::adopt(std::unique_ptr<calibrated_filter> filter, bool trusted)
     d_filter_rest = 0, d_filter_lag = 0;
 }
 
-// To be better in one band says nothing of the next.
+// To be better in one band says nothing of the next, unless tx has come to stay.
 void supervisor::allow_for_hops(const frame_context& c)
 {
-    if (d_filter_is_trusted)
-        d_candidate.reset();
     if (c.bands.has_moved)
-        d_departure = {};
+        d_departure = {}, d_since_hop = 0;
+    if (d_filter_is_trusted && d_since_hop < LONGEST_DWELL) {
+        d_candidate.reset();
+        d_changed |= ++d_since_hop == LONGEST_DWELL;
+    }
 }
 
 // d_scratch += weight·(the filter's prediction from the new part of tx)

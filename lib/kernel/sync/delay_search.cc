@@ -7,8 +7,7 @@
 namespace gr::fdsic::kernel {
 
 namespace {
-// Chance passes this with a probability of e^-30 at each delay.
-constexpr double SIGNIFICANT = 30;
+constexpr double SIGNIFICANT = search_result::SIGNIFICANT;
 constexpr double EVIDENT = 0.5; // a periodic signal is coherent at many delays at once
 constexpr double ALL_OF_RX = 0.95;
 constexpr double TIE = 0.98, EXACT_TIE = 0.999;

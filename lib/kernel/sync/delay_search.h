@@ -17,6 +17,9 @@ struct search_result {
     double significance = 0; // over the mean of all delays; chance gives about 12
     double rival = 0;        // the highest peak elsewhere, over this one
 
+    // Chance passes this with a probability of e^-30 at each delay.
+    static constexpr double SIGNIFICANT = 30;
+
     bool ambiguous() const { return rival > 0.5; }
 };
 

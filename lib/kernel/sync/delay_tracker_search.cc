@@ -8,6 +8,8 @@ namespace {
 constexpr int BORROWED_WITHIN = ECHO_TAIL / 4;
 // A first peak that explains less of rx than this must be seen twice.
 constexpr double WEAK = 0.1;
+constexpr double AS_COHERENT =
+    0.95; // as the path was, for a peak that does not stand out
 // A first peak that cannot be causal waits this long for one that can.
 constexpr int ACAUSAL_TRIAL = 1 << 20;
 // An underflow that is shorter than this passes without a word.
@@ -200,7 +202,10 @@ delay_tracker::weigh(stream_pair& s, const signal& rx, const search_result& peak
 
     const bool remote =
         d_remote_peak && std::abs(peak.delay - *d_remote_peak) <= GIVEN_WITHIN;
-    if (missing && std::abs(move) > SLIDE && !remote) {
+    // A narrow tx matches itself fairly well at many delays.
+    const bool chance = peak.significance < peak.SIGNIFICANT &&
+                        peak.coherence < AS_COHERENT * d_usual.coherence;
+    if (missing && std::abs(move) > SLIDE && !remote && !chance) {
         d_former.reset();
         if (-move > ECHO_TAIL && -move <= d_max_delay)
             d_former = { *d_delay, d_usual };

@@ -130,8 +130,7 @@ void channel_tracker::predict_new_part(transmitters& tx, sample* out, int count)
 
 void channel_tracker::image_regressor(transmitters& tx, sample* out, int count)
 {
-    const bool repeats =
-        std::any_of(tx.begin(), tx.end(), [](auto& t) { return t->repeats().earlier(); });
+    const bool repeats = any_repeats(tx);
     if (repeats)
         predict(tx, true, out, count);
     const iq_image& image = tx[0]->image;
@@ -175,9 +174,7 @@ frame_fit channel_tracker::cancel(transmitters& tx,
                          !bands.has_new_band &&
                          !(bands.has_hopped && d_still.is_behind());
     if (adapt && has_same_senders(tx) && at_home) {
-        d_motion.watch_tiles(fit, bands, d_repeats, count);
-        if (is_mature())
-            follow_jumps(tx, fit, bands, out, count);
+        follow_jumps(tx, fit, bands, out, count);
     }
     return fit;
 }
@@ -197,12 +194,17 @@ bool channel_tracker::has_same_senders(const transmitters& tx)
 void channel_tracker::follow_jumps(
     transmitters& tx, frame_fit& fit, const tx_spectrum& bands, sample* out, int count)
 {
-    gain_steps::frame frame{ d_prediction.data(), out, count, power(), {} };
-    if (d_repeats)
+    bool has_new_part = false;
+    predicted_frame frame{ d_prediction.data(), out, count, power(), {} };
+    if (any_repeats(tx))
         frame.new_part = [&] {
-            predict_new_part(tx, d_new_part.data(), count);
+            if (!std::exchange(has_new_part, true))
+                predict_new_part(tx, d_new_part.data(), count);
             return d_new_part.data();
         };
+    d_motion.watch_tiles(frame, fit, bands);
+    if (!is_mature())
+        return;
     const complex factor = d_steps.follow(frame, fit, bands);
     d_motion.gain *= factor;
     if (factor != 1.0) // the amplifier may have changed too, and converges first
@@ -221,8 +223,6 @@ void channel_tracker::learn(transmitters& tx,
             return;
     }
     d_frames = std::min(d_frames + 1, 1 << 20), d_learnt = true;
-    d_repeats =
-        std::any_of(tx.begin(), tx.end(), [](auto& t) { return t->repeats().earlier(); });
     if (d_motion.turn() == 0) {
         each(count, [=, e = d_residual.data(), inverse = cx(1.0 / d_motion.gain)](int i) {
             put(e, i, at(residual, i) * inverse);

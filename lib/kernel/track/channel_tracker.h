@@ -91,7 +91,6 @@ private:
     common_motion d_motion;
     long d_measurements = 0;
     gain_steps d_steps;
-    bool d_repeats = false;
 
     std::vector<spectrum> d_response, d_slope, d_earlier_response;
     bool d_response_is_stale = true, d_has_slope = false;

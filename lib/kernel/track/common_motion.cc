@@ -36,27 +36,43 @@ void common_motion::delay(spectrum& response, spectrum* slope) const
     each(BINS, [=](int i) { put(h, i, at(h, i) * at(d, i)); });
 }
 
-void common_motion::watch_tiles(const frame_fit& fit,
-                                const tx_spectrum& bands,
-                                bool repeats,
-                                int count)
+// Radians a tile. With `novel`, as that part of the prediction alone shows them.
+double common_motion::turn_in(const predicted_frame& f,
+                              const frame_fit& fit,
+                              const sample* novel,
+                              double bandwidth)
 {
     d_run.clear();
-    for (int t = 0; (t + 1) * TILE <= count; t++)
-        d_run.add(fit.tiles[t], t);
-    const double radians = d_run.take_turn(bands.usual_bandwidth) * count / TILE;
+    for (int t = 0; (t + 1) * TILE <= f.count; t++) {
+        tile_fit tile = fit.tiles[t];
+        if (novel) {
+            tile.sums.prediction = energy(novel + t * TILE, TILE);
+            tile.sums.cross = correlation(f.residual + t * TILE, novel + t * TILE, TILE);
+        }
+        if (f.is_audible(tile))
+            d_run.add(tile, t);
+    }
+    return d_run.take_turn(bandwidth);
+}
+
+void common_motion::watch_tiles(const predicted_frame& f,
+                                const frame_fit& fit,
+                                const tx_spectrum& bands)
+{
+    double turn = turn_in(f, fit, nullptr, bands.usual_bandwidth) / TILE;
+    if (turn != 0 && f.new_part) // it may be a remote station's preamble
+        turn = turn_in(f, fit, f.new_part(), bands.usual_bandwidth) / TILE;
     // Frames in a row must agree beyond their own scatter, which a step in phase or phase
-    // noise does not. A remote station's preamble may, but only on a small turn.
-    if (!(radians * d_turns.sum > 0))
+    // noise does not.
+    if (!(turn * d_turns.sum > 0))
         d_turns = {};
-    if (std::abs(radians) <= (repeats ? 1 : 0))
+    if (turn == 0)
         return;
-    const double turn = radians / count;
     d_turns.frames++, d_turns.sum += turn, d_turns.squares += turn * turn;
     const double mean = d_turns.sum / d_turns.frames,
                  scatter = std::max(1 - mean * d_turns.sum / d_turns.squares, 1e-6);
     // A fast turn spoils what is learnt meanwhile, and no phase noise resembles it.
-    const bool fast = std::abs(mean) * count > (bands.is_narrow() ? 1 : 0.1);
+    const bool fast = std::abs(mean) * f.count > (bands.is_narrow() ? 1 : 0.1);
     if ((d_turns.frames - 1) * -std::log(scatter) > (fast ? ROUGHLY : CERTAIN))
         d_pending_turn = mean, d_turns = {};
 }

@@ -7,6 +7,7 @@
 
 #include "kernel/gain_run.h"
 #include "kernel/track/moving_echoes.h"
+#include "kernel/track/predicted_frame.h"
 
 namespace gr::fdsic::kernel {
 
@@ -30,7 +31,7 @@ public:
 
     // An offset that shows within one frame is taken at once, ahead of the moving echoes.
     void
-    watch_tiles(const frame_fit& fit, const tx_spectrum& bands, bool repeats, int count);
+    watch_tiles(const predicted_frame& f, const frame_fit& fit, const tx_spectrum& bands);
     // `taps` holds each input's whole channel.
     void take_over(const std::vector<tap_array>& taps,
                    std::vector<moving_echoes>& moving,
@@ -40,6 +41,10 @@ public:
     int advance(double samples);
 
 private:
+    double turn_in(const predicted_frame& f,
+                   const frame_fit& fit,
+                   const sample* novel,
+                   double bandwidth);
     float common_turn(const std::vector<tap_array>& taps,
                       const std::vector<moving_echoes>& moving,
                       const per_band<float>& sounded);

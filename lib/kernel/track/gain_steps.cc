@@ -15,9 +15,16 @@ bool shows_in_new_part(const tile_fit& run,
 {
     const complex overlap = correlation(y, z, run.count),
                   error = complex(correlation(e, z, run.count)) / overlap;
-    const double variance =
-        run.noise() * energy(z, run.count) / std::norm(overlap) / bandwidth;
-    return std::norm(error) > std::max(CERTAIN * variance, std::norm(run.error()) / 2);
+    // The noise is that beside z, which in a burst may be only a few samples.
+    const auto [before, after] = sums(run.count, [=, found = cx(error)](int i) {
+        const float weight = at(z, i).norm() / (run.sums.prediction / run.count);
+        return std::array{ weight * at(e, i).norm(),
+                           weight * (at(e, i) - at(y, i) * found).norm() };
+    });
+    const double shown =
+        std::norm(error * overlap) * bandwidth / (run.sums.prediction / run.count);
+    return shown > ENOUGH_FOR_A_GAIN / 2 * before && shown > CERTAIN * after &&
+           std::norm(error) > std::norm(run.error()) / 2;
 }
 
 void mend(tile_fit& tile, sample* y, sample* e, complex error)
@@ -32,15 +39,14 @@ void mend(tile_fit& tile, sample* y, sample* e, complex error)
 }
 } // namespace
 
-complex gain_steps::follow(const frame& f, frame_fit& fit, const tx_spectrum& bands)
+complex
+gain_steps::follow(const predicted_frame& f, frame_fit& fit, const tx_spectrum& bands)
 {
     const double bandwidth = bands.usual_bandwidth;
     complex factor = 1;
-    const sample* new_part = nullptr;
     for (int first = 0; first < f.count; first += TILE) {
         tile_fit &tile = fit.tiles[first / TILE], run;
-        if (tile.count < 32 ||
-            !(tile.sums.prediction > 1e-4 * tile.count * f.power * std::norm(factor)))
+        if (!f.is_audible(tile, std::norm(factor)))
             continue;
         for (int t = first / TILE;
              t < FRAME / TILE && bandwidth * run.count < ENOUGH_FOR_A_GAIN;
@@ -48,10 +54,9 @@ complex gain_steps::follow(const frame& f, frame_fit& fit, const tx_spectrum& ba
             run.pool(fit.tiles[t]);
         run.classify(d_usual_noise, bandwidth);
         if (f.new_part && (run.stepped || run.misfit)) {
-            new_part = new_part ? new_part : f.new_part();
             if (!shows_in_new_part(run,
                                    f.prediction + first,
-                                   new_part + first,
+                                   f.new_part() + first,
                                    f.residual + first,
                                    bandwidth))
                 run.stepped = run.misfit = false;
