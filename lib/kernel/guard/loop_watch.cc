@@ -6,7 +6,7 @@ namespace {
 constexpr double SUDDEN = 4; // in power; no echo moves so within a frame
 // The square of an error in gain, from which the interference itself has changed.
 constexpr double GROSS = 0.1;
-constexpr int STEADY_FRAMES = 4; // after which a change of tx has shown in the residual
+constexpr int SETTLING = 4; // frames, in which a change of tx has shown in the residual
 
 // The share of the power that repeats, at any one gain.
 double periodic_share(const sample* x, int count, int period)
@@ -29,9 +29,9 @@ void loop_watch::measure(const transmitter& tx,
     if (whole.count < 2 * period)
         return;
     const bool same_tx = periodic_share(tx.samples(),
-                                        BEFORE + whole.count + AFTER,
+                                        BEFORE + whole.count,
                                         tx.repeats().is_tone() ? AFTER : period) > 0.9999;
-    d_unchanged = same_tx ? std::min(d_unchanged + 1, STEADY_FRAMES) : 0;
+    d_unsteady = same_tx ? std::max(d_unsteady - 1, 0) : SETTLING;
 
     // Only the radio changes the gain of several lines alike. Of one line that says
     // nothing, and what is not on it is no danger.
@@ -42,13 +42,13 @@ void loop_watch::measure(const transmitter& tx,
             : whole.explained() <
                   power * periodic_share(residual, whole.count, period) / 2;
     const bool remote =
-        on_the_lines && d_unchanged == STEADY_FRAMES && std::norm(whole.error()) < GROSS;
+        on_the_lines && d_unsteady == 0 && std::norm(whole.error()) < GROSS;
     d_loudest = d_holds ? std::max(d_loudest, power) : power;
     d_holds = remote && (d_holds ? SUDDEN * power > d_loudest
                                  : was_still && d_usual > 0 && power > SUDDEN * d_usual);
     if (!d_holds)
-        d_usual +=
-            (power - d_usual) / (power < d_usual || d_unchanged < STEADY_FRAMES ? 1 : 4);
+        d_usual += (power - d_usual) /
+                   (power < d_usual || d_usual == 0 || d_unsteady > 0 ? 1 : 4);
 }
 
 } // namespace gr::fdsic::kernel

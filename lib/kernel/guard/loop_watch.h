@@ -20,7 +20,7 @@ public:
 
 private:
     double d_usual = 0, d_loudest = 0; // residual power: before the hold, and during it
-    int d_unchanged = 0;               // frames of tx
+    int d_unsteady = 0;                // frames to go, since tx changed
     bool d_holds = false;
 };
 
