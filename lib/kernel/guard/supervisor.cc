@@ -167,8 +167,10 @@ supervisor::process(const frame_context& shared, const sample* given, sample* ou
     const auto has_risen = [&](const attempt& a) {
         return a.fit.out() > RAISED * d_usual * c.count;
     };
+    const bool unseen =
+        d_filter_is_trusted && !d_tracker_is_plain && is_beyond_quiet(c, tracked);
     const bool probe =
-        judging && (d_candidate || --d_filter_rest <= 0 || has_risen(tracked));
+        judging && (d_candidate || --d_filter_rest <= 0 || has_risen(tracked) || unseen);
     if (d_filter && (!d_hears_tracker || probe))
         filtered = run_filter(c, *d_filter, rx, d_hears_tracker ? d_unheard.data() : out);
     if (judging && !tracked.residual && has_risen(filtered))

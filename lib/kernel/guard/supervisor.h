@@ -109,6 +109,7 @@ private:
                        const sample* rx,
                        sample* out);
     attempt run_tracker(const frame_context& c, const sample* rx, sample* out);
+    bool is_beyond_quiet(const frame_context& c, const attempt& a) const;
     void allow_for_hops(const frame_context& c);
     void try_candidate(const frame_context& c, const sample* rx, attempt& filtered);
     // Returns whether the tracker is heard in this frame.
@@ -146,6 +147,8 @@ private:
     double d_filter_lag = 0; // samples that the filter's gain has yet to be moved on by
     double d_usual = 0;      // residual power while transmitting
     double d_quietest = 0;   // that power, at its lowest under this filter
+    bool d_tracker_is_plain =
+        false; // each frame shows it better, even under a remote signal
     bool d_changed = false, d_stepped = false;
 
     workspace d_workspace;

@@ -37,7 +37,7 @@ void supervisor::adopt(std::unique_ptr<calibrated_filter> filter, bool trusted)
     d_filter_is_trusted = trusted;
     if (trusted)
         d_filter->gain.anchor();
-    d_departure = {}, d_loop = {}, d_quietest = 0;
+    d_departure = {}, d_loop = {}, d_quietest = 0, d_tracker_is_plain = false;
     d_filter_rest = 0, d_filter_lag = 0;
 }
 
@@ -93,14 +93,18 @@ void supervisor::try_candidate(const frame_context& c,
                     allowance });
     if (d_trial.evidence() >= CONVINCING) {
         // One that leaves as little as the interval's did was fitted in quiet too.
-        const bool trusted =
-            d_filter_is_trusted && tried.fit.out() < RAISED * d_quietest * c.count;
+        const bool trusted = d_filter_is_trusted && !is_beyond_quiet(c, tried);
         adopt(std::move(d_candidate), trusted);
         filtered = tried;
     } else if (++d_on_trial >= TRIAL ||
                (d_on_trial >= 4 && d_trial.total() < -5 * CONVINCING)) {
         d_candidate.reset();
     }
+}
+
+bool supervisor::is_beyond_quiet(const frame_context& c, const attempt& a) const
+{
+    return a.fit.out() > RAISED * d_quietest * c.count;
 }
 
 bool supervisor::choose(const frame_context& c,
@@ -145,8 +149,8 @@ bool supervisor::choose(const frame_context& c,
         });
     d_departure.measure(
         apart / (filtered.fit.prediction() + 1e-30), for_tracker, CONVINCING);
-    if (for_tracker < CONVINCING && tracked.fit.out() > RAISED * d_quietest * c.count)
-        d_filter_rest = 1;
+    if (is_beyond_quiet(c, tracked))
+        d_tracker_is_plain = for_tracker >= CONVINCING;
     return d_hears_tracker && (!d_departure.is_beyond_proof() || for_tracker > PLAUSIBLE);
 }
 
