@@ -38,7 +38,11 @@ double contest::judge(const frame& f)
     float* power = d_power.data();
     each(BINS, [=](int i) { power[i] = at(difference, i).norm(); });
     const band_levels levels = summarise(power);
-    d_noise.weigh(power, levels.bins);
+    d_noise.weigh(power,
+                  levels.bins,
+                  coincidence(new_energy < old_energy ? f.challenger : f.incumbent,
+                              signal,
+                              f.count));
     // One noise for all bands: that under the difference. Were each band weighted by its
     // own, a small gain beside a remote signal would outweigh a large loss under it.
     double disturbed = 1e-60, total = 0;

@@ -9,7 +9,11 @@ void evidence::measure(transmitters& tx,
                        const sample* delay)
 {
     const sample* error = noise.transform(residual, count).data();
-    noise.weigh(bands.power.data(), bands.band_bins);
+    float together = 1;
+    for (const auto& transmitter : tx)
+        together = std::max(
+            together, coincidence(residual, transmitter->samples() + BEFORE, count));
+    noise.weigh(bands.power.data(), bands.band_bins, together);
     if (delay) {
         each(BINS, [=, out = d_undelayed.data()](int i) {
             put(out, i, at(error, i) * at(delay, i).conj());

@@ -11,6 +11,18 @@ constexpr float STEEPEST = 16;
 constexpr float DEEPEST = 1e-11; // of the interference: single precision's own noise
 } // namespace
 
+float coincidence(const sample* residual, const sample* signal, int count)
+{
+    constexpr int BLOCK = 256; // so that the peaks of a steady signal do not count
+    double both = 0, noise = 0, power = 0;
+    for (int i = 0; i < count; i += BLOCK) {
+        const int length = std::min(BLOCK, count - i);
+        const double e = energy(residual + i, length), s = energy(signal + i, length);
+        both += e * s / length, noise += e, power += s;
+    }
+    return std::max(both * count / (noise * power + 1e-60), 1.0);
+}
+
 const spectrum& residual_noise::transform(const sample* residual, int count)
 {
     if (count != d_window.length)
@@ -23,7 +35,9 @@ const spectrum& residual_noise::transform(const sample* residual, int count)
     return d_bins;
 }
 
-void residual_noise::weigh(const float* power, const per_band<float>& band_bins)
+void residual_noise::weigh(const float* power,
+                           const per_band<float>& band_bins,
+                           float coincidence)
 {
     per_band<float> now;
     vectorised([=, out = now.data(), bins = d_bins.data()] {
@@ -38,7 +52,7 @@ void residual_noise::weigh(const float* power, const per_band<float>& band_bins)
     });
     d_frames = std::min(d_frames + 1, MEMORY_FRAMES);
     for (int band = 0; band < BANDS; band++) {
-        const float measured = now[band] / d_window.energy + DEEPEST,
+        const float measured = coincidence * now[band] / d_window.energy + DEEPEST,
                     bins = band_bins[band];
         // The mean follows at once where this frame departs from it by more than chance,
         // as when a remote station keys on.
