@@ -1,5 +1,5 @@
 title: gr-fdsic
-version: 0.2.0
+version: 0.2.1
 brief: Self-interference cancellation for full-duplex radios
 tags:
   - sdr
