@@ -51,6 +51,14 @@ def test_bursts_that_begin_on_the_radios_ticks_are_timed_by_them(ticks, expected
     assert error_db(sent, after=len(sent.on) // 2) < expected_db + 0.5
 
 
+def test_a_remote_station_with_the_same_preamble_does_not_pull_them():
+    sent = packets(preamble=256, count=200)
+    remote = np.zeros_like(sent.rx)
+    for start in np.flatnonzero(np.diff(sent.on.astype(int)) == 1) + 1:
+        remote[start : start + 256] = 0.1 * sent.tx[:256]
+    assert error_db(sent._replace(rx=sent.rx + remote)) < -61.5
+
+
 def test_bursts_whose_stamps_are_right_are_not_moved_by_a_remote_signal():
     assert error_db(packets(Link(remote_db=40), timed=True)) < -70
 

@@ -115,6 +115,7 @@ def packets(length, period, preamble, seed):
             pytest.param(packets(*layout, 1), packets(*layout, 2), level, id=f"packets-{layout}")
             for layout, level in [
                 ((600, 2000, 256), 45),
+                ((1000, 2500, 48), 30),
                 ((3000, 10_000, 256), 50),
                 ((40_000, 50_000, 1000), 35),
             ]
@@ -149,6 +150,16 @@ def test_a_loop_is_followed_through_what_no_station_could_cause(change):
     heard = simulate(Link(), tx=np.insert(tx, 200_000, 0)[:-1] if change == "slip" else tx)
     out = fdsic.cancel(tx, heard.rx, calibrate=(0, 65_536))
     assert noise_rise_db(out, heard, slice(-200_000, -8192)) < 0.8
+
+
+def test_one_packet_over_and_over_is_a_loop_and_is_followed():
+    packet = 0.15 * waveforms.gaussian(1000)
+    gaps = np.random.default_rng(0).integers(500, 2000, 500)
+    heard = simulate(Link(), tx=np.concatenate([np.pad(packet, (0, g)) for g in gaps])[:LENGTH])
+    rx = heard.rx + heard.interference * (np.arange(LENGTH) > 300_000)
+    result = run_canceller(heard.tx, rx, calibrate=(0, 65_536))
+    assert noise_rise_db(result.out, heard, SECOND_HALF) < 1
+    assert "loop" in result.status["note"]
 
 
 def test_a_narrow_tx_keeps_its_delay_through_an_underflow():

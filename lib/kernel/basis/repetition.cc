@@ -15,7 +15,7 @@ constexpr float SILENT = 1e-5;  // of the peak power
 constexpr float ONSET = 1e-2;   // likewise: above the ringing before a resampled burst
 constexpr int MOST_LEAD = 8;    // samples by which two bursts may differ in their onset
 constexpr int GAP = 32;         // silent samples between two bursts
-constexpr int PREAMBLE = 64;    // samples that must match at the start of a burst
+constexpr int PREAMBLE = 32;    // samples that must match at the start of a burst
 
 // Each lag's correlation coefficient, up to three quarters of the length.
 std::vector<sample> autocorrelation(const std::vector<sample>& tx)
@@ -67,7 +67,7 @@ void repetition::push(const sample* tx, int count, float bandwidth)
     d_position += count;
     collect(fresh, count);
 
-    const bool repeats = d_bursts_match || d_period > 0;
+    const bool repeats = (d_bursts_match || d_period > 0) && !is_beacon();
     if (repeats && d_filled)
         std::copy_n(&d_earlier[d_last_count], BEFORE + AFTER, d_earlier.begin());
     else if (repeats) // −tx leaves the half difference equal to tx
@@ -75,6 +75,8 @@ void repetition::push(const sample* tx, int count, float bandwidth)
     follow(fresh, count, &d_earlier[BEFORE + AFTER]);
     d_filled = repeats, d_last_count = count;
 }
+
+bool repetition::is_beacon() const { return d_bursts_match && d_new_share < 1 - EXACT; }
 
 void repetition::collect(const sample* tx, int count)
 {
@@ -189,14 +191,21 @@ void repetition::follow_bursts(const sample* tx, int count, sample* earlier)
         if (const size_t then = d_burst.size() + d_lead; then < d_last_burst.size())
             earlier[i] = d_last_burst[then];
         d_burst.push_back(tx[i]);
-        if (d_burst.size() == LONGEST)
-            d_in_burst = false, d_overlong = true;
+        d_energy += std::norm(tx[i]), d_change += std::norm(tx[i] - earlier[i]) / 2;
+        if (d_burst.size() < LONGEST)
+            continue;
+        d_in_burst = false, d_overlong = true, d_new_share = 1;
+        if (d_bursts_match && !d_was_overlong) // it may have become a stream of frames
+            d_search_at = d_position;
     }
 }
 
 // The same preamble need not cross the threshold at the same sample.
 void repetition::begin_burst(const sample* tx, int available)
 {
+    const float share = d_overlong || !(d_energy > 0) ? 1 : d_change / d_energy;
+    d_new_share = std::max(share, d_new_share / 4);
+    d_energy = d_change = 0, d_was_overlong = d_overlong;
     d_last_burst.swap(d_burst);
     d_burst.clear();
     d_in_burst = true, d_overlong = false, d_lead = 0, d_burst_at = d_position;

@@ -22,9 +22,9 @@ public:
     // tx one modem frame or one burst earlier, laid out as push()'s `tx`. Null unless tx
     // repeats in part.
     const sample* earlier() const { return d_filled ? d_earlier.data() : nullptr; }
-    // True for a sweep, a tone or a loop, where a remote station that sends the same is
-    // hidden.
-    bool nothing_new() const { return d_loops; }
+    // True for a sweep, a tone, a loop or one packet over and over, where a remote
+    // station that sends the same is hidden.
+    bool nothing_new() const { return d_loops || is_beacon(); }
     // Much of tx is a tone, as in AM or on-off keying.
     bool has_carrier() const { return d_has_carrier; }
     // The samples in that loop: 1 for a tone, and 0 if there is none.
@@ -37,6 +37,7 @@ private:
     // that must match before one is.
     static constexpr int PATIENCE = 8;
 
+    bool is_beacon() const;
     void collect(const sample* tx, int count);
     void search(int ahead);
     void follow(const sample* tx, int count, sample* earlier);
@@ -56,8 +57,10 @@ private:
     int d_lead = 0, d_silence = 1 << 20;
     float d_likeness = 0; // from 0 to PATIENCE
     float d_peak = 0;     // power
+    // The last burst's energy and that of its change, and lately the share that was new.
+    float d_energy = 0, d_change = 0, d_new_share = 1;
     int64_t d_burst_at = 0;
-    bool d_overlong = false; // the burst has outlasted what is compared
+    bool d_overlong = false, d_was_overlong = false; // it outlasted what is compared
     bool d_in_burst = false, d_bursts_match = false;
 
     std::vector<sample> d_earlier = std::vector<sample>(BINS);

@@ -93,20 +93,34 @@ size_t burst_timer::band_of(const burst_piece& p)
     return d_bands.size() - 1;
 }
 
+// A remote station may send it at the same moment, so it is left out of the fit, as long
+// as most of the burst remains.
+int burst_timer::preamble_of(const burst_piece& p, int length)
+{
+    const auto first = p.tx.begin() + p.BEFORE, end = first + length / 2 + 1;
+    const int same =
+        std::mismatch(first, end, d_last_start.begin(), d_last_start.end()).first - first;
+    d_last_start.assign(first, end);
+    return same <= length / 2 ? same : 0;
+}
+
 void burst_timer::predict(burst_piece& p)
 {
     p.band = band_of(p);
     p.heard = d_bands[p.band].path.predict(p.tx);
 }
 
-burst_timer::correction burst_timer::time(const burst_piece& p,
+burst_timer::correction burst_timer::time(burst_piece p,
                                           int64_t found,
                                           signal rx,
                                           const signal& earlier,
                                           double planned,
                                           bool sought)
 {
-    const int length = rx.size();
+    const int preamble = preamble_of(p, rx.size()), length = rx.size() - preamble;
+    for (signal* samples : { &p.tx, &p.heard, &rx })
+        samples->erase(samples->begin(), samples->begin() + preamble);
+    found += preamble, p.length -= preamble;
     reference_path& path = d_bands[p.band].path;
     if (!has_reference()) { // the first burst is the reference
         learn(p, rx, planned, std::polar(1.0, d_applied_phase));
@@ -125,8 +139,8 @@ burst_timer::correction burst_timer::time(const burst_piece& p,
     if (!earlier.empty()) {
         const signal echoes = path.predict(earlier);
         const sample gain(std::polar(d_gain, d_phase.drift));
-        for (size_t i = 0; i < echoes.size(); i++)
-            rx[i] -= gain * echoes[i];
+        for (size_t i = preamble; i < echoes.size(); i++)
+            rx[i - preamble] -= gain * echoes[i];
     }
     const auto fit = fit_burst(p.expected(), rx.data(), length, planned);
     if (!fit)

@@ -100,7 +100,7 @@ public:
     // `rx` begins at the time `found`, with the piece, and `planned` is how much later
     // that would be without a correction; a mere guess if it was `sought`. `earlier` is
     // the tx before it, as predict() takes it, if those echoes reach this far.
-    correction time(const burst_piece& p,
+    correction time(burst_piece p,
                     int64_t found,
                     signal rx,
                     const signal& earlier,
@@ -119,6 +119,7 @@ public:
     void leave_next_turn() { d_leaves_turn = has_reference(); }
 
 private:
+    int preamble_of(const burst_piece& p, int length);
     size_t band_of(const burst_piece& p);
     void learn(const burst_piece& p, signal rx, double delay, std::complex<double> gain);
     void follow_phase(double phase, double deviation);
@@ -136,6 +137,7 @@ private:
     step_filter d_timing{ 0.025 }, d_phase{ 0.05 };
     offset_follower d_offset;
     image_follower d_image;
+    signal d_last_start; // of the burst before
     tick_grid d_ticks;
     band_edge d_edge;
     rotation d_turn;

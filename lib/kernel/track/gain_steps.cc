@@ -53,7 +53,9 @@ gain_steps::follow(const predicted_frame& f, frame_fit& fit, const tx_spectrum& 
              t++)
             run.pool(fit.tiles[t]);
         run.classify(d_usual_noise, bandwidth);
-        if (f.new_part && (run.stepped || run.misfit)) {
+        // No remote signal cancels the interference so deeply as an underflow does.
+        const bool silent = run.sums.rx_ac < 1e-3 * run.sums.prediction;
+        if (f.new_part && (run.stepped || run.misfit) && !silent) {
             if (!shows_in_new_part(run,
                                    f.prediction + first,
                                    f.new_part() + first,
