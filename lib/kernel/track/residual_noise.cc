@@ -13,14 +13,16 @@ constexpr float DEEPEST = 1e-11; // of the interference: single precision's own 
 
 float coincidence(const sample* residual, const sample* signal, int count)
 {
-    constexpr int BLOCK = 256; // so that the peaks of a steady signal do not count
+    // The peaks of a steady signal raise its own distortion, and must not count.
+    constexpr int BLOCK = 256;
+    constexpr double BY_PEAKS = 0.25;
     double both = 0, noise = 0, power = 0;
     for (int i = 0; i < count; i += BLOCK) {
         const int length = std::min(BLOCK, count - i);
         const double e = energy(residual + i, length), s = energy(signal + i, length);
         both += e * s / length, noise += e, power += s;
     }
-    return std::max(both * count / (noise * power + 1e-60), 1.0);
+    return std::max(both * count / (noise * power + 1e-60) - BY_PEAKS, 1.0);
 }
 
 const spectrum& residual_noise::transform(const sample* residual, int count)
