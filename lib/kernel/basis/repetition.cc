@@ -119,7 +119,7 @@ void repetition::search(int ahead)
         loop++;
     d_loops = loop < lags || std::abs(rho[lags / 2]) > EXACT || sweeps(d_history);
     float steady = 1; // the share of the power that is one carrier
-    for (int lag = 0; lag < lags / 2; lag++)
+    for (int lag = 0; lag < lags / 2 && steady > CARRIER; lag++)
         steady = std::min(steady, std::abs(rho[lag]));
     d_has_carrier = steady > CARRIER;
     d_loop_length = steady > EXACT ? 1 : loop < lags ? loop : 0;

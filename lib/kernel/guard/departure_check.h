@@ -15,9 +15,10 @@ class departure_check
 public:
     // `distance` is the power of the two predictions' difference, against their own, and
     // `nats` this frame's evidence for the tracker. Proof takes `convincing` of them.
-    void measure(double distance, double nats, double convincing)
+    // Returns whether that distance is within what has been proved.
+    bool admits(double distance, double nats, double convincing)
     {
-        d_beyond_proof = distance > 2 * d_proven;
+        const bool beyond_proof = distance > 2 * d_proven;
         d_evidence += nats, d_distances += distance, d_frames++;
         if (d_evidence >= convincing) {
             // Twice running, since one rare peak of tx says little of the next.
@@ -26,15 +27,13 @@ public:
         }
         if (d_evidence >= convincing || d_evidence <= 0)
             d_evidence = d_distances = d_frames = 0;
+        return !beyond_proof;
     }
-
-    bool is_beyond_proof() const { return d_beyond_proof; }
 
 private:
     double d_proven = 0, d_last_proof = 0;
     double d_evidence = 0, d_distances = 0;
     int d_frames = 0;
-    bool d_beyond_proof = false;
 };
 
 } // namespace gr::fdsic::kernel

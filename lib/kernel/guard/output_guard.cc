@@ -32,7 +32,8 @@ int output_guard::protect(const transmitters& tx,
     };
     const auto take = [&](int count, double left, double received, double without_dc) {
         const double ratio = (left + 1e-30) / (received + 1e-30);
-        double nats = bandwidth * count * std::log(ratio);
+        const double louder = std::log(ratio);
+        double nats = bandwidth * count * louder;
         if (ratio > 1) {
             // A remote station's preamble may cancel ours for all its length.
             float fresh = 1;
@@ -40,8 +41,7 @@ int output_guard::protect(const transmitters& tx,
                 fresh = std::min(fresh, transmitter->new_share(first, count));
             const double by_dc = std::log(
                 std::clamp((without_dc + 1e-30) / (received + 1e-30), 1.0, ratio));
-            nats = count *
-                   (bandwidth * fresh * (std::log(ratio) - by_dc) + DC_BANDWIDTH * by_dc);
+            nats = count * (bandwidth * fresh * (louder - by_dc) + DC_BANDWIDTH * by_dc);
         }
         // A ratio alone would let a remote signal of steady level add up to evidence.
         judge(std::min(nats, bandwidth * (left - received) / (d_usual + 1e-30)));

@@ -147,11 +147,11 @@ bool supervisor::choose(const frame_context& c,
         sums(c.count, [a = filtered.residual, b = tracked.residual](int i) {
             return std::array{ (at(a, i) - at(b, i)).norm() };
         });
-    d_departure.measure(
+    const bool proved = d_departure.admits(
         apart / (filtered.fit.prediction() + 1e-30), for_tracker, CONVINCING);
     if (is_beyond_quiet(c, tracked))
         d_tracker_is_plain = for_tracker >= CONVINCING;
-    return d_hears_tracker && (!d_departure.is_beyond_proof() || for_tracker > PLAUSIBLE);
+    return d_hears_tracker && (proved || for_tracker > PLAUSIBLE);
 }
 
 } // namespace gr::fdsic::kernel

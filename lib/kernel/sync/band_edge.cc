@@ -39,18 +39,21 @@ void band_edge::observe(const sample* tx, const signal& rx, double fraction, com
                        std::multiplies<sample>());
         return forward_fft(tapered.data(), SIZE, SIZE);
     };
-    signal shifted(length);
-    resample(tx, fraction, shifted.data(), length);
+    signal shifted; // formed only for a burst that reaches the edge
     const complex apart = 1.0 - std::polar(1.0, 2 * M_PI * fraction);
     constexpr double KEPT = 1 - 1.0 / MEMORY_BLOCKS;
     for (int first = 0; first + SIZE <= length; first += SIZE / 2) {
         const spectrum plain = transform(tx + first);
-        if (!(sum_of_squares(&plain[SIZE / 2 - SIDE], EDGE_BINS) / EDGE_BINS >
+        if (!(sum_of_squares(&plain[SIZE / 2 - SIDE], LEARNT_BINS) / LEARNT_BINS >
               FAINTEST * sum_of_squares(plain.data(), SIZE) / SIZE))
             continue;
+        if (shifted.empty()) {
+            shifted.resize(length);
+            resample(tx, fraction, shifted.data(), length);
+        }
         const spectrum delayed = transform(&shifted[first]),
                        heard = transform(&rx[first]);
-        for (int k = 0, bin = SIZE / 2 - SIDE; k < EDGE_BINS; k++, bin++) {
+        for (int k = 0, bin = SIZE / 2 - SIDE; k < LEARNT_BINS; k++, bin++) {
             const complex u = delayed[bin], r = complex(heard[bin]) / gain,
                           v = complex(plain[bin]) * apart *
                               std::polar(1.0, -2 * M_PI * bin / SIZE * fraction);
@@ -68,7 +71,7 @@ void band_edge::observe(const sample* tx, const signal& rx, double fraction, com
 void band_edge::solve()
 {
     double evidence = 0;
-    for (int k = 0; k < EDGE_BINS; k++) {
+    for (int k = 0; k < LEARNT_BINS; k++) {
         const bin_sums& s = d_sums[k];
         // What is left of v and of rx, once u has explained all it can.
         const double vv = s.vv - std::norm(s.uv) / s.uu,
@@ -83,7 +86,7 @@ void band_edge::solve()
             sample(g * std::conj(h) / (std::norm(h) + NULL_DEPTH * std::norm(g)));
         evidence += nats;
     }
-    d_matters = evidence > SIGNIFICANT * EDGE_BINS;
+    d_matters = evidence > SIGNIFICANT * LEARNT_BINS;
 }
 
 std::shared_ptr<const complex_taps> band_edge::resampler(double fraction) const
@@ -93,10 +96,10 @@ std::shared_ptr<const complex_taps> band_edge::resampler(double fraction) const
     spectrum bins(SIZE);
     const sample apart((1.0 - std::polar(1.0, 2 * M_PI * fraction)) / double(SIZE));
     fill_phasor(&bins[SIZE / 2 - SIDE],
-                EDGE_BINS,
+                LEARNT_BINS,
                 std::polar(1.0, -2 * M_PI * (0.5 - double(SIDE) / SIZE) * fraction),
                 -2 * M_PI / SIZE * fraction);
-    for (int k = 0; k < EDGE_BINS; k++)
+    for (int k = 0; k < LEARNT_BINS; k++)
         bins[SIZE / 2 - SIDE + k] *= d_correction[k] * apart;
     const spectrum lags = inverse_fft(bins);
     const fir_taps plain = resampler_taps(fraction);

@@ -32,7 +32,7 @@ private:
 
     static constexpr int SIZE = 256,
                          SIDE = SIZE / 16; // bins: in all, and beside the edge
-    static constexpr int EDGE_BINS = 2 * SIDE + 1;
+    static constexpr int LEARNT_BINS = 2 * SIDE + 1;
 
     // Of the products of the resampled burst u, the difference v of its two delays, and
     // rx.
@@ -43,8 +43,8 @@ private:
 
     void solve();
 
-    std::array<bin_sums, EDGE_BINS> d_sums{};
-    std::array<sample, EDGE_BINS> d_correction{}; // G / H
+    std::array<bin_sums, LEARNT_BINS> d_sums{};
+    std::array<sample, LEARNT_BINS> d_correction{}; // G / H
     double d_blocks = 0;
     int64_t d_bursts = 0;
     bool d_matters = false;

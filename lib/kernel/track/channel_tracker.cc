@@ -173,9 +173,8 @@ frame_fit channel_tracker::cancel(transmitters& tx,
     const bool at_home = d_frames_in_band >= 2 * START_FRAMES && !bands.has_moved &&
                          !bands.has_new_band &&
                          !(bands.has_hopped && d_still.is_behind());
-    if (adapt && has_same_senders(tx) && at_home) {
+    if (adapt && has_same_senders(tx) && at_home)
         follow_jumps(tx, fit, bands, out, count);
-    }
     return fit;
 }
 

@@ -55,14 +55,13 @@ gain_steps::follow(const predicted_frame& f, frame_fit& fit, const tx_spectrum& 
         run.classify(d_usual_noise, bandwidth);
         // No remote signal cancels the interference so deeply as an underflow does.
         const bool silent = run.sums.rx_ac < 1e-3 * run.sums.prediction;
-        if (f.new_part && (run.stepped || run.misfit) && !silent) {
-            if (!shows_in_new_part(run,
-                                   f.prediction + first,
-                                   f.new_part() + first,
-                                   f.residual + first,
-                                   bandwidth))
-                run.stepped = run.misfit = false;
-        }
+        if (f.new_part && (run.stepped || run.misfit) && !silent &&
+            !shows_in_new_part(run,
+                               f.prediction + first,
+                               f.new_part() + first,
+                               f.residual + first,
+                               bandwidth))
+            run.stepped = run.misfit = false;
         // Under a wide tx, nothing but a change of gain can so dominate the residual.
         run.stepped |= !run.misfit && !bands.is_narrow() && !f.new_part &&
                        run.explained() > 16 * std::max(run.noise(), d_usual_noise);
