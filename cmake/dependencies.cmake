@@ -21,6 +21,8 @@ endif()
 find_package(FFTW3f)
 fdsic_require(FFTW3f libfftw3-dev fftw)
 find_library(FFTW3_DOUBLE fftw3 HINTS ${FFTW3f_INCLUDE_DIRS}/../lib REQUIRED)
+find_package(Eigen3 NO_MODULE)
+fdsic_require(Eigen3 libeigen3-dev eigen)
 find_package(hwy)
 fdsic_require(hwy libhwy-dev libhwy)
 

@@ -15,31 +15,31 @@ set(estimator_sources
     kernel/basis/amplifier.cc
     kernel/basis/repetition.cc
     kernel/basis/transmitter.cc
-    kernel/basis/tx_spectrum.cc
+    kernel/basis/tx_level.cc
     kernel/estimator.cc
     kernel/filter/calibrated_filter.cc
     kernel/filter/fir_bank.cc
-    kernel/filter/gain_tracker.cc
-    kernel/guard/contest.cc
+    kernel/guard/jumps.cc
     kernel/guard/loop_watch.cc
     kernel/guard/output_guard.cc
     kernel/guard/supervisor.cc
-    kernel/guard/supervisor_choice.cc
-    kernel/track/amplifier_tracker.cc
-    kernel/track/channel_tracker.cc
-    kernel/track/common_motion.cc
+    kernel/receiver.cc
+    kernel/spectra.cc
+    kernel/track/amplifier_belief.cc
+    kernel/track/channel.cc
+    kernel/track/channel_prediction.cc
     kernel/track/dc_tracker.cc
     kernel/track/echo_profile.cc
+    kernel/track/echo_shape.cc
     kernel/track/evidence.cc
-    kernel/track/gain_steps.cc
+    kernel/track/gains.cc
     kernel/track/image_search.cc
-    kernel/track/moving_convolution.cc
-    kernel/track/moving_echoes.cc
+    kernel/track/innovation.cc
+    kernel/track/learner.cc
+    kernel/track/normal_equations.cc
     kernel/track/phase_smoother.cc
-    kernel/track/residual_noise.cc
-    kernel/track/still_channel.cc
-    kernel/track/tap_errors.cc
-    kernel/track/toeplitz.cc)
+    kernel/track/sparse_solve.cc
+    kernel/track/still_taps.cc)
 add_library(fdsic-kernel OBJECT ${estimator_sources}
     kernel/fft.cc
     kernel/simd.cc
@@ -53,8 +53,11 @@ add_subdirectory(kernel/sync)
 target_include_directories(fdsic-kernel PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 find_package(Threads REQUIRED)
 target_link_libraries(fdsic-kernel PRIVATE Threads::Threads)
-target_link_libraries(fdsic-kernel PUBLIC hwy::hwy gnuradio::gnuradio-fft fftw3f::fftw3f ${FFTW3_DOUBLE})
+target_link_libraries(fdsic-kernel PUBLIC
+    Eigen3::Eigen hwy::hwy gnuradio::gnuradio-fft fftw3f::fftw3f ${FFTW3_DOUBLE})
 set_target_properties(fdsic-kernel PROPERTIES POSITION_INDEPENDENT_CODE ON)
+# No vector is passed to a function that is compiled for another instruction set.
+target_compile_options(fdsic-kernel PUBLIC -Wno-psabi)
 # Non-finite samples are handled where they matter, so complex products need no rescue code.
 target_compile_options(fdsic-kernel PRIVATE
     -fno-math-errno $<$<CXX_COMPILER_ID:GNU>:-fcx-limited-range -fno-semantic-interposition>)

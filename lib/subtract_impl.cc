@@ -1,5 +1,4 @@
 #include "align/stream_tags.h"
-#include "kernel/guard/refresh_limiter.h"
 #include "stream_block.h"
 #include "subtract/commands.h"
 #include "subtract/filter_inbox.h"
@@ -20,8 +19,7 @@ using kernel::BEFORE, kernel::FRAME;
 
 const pmt::pmt_t STATUS = pmt::mp("status"), TRIGGER = pmt::mp("trigger");
 
-// With several transmitters, a frozen tracker is first taught for as long as a
-// calibration lasts.
+// A tracker that starts frozen first learns for as long as a calibration lasts.
 constexpr int64_t FIRST_LESSON = 1 << 16;
 
 } // namespace
@@ -64,13 +62,11 @@ public:
                 obey(name, on);
         });
         // These trail the damaged samples by up to 100 ms, by when the residual has long
-        // shown the fault. So they explain it, and speed up the recovery.
+        // shown the fault. So they only explain it.
         handle("async_msgs", [this](const pmt::pmt_t& message) {
             for (const std::string& fault : parse_tx_faults(message)) {
                 d_stream.tx_faults++;
                 d_stream.radio_reason = "the transmitter last reported " + fault;
-                for (kernel::refresh_limiter& refreshes : d_refreshes)
-                    refreshes.expect_change();
             }
         });
         reset();
@@ -123,7 +119,7 @@ public:
             const auto next = std::find_if(
                 first, tags.end(), [=](auto& t) { return int(t.offset) > done; });
             int count = next_frame_length(
-                first, next, tags.end(), done, d_estimator->frame(), d_tx_channels > 1);
+                first, next, tags.end(), done, d_estimator->frame());
             if (rx_ended)
                 count = std::min(count, rx_count - done);
             if (done + count > rx_count ||
@@ -164,7 +160,6 @@ private:
         d_estimator =
             std::make_unique<kernel::estimator>(d_tx_channels, d_rx_channels, d_rate_hz);
         d_tx.assign(d_tx_channels, {});
-        d_refreshes.assign(d_rx_channels, {});
         d_stream = {}, d_inbox = {};
         d_postponed = postponed_filters(d_rate_hz), d_stamped = false;
         d_stream.tx.resize(d_tx_channels);
@@ -190,6 +185,13 @@ private:
         return tags;
     }
 
+    kernel::mode mode() const
+    {
+        return !d_track          ? kernel::mode::fixed
+               : d_stream.frozen ? kernel::mode::held
+                                 : kernel::mode::adaptive;
+    }
+
     void process(gr_vector_const_void_star& in,
                  gr_vector_void_star& outputs,
                  int first,
@@ -205,12 +207,9 @@ private:
             out[j] = static_cast<gr_complex*>(outputs[j]) + first;
         }
         d_stream.frozen =
-            d_frozen && (d_tx_channels == 1 || !d_track || d_taught >= FIRST_LESSON);
+            d_frozen && (!d_track || d_taught >= FIRST_LESSON);
         d_stream.bypassed = d_bypassed;
-        const auto mode = !d_track          ? kernel::mode::fixed
-                          : d_stream.frozen ? kernel::mode::held
-                                            : kernel::mode::adaptive;
-        const auto& frames = d_estimator->process(tx, rx, out, count, mode);
+        const auto& frames = d_estimator->process(tx, rx, out, count, mode());
         d_stream.position += count;
         d_taught += frames[0].transmitting ? count : 0;
 
@@ -218,17 +217,15 @@ private:
         for (int j = 0; j < d_rx_channels; j++) {
             if (d_stream.bypassed)
                 std::copy_n(rx[j], count, out[j]);
-            kernel::supervisor& receiver = d_estimator->receiver(j);
-            if (requested)
+            kernel::receiver& receiver = d_estimator->receiver(j);
+            if (requested) {
+                receiver.release();
                 request(j, "refresh", { { "requested", pmt::PMT_T } });
-            else if (d_refreshes[j].pass(count, receiver.take_change()))
-                request(j, "refresh");
+            }
             if (d_reports[j].add(frames[j], count, d_stream, receiver.is_ready()) ||
                 d_reports[j].samples() >= d_status_interval)
                 publish_status(j);
         }
-        if (requested && d_tx_channels > 1 && !d_stream.frozen)
-            d_estimator->restart();
     }
 
     // calibration_capture cannot be more than a buffer ahead, so it has yet to reach
@@ -246,22 +243,13 @@ private:
 
     bool may_postpone(const tx_tag& due) const
     {
-        return due.srcid == tag::AUTOMATIC && d_track && d_live.value_or(d_stamped) &&
-               !needs(pmt::to_long(due.value));
-    }
-
-    bool needs(long filter) const
-    {
-        const kernel::supervisor& receiver =
-            d_estimator->receiver(d_ids.receiver(filter));
-        return d_frozen ? !receiver.filter() : receiver.relies_on_filter();
+        return due.srcid == tag::AUTOMATIC && d_track && d_live.value_or(d_stamped);
     }
 
     // False while the stream must wait for one.
     bool take_postponed()
     {
-        const auto needed = [this](long id) { return needs(id); };
-        while (const auto id = d_postponed.due(d_stream.position, needed)) {
+        while (const auto id = d_postponed.due(d_stream.position)) {
             if (!d_inbox.may_pass(*id))
                 return false;
             d_postponed.remove(*id);
@@ -283,10 +271,9 @@ private:
     {
         tx_status& tx = d_stream.tx[t.tx];
         if (t.key == tag::DUE) {
-            // Under a narrow tx, though, more windows may yet beat the tracker.
+            // A longer window could teach the tracker nothing that the stream has not.
             if (const int j = d_ids.receiver(pmt::to_long(t.value));
-                d_estimator->receiver(j).has_long_heard_tracker() &&
-                !d_estimator->bands().is_narrow())
+                d_track && t.srcid == tag::AUTOMATIC && d_estimator->receiver(j).state.is_known())
                 request(j, "relax", { { "id", t.value } });
             if (may_postpone(t))
                 d_postponed.add(pmt::to_long(t.value), d_stream.position);
@@ -310,10 +297,6 @@ private:
                                                           pmt::to_long(tx.delay),
                                                       -kernel::TAPS,
                                                       kernel::TAPS));
-            // Until a slip was found, the tracker could only learn what is not so.
-            if (after_loss && d_tx_channels > 1 && !pmt::eqv(t.value, tx.delay) &&
-                !d_stream.frozen)
-                d_estimator->restart();
             tx.searching = false, tx.delay = t.value;
         }
     }
@@ -339,7 +322,7 @@ private:
                         message);
     }
 
-    // A filter that is not `punctual` may be stale, so it must prove itself.
+    // A filter that is not `punctual` may be stale, so it is not trusted.
     void install(const pmt::pmt_t& message, bool punctual)
     {
         install(receiver_of(message), message, punctual);
@@ -351,20 +334,17 @@ private:
             d_reports[j].filter_reason = pmt::symbol_to_string(field(message, "reason"));
             return;
         }
-        kernel::supervisor& receiver = d_estimator->receiver(j);
-        if (d_frozen && receiver.filter())
+        kernel::receiver& receiver = d_estimator->receiver(j);
+        if (d_frozen && receiver.is_ready())
             return;
         const kernel::filter_design design = read_design(message, d_tx_channels);
         const bool automatic = pmt::to_bool(field(message, "automatic"));
-        const double residual = pmt::to_double(field(message, "predicted_residual"));
         receiver.offer(std::make_unique<kernel::calibrated_filter>(design),
-                       !d_track || (punctual && !automatic));
+                       punctual && !automatic, mode());
         d_estimator->set_linear(has_field(message, "linear") &&
                                 pmt::to_bool(field(message, "linear")));
-        if (d_track && automatic && pmt::to_bool(field(message, "settled")))
-            request(j, "relax", { { "id", field(message, "id") } });
         d_reports[j].predicted_residual_db =
-            pmt::from_double(10 * std::log10(std::max(residual, 1e-30)));
+            pmt::from_double(10 * std::log10(std::max(design.predicted_residual, 1e-30)));
     } catch (const std::exception& error) {
         d_reports[j].filter_reason = std::string("a filter was refused: ") + error.what();
         d_logger->warn("{}", d_reports[j].filter_reason);
@@ -411,7 +391,6 @@ private:
     filter_inbox d_inbox;
     postponed_filters d_postponed;
     bool d_stamped = false; // rx has had a time stamp
-    std::vector<kernel::refresh_limiter> d_refreshes;
     std::vector<tx_input> d_tx;
     int64_t d_skipped = 0, d_taught = 0; // samples
 

@@ -10,7 +10,6 @@
 #define HWY_TARGET_INCLUDE "kernel/simd.cc"
 #include <hwy/foreach_target.h> // must precede highway.h
 
-#include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
 HWY_BEFORE_NAMESPACE();
@@ -84,11 +83,6 @@ HWY_INLINE void add_cross(complex_v& sum, const complex_v& a, const complex_v& b
     sum.im = NegMulAdd(a.re, b.im, MulAdd(a.im, b.re, sum.im));
 }
 
-HWY_INLINE V add_power(V sum, const complex_v& a)
-{
-    return MulAdd(a.im, a.im, MulAdd(a.re, a.re, sum));
-}
-
 HWY_INLINE V envelope(const complex_v& x)
 {
     const V power = MulAdd(x.im, x.im, Mul(x.re, x.re));
@@ -104,14 +98,6 @@ HWY_INLINE complex_v polynomial(const sample* weights, V u)
         sum = { MulAdd(sum.re, u, weight.re), MulAdd(sum.im, u, weight.im) };
     }
     return { Mul(sum.re, u), Mul(sum.im, u) };
-}
-
-// exp(j·angle) for angles under 0.1.
-HWY_INLINE complex_v small_rotation(V angle)
-{
-    const V square = Mul(angle, angle), one = Set(d, 1.0f);
-    return { MulAdd(square, MulAdd(square, Set(d, 1.0f / 24), Set(d, -0.5f)), one),
-             Mul(angle, MulAdd(square, Set(d, -1.0f / 6), one)) };
 }
 
 // How far beyond the tile a FIR reads, in whole vectors.
@@ -209,24 +195,17 @@ void mix_branches(const fir& f, workspace& w)
     }
 }
 
-// The first FIR of a tile starts the sum, and prefetches a cache line with each tap.
+// The first FIR of a tile starts the sum.
 template <bool FIRST>
 void convolve(const planes& in, const std::vector<tap>& taps, workspace& w)
 {
     planes& out = w.prediction;
-    const auto upcoming = w.upcoming;
-    int fetched = 0;
     for (int i = MARGIN; i < MARGIN + TILE; i += GROUP * LANES) {
         complex_v sums[GROUP];
 #pragma GCC unroll 8
         for (int g = 0; g < GROUP; g++)
             sums[g] = FIRST ? zero() : load(out, i + g * LANES);
         for (const tap& t : taps) {
-            if (FIRST && upcoming[0] && fetched < TILE) {
-                for (const sample* tile : upcoming)
-                    hwy::Prefetch(tile + fetched);
-                fetched += 64 / sizeof(sample);
-            }
             const complex_v weight = splat(t.weight);
             const float* re = in.re + i - t.lag;
             const float* im = in.im + i - t.lag;
@@ -272,45 +251,6 @@ void predict(const sample* tx,
     }
 }
 
-tile_sums compare(const sample* rx, sample dc, sample gain, float turn, workspace& w)
-{
-    const complex_v step = small_rotation(Set(d, turn * LANES)), offset = splat(dc);
-    complex_v rotor =
-        times(splat(gain), small_rotation(Mul(hn::Iota(d, 0), Set(d, turn))));
-    V rx_energy = hn::Zero(d), ac_energy = rx_energy, predicted = rx_energy;
-    V residual = rx_energy;
-    complex_v cross = zero();
-    for (int i = 0; i < TILE; i += LANES) {
-        const complex_v y = times(rotor, load(w.prediction, MARGIN + i));
-        const complex_v r = load(rx + i);
-        const complex_v ac{ Sub(r.re, offset.re), Sub(r.im, offset.im) };
-        const complex_v e{ Sub(ac.re, y.re), Sub(ac.im, y.im) };
-        store(y, w.prediction, MARGIN + i);
-        store(e, w.scratch, MARGIN + i);
-        rx_energy = add_power(rx_energy, r);
-        ac_energy = add_power(ac_energy, ac);
-        predicted = add_power(predicted, y);
-        residual = add_power(residual, e);
-        add_cross(cross, e, y);
-        rotor = times(rotor, step);
-    }
-    return { total(rx_energy),
-             total(ac_energy),
-             total(predicted),
-             total(residual),
-             { total(cross.re), total(cross.im) } };
-}
-
-void emit(sample correction, sample* out, workspace& w)
-{
-    const complex_v weight = splat(-correction);
-    for (int i = 0; i < TILE; i += LANES) {
-        complex_v e = load(w.scratch, MARGIN + i);
-        add_product(e, weight, load(w.prediction, MARGIN + i));
-        hn::StoreInterleaved2(e.re, e.im, d, reinterpret_cast<float*>(out + i));
-    }
-}
-
 int target_bits() { return 32 * LANES; }
 
 double multiply_adds(long rounds)
@@ -338,8 +278,6 @@ HWY_AFTER_NAMESPACE();
 namespace gr::fdsic::kernel {
 
 HWY_EXPORT(predict);
-HWY_EXPORT(compare);
-HWY_EXPORT(emit);
 HWY_EXPORT(target_bits);
 HWY_EXPORT(multiply_adds);
 
@@ -353,17 +291,8 @@ void predict(const sample* tx,
     HWY_DYNAMIC_DISPATCH(predict)(tx, front, linear, nonlinear, onto, w);
 }
 
-tile_sums compare(const sample* rx, sample dc, sample gain, float turn, workspace& w)
-{
-    return HWY_DYNAMIC_DISPATCH(compare)(rx, dc, gain, turn, w);
-}
-
-void emit(sample correction, sample* out, workspace& w)
-{
-    HWY_DYNAMIC_DISPATCH(emit)(correction, out, w);
-}
-
-int vector_bits = HWY_DYNAMIC_DISPATCH(target_bits)();
+// Highway's dispatch is a statement, which cannot stand at file scope.
+int vector_bits = [] { return HWY_DYNAMIC_DISPATCH(target_bits)(); }();
 
 double multiply_adds(long rounds) { return HWY_DYNAMIC_DISPATCH(multiply_adds)(rounds); }
 

@@ -58,25 +58,15 @@ struct workspace {
     planes x;          // tx at unit power
     planes half;       // x half a sample later
     planes prediction; // without DC
-    planes scratch;    // a FIR's input; after compare(), the residual
+    planes scratch;    // a FIR's input
     alignas(64) float u[SPAN];
     alignas(64) float half_u[SPAN];
-    // Tiles that another core may hold. predict() fetches them while it computes.
-    std::array<const sample*, 3> upcoming{};
 };
 
 // x = scale·(tx + image·conj(tx))
 struct tx_front {
     float scale;
     sample image;
-};
-
-struct tile_sums {
-    float rx;         // energy as received
-    float rx_ac;      // the same without the filter's DC
-    float prediction; // energy
-    float residual;   // energy
-    sample cross;     // Σ residual · conj(prediction)
 };
 
 // Fills w.x and w.prediction from SPAN samples of tx. With `onto`, adds to the latter.
@@ -86,12 +76,6 @@ void predict(const sample* tx,
              const std::vector<fir>& nonlinear,
              bool onto,
              workspace& w);
-
-// Multiplies the prediction by gain·exp(j·turn·n) and forms the residual.
-tile_sums compare(const sample* rx, sample dc, sample gain, float turn, workspace& w);
-
-// out = residual − correction·prediction
-void emit(sample correction, sample* out, workspace& w);
 
 // Runs `rounds` rounds of independent multiply-adds, and returns how many it did.
 double multiply_adds(long rounds);

@@ -3,6 +3,7 @@
 
 #include "kernel/simd.h"
 #include <algorithm>
+#include <cstring>
 
 namespace gr::fdsic::kernel {
 
@@ -50,6 +51,43 @@ struct split_array {
 
     parts<T> operator[](int i) const { return { re[PAD + i], im[PAD + i] }; }
     void set(int i, parts<T> value) { re[PAD + i] = value.re, im[PAD + i] = value.im; }
+};
+
+// Four complex numbers as they lie in memory. Products of spectra are quicker in this
+// form than with their parts taken apart and put together again.
+struct pack {
+    static constexpr int SIZE = 4;
+    using floats [[gnu::vector_size(32)]] = float;
+    floats v;
+
+    static pack all(sample z)
+    {
+        const float re = z.real(), im = z.imag();
+        return { floats{ re, im, re, im, re, im, re, im } };
+    }
+    static pack at(const sample* p, int i)
+    {
+        pack loaded;
+        std::memcpy(&loaded.v, p + i, sizeof(floats));
+        return loaded;
+    }
+    void put(sample* p, int i) const
+    {
+        std::memcpy(static_cast<void*>(p + i), &v, sizeof(floats));
+    }
+
+    pack operator+(const pack& b) const { return { v + b.v }; }
+    pack operator-(const pack& b) const { return { v - b.v }; }
+    pack operator*(float b) const { return { v * b }; }
+    pack operator*(const pack& b) const { return { v * b.re() + times_j().v * b.im() }; }
+    pack times_conj(const pack& b) const { return { v * b.re() - times_j().v * b.im() }; }
+    pack times_j() const
+    {
+        return { floats{ v[1], v[0], v[3], v[2], v[5], v[4], v[7], v[6] } *
+                 floats{ -1, 1, -1, 1, -1, 1, -1, 1 } };
+    }
+    floats re() const { return floats{ v[0], v[0], v[2], v[2], v[4], v[4], v[6], v[6] }; }
+    floats im() const { return floats{ v[1], v[1], v[3], v[3], v[5], v[5], v[7], v[7] }; }
 };
 
 namespace dispatch {
@@ -105,6 +143,16 @@ void each(int count, Step step)
     vectorised([=] { loop(count, step); });
 }
 
+// step(i) for the first index of each pack from `first` to `end`.
+template <typename Step>
+void each_pack(int first, int end, Step step)
+{
+    vectorised([=] {
+        for (int i = first; i < end; i += pack::SIZE)
+            step(i);
+    });
+}
+
 // The sums over i of the numbers in the array that term(i) returns.
 template <typename Term>
 auto loop_sums(int count, Term term)
@@ -133,7 +181,12 @@ auto sums(int count, Term term)
 
 inline float energy(const sample* x, int count)
 {
-    return sums(count, [=](int i) { return std::array{ at(x, i).norm() }; })[0];
+    const auto* f = reinterpret_cast<const float*>(x);
+    // Two sums, so that neither waits for its own last result.
+    const auto [first, second] = sums(count, [=](int i) {
+        return std::array{ f[i] * f[i], f[count + i] * f[count + i] };
+    });
+    return first + second;
 }
 
 // Σ a·conj(b)

@@ -1,4 +1,4 @@
-// A radio is not kept waiting for an automatic filter while the tracker can do without
+// A radio is not kept waiting for an automatic filter, since the tracker can do without
 // it. Such a filter takes effect later, at a sample that the stream fixes, so that the
 // output still does not depend on the model's speed.
 #pragma once
@@ -21,14 +21,12 @@ public:
         d_waiting.push_back({ id, std::min(begun + d_allowed, position + LONGEST) });
     }
 
-    // The id of the first whose time has come, or that is needed(id).
-    template <typename Needed>
-    std::optional<long> due(int64_t position, Needed needed) const
+    // The id of the first, if its time has come.
+    std::optional<long> due(int64_t position) const
     {
-        for (const auto& [id, at] : d_waiting)
-            if (at <= position || needed(id))
-                return id;
-        return {};
+        if (d_waiting.empty() || d_waiting.front().due > position)
+            return {};
+        return d_waiting.front().id;
     }
     void remove(long id) { d_waiting.erase(find(id)); }
     bool holds(long id) const { return find(id) != d_waiting.end(); }

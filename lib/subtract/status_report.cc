@@ -9,9 +9,6 @@ namespace {
 const char* const NAMES[] = { "searching", "calibrating", "cancelling", "frozen",
                               "bypassed",  "passing",     "idle",       "mismatched" };
 constexpr double MEMORY = 8192; // samples, so that the state does not flicker
-constexpr double LONG_MEMORY = 1 << 17;
-// Of rx's power. A gain fitted to each tile removes a quarter of this from any signal.
-constexpr double CHANCE = 4.0 / kernel::TILE;
 
 template <typename Item, typename Value>
 pmt::pmt_t list_of(const std::vector<Item>& items, Value value)
@@ -34,13 +31,6 @@ std::string stream_status::search_reason() const
     return text;
 }
 
-void status_report::power_sums::add(const kernel::frame_report& frame, double kept)
-{
-    rx = kept * rx + frame.rx;
-    removed = kept * removed + frame.rx - frame.out;
-    predicted = kept * predicted + std::min(frame.predicted, 4 * frame.rx + 1e-30);
-}
-
 bool status_report::add(const kernel::frame_report& frame,
                         int count,
                         const stream_status& stream,
@@ -50,24 +40,21 @@ bool status_report::add(const kernel::frame_report& frame,
     d_out += stream.bypassed ? frame.rx : frame.out;
     d_samples += count;
     d_silent_samples = frame.transmitting ? 0 : d_silent_samples + count;
-    if (frame.transmitting && frame.predicted > 0) {
+    d_predicted += frame.predicted;
+    if (frame.transmitting && ready) {
         const double fresh = 1 - std::exp(-count / MEMORY), kept = 1 - fresh;
         d_passed_share = kept * d_passed_share + fresh * frame.passed / count;
         d_passing = d_passed_share > (d_passing ? 0.25 : 0.5);
-        d_recent.add(frame, kept);
-        // Under a loud remote signal, only the longer memory can tell.
-        const bool plain = d_recent.predicted >
-                           4 * kernel::CERTAIN * d_recent.rx / (MEMORY * frame.bandwidth);
-        d_lasting.add(frame, plain ? 0 : std::exp(-count / LONG_MEMORY));
-        const power_sums& sums = plain || frame.self_fitted ? d_recent : d_lasting;
-        const double chance =
-            frame.self_fitted ? CHANCE
-            : plain           ? 0
-                    : kernel::CERTAIN / (std::min<double>(LONG_MEMORY, stream.position) *
-                                         frame.bandwidth);
-        // A true prediction removes all its own power, and a false one adds it.
-        d_removing = sums.removed > (d_removing ? 0.1 : 0.25) * sums.predicted &&
-                     sums.removed > (d_removing ? 0.5 : 1) * chance * sums.rx;
+        // Page's test, between a prediction that removes its own power and one that removes
+        // none. However loud a remote signal is, it only slows the test.
+        const double nats = frame.predicted > 0
+                                ? (frame.predicted / 2 - (frame.rx - frame.out)) / 2 /
+                                      (frame.out + 1e-300) * count * frame.bandwidth
+                                : kernel::CERTAIN;
+        const double most = kernel::CERTAIN * count / MEMORY * 2;
+        d_doubt = std::clamp(d_doubt + std::clamp(nats, -most, most), 0.0, kernel::CERTAIN);
+        d_mismatched = d_doubt == kernel::CERTAIN || (d_mismatched && d_doubt > 0);
+        d_has_transmitted = true;
     }
     const state before = std::exchange(d_state, judge(stream, ready));
     return before != d_state;
@@ -77,15 +64,15 @@ status_report::state status_report::judge(const stream_status& stream, bool read
 {
     if (stream.bypassed)
         return state::bypassed;
-    if (stream.searching() && !(ready && d_removing && !d_passing))
+    if (stream.searching() && !(ready && !d_mismatched && !d_passing))
         return state::searching;
     if (!ready)
         return state::calibrating;
-    if (d_silent_samples > d_patience || d_recent.predicted == 0)
+    if (d_silent_samples > d_patience || !d_has_transmitted)
         return state::idle;
     if (d_passing)
         return state::passing;
-    if (!d_removing)
+    if (d_mismatched)
         return d_passed_share > 0.1 ? state::passing : state::mismatched;
     return stream.frozen ? state::frozen : state::cancelling;
 }
@@ -100,9 +87,6 @@ std::string status_report::reason(const stream_status& stream) const
     case state::searching:
         return stream.search_reason();
     case state::calibrating:
-        if (stream.tx.size() > 1 && filter_reason.empty())
-            return "nothing has been learnt yet: the input is too short, or tx or rx is "
-                   "silent";
         if (!filter_reason.empty())
             return filter_reason;
         return late_filters > 0
@@ -127,17 +111,17 @@ std::string status_report::note(kernel::estimator& estimator) const
         text += (text.empty() ? "" : "; ") + std::string(sentence);
     };
     const auto& tx = estimator.tx();
-    if (estimator.receiver(d_receiver).holds_for_a_loop())
+    if (estimator.receiver(d_receiver).decisions().holds_for_a_loop())
         add("tx is a tone or a loop, and what repeats with it in rx is taken for a "
             "remote "
             "station; recalibrate if the radio has changed instead");
     else if (std::any_of(tx.begin(), tx.end(), [](auto& t) {
-                 return t->repeats().nothing_new();
+                 return t.repeats().nothing_new();
              }))
         add("tx is a sweep, a tone or a loop, so a remote station that sent the same "
             "would be cancelled too");
     else if (std::any_of(tx.begin(), tx.end(), [](auto& t) {
-                 return t->repeats().has_carrier();
+                 return t.repeats().has_carrier();
              }))
         add("tx has a carrier, so a remote station's carrier on the same frequency would "
             "be cancelled too");
@@ -150,20 +134,20 @@ std::string status_report::note(kernel::estimator& estimator) const
 pmt::pmt_t status_report::message(const stream_status& stream,
                                   kernel::estimator& estimator)
 {
+    const kernel::receiver& receiver = estimator.receiver(d_receiver);
+    const kernel::calibrated_filter* fixed = receiver.fixed_filter();
     if (d_samples > 0) {
         d_cancellation_db = d_rx > 0 && d_out > 0 ? 10 * std::log10(d_rx / d_out) : 0;
         d_residual_db = 10 * std::log10(std::max(d_out / d_samples, 1e-30));
+        const double share = estimator.error(d_receiver) * d_predicted / d_out;
+        d_leftover_db = d_state == state::cancelling && !fixed && share > 0
+                            ? pmt::from_double(10 * std::log10(std::min(share, 1.0)))
+                            : pmt::PMT_NIL;
     }
-    d_rx = d_out = d_samples = 0;
+    d_rx = d_out = d_predicted = d_samples = 0;
 
-    const kernel::supervisor& receiver = estimator.receiver(d_receiver);
-    const kernel::still_channel& still = receiver.tracker().still();
-    const bool tracked = receiver.hears_tracker() && receiver.is_ready();
-    const long taps = tracked             ? still.end_tap() - still.first_tap()
-                      : receiver.filter() ? receiver.filter()->taps()
-                                          : 0;
-    const auto echoes = kernel::list_echoes(receiver.tracker(), estimator.bands());
-    const double frames_a_second = d_rate_hz / estimator.frame();
+    const long taps = fixed ? fixed->taps() : receiver.state.still.count();
+    const auto echoes = kernel::list_echoes(receiver.state);
     return with_fields(
         pmt::make_dict(),
         { { "state", pmt::mp(NAMES[int(d_state)]) },
@@ -179,14 +163,13 @@ pmt::pmt_t status_report::message(const stream_status& stream,
                                        [](auto& t) { return t.ambiguous; })) },
           { "cancellation_db", pmt::from_double(d_cancellation_db) },
           { "residual_db", pmt::from_double(d_residual_db) },
+          { "leftover_db", d_leftover_db },
           { "predicted_residual_db", predicted_residual_db },
           { "filters", pmt::from_long(receiver.installed()) },
           { "late_filters", pmt::from_long(late_filters) },
           { "tx_faults", pmt::from_long(stream.tx_faults) },
           { "prediction",
-            pmt::mp(tracked             ? "tracker"
-                    : receiver.filter() ? "filter"
-                                        : "none") },
+            pmt::mp(fixed ? "filter" : receiver.is_ready() ? "tracker" : "none") },
           { "taps", pmt::from_long(taps) },
           { "echo_lags", list_of(echoes, [](auto& e) { return pmt::from_long(e.lag); }) },
           { "echo_db",
@@ -194,7 +177,7 @@ pmt::pmt_t status_report::message(const stream_status& stream,
           { "echo_doppler_hz",
             list_of(
                 echoes,
-                [&](auto& e) { return pmt::from_double(e.doppler * frames_a_second); }) },
+                [&](auto& e) { return pmt::from_double(e.doppler * d_rate_hz); }) },
           { "phase_noise_deg",
             pmt::from_double(receiver.smoother().rms_radians() * 180 / M_PI) } });
 }

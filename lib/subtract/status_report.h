@@ -65,11 +65,6 @@ private:
         mismatched
     };
 
-    struct power_sums {
-        double rx = 0, removed = 0, predicted = 0;
-        void add(const kernel::frame_report& frame, double kept);
-    };
-
     state judge(const stream_status& stream, bool ready) const;
     std::string reason(const stream_status& stream) const;
     std::string note(kernel::estimator& estimator) const;
@@ -79,13 +74,14 @@ private:
     double d_rate_hz;
     state d_state = state::calibrating;
 
-    double d_rx = 0, d_out = 0;
+    double d_rx = 0, d_out = 0, d_predicted = 0;
     int64_t d_samples = 0, d_silent_samples = 0;
     double d_cancellation_db = 0, d_residual_db = -300;
+    pmt::pmt_t d_leftover_db = pmt::PMT_NIL;
     // Over the last few thousand samples with tx in them.
     double d_passed_share = 0;
-    power_sums d_recent, d_lasting;
-    bool d_passing = false, d_removing = false;
+    double d_doubt = 0; // nats, that rx lacks the prediction
+    bool d_passing = false, d_mismatched = false, d_has_transmitted = false;
 };
 
 } // namespace gr::fdsic

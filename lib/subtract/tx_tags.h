@@ -23,22 +23,14 @@ inline bool is_ours(const tag_t& t)
                                    : count && (t.key == tag::DUE || t.key == tag::LOST);
 }
 
-// The tags at `done` are from `first` to `next`. The samples whose tx reaches across
-// a break get frames of their own, which are too short to be learnt from. A tracker
-// that works alone, with no filter, has taps that reach further.
-inline int next_frame_length(tag_iterator first,
-                             tag_iterator next,
-                             tag_iterator end,
-                             int done,
-                             int usual,
-                             bool tracker_alone)
+// The tags at `done` are from `first` to `next`. The samples whose tx reaches across a
+// break get frames of their own, which are too short to be learnt from.
+inline int
+next_frame_length(tag_iterator first, tag_iterator next, tag_iterator end, int done, int usual)
 {
     const auto is_break = [](const tx_tag& t) { return t.key == tag::LOST; };
-    int count = !std::any_of(first, next, is_break) ? usual
-                : tracker_alone                     ? kernel::SHORTEST_FRAME - 1
-                                                    : kernel::MARGIN;
-    if (const auto coming = std::find_if(next, end, is_break);
-        tracker_alone && coming != end)
+    int count = std::any_of(first, next, is_break) ? kernel::SHORTEST_FRAME - 1 : usual;
+    if (const auto coming = std::find_if(next, end, is_break); coming != end)
         if (const int clear = int(coming->offset) - kernel::EARLY_TAPS - done; clear > 0)
             count = std::min(count, clear);
     return next == end ? count : std::min(count, int(next->offset) - done);

@@ -3,12 +3,8 @@
 namespace gr::fdsic::kernel {
 
 namespace {
-// The edge's response is a straight line between these bins. They are closest where the
-// path and its alias may cancel each other.
-constexpr std::array<int, EDGE_TERMS + 2> EDGE_NODES = { -EDGE_BINS, -128, -56,
-                                                         -20,        0,    20,
-                                                         56,         128,  EDGE_BINS };
-using polynomial = std::array<sample, ORDERS + 1>;
+// Half of a Kaiser-windowed sinc, β = 3.5, that interpolates half a sample.
+constexpr float INTERPOLATOR[] = { 0.6332f, -0.2022f, 0.1111f, -0.0693f, 0.0446f, -0.0283f, 0.0172f, -0.0095f };
 
 // Bounded, so a peak that was never seen cannot explode; and odd powers of the amplitude
 // count too, which real amplifiers need at low levels.
@@ -18,28 +14,8 @@ T envelope(T power)
     return T(8.4 * 0.621) - T(8.4 * 2) / (std::sqrt(power) + 2);
 }
 
-// The value at i + 1/2.
-cx between(const amplifier_input::signal& x, int i)
-{
-    cx sum{ 0, 0 };
-#pragma GCC unroll 6
-    for (int k = 0; k < 6; k++)
-        sum = sum + (x[i - k] + x[i + k + 1]) * HALF_SAMPLE[k];
-    return sum;
-}
-
-// Without the constant.
-cx evaluate(const polynomial& p, float t)
-{
-    cx sum = at(p.data(), ORDERS);
-#pragma GCC unroll 7
-    for (int k = ORDERS - 1; k > 0; k--)
-        sum = sum * t + at(p.data(), k);
-    return sum * t;
-}
-
-} // namespace
-
+// The coefficients of t^k in the polynomials p for which the signals x·p(t) of a Gaussian
+// tx at unit power are orthonormal.
 const std::array<std::array<double, ORDERS + 1>, ORDERS + 1>& orthonormal_polynomials()
 {
     static const auto table = [] {
@@ -74,77 +50,115 @@ const std::array<std::array<double, ORDERS + 1>, ORDERS + 1>& orthonormal_polyno
     return table;
 }
 
-void back_response(float sharp, const edge_weights& edge, spectrum& out)
+cx evaluate(const amplifier_curve::polynomial& p, float t)
 {
-    // Half a sample of delay, which rolls off to zero at the band's edge.
-    static const spectrum delay = [] {
-        spectrum bins(BINS);
-        for (int i = 0; i < BINS; i++) {
-            const int bin = i < BINS / 2 ? i : i - BINS;
-            const double inside =
-                std::min((BINS / 2.0 - std::abs(bin)) / EDGE_BINS * 1.5, 1.0);
-            bins[i] = std::polar(std::sin(M_PI / 2 * inside), -M_PI * bin / BINS);
+    cx sum = at(p.data(), ORDERS);
+#pragma GCC unroll 7
+    for (int k = ORDERS - 1; k >= 0; k--)
+        sum = sum * t + at(p.data(), k);
+    return sum;
+}
+} // namespace
+
+amplifier_curve::amplifier_curve(const term_weights& weights)
+{
+    const auto& orthonormal = orthonormal_polynomials();
+    for (int power = 0; power <= ORDERS; power++) {
+        complex on_sample = power == 0 ? weights[0] : 0, between = 0;
+        for (int k = 0; k < ORDERS; k++) {
+            on_sample += weights[WHOLE_TERM + k] * orthonormal[k + 1][power];
+            between += weights[HALF_TERM + k] * orthonormal[k + 1][power];
         }
-        return bins;
-    }();
-    each(BINS, [=, bins = out.data(), in = delay.data()](int i) {
-        put(bins, i, at(in, i) * sharp);
-    });
-    for (int node = 0; node <= EDGE_TERMS; node++) {
-        const sample from = node > 0 ? edge[node - 1] : 0,
-                     to = node < EDGE_TERMS ? edge[node] : 0;
-        const int width = EDGE_NODES[node + 1] - EDGE_NODES[node];
-        each(width,
-             [bins = &out[BINS / 2 + EDGE_NODES[node]],
-              first = cx(from),
-              step = cx((to - from) / float(width))](int k) {
-                 put(bins, k, at(bins, k) + first + step * float(k));
-             });
+        whole[power] = sample(on_sample), half[power] = sample(between);
     }
+    for (int k = 0; k < MEMORY_TERMS; k++)
+        memory[k] = sample(weights[MEMORY_TERM + k]);
 }
 
 void amplifier_input::load(
-    const sample* tx, float scale, sample image, const sample* turning, int count)
+    const sample* buffer, int first, int count, float scale, const iq_image& image)
 {
     d_count = count;
-    for (int i = count; i < count + PAD; i++)
-        d_x.set(i, { 0, 0 });
-    const auto store = [=](int i, cx gain) {
+    const auto store = [=, tx = buffer + first - REACH](int i, cx gain) {
         const cx unit = at(tx, i) * scale, x = unit + gain * unit.conj();
-        d_x.set(i, x);
-        d_t[PAD + i] = envelope(x.norm());
+        d_x.set(i - REACH, x);
+        d_t[i] = envelope(x.norm());
     };
-    if (turning)
-        each(count, [=](int i) { store(i, at(turning, i)); });
-    else
-        each(count, [=, gain = cx(image)](int i) { store(i, gain); });
+    const complex gain = image.gain * image.phasor(first - REACH);
+    if (image.turn == 0) {
+        each(count + 2 * REACH, [=, g = cx(gain)](int i) { store(i, g); });
+    } else {
+        sample gains[TILE + 2 * REACH];
+        fill_phasor(gains, count + 2 * REACH, gain, image.turn);
+        each(count + 2 * REACH, [=, g = &gains[0]](int i) { store(i, at(g, i)); });
+    }
+    each(count, [this](int i) {
+        cx sum{ 0, 0 };
+#pragma GCC unroll 8
+        for (int k = 0; k < int(std::size(INTERPOLATOR)); k++)
+            sum = sum + (d_x[i - k] + d_x[i + k + 1]) * INTERPOLATOR[k];
+        d_half.set(i, sum);
+        d_half_t[i] = envelope(sum.norm());
+    });
 }
 
-void amplifier_input::send(const amplifier_weights& w,
-                           const float* window,
-                           sample* out,
-                           sample* half)
+// use(k, carrier, factor) for each memory term at sample i: it is carrier·factor.
+template <typename Use>
+void amplifier_input::with_memory_terms(int i, Use use) const
 {
-    const float* t = d_t + PAD;
-    const auto instant = [=, p = w.whole](int i) {
-        return d_x[i] * (evaluate(p, t[i]) + at(p.data(), 0));
+    const float* t = d_t + REACH;
+    use(0, d_x[i], t[i - 1] - t[i]), use(1, d_x[i], t[i + 1] - t[i]);
+    use(2, d_x[i], t[i - 2] - t[i]), use(3, d_x[i], t[i + 2] - t[i]);
+    use(4, d_x[i - 1], t[i - 1]), use(5, d_x[i - 1], t[i]);
+    use(6, d_x[i + 1], t[i + 1]), use(7, d_x[i + 1], t[i]);
+}
+
+void amplifier_input::send(const amplifier_curve& curve, sample* whole, sample* half) const
+{
+    each(d_count, [=, p = curve.whole](int i) {
+        put(whole, i, d_x[i] * evaluate(p, d_t[REACH + i]));
+    });
+    each(d_count, [=, p = curve.half](int i) {
+        put(half, i, d_half[i] * evaluate(p, d_half_t[i]));
+    });
+    if (curve.memory == decltype(curve.memory){})
+        return;
+    each(d_count, [=, memory = curve.memory](int i) {
+        cx sum = at(whole, i);
+        with_memory_terms(i, [&](int k, cx carrier, float factor) {
+            sum = sum + carrier * (at(memory.data(), k) * factor);
+        });
+        put(whole, i, sum);
+    });
+}
+
+void amplifier_input::add_term(int term,
+                               const float* window,
+                               float factor,
+                               sample* out) const
+{
+    const auto add = [&](auto value) {
+        each(d_count,
+             [=](int i) { put(out, i, at(out, i) + value(i) * (window[i] * factor)); });
     };
-    if (w.memory == decltype(w.memory){})
-        each(d_count, [=](int i) { put(out, i, instant(i) * window[i]); });
-    else
-        each(d_count, [=, memory = w.memory](int i) {
-            const auto m = [&](int k) { return at(memory.data(), k); };
-            const cx gain = m(0) * (t[i - 1] - t[i]) + m(1) * (t[i + 1] - t[i]) +
-                            m(2) * (t[i - 2] - t[i]) + m(3) * (t[i + 2] - t[i]);
-            const cx sum = d_x[i] * gain + d_x[i - 1] * (m(4) * t[i - 1] + m(5) * t[i]) +
-                           d_x[i + 1] * (m(6) * t[i + 1] + m(7) * t[i]);
-            put(out, i, (instant(i) + sum) * window[i]);
+    if (term >= MEMORY_TERM) {
+        std::array<float, MEMORY_TERMS> chosen{};
+        chosen[term - MEMORY_TERM] = 1;
+        return add([=](int i) {
+            cx sum{ 0, 0 };
+            with_memory_terms(
+                i, [&](int k, cx carrier, float f) { sum = sum + carrier * (f * chosen[k]); });
+            return sum;
         });
+    }
+    const bool half = term >= HALF_TERM;
+    const auto& coefficients = orthonormal_polynomials()[half ? term - ORDERS : term];
+    amplifier_curve::polynomial p;
+    std::copy(coefficients.begin(), coefficients.end(), p.begin());
     if (half)
-        each(d_count, [=, p = w.half](int i) {
-            const cx x = between(d_x, i);
-            put(half, i, x * evaluate(p, envelope(x.norm())) * window[i]);
-        });
+        add([=](int i) { return d_half[i] * evaluate(p, d_half_t[i]).re; });
+    else
+        add([=](int i) { return d_x[i] * evaluate(p, d_t[REACH + i]).re; });
 }
 
 } // namespace gr::fdsic::kernel

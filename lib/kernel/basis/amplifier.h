@@ -1,7 +1,9 @@
-// The tracker's model of a transmitter: from tx, the signal s that every echo carries.
+// The tracker's model of a transmitter: from tx, the signal that every echo carries.
 //
 //   x = tx·scale + image·conj(tx·scale),  t = 8.4·(|x| / (|x| + 2) − 0.379)
-//   s = x·p(t) + the same half a sample later, moved back + short memory terms
+//   whole = x·p(t) + short memory terms,  half = the same with q, half a sample later
+//
+// An amplifier is not band-limited, and only two sampling phases together do not alias.
 #pragma once
 
 #include "kernel/frame.h"
@@ -9,46 +11,52 @@
 
 namespace gr::fdsic::kernel {
 
-constexpr int ORDERS = 7, MEMORY_TERMS = 8, EDGE_TERMS = 7;
-constexpr int EDGE_BINS = 256; // on each side of the band's edge
-using edge_weights = std::array<sample, EDGE_TERMS>;
+constexpr int ORDERS = 7, MEMORY_TERMS = 8;
+// The terms: x, then each order on the sample, each half a sample later, and the memory.
+constexpr int WHOLE_TERM = 1, HALF_TERM = WHOLE_TERM + ORDERS;
+constexpr int MEMORY_TERM = HALF_TERM + ORDERS, TERMS = MEMORY_TERM + MEMORY_TERMS;
+using term_weights = std::array<complex, TERMS>;
 
-struct amplifier_weights {
-    // Of x·t^k. An amplifier is not band-limited, and the mean of two sampling phases
-    // does not alias. half[0] is not used.
-    std::array<sample, ORDERS + 1> whole{}, half{};
-    std::array<sample, MEMORY_TERMS> memory{};
-    sample linear; // the part of whole[0] that is no distortion
+// A digital tuning offset makes the I/Q image turn, at twice that offset.
+struct iq_image {
+    complex gain;
+    double phase = 0; // radians at index END
+    double turn = 0;  // radians a sample
+
+    complex phasor(int index) const
+    {
+        return std::polar(1.0, phase + turn * (index - END));
+    }
 };
 
-// The response that moves the second phase back, times `sharp`. Near the band's edge a
-// receiver does let distortion alias, with a phase that depends on the delay's fraction,
-// so there the response is learnt.
-void back_response(float sharp, const edge_weights& edge, spectrum& out);
+// The weights of the terms, as the sample path evaluates them.
+struct amplifier_curve {
+    explicit amplifier_curve(const term_weights& weights = { 1 });
 
-// The coefficients of t^k in the polynomials p for which the signals x·p(t) of a Gaussian
-// tx at unit power are orthonormal.
-const std::array<std::array<double, ORDERS + 1>, ORDERS + 1>& orthonormal_polynomials();
+    using polynomial = std::array<sample, ORDERS + 1>; // in t
+    polynomial whole{}, half{};
+    std::array<sample, MEMORY_TERMS> memory{};
+};
 
-// One frame of tx, ready to be sent through any weights.
+// One tile of tx, ready to be sent through any curve.
 class amplifier_input
 {
 public:
-    static constexpr int PAD = 16;
-    using signal = split_array<BINS, PAD>;
+    static constexpr int REACH = 16; // samples that are read on each side
 
-    // The gain of conj(tx) is `image`, unless `turning` gives it for each sample.
-    void
-    load(const sample* tx, float scale, sample image, const sample* turning, int count);
-    // Each phase of s, times `window`, over the samples loaded. `half` may be null.
-    void send(const amplifier_weights& weights,
-              const float* window,
-              sample* whole,
-              sample* half);
+    // The `count` samples from index `first` of a buffer, at most TILE.
+    void load(const sample* buffer, int first, int count, float scale, const iq_image&);
+    void send(const amplifier_curve& curve, sample* whole, sample* half) const;
+    // out += factor·window·term
+    void add_term(int term, const float* window, float factor, sample* out) const;
 
 private:
-    signal d_x;
-    alignas(64) float d_t[BINS + 2 * PAD]{};
+    template <typename Use>
+    void with_memory_terms(int i, Use use) const;
+
+    split_array<TILE, REACH> d_x;
+    split_array<TILE> d_half;
+    alignas(64) float d_t[TILE + 2 * REACH], d_half_t[TILE];
     int d_count = 0;
 };
 

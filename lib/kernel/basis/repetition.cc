@@ -57,23 +57,13 @@ bool sweeps(const std::vector<sample>& tx)
 }
 } // namespace
 
-void repetition::push(const sample* tx, int count, float bandwidth)
+bool repetition::push(const sample* tx, int count, float bandwidth, sample* earlier)
 {
-    d_bandwidth = bandwidth;
-    // The earlier signal runs AFTER samples ahead of the frame, as tx does.
-    const sample* fresh = tx + BEFORE + AFTER;
-    if (d_position == 0)
-        follow_bursts(tx + BEFORE, AFTER, d_earlier.data());
-    d_position += count;
-    collect(fresh, count);
-
+    d_bandwidth = bandwidth, d_position += count;
+    collect(tx, count);
     const bool repeats = (d_bursts_match || d_period > 0) && !is_beacon();
-    if (repeats && d_filled)
-        std::copy_n(&d_earlier[d_last_count], BEFORE + AFTER, d_earlier.begin());
-    else if (repeats) // −tx leaves the half difference equal to tx
-        std::transform(tx, fresh, d_earlier.begin(), std::negate());
-    follow(fresh, count, &d_earlier[BEFORE + AFTER]);
-    d_filled = repeats, d_last_count = count;
+    follow(tx, count, earlier);
+    return repeats;
 }
 
 bool repetition::is_beacon() const { return d_bursts_match && d_new_share < 1 - EXACT; }

@@ -13,15 +13,13 @@ namespace gr::fdsic::kernel {
 class repetition
 {
 public:
-    // Takes the next frame. `tx` begins BEFORE samples ahead of it, and has
-    // `bandwidth` independent samples for each sample.
-    void push(const sample* tx, int count, float bandwidth);
+    // Takes the next samples of tx, which has `bandwidth` independent samples for each.
+    // If it repeats in part, returns true and gives those of one modem frame or one burst
+    // earlier.
+    bool push(const sample* tx, int count, float bandwidth, sample* earlier);
     // Looks at the signal again, since it may be another.
     void search_soon() { d_search_at = std::min(d_search_at, d_rested_at); }
 
-    // tx one modem frame or one burst earlier, laid out as push()'s `tx`. Null unless tx
-    // repeats in part.
-    const sample* earlier() const { return d_filled ? d_earlier.data() : nullptr; }
     // True for a sweep, a tone, a loop or one packet over and over, where a remote
     // station that sends the same is hidden.
     bool nothing_new() const { return d_loops || is_beacon(); }
@@ -62,10 +60,6 @@ private:
     int64_t d_burst_at = 0;
     bool d_overlong = false, d_was_overlong = false; // it outlasted what is compared
     bool d_in_burst = false, d_bursts_match = false;
-
-    std::vector<sample> d_earlier = std::vector<sample>(BINS);
-    int d_last_count = 0;
-    bool d_filled = false;
 };
 
 } // namespace gr::fdsic::kernel

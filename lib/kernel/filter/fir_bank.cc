@@ -35,11 +35,9 @@ fir_bank::fir_bank(const path_design& design)
         if (!f.taps.empty())
             d_nonlinear.push_back(std::move(f));
     }
-    for (int i = 0; i < LAGS; i++) {
+    for (int i = 0; i < LAGS; i++)
         if (linear[i] != sample{})
             d_linear.push_back({ i - MAX_LAG, linear[i] });
-        d_power += std::norm(std::complex<double>(linear[i]));
-    }
 }
 
 int fir_bank::taps() const

@@ -26,8 +26,6 @@ public:
         kernel::predict(tx, d_front, d_linear, d_nonlinear, onto, w);
     }
     int taps() const;
-    // Of the interference, at the tx power that it was calibrated for.
-    double power() const { return d_power; }
 
     int input;
 
@@ -35,7 +33,6 @@ private:
     tx_front d_front;
     std::vector<tap> d_linear;
     std::vector<fir> d_nonlinear;
-    double d_power = 0;
 };
 
 } // namespace gr::fdsic::kernel

@@ -17,30 +17,25 @@ double periodic_share(const sample* x, int count, int period)
 }
 } // namespace
 
-void loop_watch::measure(const transmitter& tx,
-                         const sample* residual,
-                         const frame_fit& fit,
-                         bool was_still)
+void loop_watch::measure(const transmitter& tx, const predicted_frame& frame, bool was_still)
 {
-    tile_fit whole;
-    for (const tile_fit& tile : fit.tiles)
-        whole.pool(tile);
+    const tile_fit whole = frame.whole();
     const int period = tx.repeats().loop_length();
     if (whole.count < 2 * period)
         return;
-    const bool same_tx = periodic_share(tx.samples(),
+    const bool same_tx = periodic_share(tx.samples() + FRAME - whole.count,
                                         BEFORE + whole.count,
                                         tx.repeats().is_tone() ? AFTER : period) > 0.9999;
     d_unsteady = same_tx ? std::max(d_unsteady - 1, 0) : SETTLING;
 
     // Only the radio changes the gain of several lines alike. Of one line that says
     // nothing, and what is not on it is no danger.
-    const double power = whole.out / whole.count;
+    const double power = whole.residual / whole.count;
     const bool on_the_lines =
         tx.repeats().is_tone()
             ? whole.explained() > power / 2
             : whole.explained() <
-                  power * periodic_share(residual, whole.count, period) / 2;
+                  power * periodic_share(frame.residual, whole.count, period) / 2;
     const bool remote =
         on_the_lines && d_unsteady == 0 && std::norm(whole.error()) < GROSS;
     d_loudest = d_holds ? std::max(d_loudest, power) : power;

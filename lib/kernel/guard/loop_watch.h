@@ -4,18 +4,15 @@
 #pragma once
 
 #include "kernel/basis/transmitter.h"
-#include "kernel/tile_fit.h"
+#include "kernel/guard/tile_fit.h"
 
 namespace gr::fdsic::kernel {
 
 class loop_watch
 {
 public:
-    // `residual` is of a prediction that has learnt nothing from this frame.
-    void measure(const transmitter& tx,
-                 const sample* residual,
-                 const frame_fit& fit,
-                 bool was_still);
+    // Before anything has been learnt from the frame.
+    void measure(const transmitter& tx, const predicted_frame& frame, bool was_still);
     bool holds() const { return d_holds; }
 
 private:

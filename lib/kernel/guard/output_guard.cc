@@ -17,13 +17,10 @@ void output_guard::judge(double nats)
     d_passing = d_evidence == CERTAIN || (d_passing && d_evidence > 0);
 }
 
-int output_guard::protect(const transmitters& tx,
-                          const sample* rx,
-                          sample dc,
-                          sample* out,
-                          const frame_fit& fit,
-                          double bandwidth)
+int output_guard::protect(const transmitters& tx, const predicted_frame& frame, double bandwidth)
 {
+    const sample *rx = frame.rx, dc = frame.dc;
+    sample* out = frame.residual;
     const bool repeats = any_repeats(tx);
     int first = 0, decided = 0, passed = 0;
     const auto pass = [&] {
@@ -38,7 +35,7 @@ int output_guard::protect(const transmitters& tx,
             // A remote station's preamble may cancel ours for all its length.
             float fresh = 1;
             for (const auto& transmitter : tx)
-                fresh = std::min(fresh, transmitter->new_share(first, count));
+                fresh = std::min(fresh, transmitter.new_share(first, count));
             const double by_dc = std::log(
                 std::clamp((without_dc + 1e-30) / (received + 1e-30), 1.0, ratio));
             nats = count * (bandwidth * fresh * (louder - by_dc) + DC_BANDWIDTH * by_dc);
@@ -51,14 +48,14 @@ int output_guard::protect(const transmitters& tx,
         if (d_evidence == CERTAIN || (ratio < 1 && d_evidence == 0))
             decided = first;
     };
-    for (const tile_fit& tile : fit.tiles) {
+    for (const tile_fit& tile : frame.tiles) {
         const int end = first + tile.count;
         if (tile.count == 0)
             break;
         // By parts, where a fault or a preamble may begin or end.
-        if (tile.out > tile.sums.rx ? repeats
-                                    : tile.out > 1e-2 * tile.sums.prediction &&
-                                          tile.out > 4 * tile.count * d_usual) {
+        if (tile.residual > tile.rx ? repeats
+                                    : tile.residual > 1e-2 * tile.prediction &&
+                                          tile.residual > 4 * tile.count * d_usual) {
             while (first < end) {
                 const int count = std::min(PART, end - first);
                 const auto [without_dc] = sums(count, [=, offset = cx(dc)](int i) {
@@ -70,10 +67,10 @@ int output_guard::protect(const transmitters& tx,
                      without_dc);
             }
         } else {
-            take(tile.count, tile.out, tile.sums.rx, tile.sums.rx_ac);
+            take(tile.count, tile.residual, tile.rx, tile.rx_ac);
         }
-        if (!tile.misfit && tile.out <= tile.sums.rx)
-            d_usual += (tile.out / tile.count - d_usual) / 16;
+        if (!tile.misfit && tile.residual <= tile.rx)
+            d_usual += (tile.residual / tile.count - d_usual) / 16;
     }
     if (d_passing)
         pass();

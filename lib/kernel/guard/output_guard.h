@@ -6,7 +6,7 @@
 #pragma once
 
 #include "kernel/basis/transmitter.h"
-#include "kernel/tile_fit.h"
+#include "kernel/guard/tile_fit.h"
 
 namespace gr::fdsic::kernel {
 
@@ -14,12 +14,7 @@ class output_guard
 {
 public:
     // Returns how many of the frame's samples were passed.
-    int protect(const transmitters& tx,
-                const sample* rx,
-                sample dc,
-                sample* out,
-                const frame_fit& fit,
-                double bandwidth);
+    int protect(const transmitters& tx, const predicted_frame& frame, double bandwidth);
 
 private:
     void judge(double nats);

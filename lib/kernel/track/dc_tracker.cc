@@ -1,6 +1,6 @@
 #include "kernel/track/dc_tracker.h"
 
-#include "kernel/tile_fit.h"
+#include "kernel/priors.h"
 #include "kernel/vectorised.h"
 
 namespace gr::fdsic::kernel {

@@ -1,7 +1,7 @@
 // The receiver's DC, told apart from a remote signal at the centre of the band.
 #pragma once
 
-#include "kernel/simd.h"
+#include "kernel/frame.h"
 
 namespace gr::fdsic::kernel {
 
@@ -20,8 +20,6 @@ public:
     bool is_ambiguous() const { return d_ambiguous; }
 
 private:
-    using complex = std::complex<double>;
-
     void watch_for_step(complex mean);
     void conclude();
 

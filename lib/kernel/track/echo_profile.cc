@@ -1,19 +1,23 @@
 #include "kernel/track/echo_profile.h"
 
+#include "kernel/priors.h"
+
 namespace gr::fdsic::kernel {
 
 namespace {
 constexpr double FAINTEST = 1e-5; // of the strongest path
 constexpr size_t MOST = 32;
+constexpr float SOUNDED = 1e-2; // of the information in the best band
 
 // The widest run of bands that tx has sounded, rounded off. Sharp edges or several runs
 // would have sidelobes that pass for echoes.
-std::vector<float> band_window(const per_band<bool>& known)
+std::vector<float> band_window(const per_band<float>& information)
 {
+    const float least = SOUNDED * *std::max_element(information.begin(), information.end());
     int first = 0, widest = 0;
     for (int start = BANDS / 2; start < BANDS / 2 + BANDS; start++) {
         int run = 0;
-        while (run < BANDS && known[(start + run) % BANDS])
+        while (run < BANDS && information[(start + run) % BANDS] > least)
             run++;
         if (run > widest)
             first = start, widest = run;
@@ -27,78 +31,82 @@ std::vector<float> band_window(const per_band<bool>& known)
     return window;
 }
 
-void limit_band(tap_array& taps, const std::vector<float>& window)
+class profile
 {
-    tap_transform transform;
-    spectrum bins(BINS);
-    transform.to_bins(taps, bins);
+public:
+    profile(spectrum response, const std::vector<float>& window)
+    {
+        for (int i = 0; i < BINS; i++)
+            response[i] *= window[i] / BINS;
+        inverse_fft(response, d_taps);
+    }
+
+    double power(int lag) const { return std::norm(d_taps[bin_of(lag)]); }
+    bool peaks_at(int lag) const
+    {
+        return power(lag) > power(lag - 1) && power(lag) >= power(lag + 1);
+    }
+    // Of the parabola through the logarithms: the peak lies between two taps.
+    double peak_power(int lag) const
+    {
+        const auto level = [&](int k) { return std::log(power(lag + k) + 1e-30); };
+        const double curve = 2 * level(0) - level(-1) - level(1);
+        return std::exp(level(0) + std::pow(level(1) - level(-1), 2) / (8 * curve + 1e-9));
+    }
+
+private:
+    spectrum d_taps = spectrum(BINS);
+};
+
+// With powers in level_db, and lags counted from tx, for now.
+void list_path(const channel& state, int input, std::vector<echo>& echoes)
+{
+    const per_band<float>& information = state.still.information()[input];
+    const std::vector<float> window = band_window(information);
+    double noise = 0; // of one tap, after that window
     for (int i = 0; i < BINS; i++)
-        bins[i] *= window[i];
-    transform.to_taps(bins, taps);
-}
+        if (window[i] > 0)
+            noise += std::pow(window[i] / BINS, 2) * BAND_BINS / information[i / BAND_BINS];
 
-bool is_peak(const tap_array& taps, int i)
-{
-    return taps[i].norm() > taps[i - 1].norm() && taps[i].norm() >= taps[i + 1].norm();
-}
-
-bool is_flank(const tap_array& taps, int i)
-{
-    return std::max(taps[i - 1].norm(), taps[i + 1].norm()) > taps[i].norm();
-}
-
-// Of the parabola through the logarithms: the peak lies between two taps.
-double peak_power(const tap_array& taps, int i)
-{
-    const auto level = [&](int k) { return std::log(taps[i + k].norm() + 1e-30); };
-    const double curve = 2 * level(0) - level(-1) - level(1);
-    return std::exp(level(0) + std::pow(level(1) - level(-1), 2) / (8 * curve + 1e-9));
+    spectrum still;
+    state.response(input, 0, still);
+    for (size_t k = 0; k < state.motions.size(); k++) {
+        const std::optional<echo_shape>& shape = state.motions[k].shape;
+        const double doppler = state.gains.doppler(k);
+        if (state.motions[k].input != input || !shape || doppler == 0)
+            continue;
+        const profile own(shape->response(), window);
+        int lag = shape->lag();
+        for (int other = shape->first_lag(); other < shape->first_lag() + shape->SIZE; other++)
+            lag = own.power(other) > own.power(lag) ? other : lag;
+        // What turns is the velocity over the Doppler. A slow turn is too uncertain for that.
+        const complex turning = state.gains.velocity(k) / complex(0, doppler);
+        const double power = std::norm(turning) * own.peak_power(lag);
+        if (!(power < 4 * profile(still, window).power(lag) + 4 * std::norm(state.gains.value(k))))
+            continue;
+        add_scaled(still, shape->response(), -turning);
+        echoes.push_back({ input, state.apparent_lag(input, lag), power, doppler / (2 * M_PI) });
+    }
+    const profile held(still, window);
+    const size_t movers = echoes.size();
+    for (int lag = 1 - EARLY_TAPS; lag < LATE_TAPS - 1; lag++) {
+        const echo found{ input, state.apparent_lag(input, lag), held.power(lag), 0 };
+        const auto accounts_for_it = [&](const echo& e) {
+            return e.input == input && std::abs(e.lag - found.lag) <= 1 &&
+                   e.level_db > found.level_db;
+        };
+        if (held.peaks_at(lag) && found.level_db > CERTAIN * noise &&
+            std::none_of(echoes.begin(), echoes.begin() + movers, accounts_for_it))
+            echoes.push_back({ input, found.lag, held.peak_power(lag), 0 });
+    }
 }
 } // namespace
 
-std::vector<echo> list_echoes(const channel_tracker& tracker, const tx_spectrum& bands)
+std::vector<echo> list_echoes(const channel& state)
 {
-    const std::vector<float> window = band_window(tracker.still().known());
-    double gain = 0;
-    for (const float weight : window)
-        gain += weight / BINS;
-    // Of one tap, after that window.
-    const double noise = tracker.still().expected_error(bands) * gain / bands.mean_power /
-                         (tracker.still().end_tap() - tracker.still().first_tap());
-
-    std::vector<echo> echoes; // with powers in level_db, and taps in lag, for now
-    for (int a = 0; a < bands.inputs(); a++) {
-        const moving_echoes& moving = tracker.moving(a);
-        tap_array taps, velocity = moving.velocity();
-        tracker.total_taps(a, taps);
-        limit_band(taps, window), limit_band(velocity, window);
-        for (int i = 1; i + 1 < TAPS; i++) {
-            if (!moving.is_moving(i) || !is_peak(velocity, i))
-                continue;
-            // What is left of a slide moves the flanks of each path.
-            if (tracker.is_sliding() && is_flank(taps, i))
-                continue;
-            // What turns is the velocity over the Doppler, and is no more than is there.
-            const double speed = peak_power(velocity, i), turn = moving.doppler(i);
-            const double power =
-                std::min<double>(speed / (turn * turn + 1e-30), 4 * taps[i].norm());
-            echoes.push_back(
-                { a,
-                  i,
-                  power,
-                  std::copysign(std::sqrt(speed / power), turn) / (2 * M_PI) });
-        }
-        const size_t movers = echoes.size();
-        for (int i = 1; i + 1 < TAPS; i++) {
-            const auto accounts_for_it = [&](const echo& e) {
-                return e.input == a && std::abs(e.lag - i) <= 1 &&
-                       3 * e.level_db > taps[i].norm();
-            };
-            if (is_peak(taps, i) && taps[i].norm() > CERTAIN * noise &&
-                std::none_of(echoes.begin(), echoes.begin() + movers, accounts_for_it))
-                echoes.push_back({ a, i, peak_power(taps, i), 0 });
-        }
-    }
+    std::vector<echo> echoes;
+    for (int a = 0; a < state.inputs() && state.is_known(); a++)
+        list_path(state, a, echoes);
     std::sort(echoes.begin(), echoes.end(), [](auto& a, auto& b) {
         return a.level_db > b.level_db;
     });

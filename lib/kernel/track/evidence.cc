@@ -2,78 +2,156 @@
 
 namespace gr::fdsic::kernel {
 
-void evidence::measure(transmitters& tx,
-                       const tx_spectrum& bands,
-                       const sample* residual,
-                       int count,
-                       const sample* delay)
+namespace {
+constexpr int MOST_PARTS = 24, SHORTEST_PART = 32; // of a window, each with its own level
+constexpr double LOUDER = 2;     // than the quiet parts: chance does not make a part so
+constexpr double INDEPENDENT = 12; // samples that a band's noise is averaged over
+constexpr double DEEPEST_FADE = 32; // a band that falls further has gone quiet
+// The window leaks less than this into each next band. Without this floor, the leakage of
+// a narrow signal would count its few independent samples again in every band.
+constexpr double LEAKAGE = 0.15;
+} // namespace
+
+evidence::evidence(int inputs) : sent(inputs, { spectrum(BINS), spectrum(BINS) }) {}
+
+double evidence::weigh_time(const spectrum& residual,
+                            const transmitters& tx,
+                            const std::vector<int>& lags,
+                            bool even)
 {
-    const sample* error = noise.transform(residual, count).data();
-    float together = 1;
-    for (const auto& transmitter : tx)
-        together = std::max(
-            together, coincidence(residual, transmitter->samples() + BEFORE, count));
-    noise.weigh(bands.power.data(), bands.band_bins, together);
-    if (delay) {
-        each(BINS, [=, out = d_undelayed.data()](int i) {
-            put(out, i, at(error, i) * at(delay, i).conj());
-        });
-        error = d_undelayed.data();
-    }
-    double surprise = 0, expected = 0;
-    for (size_t a = 0; a < tx.size(); a++) {
-        const sample* novel = tx[a]->novel().data();
-        vectorised([=, out = gradient[a].data(), totals = band_gradient[a].data()] {
-            for (int band = 0; band < BANDS; band++) {
-                const float weight = noise.weight[band];
-                const auto [re, im] = loop_sums(BAND_BINS, [=](int k) {
-                    const int i = band * BAND_BINS + k;
-                    const cx value = at(novel, i).conj() * at(error, i) * weight;
-                    put(out, i, value);
-                    return std::array{ value.re, value.im };
-                });
-                totals[band] = { re, im };
-            }
-        });
-    }
-    for (int band = 0; band < BANDS; band++) {
-        double squared = 0, information = 1e-30;
-        for (size_t a = 0; a < tx.size(); a++) {
-            squared += std::norm(std::complex<double>(band_gradient[a][band]));
-            information += bands.band_product(band, a, a).real() * noise.weight[band];
+    const int parts = std::clamp(window.count / SHORTEST_PART, 2, MOST_PARTS);
+    const auto start = [&](int p) { return window.first() + p * window.count / parts; };
+    std::array<double, MOST_PARTS> level{}, power{};
+    double total = 0, information = 0;
+    for (int p = 0; p < parts; p++) {
+        const int count = start(p + 1) - start(p);
+        level[p] = even ? 1 : energy(&residual[start(p)], count) / count;
+        if (!(level[p] > 0 && level[p] < 1e30)) { // rx held no numbers there
+            level[p] = 0;
+            continue;
         }
-        band_surprise[band] = bands.occupied[band] ? squared / (BINS * information) : 0;
-        surprise += band_surprise[band], expected += bands.occupied[band];
+        for (size_t a = 0; a < tx.size(); a++)
+            power[p] += tx[a].energy_at(start(p) - lags[a], count);
+        total += power[p], information += power[p] / level[p];
     }
-    is_calm =
-        surprise < expected + 4 * std::sqrt(expected) + 4 + 0.1 * bands.bandwidth * count;
+    if (!(information > 0))
+        return 0;
+
+    // The weight moves smoothly between knots, each as low as its louder neighbour needs.
+    std::array<float, MOST_PARTS + 1> knots{};
+    for (int p = 1; p < parts; p++)
+        if (level[p - 1] > 0 && level[p] > 0)
+            knots[p] = std::sqrt(std::min(
+                LOUDER * total / information / std::max(level[p - 1], level[p]), 1.0));
+    double heard = 0, variance = 0, in_a_bin = 0, moment = 0;
+    samples = 0;
+    for (int p = 0; p < parts; p++) {
+        const int count = start(p + 1) - start(p);
+        const float from = knots[p], rise = knots[p + 1] - from;
+        const auto [square, fourth] = sums(
+            count, [=, w = &window.weight[start(p)], step = 1.0f / count](int i) {
+                const float u = (i + 0.5f) * step, weight = from + rise * u * u * (3 - 2 * u);
+                w[i] = weight;
+                return std::array{ weight * weight, weight * weight * weight * weight };
+            });
+        samples += square, in_a_bin += square * level[p];
+        heard += square * power[p] / count, variance += fourth * power[p] / count * level[p];
+        moment += square * power[p] / count * (start(p) + (count - 1) / 2.0 - END);
+    }
+    if (!(heard > 0))
+        return 0;
+    time = moment / heard;
+    return variance / heard / in_a_bin;
 }
 
-void tap_transform::to_bins(const tap_array& taps, spectrum& bins)
+// A band's noise is that under tx, which may fill only a few of its bins.
+per_band<double> evidence::measure_bands(double per_bin)
 {
-    each(EARLY_TAPS,
-         [&taps, out = &d_padded[bin_of_tap(0)]](int i) { put(out, i, taps[i]); });
-    each(TAPS - EARLY_TAPS,
-         [&taps, out = d_padded.data()](int i) { put(out, i, taps[EARLY_TAPS + i]); });
-    forward_fft(d_padded, bins);
-}
-
-void tap_transform::to_taps(const spectrum& bins, tap_array& taps)
-{
-    inverse_fft(bins, d_lags);
-    each(EARLY_TAPS, [&taps, in = &d_lags[bin_of_tap(0)]](int i) {
-        taps.set(i, at(in, i) * (1.0f / BINS));
+    alignas(64) float power[BINS]{};
+    for (const branch_spectra& branches : sent)
+        each(BINS, [&power, z = branches[0].data()](int i) { power[i] += at(z, i).norm(); });
+    per_band<std::array<float, 4>> parts;
+    vectorised([&, e = error.data(), unit = float(per_bin)] {
+        for (int band = 0; band < BANDS; band++)
+            parts[band] = loop_sums(BAND_BINS, [&, first = band * BAND_BINS](int k) {
+                const float z = power[first + k], left = at(e, first + k).norm() * unit;
+                return std::array{ left, z, z * left, z * z };
+            });
     });
-    each(TAPS - EARLY_TAPS, [&taps, in = d_lags.data()](int i) {
-        taps.set(EARLY_TAPS + i, at(in, i) * (1.0f / BINS));
-    });
+
+    // A short window resolves fewer bands.
+    int group = 1;
+    while (2 * group * window.count <= FRAME)
+        group *= 2;
+    double all = 0, all_squares = 1e-300;
+    for (int first = 0; first < BANDS; first += group) {
+        double left = 0, z = 1e-150, under_tx = 0, squares = 1e-300;
+        for (int band = first; band < first + group; band++) {
+            left += parts[band][0], z += parts[band][1];
+            under_tx += parts[band][2], squares += parts[band][3];
+        }
+        all += z, all_squares += squares;
+        const double now = std::max(left / (group * BAND_BINS), under_tx / z);
+        const double independent = std::max(1.5 * z * z / squares * samples / BINS, 1.0);
+        const double before = d_noise[first] > 0 ? d_noise[first] : now * 4 / independent;
+        const double share = std::min(independent / INDEPENDENT, 1.0);
+        std::fill_n(&d_noise[first],
+                    group,
+                    std::min(before + (now - before) * share, DEEPEST_FADE * now));
+    }
+    // A bin's power is exponentially distributed, and the window itself is 2 bins wide.
+    bandwidth = std::clamp(
+        2 * all * all / all_squares / BINS - 2.0 / window.count, 0.5 / window.count, 1.0);
+
+    per_band<double> noise = d_noise;
+    const double leakage = std::pow(LEAKAGE, 1.0 / group);
+    for (int i = 1; i < 2 * BANDS; i++)
+        noise[i % BANDS] = std::max(noise[i % BANDS], leakage * noise[(i - 1) % BANDS]);
+    for (int i = 2 * BANDS - 1; i > 0; i--)
+        noise[(i - 1) % BANDS] = std::max(noise[(i - 1) % BANDS], leakage * noise[i % BANDS]);
+    return noise;
 }
 
-void shift(tap_array& taps, int by)
+bool evidence::measure(const spectrum& residual,
+                       int count,
+                       const transmitters& tx,
+                       const std::vector<int>& lags,
+                       double least,
+                       std::optional<double> known)
 {
-    const tap_array old = taps;
-    for (int i = 0; i < TAPS; i++)
-        taps.set(i, i + by >= 0 && i + by < TAPS ? old[i + by] : cx{ 0, 0 });
+    window.count = count;
+    const double per_bin = weigh_time(residual, tx, lags, known.has_value());
+    if (!(per_bin > 0))
+        return false;
+    const int first = window.first();
+    std::fill_n(d_scratch.begin(), first, 0);
+    each(count,
+         [out = &d_scratch[first], e = &residual[first], w = &window.weight[first]](int i) {
+             put(out, i, at(e, i) * w[i]);
+         });
+    forward_fft(d_scratch, error);
+    for (size_t a = 0; a < tx.size(); a++)
+        tx[a].new_part(window, lags[a], sent[a]);
+
+    per_band<double> noise = measure_bands(per_bin);
+    if (known)
+        noise.fill(*known), d_noise = {};
+    for (int band = 0; band < BANDS; band++) {
+        if (!std::isfinite(noise[band]))
+            return d_noise = {}, false;
+        whitening[band] = 1 / std::sqrt(BINS * std::max(noise[band], least));
+    }
+    scale_bands(error, whitening);
+    return true;
+}
+
+double evidence::error_energy() const
+{
+    double total = 0;
+    for (int band = 0; band < BANDS; band++)
+        total += energy(&error[band * BAND_BINS], BAND_BINS) /
+                 std::pow(double(whitening[band]), 2);
+    return total;
 }
 
 } // namespace gr::fdsic::kernel

@@ -1,52 +1,53 @@
-// What one frame's residual says about the taps into one receiver.
+// A stretch of the residual and of tx, weighted by the noise: the only estimate of it.
+//
+// The noise is the residual's power, whatever causes it. Both signals get the same weights
+// in time and in frequency, so each update is an exact least-squares problem on them. Its
+// step can then explain no more than the residual holds, and cannot overshoot.
 #pragma once
 
-#include "kernel/basis/tx_spectrum.h"
-#include "kernel/track/residual_noise.h"
-#include "kernel/track/toeplitz.h"
+#include "kernel/basis/transmitter.h"
+#include <optional>
 
 namespace gr::fdsic::kernel {
 
-struct evidence {
-    explicit evidence(int inputs)
-        : gradient(inputs, spectrum(BINS)), band_gradient(inputs)
-    {
-    }
-
-    // `residual` is in the tracker's units, in which the interference is about 1. `delay`
-    // is the spectrum of one that follows the taps, if there is any.
-    void measure(transmitters& tx,
-                 const tx_spectrum& bands,
-                 const sample* residual,
-                 int count,
-                 const sample* delay);
-
-    residual_noise noise;
-    // weight·conj(Z)·E for each input: on average, the information times the error.
-    std::vector<spectrum> gradient;
-    std::vector<per_band<sample>> band_gradient;
-    // In the bands that tx occupies: about 1 while the residual has nothing to do with
-    // tx.
-    per_band<float> band_surprise{};
-    // False when a tenth of the residual in tx's bands is an error of the nearer taps.
-    bool is_calm = false;
-
-private:
-    spectrum d_undelayed = spectrum(BINS);
-};
-
-// For taps that are counted from the earliest.
-class tap_transform
+class evidence
 {
 public:
-    void to_bins(const tap_array& taps, spectrum& bins);
-    void to_taps(const spectrum& bins, tap_array& taps);
+    explicit evidence(int inputs);
+
+    // `residual` is a buffer, of which the last `count` samples before END are used. Each
+    // tx is seen at its lag. The noise is at least `least`, or is `known`. Returns false
+    // if there is nothing to learn from. `sent` is left for the caller to whiten.
+    bool measure(const spectrum& residual,
+                 int count,
+                 const transmitters& tx,
+                 const std::vector<int>& lags,
+                 double least,
+                 std::optional<double> known = {});
+
+    spectrum& branch(int b) { return sent[b / BRANCHES_PER_TX][b % BRANCHES_PER_TX]; }
+    // Of the error, as if it had not been whitened.
+    double error_energy() const;
+
+    time_window window;
+    per_band<float> whitening{}; // so that |whitening·signal|² sums to information
+    spectrum error = spectrum(BINS);
+    std::vector<branch_spectra> sent; // the new part of each tx
+
+    double time = 0;      // of tx's energy, in samples after END
+    double bandwidth = 1; // tx's independent samples for each sample
+    double samples = 0;   // Σ window²
 
 private:
-    spectrum d_padded = spectrum(BINS), d_lags = spectrum(BINS);
-};
+    // Returns the noise per sample for each unit of it in a bin, or 0 with no tx.
+    double weigh_time(const spectrum& residual,
+                      const transmitters& tx,
+                      const std::vector<int>& lags,
+                      bool even);
+    per_band<double> measure_bands(double per_bin);
 
-// Each tap moves `by` places earlier.
-void shift(tap_array& taps, int by);
+    per_band<double> d_noise{}; // per sample
+    spectrum d_scratch = spectrum(BINS);
+};
 
 } // namespace gr::fdsic::kernel

@@ -1,61 +1,47 @@
 #include "kernel/track/image_search.h"
 
-#include "kernel/vectorised.h"
+#include "kernel/priors.h"
 
 namespace gr::fdsic::kernel {
 
 namespace {
-constexpr int BLOCK =
-    8; // samples summed: the image may turn at a 16th of the sample rate
-constexpr int LENGTH = FRAME;
-constexpr double SIGNIFICANT = 30; // times the noise in a bin; chance gives about 10
+constexpr int REACH = BINS / 16; // bins: a tuning offset of 1/32 of the sample rate
+constexpr double SLOW = 1;       // radians in the epoch, which the belief follows itself
 } // namespace
 
-std::optional<image_search::line>
-image_search::add(const sample* residual, const sample* tx, int count, double bandwidth)
+std::optional<double>
+find_turning_image(const evidence& epoch, const spectrum& image, const spectrum& response)
 {
-    const int blocks = std::min(count / BLOCK, LENGTH - d_filled);
-    const auto [tx_energy, product_energy] =
-        sums(blocks * BLOCK, [=, out = d_product.data()](int i) {
-            const cx product = at(residual, i) * at(tx, i);
-            put(out, i, product);
-            return std::array{ at(tx, i).norm(), product.norm() };
-        });
-    d_tx_energy += tx_energy, d_energy += product_energy;
-    each(blocks, [in = d_product.data(), out = &d_sums[d_filled]](int i) {
-        cx sum{ 0, 0 };
-#pragma GCC unroll 8
-        for (int k = 0; k < BLOCK; k++)
-            sum = sum + at(in, i * BLOCK + k);
-        put(out, i, sum);
+    thread_local spectrum bins(BINS), product(BINS);
+    std::fill(bins.begin(), bins.end(), 0);
+    add_cross(bins, response, epoch.error, 1);
+    inverse_fft(bins, product);
+    each_pack(0, BINS, [y = product.data(), x = image.data()](int i) {
+        pack::at(y, i).times_conj(pack::at(x, i)).put(y, i);
     });
-    if ((d_filled += blocks) < LENGTH)
+    forward_fft(product, bins);
+    int peak = 0;
+    for (int bin = -REACH; bin <= REACH; bin++)
+        if (std::norm(bins[bin_of(bin)]) > std::norm(bins[bin_of(peak)]))
+            peak = bin;
+    // Under a narrow tx the product of any residual is narrow, so only tx's independent
+    // samples count.
+    const double ratio = std::norm(bins[bin_of(peak)]) / (energy(product.data(), BINS) + 1e-30);
+    if (!(ratio * epoch.bandwidth > CERTAIN))
         return {};
-    const auto found = conclude(bandwidth);
-    restart();
-    return found;
-}
 
-std::optional<image_search::line> image_search::conclude(double bandwidth)
-{
-    forward_fft(d_sums, d_bins);
-    const auto peak =
-        std::max_element(d_bins.begin(), d_bins.end(), [](sample a, sample b) {
-            return std::norm(a) < std::norm(b);
-        });
-    const double ratio = std::norm(*peak) * bandwidth / d_energy;
-    if (!(ratio > SIGNIFICANT))
-        return {};
-    double turn = std::remainder(2 * M_PI * (peak - d_bins.begin()) / BINS, 2 * M_PI);
-    const double gain = std::abs(*peak) / d_tx_energy;
-    for (int round = 0; round < 2; round++) { // by the phase between the two halves
-        constexpr int HALF = LENGTH / 2;
-        fill_phasor(d_product.data(), LENGTH, 1, turn);
-        const sample early = correlation(d_sums.data(), d_product.data(), HALF),
-                     late = correlation(&d_sums[HALF], &d_product[HALF], HALF);
-        turn += std::arg(late * std::conj(early)) / HALF;
+    // The phase between the two halves of the window refines it.
+    const int half = epoch.window.count / 2;
+    const auto first = std::find_if(image.begin(), image.end(), [](sample s) { return s != 0.0f; });
+    const int start = std::min<int>(first - image.begin(), BINS - 2 * half);
+    double turn = 2 * M_PI * peak / BINS;
+    for (int round = 0; round < 2; round++) {
+        fill_phasor(bins.data(), 2 * half, 1, turn);
+        turn += std::arg(complex(correlation(&product[start + half], &bins[half], half)) *
+                         std::conj(complex(correlation(&product[start], &bins[0], half)))) /
+                half;
     }
-    return line{ turn / BLOCK, std::sqrt(8 / ratio) / (LENGTH * BLOCK), gain };
+    return std::abs(turn) * epoch.window.count > SLOW ? std::optional(turn) : std::nullopt;
 }
 
 } // namespace gr::fdsic::kernel

@@ -1,6 +1,6 @@
 #include "kernel/track/phase_smoother.h"
 
-#include "kernel/tile_fit.h"
+#include "kernel/guard/tile_fit.h"
 #include "kernel/vectorised.h"
 
 namespace gr::fdsic::kernel {

@@ -1,0 +1,124 @@
+#include "kernel/guard/jumps.h"
+
+#include "kernel/tune.h"
+
+namespace gr::fdsic::kernel {
+
+namespace {
+constexpr double GROSS = 0.25;  // the square of an error that no remote signal fakes
+constexpr double SUDDEN = 16;   // times the usual residual
+constexpr double DOMINANT = 4;  // times what a step leaves unexplained
+constexpr double MUTED = 1e-6;  // of the prediction: less is no step, but silence
+constexpr double ALIKE = 0.3;   // the share by which two turns may differ
+constexpr double SOUNDED = 0.01, FAMILIAR = 0.9; // of the best band; of tx's power
+
+enum class fault { none, step, misfit };
+
+fault classify(const tile_fit& run, double bandwidth, double usual)
+{
+    if (run.evidence(bandwidth) <= CERTAIN)
+        return fault::none;
+    if (std::norm(run.error()) <= GROSS)
+        return bandwidth >= NARROW && run.explained() > SUDDEN * usual &&
+                       run.explained() > DOMINANT * run.noise()
+                   ? fault::step
+                   : fault::none;
+    const double held = std::norm(1.0 + run.error()) * run.prediction;
+    const bool heard = held > DOMINANT * run.count * run.noise() ||
+                       (run.noise() < 2 * usual && held * bandwidth > 4 * CERTAIN * run.noise());
+    return heard && held > MUTED * run.prediction ? fault::step : fault::misfit;
+}
+
+// An error in a band, or from a transmitter, that is new says nothing of the others.
+bool is_familiar(const channel& state, const transmitters& tx)
+{
+    double known = 0, all = 0;
+    for (size_t a = 0; a < tx.size(); a++) {
+        const per_band<float>& information = state.still.information()[a];
+        const float best = *std::max_element(information.begin(), information.end());
+        for (int band = 0; band < BANDS; band++) {
+            const float power = energy(&tx[a].sent()[0][band * BAND_BINS], BAND_BINS);
+            all += power, known += power * (information[band] > SOUNDED * best);
+        }
+    }
+    return known > FAMILIAR * all;
+}
+
+// A loud remote station's preamble is an error in the repeated part alone.
+bool shows_in_new_part(const tile_fit& run,
+                       int first,
+                       const predicted_frame& frame,
+                       const channel& state,
+                       const transmitters& tx,
+                       double bandwidth)
+{
+    std::vector<branch_spectra> parts(tx.size(), { spectrum(BINS), spectrum(BINS) });
+    sent_spectra sent{};
+    for (size_t a = 0; a < tx.size(); a++)
+        tx[a].new_part(parts[a]), sent[a] = &parts[a];
+    spectrum predicted(FRAME);
+    state.predict(sent, frame.count, HIGHEST_FLOOR, predicted.data());
+
+    const sample *y = frame.prediction + first, *z = &predicted[first], *e = frame.residual + first;
+    const complex overlap = correlation(y, z, run.count),
+                  error = complex(correlation(e, z, run.count)) / overlap;
+    // The noise is that beside z, which in a burst may be only a few samples.
+    const double power = run.prediction / run.count;
+    const auto [before, after] =
+        sums(run.count, [=, found = cx(error), unit = float(1 / power)](int i) {
+            const float weight = at(z, i).norm() * unit;
+            return std::array{ weight * at(e, i).norm(),
+                               weight * (at(e, i) - at(y, i) * found).norm() };
+        });
+    const double shown = std::norm(error * overlap) * bandwidth / power;
+    return shown > ENOUGH_FOR_A_GAIN / 2 * before && shown > CERTAIN * after &&
+           std::norm(error) > std::norm(run.error()) / 2;
+}
+} // namespace
+
+complex jumps::follow(predicted_frame& frame,
+                      channel& state,
+                      const transmitters& tx,
+                      double bandwidth,
+                      double usual)
+{
+    complex steps = 1;
+    d_since += frame.count;
+    for (int t = 0; t < frame.tile_count(); t++) {
+        tile_fit run;
+        for (int k = t; k < frame.tile_count() && bandwidth * run.count < ENOUGH_FOR_A_GAIN; k++)
+            run.pool(frame.tiles[k]);
+        if (bandwidth * run.count < ENOUGH_FOR_A_GAIN / 2)
+            break;
+        const fault found = classify(run, bandwidth, usual);
+        // No remote signal cancels the interference so deeply as an underflow does.
+        const bool silent = run.rx_ac < 1e-3 * run.prediction;
+        if (found == fault::none || !is_familiar(state, tx) ||
+            (any_repeats(tx) && !silent &&
+             !shows_in_new_part(run, t * TILE, frame, state, tx, bandwidth)))
+            continue;
+        if ((frame.tiles[t].misfit = found == fault::misfit))
+            continue;
+
+        // Two steps in a row that make up for the same turn are a frequency offset.
+        const complex factor = 1.0 + run.error(), change = std::log(factor);
+        const double time = t * TILE + run.count / 2.0 - frame.count;
+        const double turn = change.imag() / (d_since + time);
+        const bool turns = std::abs(turn - d_turn) < ALIKE * std::abs(turn) &&
+                           std::abs(change.real()) < std::abs(change.imag()) / 2;
+        LOG("  step at tile %d: %.3f %.3f turns %d %g\n", t, change.real(), change.imag(), turns, turn);
+        state.jump(factor,
+                   turns ? turn : 0,
+                   time,
+                   run.noise() / (std::norm(factor) * run.prediction * bandwidth));
+        d_turn = turns ? 0 : turn, d_since = -time, steps *= factor;
+
+        spectrum predicted(FRAME);
+        state.predict(spectra_of(tx), frame.count, LOWEST_FLOOR, predicted.data());
+        std::copy(&predicted[t * TILE], predicted.data() + frame.count, frame.prediction + t * TILE);
+        frame.compare(t);
+    }
+    return steps;
+}
+
+} // namespace gr::fdsic::kernel

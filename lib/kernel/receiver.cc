@@ -1,0 +1,201 @@
+#include "kernel/receiver.h"
+
+#include "kernel/tune.h"
+
+namespace gr::fdsic::kernel {
+
+namespace {
+constexpr float LARGEST = 1e14f; // a frame of larger samples would overflow its sums
+// A filter has to promise this much less residual than the state leaves.
+constexpr double BETTER = 2;
+// Its error is about that of a least-squares fit to a third of a frame.
+constexpr double FILTER_DOUBT = 3;
+} // namespace
+
+receiver::receiver(int inputs, double rate_hz)
+    : state(inputs, rate_hz),
+      learning(inputs, rate_hz),
+      d_rate_hz(rate_hz),
+      d_supervisor(frame_length(rate_hz))
+{
+}
+
+void receiver::offer(std::unique_ptr<calibrated_filter> filter, bool quiet, mode m)
+{
+    if (quiet)
+        d_quiet_dc = filter->dc, d_supervisor.trust(true);
+    d_filter_dc = filter->dc;
+    d_installed++;
+    (m == mode::fixed ? d_fixed : d_teacher) = std::move(filter);
+}
+
+void receiver::advance(double samples, bool lost)
+{
+    state.advance(samples), learning.advance(samples), d_supervisor.advance(samples);
+    if (lost)
+        learning.drop_epoch();
+}
+
+void receiver::shift(int input, int by)
+{
+    d_supervisor.shift(input, by);
+    if (!state.shift(input, by))
+        restart();
+}
+
+void receiver::restart()
+{
+    state = channel(state.inputs(), d_rate_hz);
+    d_supervisor = supervisor(frame_length(d_rate_hz));
+}
+
+bool receiver::begin_teaching(const transmitters& tx)
+{
+    if (d_teacher && state.is_known() &&
+        d_supervisor.usual_residual() < BETTER * d_teacher->predicted_residual)
+        d_teacher.reset();
+    if (!d_teacher)
+        return false;
+    channel_pointers samples{};
+    std::transform(tx.begin(), tx.end(), samples.begin(), [](auto& t) { return t.samples() + BEFORE; });
+    d_teacher->predict(samples, FRAME, d_mended.data());
+    learning.drop_epoch(), d_taught = false;
+    return true;
+}
+
+void receiver::teach(const transmitters& tx, double softness)
+{
+    const double noise = softness * FILTER_DOUBT * d_teacher->predicted_residual;
+    d_lesson = { LOWEST_FLOOR, false, noise };
+    if (std::exchange(d_taught, true))
+        return learning.repeat(state, tx, d_lesson);
+    state.predict(spectra_of(tx), FRAME, 0, d_prediction.data());
+    predicted_frame frame{ d_mended.data(), 0, d_prediction.data(), d_scratch.data(), FRAME };
+    frame.compare();
+    learning.learn(state, tx, frame.rx, 0, frame.residual, FRAME, d_lesson);
+}
+
+void receiver::end_teaching()
+{
+    if (state.is_known())
+        d_supervisor.expect(d_teacher->predicted_residual);
+    d_teacher.reset();
+    learning.advance(0);
+}
+
+sample receiver::dc() const
+{
+    if (d_fixed)
+        return d_fixed->dc;
+    return d_quiet_dc ? *d_quiet_dc : d_filter_dc && !d_dc.is_mature() ? *d_filter_dc : d_dc.value();
+}
+
+void receiver::predict(const frame_context& c)
+{
+    sample* y = d_prediction.data();
+    if (d_fixed) {
+        channel_pointers samples{};
+        std::transform(c.tx.begin(), c.tx.end(), samples.begin(), [&](auto& t) {
+            return t.samples() + END - c.count;
+        });
+        d_fixed->predict(samples, c.count, y);
+    } else {
+        state.predict(spectra_of(c.tx), c.count, T(41, 0.3) * TOLERATED * d_supervisor.floor(), y);
+    }
+    d_frame = { d_given, dc(), y, d_frame.residual, c.count };
+    d_frame.compare();
+    if (d_frame.whole().rx < LARGEST * LARGEST)
+        return;
+    // Samples that are not numbers become their own prediction, so they teach nothing.
+    for (int i = 0; i < c.count; i++)
+        d_mended[i] = is_usable(d_given[i], LARGEST) ? d_given[i] : y[i] + d_frame.dc;
+    d_frame.rx = d_mended.data();
+    d_frame.compare();
+    for (int i = 0; i < c.count; i++)
+        if (!is_usable(d_given[i], LARGEST))
+            d_frame.residual[i] = 0;
+}
+
+void receiver::remove_phase_noise(const frame_context& c, bool measure)
+{
+    const bool fits = state.is_known() && !d_frame.whole().misfit;
+    if (fits && measure &&
+        (++d_learnt_frames <= 32 || d_learnt_frames % (d_smoother.is_on() ? 8 : 16) == 0)) {
+        const bool repeats = any_repeats(c.tx);
+        if (repeats)
+            c.tx[0].new_samples(d_scratch.data());
+        d_smoother.measure(
+            d_frame.rx, d_frame.dc, d_frame.residual, repeats ? d_scratch.data() : nullptr, c.count);
+    }
+    if ((d_smoothed = fits && c.active && d_smoother.is_on()))
+        d_smoother.remove(d_frame.rx, d_frame.dc, d_frame.residual, c.count, learning.bandwidth());
+}
+
+void receiver::listen(const frame_context& c, const sample* rx, sample* out)
+{
+    d_given = rx, d_frame.residual = out, d_verdict = {}, d_smoothed = false;
+    predict(c);
+    if (c.adaptation != mode::adaptive)
+        return state.halt();
+
+    d_verdict = d_supervisor.judge(c, d_frame, state, learning);
+    if (d_verdict.stepped)
+        d_dc.restart(), d_quiet_dc.reset(), d_filter_dc.reset();
+    else if (c.active && c.count >= SHORTEST_FRAME && !d_frame.whole().misfit &&
+             (d_verdict.learn || !d_dc.is_mature()))
+        d_dc.measure(out, c.count, d_frame.dc);
+    remove_phase_noise(c, d_verdict.learn && c.active && c.count >= SHORTEST_FRAME);
+    if (!d_verdict.learn)
+        return learning.drop_epoch();
+
+    const sample* residual = out;
+    if (d_smoothed) {
+        residual = d_scratch.data();
+        std::copy_n(out, c.count, d_scratch.begin());
+        d_smoother.restore_mean(d_scratch.data(), c.count);
+    }
+    d_lesson = { d_supervisor.floor(), d_verdict.risen, {} };
+    learning.learn(state, c.tx, d_frame.rx, d_frame.dc, residual, c.count, d_lesson);
+}
+
+void receiver::repeat(const transmitters& tx)
+{
+    if (learning.has_progressed())
+        learning.repeat(state, tx, d_lesson);
+    else
+        learning.close_epoch();
+}
+
+frame_report receiver::finish(const frame_context& c)
+{
+    // The frame has not been put out yet, so it gets what it has just taught.
+    if (learning.has_revised())
+        predict(c), remove_phase_noise(c, false);
+    sample* out = d_frame.residual;
+    const tile_fit whole = d_frame.whole();
+    const bool transmitting = c.active || whole.prediction > 2 * whole.residual;
+    if (c.adaptation == mode::adaptive && transmitting && !c.spoilt)
+        d_supervisor.observe(d_frame, state, learning);
+    LOG("frame %d: out %.1f dB pred %.1f learn %d risen %d rev %d bw %.4f gains %d err %.1f/%.1f turn %g\n", c.count, 10*std::log10(whole.residual/c.count), 10*std::log10(whole.prediction/c.count), d_verdict.learn, d_verdict.risen, learning.has_revised(), learning.bandwidth(), state.gains.size(), 10*std::log10(state.still.expected_error()), 10*std::log10(learning.gain_error(state)), state.turn);
+    d_was_known |= state.is_known();
+    if (!d_fixed && !state.is_known()) {
+        std::copy_n(d_given, c.count, out);
+        return { whole.rx, whole.rx, 0, 0, transmitting };
+    }
+
+    if (d_smoothed)
+        d_smoother.restore_level(out, c.count, learning.bandwidth() < NARROW);
+    frame_report report{
+        whole.rx_ac, whole.residual, whole.prediction, 0, transmitting, learning.bandwidth()
+    };
+    if (!d_fixed)
+        report.passed = d_guard.protect(c.tx, d_frame, learning.bandwidth());
+    if (report.passed || d_smoothed)
+        report.out = report.passed == c.count ? report.rx : energy(out, c.count);
+    for (int i = 0; d_frame.rx != d_given && i < c.count; i++)
+        if (!is_usable(d_given[i], LARGEST))
+            out[i] = d_given[i];
+    return report;
+}
+
+} // namespace gr::fdsic::kernel

@@ -1,0 +1,84 @@
+// One receiver's way through a frame: predict, judge, learn, and put out what is left.
+#pragma once
+
+#include "kernel/filter/calibrated_filter.h"
+#include "kernel/guard/output_guard.h"
+#include "kernel/guard/supervisor.h"
+#include "kernel/track/dc_tracker.h"
+#include "kernel/track/phase_smoother.h"
+
+namespace gr::fdsic::kernel {
+
+// Energies over one frame.
+struct frame_report {
+    double rx = 0; // without DC
+    double out = 0, predicted = 0;
+    int passed = 0; // samples that came through because subtraction would be louder
+    bool transmitting = false;
+    double bandwidth = 1; // independent samples of tx, for each sample
+};
+
+class receiver
+{
+public:
+    receiver(int inputs, double rate_hz);
+
+    // A `quiet` filter is from an interval with no remote signal.
+    void offer(std::unique_ptr<calibrated_filter> filter, bool quiet, mode m);
+    // Time passed, up to the end of the next frame.
+    void advance(double samples, bool lost);
+    void shift(int input, int by);
+    // Forgets the channel.
+    void restart();
+    void release() { d_supervisor.trust(false), d_quiet_dc.reset(); }
+
+    // A filter enters the state as a lesson: its own prediction of the last FRAME samples,
+    // at the noise that it expects. Returns false if there is none that knows more.
+    bool begin_teaching(const transmitters& tx);
+    // `softness` multiplies that noise, while the amplifier is still being learnt.
+    void teach(const transmitters& tx, double softness);
+    void end_teaching();
+
+    // `out` has room for FRAME samples, and is final after finish().
+    void listen(const frame_context& c, const sample* rx, sample* out);
+    // Learns from the same epoch again, if the last round changed much.
+    void repeat(const transmitters& tx);
+    frame_report finish(const frame_context& c);
+
+    bool is_ready() const { return d_fixed || d_was_known; }
+    bool has_risen() const { return d_verdict.risen; }
+    const lesson& last_lesson() const { return d_lesson; }
+    const calibrated_filter* fixed_filter() const { return d_fixed.get(); }
+    const supervisor& decisions() const { return d_supervisor; }
+    const phase_smoother& smoother() const { return d_smoother; }
+    bool leaves_a_carrier() const { return !d_quiet_dc && d_dc.is_ambiguous(); }
+    long installed() const { return d_installed; }
+
+    channel state;
+    learner learning;
+
+private:
+    sample dc() const;
+    void predict(const frame_context& c);
+    void remove_phase_noise(const frame_context& c, bool measure);
+
+    const double d_rate_hz;
+    supervisor d_supervisor;
+    dc_tracker d_dc;
+    phase_smoother d_smoother;
+    output_guard d_guard;
+    std::unique_ptr<calibrated_filter> d_fixed, d_teacher;
+    std::optional<sample> d_quiet_dc, d_filter_dc;
+    long d_installed = 0, d_learnt_frames = 0;
+    bool d_was_known = false, d_taught = false;
+
+    // Of this frame.
+    const sample* d_given = nullptr;
+    predicted_frame d_frame{};
+    verdict d_verdict;
+    lesson d_lesson{};
+    bool d_smoothed = false;
+    spectrum d_prediction = spectrum(FRAME), d_mended = spectrum(FRAME), d_scratch = spectrum(FRAME);
+};
+
+} // namespace gr::fdsic::kernel

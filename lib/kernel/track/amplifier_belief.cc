@@ -1,0 +1,269 @@
+#include "kernel/track/amplifier_belief.h"
+
+#include "kernel/priors.h"
+#include <Eigen/Cholesky>
+#include "kernel/track/image_search.h"
+#include "kernel/tune.h"
+
+namespace gr::fdsic::kernel {
+
+using Eigen::MatrixXcd, Eigen::VectorXcd;
+
+namespace {
+// The parameters follow the terms, but as the mean of the two phases and their difference.
+// The linear one belongs to the taps, and moves only to keep their gain as it is.
+constexpr int LINEAR_PART = 0, MEAN = WHOLE_TERM, DIFFERENCE = HALF_TERM;
+constexpr int TX_IMAGE = TERMS, IMAGE_RATE = TERMS + 1, RX_IMAGE = TERMS + 2; // rate: a FRAME
+
+// Prior variances, against the linear part.
+constexpr double FIRST_ORDER = 1e-2, EACH_ORDER = 0.3, MEMORY_VARIANCE = 1e-4;
+constexpr double IMAGE_VARIANCE = 1e-3;
+
+// Many radios have none of these, so each is held at zero until it is beyond chance.
+struct group {
+    int first, count;
+};
+constexpr group OPTIONAL[] = { { DIFFERENCE, ORDERS },
+                               { MEMORY_TERM, MEMORY_TERMS },
+                               { IMAGE_RATE, 1 } };
+
+constexpr int LONGEST_WAIT = 256, WAIT_AFTER_A_RISE = 8; // frames
+constexpr float NEAR_THE_PEAK = 0.9;
+constexpr double SECONDS_A_LESSON = 0.5e-3;
+
+// What is left of the information when the linear part may have any value.
+MatrixXcd without_linear(const MatrixXcd& m)
+{
+    return m - m.col(LINEAR_PART) * m.row(LINEAR_PART) / (m(0, 0).real() + 1e-300);
+}
+
+// The loading covers the rounding of sums in single precision.
+Eigen::LDLT<MatrixXcd> factorise(MatrixXcd information, const Eigen::VectorXd& precision)
+{
+    information.diagonal() *= 1 + 2e-6;
+    information.diagonal() += precision;
+    return information.ldlt();
+}
+} // namespace
+
+amplifier_belief::amplifier_belief(int input, int receivers)
+    : d_input(input),
+      d_mean(VectorXcd::Unit(RX_IMAGE + receivers, LINEAR_PART)),
+      d_applied(d_mean),
+      d_gradient(VectorXcd::Zero(d_mean.size())),
+      d_precision(Eigen::VectorXd::Constant(d_mean.size(), 1 / IMAGE_VARIANCE)),
+      d_information(MatrixXcd::Zero(d_mean.size(), d_mean.size()))
+{
+    d_precision[LINEAR_PART] = 1e-9;
+    for (int k = 0; k < ORDERS; k++)
+        d_precision[MEAN + k] = d_precision[DIFFERENCE + k] =
+            1 / (FIRST_ORDER * std::pow(T(30, EACH_ORDER), k));
+    d_precision.segment(MEMORY_TERM, MEMORY_TERMS).setConstant(1 / MEMORY_VARIANCE);
+}
+
+complex amplifier_belief::rx_image(int receiver) const
+{
+    return d_applied[RX_IMAGE + receiver];
+}
+
+bool amplifier_belief::is_due(const transmitter& tx, double floor, bool risen)
+{
+    const int wait = d_error > TOLERATED * floor || d_lessons < 4
+                         ? std::min<int>(d_lessons / T(31, 8), LONGEST_WAIT)
+                         : LONGEST_WAIT;
+    d_wanted = d_wanted || d_elapsed >= (risen ? std::min(wait, WAIT_AFTER_A_RISE) : wait) * FRAME ||
+               tx.exceeds(NEAR_THE_PEAK * d_peak);
+    return d_wanted && tx.is_active();
+}
+
+void amplifier_belief::form_signals(const transmitter& tx,
+                                    const channel& state,
+                                    evidence& epoch,
+                                    std::vector<spectrum>& signals,
+                                    bool search)
+{
+    thread_local spectrum whole, half(BINS), scratch(BINS);
+    const int main = BRANCHES_PER_TX * d_input;
+    state.response(d_input, epoch.time, whole);
+    multiply(half, whole, half_sample_responses()[0]);
+    add_product(half, state.still.response()[main + 1], half_sample_responses()[1], 1, EDGE_BINS);
+    for (spectrum* response : { &whole, &half })
+        state.carry(d_input, epoch.time, epoch.whitening, *response);
+
+    const int lag = state.apparent_lag(d_input, state.still.lag(d_input));
+    tx.new_terms(epoch.window, lag, signals.data());
+    const auto mirror = [](const spectrum& in, const iq_image& image, spectrum& out) {
+        fill_phasor(out.data(), BINS, image.gain * image.phasor(0), image.turn);
+        each_pack(0, BINS, [x = in.data(), y = out.data()](int i) {
+            pack::at(y, i).times_conj(pack::at(x, i)).put(y, i);
+        });
+    };
+    mirror(signals[LINEAR_PART], { 1, tx.image().phase, tx.image().turn }, signals[TX_IMAGE]);
+    each(BINS, [x = signals[TX_IMAGE].data(), ramp = signals[IMAGE_RATE].data()](int i) {
+        put(ramp, i, at(x, i) * (float(i - END) / FRAME));
+    });
+    if (search)
+        if (const auto turn = find_turning_image(epoch, signals[TX_IMAGE], whole))
+            return turn_image(*turn);
+
+    for (int k = 0; k < RX_IMAGE; k++) {
+        forward_fft(signals[k], scratch);
+        multiply(signals[k], scratch, k >= HALF_TERM && k < MEMORY_TERM ? half : whole);
+    }
+    for (int k = 0; k < ORDERS; k++)
+        each_pack(0, BINS, [a = signals[MEAN + k].data(), b = signals[DIFFERENCE + k].data()](int i) {
+            const pack on = pack::at(a, i) * 0.5f, between = pack::at(b, i) * 0.5f;
+            (on + between).put(a, i), (on - between).put(b, i);
+        });
+
+    // The receiver's image mirrors every transmitter's echoes.
+    spectrum& own = signals[RX_IMAGE];
+    std::fill(own.begin(), own.end(), 0);
+    for (int a = 0; a < state.inputs(); a++) {
+        state.response(a, epoch.time, whole);
+        add_product(own, epoch.sent[a][0], whole, 1.0f / BINS);
+    }
+    per_band<float> colouring;
+    for (int band = 0; band < BANDS; band++)
+        colouring[band] = 1 / epoch.whitening[band];
+    scale_bands(own, colouring);
+    inverse_fft(own, scratch);
+    mirror(scratch, state.derotated_image(), half);
+    forward_fft(half, own);
+    scale_bands(own, epoch.whitening);
+}
+
+// Nothing that was learnt of the images holds at another rate.
+void amplifier_belief::turn_image(double turn)
+{
+    LOG("  image turns %g\n", turn);
+    const int count = d_mean.size() - TX_IMAGE;
+    d_information.bottomRows(count).setZero(), d_information.rightCols(count).setZero();
+    d_gradient.tail(count).setZero(), d_mean.tail(count).setZero();
+    d_new_turn = turn, d_turns = true, d_lessons = 0;
+}
+
+void amplifier_belief::learn(const transmitter& tx,
+                             int receiver,
+                             const channel& state,
+                             learner& learning,
+                             const lesson& how)
+{
+    if (d_new_turn != 0)
+        return;
+    evidence& epoch = *learning.epoch();
+    thread_local std::vector<spectrum> signals(RX_IMAGE + 1, spectrum(BINS));
+    learning.spend(SECONDS_A_LESSON);
+    form_signals(tx, state, epoch, signals, learning.is_calm() && !how.known_noise);
+    if (d_new_turn != 0)
+        return;
+    std::vector<int> places(signals.size());
+    std::vector<const sample*> columns;
+    for (size_t k = 0; k < signals.size(); k++)
+        columns.push_back(signals[k].data()), places[k] = k + (k == RX_IMAGE) * receiver;
+    columns.push_back(epoch.error.data());
+    const MatrixXcd products = gram(columns);
+    if (!(products(0, 0).real() > 0 && products.allFinite()))
+        return;
+    const int size = d_mean.size(), n = signals.size();
+    MatrixXcd information = MatrixXcd::Zero(size, size);
+    VectorXcd gradient = VectorXcd::Zero(size);
+    information(places, places) = products.topLeftCorner(n, n);
+    gradient(places) = products.topRightCorner(n, 1);
+    gradient -= information * (d_mean - d_applied); // another receiver has taught since
+
+    // The image's value is now that of a later time.
+    const double frames = std::exchange(d_unshifted, 0) / FRAME;
+    d_information.col(IMAGE_RATE) -= frames * d_information.col(TX_IMAGE);
+    d_information.row(IMAGE_RATE) -= frames * d_information.row(TX_IMAGE);
+    d_gradient[IMAGE_RATE] -= frames * d_gradient[TX_IMAGE];
+
+    forget(information, gradient, !how.known_noise);
+    d_information += information, d_gradient += gradient;
+    solve(NEGLIGIBLE * how.floor);
+    d_error = factorise(d_information, d_precision).solve(without_linear(information)).trace().real() /
+              information(0, 0).real();
+    d_peak = std::max(d_peak, tx.peak(epoch.window.count));
+    d_lessons++, d_elapsed = 0, d_wanted = false;
+
+    const double before = epoch.error_energy();
+    for (int k = 0; k < n; k++)
+        add_scaled(epoch.error, signals[k], d_applied[places[k]] - d_mean[places[k]]);
+    LOG("  lesson %d: left %.2f error %.1f dB w1 %.4f diff %.4f mem %.4f image %.4f rx %.4f lin %.3f\n", d_lessons, epoch.error_energy() / before, 10*std::log10(d_error), std::abs(d_mean[1]), std::abs(d_mean[8]), std::abs(d_mean[15]), std::abs(d_mean[TX_IMAGE]), std::abs(d_mean[RX_IMAGE]), std::abs(d_mean[0]));
+    learning.note_progress(epoch, before, epoch.error_energy(), ORDERS);
+}
+
+// A lesson contradicts the belief by what it could explain alone and cannot explain with it.
+void amplifier_belief::forget(const MatrixXcd& information, const VectorXcd& gradient, bool test)
+{
+    const auto explained = [&](const MatrixXcd& known) {
+        return gradient.dot(factorise(known, d_precision).solve(gradient)).real();
+    };
+    const double old = d_information(0, 0).real(), fresh = information(0, 0).real();
+    double kept = old / (old + T(32, TURNOVER) * fresh);
+    const double ratio =
+        (explained(information) - explained(information + without_linear(d_information))) /
+        RX_IMAGE;
+    if (test && excess_nats(ratio, RX_IMAGE) > SIGNIFICANT) {
+        LOG("  amplifier surprised %.1f\n", ratio);
+        kept = share_kept(ratio, old, fresh), d_lessons = 0, d_peak = 0;
+    }
+    d_information *= kept, d_gradient *= kept;
+}
+
+void amplifier_belief::solve(double least_share)
+{
+    const int size = d_mean.size();
+    const MatrixXcd covariance =
+        factorise(d_information, d_precision).solve(MatrixXcd::Identity(size, size));
+    const VectorXcd free = d_mean + covariance * (d_gradient - d_precision.cwiseProduct(d_mean));
+
+    std::vector<int> held;
+    for (const auto& [first, count] : OPTIONAL) {
+        const VectorXcd values = free.segment(first, count);
+        const double nats =
+            values.dot(covariance.block(first, first, count, count).ldlt().solve(values)).real();
+        const bool there = excess_nats(nats / count, count) > SIGNIFICANT &&
+                           nats > count * least_share * d_information(0, 0).real();
+        if (first == IMAGE_RATE && (d_turns |= there))
+            continue;
+        for (int k = 0; k < count && !there; k++)
+            held.push_back(first + k);
+    }
+    VectorXcd step = free - d_mean;
+    if (!held.empty())
+        step -= covariance(Eigen::all, held) * MatrixXcd(covariance(held, held)).ldlt().solve(VectorXcd(free(held)));
+    if (!step.allFinite())
+        return;
+
+    // The image's rate becomes a turn, which goes on between lessons.
+    const complex image = d_mean[TX_IMAGE] + step[TX_IMAGE];
+    const bool plain = std::norm(image) > CERTAIN * covariance(TX_IMAGE, TX_IMAGE).real();
+    const double turn = d_turns && plain ? std::clamp((step[IMAGE_RATE] / image).imag(), -1.0, 1.0) : 0;
+    step[IMAGE_RATE] = complex(0, turn) * image;
+    step[LINEAR_PART] = 0;
+    step[LINEAR_PART] = -(d_information.row(LINEAR_PART) * step).value() / d_information(0, 0);
+    d_mean += step, d_gradient -= d_information * step;
+    d_mean[IMAGE_RATE] = 0, d_new_turn = turn / FRAME;
+    for (const int k : held)
+        d_mean[k] = 0;
+}
+
+void amplifier_belief::apply(transmitter& tx)
+{
+    if (d_mean == d_applied && d_new_turn == 0)
+        return;
+    term_weights weights;
+    std::copy_n(d_mean.begin(), TERMS, weights.begin());
+    for (int k = 0; k < ORDERS; k++) {
+        weights[WHOLE_TERM + k] = (d_mean[MEAN + k] + d_mean[DIFFERENCE + k]) / 2.0;
+        weights[HALF_TERM + k] = (d_mean[MEAN + k] - d_mean[DIFFERENCE + k]) / 2.0;
+    }
+    tx.set_amplifier(amplifier_curve(weights),
+                     { d_mean[TX_IMAGE],
+                       tx.image().phase,
+                       tx.image().turn + std::exchange(d_new_turn, 0) });
+    d_applied = d_mean;
+}
+
+} // namespace gr::fdsic::kernel

@@ -1,0 +1,173 @@
+// How the state changes. channel_prediction.cc has what it predicts.
+#include "kernel/track/channel.h"
+
+#include "kernel/priors.h"
+#include "kernel/tune.h"
+
+namespace gr::fdsic::kernel {
+
+using kind = gains::kind;
+
+namespace {
+constexpr double AT_REST = 2;      // variances of a velocity; chance gives 1
+constexpr double LEAST_PATIENCE = 64 * FRAME; // samples
+constexpr double FURTHEST_SLIDE = SLACK - 2 * amplifier_input::REACH;
+} // namespace
+
+channel::channel(int inputs, double rate_hz)
+    : still(inputs), d_rate_hz(rate_hz), d_paths(inputs)
+{
+}
+
+std::optional<int> channel::find(int input, kind type) const
+{
+    for (size_t k = 0; k < motions.size(); k++)
+        if (motions[k].input == input && motions[k].type == type)
+            return k;
+    return {};
+}
+
+channel::course channel::common(int input, kind type, double time) const
+{
+    const complex held = type == kind::level ? d_paths[input].level : d_paths[input].delay;
+    const auto k = find(input, type);
+    return k ? course{ held + gains.value(*k, time), gains.velocity(*k, time) }
+             : course{ held, 0 };
+}
+
+motion_views channel::moving() const
+{
+    motion_views views(inputs());
+    for (const motion& m : motions)
+        views[m.input].push_back(
+            { m.type,
+              m.shape ? &m.shape->response() : &still.response()[BRANCHES_PER_TX * m.input] });
+    return views;
+}
+
+bool channel::has_movers() const
+{
+    return std::any_of(motions.begin(), motions.end(), [](auto& m) { return m.shape; });
+}
+
+void channel::advance(double samples)
+{
+    const double horizon = COHERENCE_SECONDS * d_rate_hz;
+    const double trusted = std::clamp(horizon - d_unseen, 0.0, samples);
+    d_unseen += samples;
+    if (trusted > 0)
+        gains.advance(trusted);
+    // Beyond the horizon only the clocks run on.
+    for (size_t k = 0; trusted < samples && k < motions.size(); k++) {
+        gains.halt();
+        gains.shift(k, gains.velocity(k) * (samples - trusted));
+    }
+    rotor *= std::polar(1.0, std::remainder(turn * samples, 2 * M_PI));
+    for (motion& m : motions)
+        m.shape_age += samples;
+}
+
+void channel::halt() { d_unseen = INFINITY; }
+
+void channel::settle()
+{
+    const double elapsed = std::min(std::exchange(d_unseen, 0), LEAST_PATIENCE / 8);
+    // The loudest path's turn goes to the rotor, which is exact within a frame.
+    std::optional<int> loudest;
+    double most = 0;
+    for (int a = 0; a < inputs(); a++) {
+        const auto k = find(a, kind::level);
+        const double power = k ? still.taps(BRANCHES_PER_TX * a).squaredNorm() : 0;
+        if (power > most)
+            loudest = k, most = power;
+    }
+    const double more = loudest ? gains.velocity(*loudest).imag() : 0;
+    turn += more;
+    for (int k = motions.size() - 1; k >= 0; k--) {
+        motion& m = motions[k];
+        const bool level = m.type == kind::level;
+        if (level)
+            gains.shift(k, 0, { 0, -more });
+        const double now = std::norm(gains.velocity(k) + complex(0, level * turn)) /
+                           (gains.velocity_variance(k) + 1e-300);
+        m.significance += (std::min(now, 4 * CERTAIN) - m.significance) * elapsed / m.patience;
+        if (m.significance < T(25, AT_REST))
+            remove(k);
+    }
+}
+
+int channel::add(int input, kind type, double samples)
+{
+    motions.push_back(
+        { type, input, {}, std::max(T(26, 2) * samples, LEAST_PATIENCE), SIGNIFICANT });
+    gains.add(type);
+    return motions.size() - 1;
+}
+
+// What it has come to stays.
+void channel::remove(int k)
+{
+    const motion& m = motions[k];
+    LOG("  remove %d type %d\n", k, int(m.type));
+    if (m.shape)
+        still.take_over(
+            m.input, m.shape->taps(), m.shape->first_lag(), m.shape->response(), gains.value(k));
+    else if (m.type == kind::level)
+        d_paths[m.input].level += gains.value(k);
+    else
+        d_paths[m.input].delay += gains.value(k).real();
+    motions.erase(motions.begin() + k);
+    gains.remove(k);
+    if (std::none_of(
+            motions.begin(), motions.end(), [](auto& o) { return o.type == kind::level; }))
+        turn = 0;
+}
+
+bool channel::shift(int input, int by)
+{
+    d_paths[input].delay -= by;
+    return std::abs(common(input, kind::delay, 0).value) < FURTHEST_SLIDE;
+}
+
+void channel::jump(complex factor, double more_turn, double time, double variance)
+{
+    rotor *= factor * std::polar(1.0, -more_turn * time), turn += more_turn;
+    for (int a = 0; a < inputs(); a++) {
+        const auto known = find(a, kind::level);
+        const int k = known ? *known : add(a, kind::level, 0);
+        gains.allow_jump(k, variance);
+        if (more_turn != 0)
+            gains.loosen(Eigen::VectorXcd::Unit(gains.size(), k) * std::sqrt(variance), TILE);
+    }
+}
+
+bool channel::follow(const finding& found, double samples)
+{
+    std::vector<int> own;
+    int movers = 0;
+    for (size_t k = 0; k < motions.size(); k++)
+        if (motions[k].input == found.input)
+            own.push_back(k), movers += motions[k].shape.has_value();
+    if (found.type == kind::echo && movers == MOST_MOVERS)
+        return false;
+    if (found.type)
+        own.push_back(add(found.input, *found.type, samples));
+    if (found.type == kind::echo)
+        motions.back().shape.emplace(found.lag);
+    Eigen::VectorXcd direction = Eigen::VectorXcd::Zero(gains.size());
+    direction(own) = found.error;
+    gains.loosen(direction, samples);
+    return true;
+}
+
+void channel::refine_shape(int k)
+{
+    motion& m = motions[k];
+    echo_shape& shape = *m.shape;
+    still.take_over(
+        m.input, shape.taps(), shape.first_lag(), shape.response(), shape.mean_gain());
+    gains.shift(k, -shape.mean_gain());
+    shape.solve(std::exp(-std::exchange(m.shape_age, 0) / (SHAPE_SECONDS * d_rate_hz)));
+}
+
+} // namespace gr::fdsic::kernel

@@ -1,0 +1,89 @@
+// One receiver's state, and the only prediction.
+//
+//   y = rotor(t) · Σ_a e^{level_a(t)} · (still_a + Σ_k gain_k(t)·shape_k) ∗ s_a(t − delay_a(t))
+//
+// and its I/Q image. Level, delay and echoes have a place in the Kalman filter only while
+// they are seen to move, so a channel that holds still takes in no noise by them.
+#pragma once
+
+#include "kernel/track/echo_shape.h"
+#include "kernel/track/still_taps.h"
+
+namespace gr::fdsic::kernel {
+
+// What one gain of the Kalman filter multiplies.
+struct motion {
+    gains::kind type;
+    int input;
+    std::optional<echo_shape> shape;
+    double patience;     // samples over which its significance is averaged
+    double significance; // of its velocity, in variances
+    double shape_age = 0; // samples since that was solved
+};
+
+using sent_spectra = std::array<const branch_spectra*, MAX_CHANNELS>;
+
+// Times are in samples after the end of the frame, so those within it are negative.
+class channel
+{
+public:
+    channel(int inputs, double rate_hz);
+
+    int inputs() const { return d_paths.size(); }
+    bool is_known() const { return still.count() > 0; }
+
+    // The last `count` samples. A slope that adds less than `least_share` is left out.
+    void predict(const sent_spectra& sent, int count, double least_share, sample* out) const;
+    // out = in / rotor(t), for the last `count` samples.
+    void derotate(const sample* in, int count, sample* out) const;
+    // Multiplies by one path's level and delay, and whitens.
+    void carry(int input, double time, const per_band<float>& whitening, spectrum& bins) const;
+    // Of the main branch, without those two.
+    void response(int input, double time, spectrum& out) const;
+    // Where tx is to be looked for, for an echo that has this lag in the taps.
+    int apparent_lag(int input, int lag) const;
+    // The factor on conj(y) for a unit of the receiver's image, once both are derotated.
+    iq_image derotated_image() const;
+    motion_views moving() const;
+    bool has_movers() const;
+
+    void advance(double samples);
+    // A frame has been learnt from.
+    void settle();
+    void halt();
+    // tx comes `by` samples later from now on. False if the taps cannot reach that far.
+    bool shift(int input, int by);
+    // The gain has jumped by this factor at `time`, and its rate of turn by this much.
+    void jump(complex factor, double turn, double time, double variance);
+    // Lets what was found in these samples move. False if there is no room for it.
+    bool follow(const finding& found, double samples);
+    void refine_shape(int k);
+
+    still_taps still;
+    kernel::gains gains;
+    std::vector<motion> motions; // one for each gain
+    complex rotor = 0; // rx's scale and phase; 0 until there has been something to learn
+    double turn = 0;   // radians a sample
+    iq_image image;    // the receiver's
+
+private:
+    struct path {
+        complex level;
+        double delay = 0;
+    };
+    struct course {
+        complex value, velocity;
+    };
+
+    std::optional<int> find(int input, gains::kind type) const;
+    int add(int input, gains::kind type, double samples);
+    void remove(int k);
+    course common(int input, gains::kind type, double time) const;
+    bool add_path(const branch_spectra&, int input, int count, double least, bool sloped) const;
+
+    double d_rate_hz;
+    std::vector<path> d_paths;
+    double d_unseen = 0; // samples
+};
+
+} // namespace gr::fdsic::kernel

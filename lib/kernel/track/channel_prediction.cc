@@ -1,0 +1,169 @@
+// What the state predicts. However much moves, a frame needs one response and one slope.
+#include "kernel/track/channel.h"
+
+#include "kernel/priors.h"
+
+namespace gr::fdsic::kernel {
+
+using kind = gains::kind;
+
+namespace {
+struct scratch {
+    spectrum middle = spectrum(BINS), slope = spectrum(BINS), factor = spectrum(BINS);
+    spectrum samples = spectrum(BINS), other = spectrum(BINS);
+};
+
+scratch& own_scratch()
+{
+    thread_local scratch own;
+    return own;
+}
+
+const spectrum& delay_derivative()
+{
+    static const spectrum bins = [] {
+        spectrum ones(BINS, 1);
+        return differentiate(ones), ones;
+    }();
+    return bins;
+}
+
+struct mover_term {
+    const sample* response;
+    sample value, velocity;
+};
+} // namespace
+
+// Adds one path to the spectra of the frame's middle and, for each sample, of its slope.
+// Returns whether there is a slope by now.
+bool channel::add_path(
+    const branch_spectra& sent, int input, int count, double least, bool sloped) const
+{
+    scratch& w = own_scratch();
+    const double time = -(count + 1) / 2.0;
+    const course level = common(input, kind::level, time);
+    const course delay = common(input, kind::delay, time);
+    const double power = still.taps(BRANCHES_PER_TX * input).squaredNorm();
+    double change = power * (std::norm(level.velocity) + std::norm(delay.velocity));
+    mover_term movers[MOST_MOVERS];
+    int moving = 0;
+    for (size_t k = 0; k < motions.size(); k++) {
+        if (motions[k].input != input || !motions[k].shape)
+            continue;
+        const complex velocity = gains.velocity(k, time);
+        change += std::norm(velocity);
+        movers[moving++] = { motions[k].shape->response().data(),
+                             sample(gains.value(k, time)),
+                             sample(velocity) };
+    }
+    const bool slopes = change * count * count / 12 > least * power;
+    const bool delayed = delay.value != 0.0, slides = delay.velocity != 0.0;
+    const complex gain = std::exp(level.value);
+    if (delayed)
+        fill_delay(w.factor, delay.value.real(), gain);
+
+    const sample *s = sent[0].data(), *edge = sent[1].data(), *factors = w.factor.data();
+    const sample* held = still.response()[BRANCHES_PER_TX * input].data();
+    const sample* held_edge = still.response()[BRANCHES_PER_TX * input + 1].data();
+    const sample* derivative = delay_derivative().data();
+    sample *middle = w.middle.data(), *slope = w.slope.data();
+    const sample flat(gain), drift(level.velocity);
+    const float slide = delay.velocity.real();
+    each_pack(0, BINS, [=, terms = &movers[0]](int i) {
+        const pack factor = delayed ? pack::at(factors, i) : pack::all(flat);
+        const pack signal = pack::at(s, i) * factor;
+        pack response = pack::at(held, i), rate{};
+        for (int k = 0; k < moving; k++) {
+            const pack shape = pack::at(terms[k].response, i);
+            response = response + shape * pack::all(terms[k].value);
+            rate = rate + shape * pack::all(terms[k].velocity);
+        }
+        pack y = signal * response;
+        if (i >= EDGE_BINS.first && i < EDGE_BINS.end)
+            y = y + pack::at(edge, i) * factor * pack::at(held_edge, i);
+        (input > 0 ? y + pack::at(middle, i) : y).put(middle, i);
+        if (!slopes)
+            return;
+        const pack common = slides ? pack::all(drift) + pack::at(derivative, i) * slide : pack::all(drift);
+        const pack v = signal * rate + y * common;
+        (sloped ? v + pack::at(slope, i) : v).put(slope, i);
+    });
+    return sloped || slopes;
+}
+
+void channel::predict(const sent_spectra& sent, int count, double least, sample* out) const
+{
+    if (!is_known())
+        return void(std::fill_n(out, count, 0));
+    scratch& w = own_scratch();
+    bool sloped = false;
+    for (int a = 0; a < inputs(); a++)
+        sloped = add_path(*sent[a], a, count, least, sloped);
+    inverse_fft(w.middle, w.samples);
+    sample *y = &w.samples[END - count], *other = &w.other[END - count];
+    if (sloped) {
+        inverse_fft(w.slope, w.other);
+        each(count, [=, middle = (count - 1) / 2.0f](int i) {
+            put(y, i, at(y, i) + at(other, i) * (i - middle));
+        });
+    }
+    complex gain = rotor / double(BINS);
+    if (turn != 0) {
+        fill_phasor(other, count, gain * std::polar(1.0, -turn * count), turn);
+        each_pack(0, count, [=](int i) { (pack::at(y, i) * pack::at(other, i)).put(y, i); });
+        gain = 1;
+    }
+    const complex mirror = image.gain * image.phasor(END - count) * std::conj(gain);
+    if (image.turn == 0)
+        return each_pack(0, count, [=, g = sample(gain), m = sample(mirror)](int i) {
+            const pack value = pack::at(y, i);
+            (value * pack::all(g) + pack::all(m).times_conj(value)).put(out, i);
+        });
+    fill_phasor(other, count, mirror, image.turn);
+    each_pack(0, count, [=, g = sample(gain)](int i) {
+        const pack value = pack::at(y, i);
+        (value * pack::all(g) + pack::at(other, i).times_conj(value)).put(out, i);
+    });
+}
+
+void channel::derotate(const sample* in, int count, sample* out) const
+{
+    if (turn == 0)
+        return each(count, [=, f = cx(1.0 / rotor)](int i) { put(out, i, at(in, i) * f); });
+    sample* phasor = own_scratch().other.data();
+    fill_phasor(phasor, count, std::polar(1.0, turn * count) / rotor, -turn);
+    each(count, [=](int i) { put(out, i, at(in, i) * at(phasor, i)); });
+}
+
+iq_image channel::derotated_image() const
+{
+    return { 1, image.phase - 2 * std::arg(rotor), image.turn - 2 * turn };
+}
+
+void channel::carry(int input,
+                    double time,
+                    const per_band<float>& whitening,
+                    spectrum& bins) const
+{
+    scale_bands(bins, whitening, std::exp(common(input, kind::level, time).value));
+    if (const double delay = common(input, kind::delay, time).value.real(); delay != 0) {
+        fill_delay(own_scratch().factor, delay);
+        multiply(bins, bins, own_scratch().factor);
+    }
+}
+
+void channel::response(int input, double time, spectrum& out) const
+{
+    out = still.response()[BRANCHES_PER_TX * input];
+    for (size_t k = 0; k < motions.size(); k++)
+        if (motions[k].input == input && motions[k].shape)
+            add_scaled(out, motions[k].shape->response(), gains.value(k, time));
+}
+
+int channel::apparent_lag(int input, int lag) const
+{
+    const double delay = common(input, kind::delay, 0).value.real();
+    return std::lround(std::clamp<double>(lag + delay, -EARLY_TAPS, LATE_TAPS));
+}
+
+} // namespace gr::fdsic::kernel

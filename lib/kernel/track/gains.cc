@@ -1,0 +1,185 @@
+#include "kernel/track/gains.h"
+
+#include "kernel/priors.h"
+#include <Eigen/LU>
+#include "kernel/tune.h"
+
+namespace gr::fdsic::kernel {
+
+using Eigen::Matrix3cd, Eigen::MatrixXcd, Eigen::VectorXcd;
+
+namespace {
+constexpr complex J(0, 1);
+constexpr double FASTEST_TURN = 1; // radians between two updates
+} // namespace
+
+void gains::add(kind k)
+{
+    d_each.push_back({ k });
+    d_mean.conservativeResizeLike(VectorXcd::Zero(3 * size()));
+    d_covariance.conservativeResizeLike(MatrixXcd::Zero(3 * size(), 3 * size()));
+    if (size() == 1)
+        d_unseen = 0;
+}
+
+void gains::remove(int k)
+{
+    std::vector<int> kept;
+    for (int i = 0; i < 3 * size(); i++)
+        if (i / 3 != k)
+            kept.push_back(i);
+    d_mean = d_mean(kept).eval(), d_covariance = d_covariance(kept, kept).eval();
+    d_each.erase(d_each.begin() + k);
+}
+
+void gains::loosen(const VectorXcd& direction, double samples)
+{
+    const double deviations[] = { 3, T(0, 3) / samples, T(1, 1) / (samples * samples) };
+    for (int i = 0; i < size(); i++) {
+        for (int k = 0; k < size(); k++)
+            for (int n = 0; n < 3; n++)
+                d_covariance(3 * i + n, 3 * k + n) +=
+                    direction[i] * std::conj(direction[k]) * std::pow(deviations[n], 2);
+        d_each[i].process_noise += T(2, 0.01) * std::norm(direction[i]) / std::pow(samples, 5);
+    }
+}
+
+void gains::shift(int k, complex value, complex velocity)
+{
+    d_mean[3 * k] += value, d_mean[3 * k + 1] += velocity;
+}
+
+// Offsets between clocks and oscillators go on for ever, so those rates stay.
+void gains::halt()
+{
+    for (int k = 0; k < size(); k++) {
+        complex& v = d_mean[3 * k + 1];
+        const complex kept = d_each[k].type == kind::level   ? J * v.imag()
+                             : d_each[k].type == kind::delay ? v
+                                                             : 0;
+        d_covariance(3 * k + 1, 3 * k + 1) += std::norm(v - kept);
+        v = kept, d_mean[3 * k + 2] = 0;
+    }
+}
+
+Matrix3cd gains::transition(int k, double t) const
+{
+    const complex s = J * d_each[k].doppler, x = s * t, turn = std::exp(x);
+    // ∫ e^{sτ} and ∫ τ·e^{sτ}, by their series where the closed forms lose digits.
+    const bool small = std::norm(x) < 1e-6;
+    const complex once = small ? t * (1.0 + x / 2.0 + x * x / 6.0) : (turn - 1.0) / s;
+    const complex twice = small ? t * t * (0.5 + x / 3.0) : (t * turn - once) / s;
+    return Matrix3cd{ { 1, once, twice }, { 0, turn, t * turn }, { 0, 0, turn } };
+}
+
+void gains::transform(int k, const Matrix3cd& by)
+{
+    d_mean.segment<3>(3 * k) = by * d_mean.segment<3>(3 * k);
+    for (int i = 0; i < 3 * size(); i++)
+        d_covariance.block<3, 1>(3 * k, i) = by * d_covariance.block<3, 1>(3 * k, i);
+    for (int i = 0; i < 3 * size(); i++)
+        d_covariance.block<1, 3>(i, 3 * k) = d_covariance.block<1, 3>(i, 3 * k) * by.adjoint();
+}
+
+void gains::advance(double t)
+{
+    d_unseen += t;
+    const double t2 = t * t, t3 = t2 * t;
+    const Eigen::Matrix3d spread{ { t3 * t2 / 20, t2 * t2 / 8, t3 / 6 },
+                                  { t2 * t2 / 8, t3 / 3, t2 / 2 },
+                                  { t3 / 6, t2 / 2, t } };
+    for (int k = 0; k < size(); k++) {
+        transform(k, transition(k, t));
+        d_covariance.block<3, 3>(3 * k, 3 * k) += d_each[k].process_noise * spread;
+    }
+}
+
+complex gains::value(int k, double time) const
+{
+    return (transition(k, time).row(0) * d_mean.segment<3>(3 * k)).value();
+}
+
+complex gains::velocity(int k, double time) const
+{
+    return (transition(k, time).row(1) * d_mean.segment<3>(3 * k)).value();
+}
+
+double gains::velocity_variance(int k) const
+{
+    return d_covariance(3 * k + 1, 3 * k + 1).real();
+}
+
+double gains::expected_error(const MatrixXcd& information) const
+{
+    const auto values = Eigen::seqN(0, size(), 3);
+    return d_covariance(values, values).cwiseProduct(information.transpose()).sum().real();
+}
+
+VectorXcd gains::update(const MatrixXcd& information, const VectorXcd& gradient, double time)
+{
+    const int n = size();
+    d_interval += (std::max<double>(d_unseen, SHORTEST_FRAME) - d_interval) / 4, d_unseen = 0;
+    MatrixXcd seen = MatrixXcd::Zero(n, 3 * n);
+    for (int k = 0; k < n; k++)
+        seen.block<1, 3>(k, 3 * k) = transition(k, time).row(0);
+    MatrixXcd loaded = information;
+    loaded.diagonal() *= 1 + 1e-5; // it was summed in single precision
+
+    const MatrixXcd cross = d_covariance * seen.adjoint(), before = seen * cross;
+    const auto factors = (MatrixXcd::Identity(n, n) + loaded * before).partialPivLu();
+    VectorXcd step = cross * factors.solve(gradient);
+    const MatrixXcd learnt = cross * factors.solve(loaded) * cross.adjoint();
+    for (int k = 0; k < n; k++)
+        if (d_each[k].type == kind::delay)
+            step.segment<3>(3 * k).imag().setZero();
+    if (!step.allFinite())
+        return VectorXcd::Zero(n);
+    d_mean += step;
+    d_covariance = (d_covariance - learnt).selfadjointView<Eigen::Upper>().toDenseMatrix();
+
+    const VectorXcd moved = seen * step;
+    for (int k = 0; k < n; k++) {
+        const auto row = seen.block<1, 3>(k, 3 * k);
+        const auto after = row * d_covariance.block<3, 3>(3 * k, 3 * k) * row.adjoint();
+        if (before(k, k).real() > 0)
+            adapt(k, moved[k], before(k, k).real(), std::abs(after.value()));
+    }
+    return moved;
+}
+
+// Steps that keep one direction mean that the filter lags, and steps that undo each other
+// that it follows noise. This is the gradient of the likelihood in the process noise.
+void gains::adapt(int k, complex step, double before, double after)
+{
+    motion& m = d_each[k];
+    const double share = std::clamp(1 - after / before, 1e-12, 1.0);
+    complex innovation = step / std::sqrt(share * before);
+    m.dispersion += (std::norm(innovation) - m.dispersion) * share / 8;
+    innovation /= std::sqrt(std::max(m.dispersion, T(3, 1e-3)));
+    const double lag = T(4, 2) * std::sqrt(share) * (innovation * std::conj(m.trend)).real();
+    m.trend = (1 - share) * m.trend + std::sqrt(share * (2 - share)) * innovation;
+    const double acceleration = std::abs(d_covariance(3 * k + 2, 3 * k + 2));
+    m.process_noise =
+        std::min(std::max(m.process_noise * std::exp(std::clamp(lag - T(5, 0) * share, -1.0, 1.0)),
+                          T(6, 1e-3) * acceleration * share / d_interval),
+                 T(7, 4) * after / std::pow(d_interval, 5));
+    if (m.type == kind::echo)
+        follow_doppler(k, share);
+}
+
+// The acceleration keeps its value, and only its split between jω·v and c changes.
+void gains::follow_doppler(int k, double share)
+{
+    motion& m = d_each[k];
+    const complex v = d_mean[3 * k + 1], acceleration = J * m.doppler * v + d_mean[3 * k + 2];
+    m.turning += ((acceleration * std::conj(v)).imag() - m.turning) * share * T(8, 0.25);
+    m.speed += (std::norm(v) + T(9, 4) * velocity_variance(k) - m.speed) * share * T(8, 0.25);
+    const double fastest = FASTEST_TURN / d_interval;
+    const double doppler = std::clamp(m.turning / (m.speed + 1e-300), -fastest, fastest);
+    Matrix3cd split = Matrix3cd::Identity();
+    split(2, 1) = J * (m.doppler - doppler);
+    transform(k, split);
+    m.doppler = doppler;
+}
+
+} // namespace gr::fdsic::kernel

@@ -1,0 +1,71 @@
+// One Kalman filter for all that moves in a receiver's channel.
+//
+// Each gain has a value a, a velocity v and an acceleration c. Times are in samples.
+//
+//   a' = v,   v' = jω·v + c,   c' = jω·c + process noise
+//
+// So a constant plus a steady turn at the Doppler frequency ω needs no process noise.
+#pragma once
+
+#include "kernel/frame.h"
+#include <Eigen/Core>
+
+namespace gr::fdsic::kernel {
+
+class gains
+{
+public:
+    enum class kind {
+        level, // a complex logarithm, whose rate is a frequency offset
+        delay, // real
+        echo,  // complex, with a Doppler frequency
+    };
+
+    int size() const { return d_each.size(); }
+    // It starts at zero, and exactly known.
+    void add(kind k);
+    void remove(int k);
+    // The gains may have moved along `direction`, by about its length in `samples`.
+    void loosen(const Eigen::VectorXcd& direction, double samples);
+    // One of them may have jumped.
+    void allow_jump(int k, double variance) { d_covariance(3 * k, 3 * k) += variance; }
+    void shift(int k, complex value, complex velocity = 0);
+    // What has not been seen for long is no longer extrapolated.
+    void halt();
+
+    void advance(double samples);
+    // From Pᴴ·P and Pᴴ·e, for whitened signals P that the gains multiply, and a residual e
+    // that stands for `time`. Returns the step in each value at that time.
+    Eigen::VectorXcd
+    update(const Eigen::MatrixXcd& information, const Eigen::VectorXcd& gradient, double time);
+
+    // `time` samples from now.
+    complex value(int k, double time = 0) const;
+    complex velocity(int k, double time = 0) const;
+    double velocity_variance(int k) const;
+    double doppler(int k) const { return d_each[k].doppler; } // radians a sample
+    // The error that is expected now, in units of that information's noise.
+    double expected_error(const Eigen::MatrixXcd& information) const;
+
+private:
+    struct motion {
+        kind type;
+        double doppler = 0, process_noise = 0;
+        // Running means of the normalised innovation and of its square.
+        complex trend = 0;
+        double dispersion = 1;
+        double turning = 0, speed = 0; // running means, whose ratio is the Doppler
+    };
+
+    Eigen::Matrix3cd transition(int k, double samples) const;
+    void transform(int k, const Eigen::Matrix3cd& by);
+    void adapt(int k, complex step, double before, double after);
+    void follow_doppler(int k, double share);
+
+    std::vector<motion> d_each;
+    Eigen::VectorXcd d_mean;
+    Eigen::MatrixXcd d_covariance;
+    double d_unseen = 0, d_interval = FRAME; // since the last update, and between two
+};
+
+} // namespace gr::fdsic::kernel

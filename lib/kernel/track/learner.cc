@@ -1,0 +1,233 @@
+#include "kernel/track/learner.h"
+
+#include "kernel/priors.h"
+#include "kernel/tune.h"
+
+namespace gr::fdsic::kernel {
+
+using kind = gains::kind;
+
+namespace {
+constexpr int SHORTEST_EPOCH = 1792;
+constexpr int REVIEW_FRAMES = 8, LONGEST_REVIEW_FRAMES = 32;
+// Reviews: within which a second finding confirms the first, and for a new shape to settle.
+constexpr int SUSPICION = 16, REST = 2;
+constexpr double SECONDS_A_MULTIPLICATION = 0.5e-9;
+} // namespace
+
+learner::learner(int inputs, double rate_hz)
+    : d_rate_hz(rate_hz),
+      d_frame_samples(frame_length(rate_hz)),
+      d_frame(inputs),
+      d_epoch(inputs),
+      d_credit(SOLVE_RESERVE)
+{
+}
+
+void learner::advance(double samples)
+{
+    d_credit = std::min(d_credit + SOLVE_SHARE * samples / d_rate_hz, SOLVE_RESERVE);
+    d_since_review += samples;
+    d_has_epoch = d_revised = d_progressed = false;
+}
+
+void learner::learn(channel& state,
+                    const transmitters& tx,
+                    const sample* rx,
+                    sample dc,
+                    const sample* residual,
+                    int count,
+                    const lesson& how)
+{
+    // Until there are taps, the scale follows rx, so that single precision holds any.
+    if (!state.is_known()) {
+        const double rms = std::sqrt(energy(residual, count) / count);
+        if (!(rms > 0))
+            return;
+        if (std::abs(std::log10(std::abs(state.rotor) / rms)) > 3) {
+            state = channel(state.inputs(), d_rate_hz), state.rotor = rms;
+            d_pending = 0, d_learnt = 0;
+        }
+    }
+    each(count, [=, kept = roll(d_rx, count), offset = cx(dc)](int i) {
+        put(kept, i, at(rx, i) - offset);
+    });
+    state.derotate(residual, count, roll(d_residual, count));
+    d_pending = std::min(d_pending + count, FRAME);
+
+    const bool ends = d_pending >= std::clamp<double>(d_learnt, SHORTEST_FRAME, SHORTEST_EPOCH);
+    const bool alone = ends && d_pending == count;
+    if (alone)
+        d_has_epoch = measure(state, tx, d_epoch, count, how);
+    if (state.gains.size() > 0 && !how.known_noise && count >= SHORTEST_FRAME / 2 &&
+        (alone ? d_has_epoch : measure(state, tx, d_frame, count, how)))
+        learn_gains(state, tx, alone ? d_epoch : d_frame);
+    if (ends && !alone)
+        d_has_epoch = measure(state, tx, d_epoch, d_pending, how);
+    if (d_has_epoch)
+        learn_still(state, how), d_learnt += d_pending;
+    if (ends)
+        d_pending = 0;
+}
+
+void learner::repeat(channel& state, const transmitters& tx, const lesson& how)
+{
+    const int count = d_epoch.window.count;
+    sample* left = &d_residual[END - count];
+    thread_local spectrum predicted(BINS);
+    state.predict(spectra_of(tx), count, 0, predicted.data());
+    each(count, [=, rx = &d_rx[END - count], y = predicted.data()](int i) {
+        put(left, i, at(rx, i) - at(y, i));
+    });
+    state.derotate(left, count, left);
+    d_progressed = false, d_must_solve = true;
+    if ((d_has_epoch = measure(state, tx, d_epoch, count, how)))
+        learn_still(state, how);
+}
+
+bool learner::measure(const channel& state,
+                      const transmitters& tx,
+                      evidence& frame,
+                      int count,
+                      const lesson& how)
+{
+    std::vector<int> lags;
+    for (int a = 0; a < state.inputs(); a++)
+        lags.push_back(state.apparent_lag(a, state.still.lag(a)));
+    const double unit = 1 / std::norm(state.rotor);
+    const double least = LOWEST_FLOOR * unit * energy(&d_rx[END - count], count) / count;
+    const auto known = how.known_noise ? std::optional(*how.known_noise * unit) : std::nullopt;
+    if (!frame.measure(d_residual, count, tx, lags, least + 1e-20, known))
+        return false;
+    for (int b = 0; b < BRANCHES_PER_TX * state.inputs(); b++)
+        state.carry(b / BRANCHES_PER_TX, frame.time, frame.whitening, frame.branch(b));
+    return true;
+}
+
+void learner::learn_gains(channel& state, const transmitters& tx, evidence& frame)
+{
+    const int n = state.gains.size();
+    d_signals.resize(std::max<size_t>(d_signals.size(), n), spectrum(BINS));
+    d_shifted.resize(d_signals.size());
+    std::vector<const spectrum*> sent(n);
+    std::vector<const sample*> columns;
+    for (int k = 0; k < n; k++) {
+        const motion& m = state.motions[k];
+        sent[k] = &frame.sent[m.input][0];
+        // The window must lie where this echo is, to within a small share of its length.
+        if (m.shape &&
+            16 * std::abs(m.shape->lag() - state.still.lag(m.input)) > frame.window.count) {
+            for (spectrum& bins : d_shifted[k])
+                bins.resize(BINS);
+            tx[m.input].new_part(
+                frame.window, state.apparent_lag(m.input, m.shape->lag()), d_shifted[k]);
+            state.carry(m.input, frame.time, frame.whitening, d_shifted[k][0]);
+            sent[k] = &d_shifted[k][0];
+        }
+        if (!m.shape)
+            state.response(m.input, frame.time, d_signals[k]);
+        multiply(d_signals[k], *sent[k], m.shape ? m.shape->response() : d_signals[k]);
+        if (m.type == kind::delay)
+            differentiate(d_signals[k]);
+        columns.push_back(d_signals[k].data());
+    }
+    columns.push_back(frame.error.data());
+    const Eigen::MatrixXcd products = gram(columns), information = products.topLeftCorner(n, n);
+    const Eigen::VectorXcd step =
+        state.gains.update(information, products.topRightCorner(n, 1), frame.time);
+
+    const double before = frame.error_energy();
+    for (int k = 0; k < n; k++)
+        add_scaled(frame.error, d_signals[k], -step[k]);
+    note_progress(frame, before, frame.error_energy(), n);
+    d_progressed = false; // a second round would count this frame twice
+
+    double interference = 1e-300;
+    for (int a = 0; a < state.inputs(); a++)
+        interference += state.still.taps(BRANCHES_PER_TX * a).squaredNorm() *
+                        energy(frame.sent[a][0].data(), BINS);
+    d_gain_information = information / interference;
+    for (int k = 0; k < n; k++) {
+        std::optional<echo_shape>& shape = state.motions[k].shape;
+        if (!shape)
+            continue;
+        shape->add(*sent[k], frame.error, state.gains.value(k, frame.time), information(k, k).real());
+        if (shape->is_due())
+            state.refine_shape(k);
+    }
+    state.settle();
+}
+
+// A first finding may be a tap that the next solve will take. One that comes again moves.
+bool learner::review(channel& state, const lesson& how)
+{
+    const double elapsed = std::exchange(d_since_review, 0);
+    const review_result found = state.still.review(state.moving(), 4 * NEGLIGIBLE * how.floor);
+    d_excess += (found.excess - d_excess) / (found.excess > d_excess ? 1 : 2);
+    d_calm = found.excess == 0;
+    d_suspicion = std::max(d_suspicion - 1, 0), d_rest = std::max(d_rest - 1, 0);
+    const finding& f = found.strongest;
+    if (!d_calm)
+        LOG("  review %g samples: excess %.1f dB forgot %d nats %.0f input %d type %d lag %.2f susp %d rest %d\n", found.samples, 10*std::log10(found.excess), found.forgot, f.nats, f.input, f.type ? int(*f.type) : -1, f.lag, d_suspicion, d_rest);
+    if (f.nats == 0)
+        return found.forgot;
+    const double samples =
+        std::max(found.samples, std::min<double>(elapsed, LONGEST_REVIEW_FRAMES * d_frame_samples));
+    if (!f.type)
+        return state.follow(f, samples), found.forgot;
+    // A round that is repeated shows nothing of time.
+    if (elapsed > 0 && d_suspicion > 0 && d_rest == 0 && state.is_known() && state.follow(f, samples))
+        d_rest = T(27, REST) + 1;
+    d_suspicion = elapsed > 0 ? SUSPICION : 0;
+    return true;
+}
+
+void learner::learn_still(channel& state, const lesson& how)
+{
+    still_taps& still = state.still;
+    d_bandwidth += (d_epoch.bandwidth - d_bandwidth) / (d_epoch.bandwidth < d_bandwidth / 2 ? 1 : 4);
+    still.add(d_epoch);
+    d_must_solve |= still.is_due() || how.known_noise;
+    if (!how.known_noise &&
+        (how.urgent || d_must_solve ||
+         still.unreviewed_samples() >= REVIEW_FRAMES * d_frame_samples ||
+         d_since_review >= LONGEST_REVIEW_FRAMES * d_frame_samples))
+        d_must_solve |= review(state, how);
+    if (!d_must_solve || !(may_spend() || how.known_noise))
+        return;
+
+    d_must_solve = false;
+    const auto add_prediction = [&](float factor) {
+        for (int b = 0; b < BRANCHES_PER_TX * state.inputs(); b++)
+            add_product(d_epoch.error, d_epoch.branch(b), still.response()[b], factor, bins_of(b));
+    };
+    const double before = d_epoch.error_energy();
+    add_prediction(1);
+    spend(SECONDS_A_MULTIPLICATION * still.solve(NEGLIGIBLE * how.floor));
+    add_prediction(-1);
+    LOG("  solve: %d taps, error %.1f dB, left %.2f credit %.3f\n", still.count(), 10*std::log10(still.expected_error()), d_epoch.error_energy()/before, d_credit);
+    note_progress(d_epoch, before, d_epoch.error_energy(), still.count());
+}
+
+// So many parameters could not have taken that much from a remote signal by chance.
+void learner::note_progress(const evidence& frame, double before, double after, int parameters)
+{
+    const double independent = frame.bandwidth * frame.samples;
+    const double spare = independent - std::min(2.0 * parameters, independent / 2);
+    if (before > 2 * after && spare * std::log(before / after) > CERTAIN + parameters)
+        d_revised = d_progressed = true;
+}
+
+double learner::gain_error(const channel& state) const
+{
+    if (state.gains.size() != d_gain_information.rows())
+        return state.gains.size() > 0 ? HIGHEST_FLOOR : 0;
+    return state.gains.expected_error(d_gain_information);
+}
+
+double learner::error(const channel& state) const
+{
+    return state.still.expected_error() + gain_error(state) + d_excess;
+}
+
+} // namespace gr::fdsic::kernel

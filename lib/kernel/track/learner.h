@@ -1,0 +1,84 @@
+// Updates one receiver's channel from its residual.
+//
+// Gains and shapes learn from each frame. The still taps and the amplifiers learn from
+// epochs, which are long enough to hold the latest echo: one long frame, or several short.
+#pragma once
+
+#include "kernel/track/channel.h"
+
+namespace gr::fdsic::kernel {
+
+struct lesson {
+    double floor;  // the noise against the interference, as far as it is the receiver's
+    bool urgent;   // the residual has just risen
+    std::optional<double> known_noise; // of a filter's prediction, which is not tested
+};
+
+class learner
+{
+public:
+    learner(int inputs, double rate_hz);
+
+    // `rx` has had its DC taken out.
+    void learn(channel& state,
+               const transmitters& tx,
+               const sample* rx,
+               sample dc,
+               const sample* residual,
+               int count,
+               const lesson& how);
+    // Predicts the last epoch again, and learns from what is left now.
+    void repeat(channel& state, const transmitters& tx, const lesson& how);
+    // Call before each frame.
+    void advance(double samples);
+    void drop_epoch() { d_pending = 0; }
+
+    // The epoch that ended with this frame, or null.
+    evidence* epoch() { return d_has_epoch ? &d_epoch : nullptr; }
+    void close_epoch() { d_has_epoch = false; }
+    bool is_within_epoch() const { return d_pending > 0; }
+    // Notes that `parameters` have brought a residual from one energy to another.
+    void note_progress(const evidence& frame, double before, double after, int parameters);
+    // This frame's prediction, or the last round's, was mostly error that is now known.
+    bool has_revised() const { return d_revised; }
+    bool has_progressed() const { return d_progressed; }
+    bool may_spend() const { return d_credit > 0; }
+    void spend(double seconds) { d_credit -= seconds; }
+
+    double bandwidth() const { return d_bandwidth; }
+    // The last review found nothing.
+    bool is_calm() const { return d_calm; }
+    // The error that the state is known or expected to have, against the interference.
+    double error(const channel& state) const;
+    double gain_error(const channel& state) const;
+
+private:
+    bool measure(const channel&, const transmitters&, evidence&, int count, const lesson&);
+    void learn_gains(channel& state, const transmitters& tx, evidence& frame);
+    void learn_still(channel& state, const lesson& how);
+    bool review(channel& state, const lesson& how);
+
+    const double d_rate_hz;
+    const int d_frame_samples;
+    spectrum d_rx = spectrum(END), d_residual = spectrum(END);
+    evidence d_frame, d_epoch;
+    std::vector<spectrum> d_signals;       // that the gains multiply
+    std::vector<branch_spectra> d_shifted; // tx as a distant mover shows it
+    Eigen::MatrixXcd d_gain_information;   // as a share of the interference
+
+    int d_pending = 0;
+    double d_learnt = 0, d_since_review = 0; // samples
+    int d_suspicion = 0, d_rest = 0;         // reviews
+    double d_credit, d_bandwidth = 1, d_excess = 0;
+    bool d_has_epoch = false, d_revised = false, d_progressed = false, d_calm = false;
+    bool d_must_solve = false;
+};
+
+inline sent_spectra spectra_of(const transmitters& tx)
+{
+    sent_spectra sent{};
+    std::transform(tx.begin(), tx.end(), sent.begin(), [](auto& t) { return &t.sent(); });
+    return sent;
+}
+
+} // namespace gr::fdsic::kernel

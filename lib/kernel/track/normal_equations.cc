@@ -1,0 +1,108 @@
+#include "kernel/track/normal_equations.h"
+
+namespace gr::fdsic::kernel {
+
+namespace {
+bin_range shared_bins(int a, int b) { return bins_of(is_edge(a) ? a : b); }
+} // namespace
+
+normal_equations::normal_equations(int inputs)
+    : d_information(index(0, BRANCHES_PER_TX * inputs), spectrum(BINS)),
+      d_target(BRANCHES_PER_TX * inputs, spectrum(BINS)),
+      d_levels(inputs)
+{
+}
+
+void normal_equations::add(evidence& frame, const responses& now)
+{
+    thread_local spectrum whole;
+    whole = frame.error;
+    for (int b = 0; b < branches(); b++)
+        add_product(whole, frame.branch(b), now[b], 1, bins_of(b));
+    for (int b = 0; b < branches(); b++) {
+        add_cross(d_target[b], frame.branch(b), whole, 1, bins_of(b));
+        for (int a = 0; a <= b; a++)
+            add_cross(
+                d_information[index(a, b)], frame.branch(a), frame.branch(b), 1, shared_bins(a, b));
+    }
+    d_samples += frame.window.count;
+    measure_levels();
+}
+
+void normal_equations::measure_levels()
+{
+    for (size_t tx = 0; tx < d_levels.size(); tx++) {
+        const sample* own = information(BRANCHES_PER_TX * tx, BRANCHES_PER_TX * tx).data();
+        vectorised([=, &levels = d_levels[tx]] {
+            for (int band = 0; band < BANDS; band++) {
+                pack sum{};
+                for (int i = 0; i < BAND_BINS; i += pack::SIZE)
+                    sum = sum + pack::at(own, band * BAND_BINS + i);
+                levels[band] = sum.v[0] + sum.v[2] + sum.v[4] + sum.v[6];
+            }
+        });
+    }
+}
+
+void normal_equations::absorb(normal_equations& other)
+{
+    const auto take = [](spectrum& ours, spectrum& theirs, bin_range bins) {
+        add_scaled(ours, theirs, 1, bins);
+        std::fill(theirs.begin() + bins.first, theirs.begin() + bins.end, 0);
+    };
+    for (int b = 0; b < branches(); b++) {
+        take(d_target[b], other.d_target[b], bins_of(b));
+        for (int a = 0; a <= b; a++)
+            take(d_information[index(a, b)], other.d_information[index(a, b)], shared_bins(a, b));
+    }
+    d_samples += std::exchange(other.d_samples, 0);
+    other.d_levels.assign(d_levels.size(), {});
+    measure_levels();
+}
+
+void normal_equations::apply(
+    int a, int b, const spectrum& response, float factor, spectrum& out) const
+{
+    if (a <= b)
+        add_product(out, information(a, b), response, factor, shared_bins(a, b));
+    else
+        add_cross(out, information(b, a), response, factor, shared_bins(a, b));
+}
+
+void normal_equations::move(int branch, const spectrum& by, complex factor)
+{
+    spectrum step(BINS);
+    add_scaled(step, by, factor);
+    for (int a = 0; a < branches(); a++)
+        apply(a, branch, step, 1, d_target[a]);
+}
+
+void normal_equations::gradient(int branch, const responses& now, spectrum& out) const
+{
+    out = d_target[branch];
+    for (int b = 0; b < branches(); b++)
+        apply(branch, b, now[b], -1, out);
+}
+
+void normal_equations::forget(const band_levels& kept, const responses& now)
+{
+    for (int a = 0; a < branches(); a++) {
+        gradient(a, now, d_target[a]);
+        scale_bands(d_target[a], kept[a / BRANCHES_PER_TX]);
+    }
+    for (int b = 0; b < branches(); b++) {
+        for (int a = 0; a <= b; a++) {
+            per_band<float> both;
+            for (int band = 0; band < BANDS; band++)
+                both[band] = std::sqrt(kept[a / BRANCHES_PER_TX][band] *
+                                       kept[b / BRANCHES_PER_TX][band]);
+            scale_bands(d_information[index(a, b)], both);
+        }
+    }
+    for (int a = 0; a < branches(); a++)
+        for (int b = 0; b < branches(); b++)
+            apply(a, b, now[b], 1, d_target[a]);
+    measure_levels();
+}
+
+} // namespace gr::fdsic::kernel

@@ -1,0 +1,141 @@
+#include "kernel/track/sparse_solve.h"
+
+#include "kernel/priors.h"
+#include "kernel/tune.h"
+
+namespace gr::fdsic::kernel {
+
+namespace {
+constexpr int MOST_TAPS = 1024;
+constexpr int NEIGHBOURS = 2; // on each side: an echo between samples spreads over them
+
+using value = parts<double>;
+
+struct column {
+    explicit column(int size) : re(size), im(size) {}
+    complex operator[](int i) const { return { re[i], im[i] }; }
+    void set(int i, complex z) { re[i] = z.real(), im[i] = z.imag(); }
+
+    // this −= factor·other
+    void subtract(const column& other, value factor)
+    {
+        each(re.size(),
+             [=, x = re.data(), y = im.data(), u = other.re.data(), v = other.im.data()](
+                 int i) {
+                 const value product = value{ u[i], v[i] } * factor;
+                 x[i] -= product.re, y[i] -= product.im;
+             });
+    }
+
+    std::vector<double> re, im;
+};
+
+// Faint bands count too, so this needs double precision.
+precise_spectrum to_lags(const spectrum& bins, double factor = 1)
+{
+    precise_spectrum precise(BINS), lags(BINS);
+    std::transform(
+        bins.begin(), bins.end(), precise.begin(), [=](sample s) { return factor * complex(s); });
+    inverse_fft(precise, lags);
+    return lags;
+}
+
+// The information between any two taps.
+class toeplitz_blocks
+{
+public:
+    explicit toeplitz_blocks(const normal_equations& equations)
+    {
+        // The loading covers the rounding of sums, which could make a matrix indefinite.
+        for (int b = 0; b < equations.branches(); b++)
+            for (int a = 0; a <= b; a++)
+                d_lags.push_back(to_lags(equations.information(a, b), a == b ? 1 + 1e-6 : 1));
+    }
+
+    complex operator()(tap_place p, tap_place q) const
+    {
+        if (p.branch > q.branch)
+            return std::conj((*this)(q, p));
+        return d_lags[q.branch * (q.branch + 1) / 2 + p.branch][bin_of(p.lag - q.lag)];
+    }
+
+private:
+    std::vector<precise_spectrum> d_lags;
+};
+} // namespace
+
+sparse_solution solve_sparse(const normal_equations& equations,
+                             const std::vector<tap_place>& candidates,
+                             double least_share)
+{
+    const int size = candidates.size();
+    const toeplitz_blocks information(equations);
+    std::vector<precise_spectrum> targets;
+    for (int b = 0; b < equations.branches(); b++)
+        targets.push_back(to_lags(equations.target(b)));
+
+    // Each candidate's gradient and information, beyond what the chosen taps account for.
+    column gradient(size);
+    std::vector<double> own(size), threshold(size, SIGNIFICANT);
+    double prior = 0; // the variance of a tap: that of the strongest path, and a margin
+    for (int i = 0; i < size; i++) {
+        const tap_place p = candidates[i];
+        gradient.set(i, targets[p.branch][bin_of(p.lag)]);
+        own[i] = information(p, p).real();
+        if (!is_edge(p.branch) && own[i] > 0)
+            prior = std::max(
+                prior, T(10, 2) * (std::norm(gradient[i]) / own[i] - PLAUSIBLE) / own[i]);
+    }
+    for (double& diagonal : own)
+        diagonal += 1e-11 * diagonal + 1 / (prior + 1e-300);
+
+    sparse_solution solution;
+    std::vector<column> factor;
+    std::vector<int> chosen;
+    std::vector<complex> weights;
+    while (chosen.size() < MOST_TAPS) {
+        int best = -1;
+        double most = 0;
+        for (int i = 0; i < size; i++)
+            if (const double gain = std::norm(gradient[i]) / own[i] - threshold[i]; gain > most)
+                best = i, most = gain;
+        if (best < 0 || most + threshold[best] < least_share * solution.explained)
+            break;
+        const tap_place pivot = candidates[best];
+        const double nats = most + threshold[best], root = std::sqrt(own[best]);
+        const complex weight = gradient[best] / root;
+
+        column next(size);
+        for (int i = 0; i < size; i++)
+            next.set(i, information(candidates[i], pivot));
+        for (const column& earlier : factor)
+            next.subtract(earlier, std::conj(earlier[best]));
+        for (int i = 0; i < size; i++) {
+            next.set(i, i == best ? root : next[i] / root);
+            own[i] = std::max(own[i] - std::norm(next[i]), 1e-11 * own[i]);
+            if (candidates[i].branch / BRANCHES_PER_TX == pivot.branch / BRANCHES_PER_TX &&
+                std::abs(candidates[i].lag - pivot.lag) <= T(11, NEIGHBOURS))
+                threshold[i] = std::min(threshold[i], T(12, PLAUSIBLE));
+        }
+        gradient.subtract(next, weight);
+        own[best] = INFINITY;
+        factor.push_back(std::move(next)), chosen.push_back(best);
+        weights.push_back(weight * (1 - 1 / nats)); // less the share that noise explains
+        solution.explained += nats;
+    }
+
+    solution.taps.assign(equations.branches(), Eigen::VectorXcd::Zero(TAPS));
+    solution.count = chosen.size();
+    for (int k = solution.count - 1; k >= 0; k--) {
+        for (int later = k + 1; later < solution.count; later++)
+            weights[k] -= std::conj(factor[k][chosen[later]]) * weights[later];
+        weights[k] /= factor[k][chosen[k]].real();
+        const tap_place p = candidates[chosen[k]];
+        solution.taps[p.branch][EARLY_TAPS + p.lag] = weights[k];
+    }
+    solution.multiplications = 0.5 * size * solution.count * solution.count +
+                               16.0 * BINS * equations.branches() * (equations.branches() + 3);
+    return solution;
+}
+
+} // namespace gr::fdsic::kernel

@@ -1,0 +1,148 @@
+#include "kernel/track/still_taps.h"
+
+#include "kernel/priors.h"
+#include "kernel/tune.h"
+
+namespace gr::fdsic::kernel {
+
+namespace {
+constexpr double DUE = 0.4; // the new frames' share of the information, where they sound
+constexpr int REACH = 12;   // of the candidates around a tap in use, or a peak
+constexpr double STRONG = 1e-3; // of the strongest tap: the alias of a weaker one is lost
+} // namespace
+
+still_taps::still_taps(int inputs)
+    : d_past(inputs),
+      d_batch(inputs),
+      d_recent(inputs),
+      d_taps(BRANCHES_PER_TX * inputs, Eigen::VectorXcd::Zero(TAPS)),
+      d_responses(d_taps.size(), spectrum(BINS)),
+      d_lags(inputs)
+{
+}
+
+review_result still_taps::test(const normal_equations& fresh,
+                               const std::vector<normal_equations*>& old,
+                               const motion_views& moving,
+                               double least_share)
+{
+    thread_local spectrum gradient;
+    review_result result{ {}, fresh.samples() };
+    band_levels kept(moving.size());
+    double information = 1e-300;
+    for (size_t a = 0; a < moving.size(); a++) {
+        const int main = BRANCHES_PER_TX * a;
+        per_band<float> known{};
+        for (const normal_equations* part : old)
+            for (int band = 0; band < BANDS; band++)
+                known[band] += part->levels()[a][band];
+        fresh.gradient(main, d_responses, gradient);
+        const innovation found = test_innovation(gradient,
+                                                 fresh.information(main, main),
+                                                 fresh.levels()[a],
+                                                 known,
+                                                 d_responses[main],
+                                                 d_taps[main],
+                                                 moving[a]);
+        kept[a] = found.kept, result.forgot |= found.forgets;
+        result.excess += found.excess, information += found.information;
+        if (found.strongest.nats > result.strongest.nats)
+            result.strongest = found.strongest, result.strongest.input = a;
+    }
+    result.excess /= information;
+    if (result.excess < least_share)
+        return {};
+    for (normal_equations* part : old)
+        if (result.forgot)
+            part->forget(kept, d_responses);
+    return result;
+}
+
+// A fast mover averages out over many frames, and a slow one shows only over many. So the
+// whole batch is tested too, each time that it has doubled.
+review_result still_taps::review(const motion_views& moving, double least_share)
+{
+    const review_result recent = test(d_recent, { &d_past, &d_batch }, moving, least_share);
+    d_reviewed = std::max(d_reviewed, d_recent.samples());
+    d_batch.absorb(d_recent);
+    if (recent.excess > 0 || d_batch.samples() < 2 * d_reviewed)
+        return recent;
+    d_reviewed = d_batch.samples();
+    return test(d_batch, { &d_past }, moving, least_share);
+}
+
+bool still_taps::is_due() const
+{
+    for (size_t a = 0; a < d_lags.size(); a++) {
+        double news = 0, all = 0;
+        for (int band = 0; band < BANDS; band++) {
+            const double fresh = d_batch.levels()[a][band] + d_recent.levels()[a][band];
+            news += fresh * fresh / (fresh + d_past.levels()[a][band] + 1e-300), all += fresh;
+        }
+        if (news > T(20, DUE) * all)
+            return true;
+    }
+    return false;
+}
+
+std::vector<tap_place> still_taps::candidates() const
+{
+    std::vector<tap_place> places;
+    spectrum gradient, lags(BINS);
+    for (size_t b = 0; b < d_taps.size(); b++) {
+        d_past.gradient(b, d_responses, gradient);
+        inverse_fft(gradient, lags);
+        double bar = 0;
+        for (const sample& bin : d_past.information(b, b))
+            bar += SIGNIFICANT / 2 * bin.real();
+        const Eigen::VectorXcd& main = d_taps[b - is_edge(b)];
+        const double strong = STRONG * main.cwiseAbs2().maxCoeff();
+        int next = 0;
+        for (int tap = 0; tap < TAPS && bar > 0; tap++)
+            if (d_taps[b][tap] != 0.0 || std::norm(main[tap]) > strong ||
+                std::norm(complex(lags[bin_of(tap - EARLY_TAPS)])) > bar)
+                for (next = std::max(next, tap - REACH); next <= tap + REACH && next < TAPS;)
+                    places.push_back({ int(b), next++ - EARLY_TAPS });
+    }
+    return places;
+}
+
+double still_taps::solve(double least_share)
+{
+    d_batch.absorb(d_recent);
+    band_levels kept = d_past.levels();
+    for (size_t a = 0; a < kept.size(); a++)
+        for (int band = 0; band < BANDS; band++)
+            kept[a][band] /= kept[a][band] + T(21, TURNOVER) * d_batch.levels()[a][band] + 1e-30f;
+    d_past.forget(kept, d_responses);
+    d_past.absorb(d_batch), d_reviewed = 0;
+
+    sparse_solution solution = solve_sparse(d_past, candidates(), least_share);
+    if (!std::isfinite(solution.explained)) {
+        *this = still_taps(d_lags.size());
+        return solution.multiplications;
+    }
+    d_taps = std::move(solution.taps);
+    d_count = solution.count, d_explained = solution.explained;
+    for (size_t b = 0; b < d_taps.size(); b++)
+        to_response(d_taps[b], -EARLY_TAPS, d_responses[b]);
+    for (size_t a = 0; a < d_lags.size(); a++)
+        if (int tap; d_taps[BRANCHES_PER_TX * a].cwiseAbs2().maxCoeff(&tap) > 0)
+            d_lags[a] = tap - EARLY_TAPS;
+    return solution.multiplications;
+}
+
+void still_taps::take_over(int input,
+                           const Eigen::VectorXcd& taps,
+                           int first_lag,
+                           const spectrum& response,
+                           complex factor)
+{
+    const int main = BRANCHES_PER_TX * input;
+    d_taps[main].segment(EARLY_TAPS + first_lag, taps.size()) += factor * taps;
+    add_scaled(d_responses[main], response, factor);
+    for (normal_equations* part : { &d_past, &d_batch, &d_recent })
+        part->move(main, response, factor);
+}
+
+} // namespace gr::fdsic::kernel

@@ -1,0 +1,65 @@
+// The part of a receiver's channel that holds still, and all that is known of it.
+#pragma once
+
+#include "kernel/track/innovation.h"
+#include "kernel/track/sparse_solve.h"
+
+namespace gr::fdsic::kernel {
+
+using motion_views = std::vector<std::vector<motion_view>>; // for each transmitter
+
+struct review_result {
+    finding strongest;
+    double samples = 0; // that it was found in
+    bool forgot = false;
+    double excess = 0; // the error beyond chance, as a share of the interference
+};
+
+class still_taps
+{
+public:
+    explicit still_taps(int inputs);
+
+    void add(evidence& frame) { d_recent.add(frame, d_responses); }
+    // Tests the frames since the last review, and forgets what they contradict. An error
+    // under `least_share` of the interference is no finding.
+    review_result review(const motion_views& moving, double least_share);
+    // Enough has come in to be worth a solve.
+    bool is_due() const;
+    // Returns its cost, in complex multiplications.
+    double solve(double least_share);
+    // Adds factor·taps, which something else has stood for so far.
+    void take_over(int input,
+                   const Eigen::VectorXcd& taps,
+                   int first_lag,
+                   const spectrum& response,
+                   complex factor);
+
+    const responses& response() const { return d_responses; }
+    const Eigen::VectorXcd& taps(int branch) const { return d_taps[branch]; }
+    int count() const { return d_count; }
+    // Of each transmitter's strongest tap.
+    int lag(int input) const { return d_lags[input]; }
+    double unreviewed_samples() const { return d_recent.samples(); }
+    const band_levels& information() const { return d_past.levels(); }
+    // As a share of the interference. A tap that was chosen for its size errs twice as far.
+    double expected_error() const { return 2.0 * d_count / (d_explained + 1e-300); }
+
+private:
+    review_result test(const normal_equations& fresh,
+                       const std::vector<normal_equations*>& old,
+                       const motion_views& moving,
+                       double least_share);
+    std::vector<tap_place> candidates() const;
+
+    // Up to the last solve, from there to the last review, and since then.
+    normal_equations d_past, d_batch, d_recent;
+    double d_reviewed = 0; // the samples in the batch, when it was last tested whole
+    std::vector<Eigen::VectorXcd> d_taps;
+    responses d_responses;
+    std::vector<int> d_lags;
+    int d_count = 0;
+    double d_explained = 0;
+};
+
+} // namespace gr::fdsic::kernel
