@@ -177,6 +177,7 @@ frame_report receiver::finish(const frame_context& c)
     if (c.adaptation == mode::adaptive && transmitting && !c.spoilt)
         d_supervisor.observe(d_frame, state, learning);
     LOG("frame %d: out %.1f dB pred %.1f learn %d risen %d rev %d bw %.4f gains %d err %.1f/%.1f turn %g\n", c.count, 10*std::log10(whole.residual/c.count), 10*std::log10(whole.prediction/c.count), d_verdict.learn, d_verdict.risen, learning.has_revised(), learning.bandwidth(), state.gains.size(), 10*std::log10(state.still.expected_error()), 10*std::log10(learning.gain_error(state)), state.turn);
+    if (T(99,0) > 1) for (int k = 0; k < state.gains.size(); k++) LOG("     g%d type %d lag %d |a| %.2g |v| %.2g sd %.2g dop %.1f sig %.1f\n", k, int(state.motions[k].type), state.motions[k].shape ? state.motions[k].shape->lag() : 0, std::abs(state.gains.value(k)), std::abs(state.gains.velocity(k)), std::sqrt(state.gains.velocity_variance(k)), state.gains.doppler(k) * d_rate_hz / 2 / M_PI, state.motions[k].significance);
     d_was_known |= state.is_known();
     if (!d_fixed && !state.is_known()) {
         std::copy_n(d_given, c.count, out);

@@ -29,6 +29,26 @@ void to_response(const Eigen::VectorXcd& taps, int first_lag, spectrum& out)
     forward_fft(padded, out);
 }
 
+void project_out(const spectrum& direction, const std::vector<sample*>& signals, const per_band<bool>& bands)
+{
+    vectorised([&] {
+        for (int first = 0; first < BINS; first += BAND_BINS) {
+            const auto along = [&, d = direction.data()](const sample* x) {
+                pack sum{};
+                for (int i = first; i < first + BAND_BINS; i += pack::SIZE)
+                    sum = sum + pack::at(x, i).times_conj(pack::at(d, i));
+                return sum.total();
+            };
+            const float own = bands[first / BAND_BINS] ? along(direction.data()).real() : 0;
+            for (size_t k = 0; own > 1e-20f && k < signals.size(); k++) {
+                const pack share = pack::all(along(signals[k]) * (1 / own));
+                for (int i = first; i < first + BAND_BINS; i += pack::SIZE)
+                    (pack::at(signals[k], i) - pack::at(direction.data(), i) * share).put(signals[k], i);
+            }
+        }
+    });
+}
+
 // Block by block, so that the signals stay in the cache and the totals keep their digits.
 Eigen::MatrixXcd gram(const std::vector<const sample*>& signals)
 {
@@ -38,7 +58,8 @@ Eigen::MatrixXcd gram(const std::vector<const sample*>& signals)
     vectorised([&] {
         pack own[BLOCK / pack::SIZE], turned[BLOCK / pack::SIZE];
         for (int first = 0; first < BINS; first += BLOCK) {
-            for (int i = 0; i < n; i++) {
+            
+            for (int i = 0; i < n ; i++) {
                 for (int p = 0; p < BLOCK / pack::SIZE; p++) {
                     own[p] = pack::at(signals[i], first + p * pack::SIZE);
                     turned[p] = own[p].times_j();

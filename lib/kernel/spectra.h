@@ -5,6 +5,7 @@
 #include "kernel/vectorised.h"
 #include <Eigen/Core>
 
+
 namespace gr::fdsic::kernel {
 
 struct bin_range {
@@ -56,6 +57,9 @@ void differentiate(spectrum& bins);
 
 // The response of taps that begin at `first_lag`.
 void to_response(const Eigen::VectorXcd& taps, int first_lag, spectrum& out);
+
+// Takes from each of the signals its part along `direction`, in each of these bands.
+void project_out(const spectrum& direction, const std::vector<sample*>& signals, const per_band<bool>& bands);
 
 // Σ conj(signals[i])·signals[k] over the bins, for every pair.
 Eigen::MatrixXcd gram(const std::vector<const sample*>& signals);

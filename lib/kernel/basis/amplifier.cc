@@ -132,6 +132,22 @@ void amplifier_input::send(const amplifier_curve& curve, sample* whole, sample* 
     });
 }
 
+// The image goes through the amplifier, whose gain for a small signal beside x is
+// p + |x|·p'/2. Without the second part it could not be told from the receiver's image.
+void amplifier_input::add_image(const amplifier_curve& curve, const float* window, float factor, sample* out) const
+{
+    amplifier_curve::polynomial p, slope{};
+    for (int k = 0; k <= ORDERS; k++)
+        p[k] = curve.whole[k] + curve.half[k];
+    for (int k = 0; k < ORDERS; k++)
+        slope[k] = p[k + 1] * float(k + 1);
+    each(d_count, [=](int i) {
+        const float t = d_t[REACH + i], a = std::sqrt(d_x[i].norm());
+        const cx gain = evaluate(p, t) + evaluate(slope, t) * (8.4f * a / ((a + 2) * (a + 2)));
+        put(out, i, at(out, i) + d_x[i].conj() * gain * (window[i] * factor));
+    });
+}
+
 void amplifier_input::add_term(int term,
                                const float* window,
                                float factor,

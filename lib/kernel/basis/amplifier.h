@@ -49,6 +49,8 @@ public:
     void send(const amplifier_curve& curve, sample* whole, sample* half) const;
     // out += factor·window·term
     void add_term(int term, const float* window, float factor, sample* out) const;
+    // The same with what a unit of image adds to the curve's output, but for its phasor.
+    void add_image(const amplifier_curve& curve, const float* window, float factor, sample* out) const;
 
 private:
     template <typename Use>

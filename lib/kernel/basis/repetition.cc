@@ -15,6 +15,9 @@ constexpr float SILENT = 1e-5;  // of the peak power
 constexpr float ONSET = 1e-2;   // likewise: above the ringing before a resampled burst
 constexpr int MOST_LEAD = 8;    // samples by which two bursts may differ in their onset
 constexpr int GAP = 32;         // silent samples between two bursts
+// The earlier signal must lie beyond the taps' reach. Any nearer, it is an echo of tx as
+// far as they can tell, and the difference turns their gradient away from the error.
+constexpr int SHORTEST_PERIOD = 2 * TAPS;
 constexpr int PREAMBLE = 32;    // samples that must match at the start of a burst
 
 // Each lag's correlation coefficient, up to three quarters of the length.
@@ -54,6 +57,17 @@ bool sweeps(const std::vector<sample>& tx)
         if (bends[i] - bends[i - most] < STEADY)
             return true;
     return false;
+}
+
+// Wherever tx is on at both times, it is the same.
+bool is_keyed_loop(const std::vector<sample>& tx, int period)
+{
+    const auto [changed, all] = sums(tx.size() - period, [=, x = tx.data()](int i) {
+        const cx now = at(x, i + period), then = at(x, i);
+        const float both = now.norm() > 0 && then.norm() > 0;
+        return std::array{ both * (now - then).norm(), both * (now.norm() + then.norm()) };
+    });
+    return changed < (1 - EXACT) * all;
 }
 } // namespace
 
@@ -118,8 +132,9 @@ void repetition::search(int ahead)
     const auto score = [&](int lag) {
         const float own = rho[lag].real();
         const bool peak = own >= rho[lag - 1].real() && own >= rho[lag + 1].real();
-        return peak && own < EXACT
-                   ? std::min({ own, rho[2 * lag].real(), rho[3 * lag].real() })
+        const int into_loop = loop < lags ? lag % loop : lag;
+        const int distance = loop < lags ? std::min(into_loop, loop - into_loop) : lag;
+        return peak && own < EXACT && distance >= SHORTEST_PERIOD ? std::min({ own, rho[2 * lag].real(), rho[3 * lag].real() })
                    : 0;
     };
     // Chance passes three of these at once less than once in 1e9.
@@ -132,6 +147,8 @@ void repetition::search(int ahead)
     for (int lag = near; best > 3 * deviation && !d_period; lag++)
         if (score(lag) > std::max(best - deviation / 2, 0.0f))
             d_period = lag;
+    if (d_period > 0 && is_keyed_loop(d_history, d_period))
+        d_period = 0, d_loops = true;
     if (d_period != before) {
         d_frame.assign(d_history.end() - ahead - d_period, d_history.end() - ahead);
         d_period_index = 0;
@@ -157,8 +174,11 @@ void repetition::follow(const sample* tx, int count, sample* earlier)
     const bool by_frames = !d_bursts_match || d_overlong;
     for (int done = 0; done < count;) {
         const int run = std::min(count - done, d_period - d_period_index);
-        if (by_frames)
-            std::copy_n(&d_frame[d_period_index], run, earlier + done);
+        if (by_frames) // where either is silent, all of tx is new
+            each(run, [now = tx + done, then = &d_frame[d_period_index], out = earlier + done](int i) {
+                const float both = at(now, i).norm() > 0 && at(then, i).norm() > 0;
+                put(out, i, at(then, i) * both - at(now, i) * (1 - both));
+            });
         std::copy_n(tx + done, run, &d_frame[d_period_index]);
         done += run;
         d_period_index = (d_period_index + run) % d_period;

@@ -136,8 +136,8 @@ void transmitter::new_part(const time_window& window, int lag, branch_spectra& o
 
 void transmitter::new_terms(const time_window& window, int lag, spectrum* out) const
 {
-    for (int term = 0; term < TERMS; term++)
-        std::fill(out[term].begin(), out[term].end(), 0);
+    for (int term = 0; term <= TERMS; term++)
+ std::fill(out[term].begin(), out[term].end(), 0);
     amplifier_input input;
     const auto add = [&](const chain& signals, float factor) {
         for (int first = window.first(); first < END; first += TILE) {
@@ -145,6 +145,7 @@ void transmitter::new_terms(const time_window& window, int lag, spectrum* out) c
             input.load(signals.tx.data(), first - lag, count, d_level.scale(), d_image);
             for (int term = 0; term < TERMS; term++)
                 input.add_term(term, &window.weight[first], factor, &out[term][first - lag]);
+ input.add_image(d_curve, &window.weight[first], factor, &out[TERMS][first - lag]);
         }
     };
     add(d_now, d_repeated ? 0.5f : 1);

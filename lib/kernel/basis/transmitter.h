@@ -60,7 +60,7 @@ public:
     bool is_partly_repeated() const { return d_repeated; }
     // Its spectra, as an echo `lag` samples late shows it under the window.
     void new_part(const time_window& window, int lag, branch_spectra& out) const;
-    // The same of each amplifier term, as samples.
+    // The same of each amplifier term and then of the image, as samples.
     void new_terms(const time_window& window, int lag, spectrum* out) const;
     // Its spectra with no window, to predict from.
     void new_part(branch_spectra& out) const;

@@ -37,6 +37,24 @@ MatrixXcd without_linear(const MatrixXcd& m)
     return m - m.col(LINEAR_PART) * m.row(LINEAR_PART) / (m(0, 0).real() + 1e-300);
 }
 
+// Where distortion is all that is sent, only its product with the taps shows, and the two
+// could drift apart together. So each such band's own gain is left to the taps.
+void leave_gains_to_taps(std::vector<spectrum>& signals, std::array<spectrum, 3>& gains, spectrum& error)
+{
+    per_band<bool> beside;
+    for (int band = 0; band < BANDS; band++)
+        beside[band] = energy(&signals[LINEAR_PART][band * BAND_BINS], BAND_BINS) <
+                       T(33, 0.1) * energy(&signals[MEAN][band * BAND_BINS], BAND_BINS);
+    for (size_t k = 0; k < gains.size(); k++) {
+        std::vector<sample*> others{ error.data() };
+        for (size_t later = k + 1; later < gains.size(); later++)
+            others.push_back(gains[later].data());
+        for (spectrum& signal : signals)
+            others.push_back(signal.data());
+        project_out(gains[k], others, beside);
+    }
+}
+
 // The loading covers the rounding of sums in single precision.
 Eigen::LDLT<MatrixXcd> factorise(MatrixXcd information, const Eigen::VectorXd& precision)
 {
@@ -92,13 +110,9 @@ void amplifier_belief::form_signals(const transmitter& tx,
 
     const int lag = state.apparent_lag(d_input, state.still.lag(d_input));
     tx.new_terms(epoch.window, lag, signals.data());
-    const auto mirror = [](const spectrum& in, const iq_image& image, spectrum& out) {
-        fill_phasor(out.data(), BINS, image.gain * image.phasor(0), image.turn);
-        each_pack(0, BINS, [x = in.data(), y = out.data()](int i) {
-            pack::at(y, i).times_conj(pack::at(x, i)).put(y, i);
-        });
-    };
-    mirror(signals[LINEAR_PART], { 1, tx.image().phase, tx.image().turn }, signals[TX_IMAGE]);
+    
+    fill_phasor(scratch.data(), BINS, tx.image().phasor(0), tx.image().turn);
+    multiply(signals[TX_IMAGE], signals[TX_IMAGE], scratch);
     each(BINS, [x = signals[TX_IMAGE].data(), ramp = signals[IMAGE_RATE].data()](int i) {
         put(ramp, i, at(x, i) * (float(i - END) / FRAME));
     });
@@ -116,6 +130,13 @@ void amplifier_belief::form_signals(const transmitter& tx,
             (on + between).put(a, i), (on - between).put(b, i);
         });
 
+    thread_local std::array<spectrum, 3> gains;
+    gains[0] = signals[MEAN];
+    for (int b = 0; b < BRANCHES_PER_TX; b++) {
+        gains[1 + b].assign(BINS, 0);
+        add_product(gains[1 + b], epoch.branch(main + b), state.still.response()[main + b], 1, bins_of(b));
+    }
+
     // The receiver's image mirrors every transmitter's echoes.
     spectrum& own = signals[RX_IMAGE];
     std::fill(own.begin(), own.end(), 0);
@@ -128,9 +149,14 @@ void amplifier_belief::form_signals(const transmitter& tx,
         colouring[band] = 1 / epoch.whitening[band];
     scale_bands(own, colouring);
     inverse_fft(own, scratch);
-    mirror(scratch, state.derotated_image(), half);
+    const iq_image image = state.derotated_image();
+    fill_phasor(half.data(), BINS, image.phasor(0), image.turn);
+    each_pack(0, BINS, [x = scratch.data(), y = half.data()](int i) {
+        pack::at(y, i).times_conj(pack::at(x, i)).put(y, i);
+    });
     forward_fft(half, own);
     scale_bands(own, epoch.whitening);
+    leave_gains_to_taps(signals, gains, epoch.error);
 }
 
 // Nothing that was learnt of the images holds at another rate.

@@ -135,7 +135,9 @@ VectorXcd gains::update(const MatrixXcd& information, const VectorXcd& gradient,
     if (!step.allFinite())
         return VectorXcd::Zero(n);
     d_mean += step;
-    d_covariance = (d_covariance - learnt).selfadjointView<Eigen::Upper>().toDenseMatrix();
+    // Rounding leaves a part that is not Hermitian, which the updates would blow up.
+    const MatrixXcd left = d_covariance - learnt;
+    d_covariance = (left + left.adjoint()) / 2;
 
     const VectorXcd moved = seen * step;
     for (int k = 0; k < n; k++) {

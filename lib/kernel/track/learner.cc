@@ -188,8 +188,9 @@ void learner::learn_still(channel& state, const lesson& how)
     d_bandwidth += (d_epoch.bandwidth - d_bandwidth) / (d_epoch.bandwidth < d_bandwidth / 2 ? 1 : 4);
     still.add(d_epoch);
     d_must_solve |= still.is_due() || how.known_noise;
+    d_calm &= !how.known_noise;
     if (!how.known_noise &&
-        (how.urgent || d_must_solve ||
+        (how.urgent || d_must_solve || !d_calm ||
          still.unreviewed_samples() >= REVIEW_FRAMES * d_frame_samples ||
          d_since_review >= LONGEST_REVIEW_FRAMES * d_frame_samples))
         d_must_solve |= review(state, how);
@@ -214,8 +215,9 @@ void learner::note_progress(const evidence& frame, double before, double after, 
 {
     const double independent = frame.bandwidth * frame.samples;
     const double spare = independent - std::min(2.0 * parameters, independent / 2);
-    if (before > 2 * after && spare * std::log(before / after) > CERTAIN + parameters)
-        d_revised = d_progressed = true;
+    if (!(spare * std::log(before / after) > CERTAIN + parameters))
+        return;
+    d_revised |= before > 2 * after, d_progressed |= before > T(42, 1.3) * after;
 }
 
 double learner::gain_error(const channel& state) const

@@ -38,7 +38,7 @@ void normal_equations::measure_levels()
                 pack sum{};
                 for (int i = 0; i < BAND_BINS; i += pack::SIZE)
                     sum = sum + pack::at(own, band * BAND_BINS + i);
-                levels[band] = sum.v[0] + sum.v[2] + sum.v[4] + sum.v[6];
+                levels[band] = sum.total().real();
             }
         });
     }
