@@ -9,11 +9,11 @@ void scale_bands(spectrum& bins, const per_band<float>& factors, complex common)
     });
 }
 
-void fill_delay(spectrum& out, double samples, complex gain)
+void fill_delay(spectrum& out, complex samples, complex gain)
 {
-    const double turn = -2 * M_PI * samples / BINS;
+    const complex turn = -2 * M_PI / BINS * samples;
     fill_phasor(out.data(), BINS / 2, gain, turn);
-    fill_phasor(&out[BINS / 2], BINS / 2, gain * std::polar(1.0, M_PI * samples), turn);
+    fill_phasor(&out[BINS / 2], BINS / 2, gain * std::exp(complex(0, M_PI) * samples), turn);
 }
 
 void differentiate(spectrum& bins)
@@ -29,7 +29,7 @@ void to_response(const Eigen::VectorXcd& taps, int first_lag, spectrum& out)
     forward_fft(padded, out);
 }
 
-void project_out(const spectrum& direction, const std::vector<sample*>& signals, const per_band<bool>& bands)
+void project_out(const spectrum& direction, const std::vector<sample*>& signals)
 {
     vectorised([&] {
         for (int first = 0; first < BINS; first += BAND_BINS) {
@@ -39,7 +39,7 @@ void project_out(const spectrum& direction, const std::vector<sample*>& signals,
                     sum = sum + pack::at(x, i).times_conj(pack::at(d, i));
                 return sum.total();
             };
-            const float own = bands[first / BAND_BINS] ? along(direction.data()).real() : 0;
+            const float own = along(direction.data()).real();
             for (size_t k = 0; own > 1e-20f && k < signals.size(); k++) {
                 const pack share = pack::all(along(signals[k]) * (1 / own));
                 for (int i = first; i < first + BAND_BINS; i += pack::SIZE)

@@ -50,7 +50,7 @@ inline void add_scaled(spectrum& out, const spectrum& a, complex factor, bin_ran
 void scale_bands(spectrum& bins, const per_band<float>& factors, complex common = 1);
 
 // The response of a delay, times `gain`.
-void fill_delay(spectrum& out, double samples, complex gain = 1);
+void fill_delay(spectrum& out, complex samples, complex gain = 1);
 
 // From a response, how it changes for each sample of delay.
 void differentiate(spectrum& bins);
@@ -58,8 +58,8 @@ void differentiate(spectrum& bins);
 // The response of taps that begin at `first_lag`.
 void to_response(const Eigen::VectorXcd& taps, int first_lag, spectrum& out);
 
-// Takes from each of the signals its part along `direction`, in each of these bands.
-void project_out(const spectrum& direction, const std::vector<sample*>& signals, const per_band<bool>& bands);
+// Takes from each of the signals its part along `direction`, band by band.
+void project_out(const spectrum& direction, const std::vector<sample*>& signals);
 
 // Σ conj(signals[i])·signals[k] over the bins, for every pair.
 Eigen::MatrixXcd gram(const std::vector<const sample*>& signals);

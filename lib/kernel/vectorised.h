@@ -201,12 +201,12 @@ inline sample correlation(const sample* a, const sample* b, int count)
 }
 
 // out[n] = first·exp(j·turn·n)
-inline void fill_phasor(sample* out, int count, std::complex<double> first, double turn)
+inline void fill_phasor(sample* out, int count, std::complex<double> first, std::complex<double> turn)
 {
     constexpr int ROW = 64;
     sample row[ROW];
     std::complex<double> rotor = 1;
-    const std::complex<double> step = std::polar(1.0, turn);
+    const std::complex<double> step = std::exp(std::complex<double>(0, 1) * turn);
     for (sample& value : row)
         value = sample(rotor), rotor *= step;
     for (int n = 0; n < count; n += ROW, first *= rotor)

@@ -62,12 +62,12 @@ bool sweeps(const std::vector<sample>& tx)
 // Wherever tx is on at both times, it is the same.
 bool is_keyed_loop(const std::vector<sample>& tx, int period)
 {
-    const auto [changed, all] = sums(tx.size() - period, [=, x = tx.data()](int i) {
-        const cx now = at(x, i + period), then = at(x, i);
+    const auto [re, im, all] = sums(tx.size() - period, [=, x = tx.data()](int i) {
+        const cx now = at(x, i + period), then = at(x, i), product = now * then.conj();
         const float both = now.norm() > 0 && then.norm() > 0;
-        return std::array{ both * (now - then).norm(), both * (now.norm() + then.norm()) };
+        return std::array{ product.re, product.im, both * (now.norm() + then.norm()) / 2 };
     });
-    return changed < (1 - EXACT) * all;
+    return std::hypot(re, im) > EXACT * all;
 }
 } // namespace
 
@@ -119,7 +119,7 @@ void repetition::search(int ahead)
     while (near < lags && std::norm(rho[near]) > 0.04f)
         near++;
     int loop = near;
-    while (loop < lags && rho[loop].real() < EXACT)
+    while (loop < lags && std::abs(rho[loop]) < EXACT)
         loop++;
     d_loops = loop < lags || std::abs(rho[lags / 2]) > EXACT || sweeps(d_history);
     float steady = 1; // the share of the power that is one carrier
@@ -134,7 +134,7 @@ void repetition::search(int ahead)
         const bool peak = own >= rho[lag - 1].real() && own >= rho[lag + 1].real();
         const int into_loop = loop < lags ? lag % loop : lag;
         const int distance = loop < lags ? std::min(into_loop, loop - into_loop) : lag;
-        return peak && own < EXACT && distance >= SHORTEST_PERIOD ? std::min({ own, rho[2 * lag].real(), rho[3 * lag].real() })
+        return peak && distance >= SHORTEST_PERIOD ? std::min({ own, rho[2 * lag].real(), rho[3 * lag].real() })
                    : 0;
     };
     // Chance passes three of these at once less than once in 1e9.

@@ -114,10 +114,22 @@ float transmitter::peak(int count) const
     return most * d_level.scale() * d_level.scale();
 }
 
+// The new part is tx's projection on its difference from the earlier signal. This is 1/2
+// for a modem, and for any tx it keeps the gradient in step with the information.
+sample transmitter::difference_gain(int first, int count) const
+{
+    const auto [re, im, own] = sums(count, [x = &d_now.tx[first], then = &d_earlier.tx[first]](int i) {
+        const cx change = at(x, i) - at(then, i), product = at(x, i) * change.conj();
+        return std::array{ product.re, product.im, change.norm() };
+    });
+    return own > 0 ? sample(re, im) / own : 0;
+}
+
 void transmitter::new_part(const time_window& window, int lag, branch_spectra& out) const
 {
     thread_local spectrum whole(BINS), half(BINS);
     const int first = window.first() - lag;
+    const cx gain = d_repeated ? difference_gain(first, window.count) : 1;
     const auto cut = [&](const spectrum& now, const spectrum& earlier, spectrum& part) {
         std::fill_n(part.begin(), first, 0);
         std::fill(part.begin() + first + window.count, part.end(), 0);
@@ -126,7 +138,7 @@ void transmitter::new_part(const time_window& window, int lag, branch_spectra& o
         sample* to = &part[first];
         if (d_repeated)
             each(window.count,
-                 [=](int i) { put(to, i, (at(x, i) - at(then, i)) * (w[i] / 2)); });
+                 [=](int i) { put(to, i, (at(x, i) - at(then, i)) * gain * w[i]); });
         else
             each(window.count, [=](int i) { put(to, i, at(x, i) * w[i]); });
     };
@@ -148,9 +160,14 @@ void transmitter::new_terms(const time_window& window, int lag, spectrum* out) c
  input.add_image(d_curve, &window.weight[first], factor, &out[TERMS][first - lag]);
         }
     };
-    add(d_now, d_repeated ? 0.5f : 1);
-    if (d_repeated)
-        add(d_earlier, -0.5f);
+    add(d_now, 1);
+    if (!d_repeated)
+        return;
+    add(d_earlier, -1);
+    per_band<float> even;
+    even.fill(1);
+    for (int term = 0; term <= TERMS; term++)
+        scale_bands(out[term], even, difference_gain(window.first() - lag, window.count));
 }
 
 void transmitter::new_part(branch_spectra& out) const

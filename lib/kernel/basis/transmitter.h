@@ -74,6 +74,7 @@ private:
         spectrum tx = spectrum(BINS), whole = spectrum(BINS), half = spectrum(BINS);
     };
 
+    sample difference_gain(int first, int count) const;
     void amplify(chain& signals, int fresh) const;
 
     tx_level d_level;

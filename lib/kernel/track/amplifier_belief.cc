@@ -37,21 +37,24 @@ MatrixXcd without_linear(const MatrixXcd& m)
     return m - m.col(LINEAR_PART) * m.row(LINEAR_PART) / (m(0, 0).real() + 1e-300);
 }
 
-// Where distortion is all that is sent, only its product with the taps shows, and the two
+// Where distortion and the image are all that is sent, only their product with the taps shows, and the two
 // could drift apart together. So each such band's own gain is left to the taps.
 void leave_gains_to_taps(std::vector<spectrum>& signals, std::array<spectrum, 3>& gains, spectrum& error)
 {
-    per_band<bool> beside;
-    for (int band = 0; band < BANDS; band++)
-        beside[band] = energy(&signals[LINEAR_PART][band * BAND_BINS], BAND_BINS) <
-                       T(33, 0.1) * energy(&signals[MEAN][band * BAND_BINS], BAND_BINS);
+    constexpr int RUN = 8; // bins
+    for (int first = 0; first < BINS; first += RUN) {
+        const auto level = [&](int k) { return energy(&signals[k][first], RUN); };
+        if (level(LINEAR_PART) > T(33, 0.1) * (level(MEAN) + level(TX_IMAGE)))
+            for (spectrum& gain : gains)
+                std::fill_n(&gain[first], RUN, 0);
+    }
     for (size_t k = 0; k < gains.size(); k++) {
         std::vector<sample*> others{ error.data() };
         for (size_t later = k + 1; later < gains.size(); later++)
             others.push_back(gains[later].data());
         for (spectrum& signal : signals)
             others.push_back(signal.data());
-        project_out(gains[k], others, beside);
+        project_out(gains[k], others);
     }
 }
 

@@ -115,7 +115,7 @@ void channel::remove(int k)
     else if (m.type == kind::level)
         d_paths[m.input].level += gains.value(k);
     else
-        d_paths[m.input].delay += gains.value(k).real();
+        d_paths[m.input].delay += gains.value(k);
     motions.erase(motions.begin() + k);
     gains.remove(k);
     if (std::none_of(

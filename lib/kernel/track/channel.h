@@ -68,8 +68,7 @@ public:
 
 private:
     struct path {
-        complex level;
-        double delay = 0;
+        complex level, delay;
     };
     struct course {
         complex value, velocity;

@@ -60,7 +60,7 @@ bool channel::add_path(
     const bool delayed = delay.value != 0.0, slides = delay.velocity != 0.0;
     const complex gain = std::exp(level.value);
     if (delayed)
-        fill_delay(w.factor, delay.value.real(), gain);
+        fill_delay(w.factor, delay.value, gain);
 
     const sample *s = sent[0].data(), *edge = sent[1].data(), *factors = w.factor.data();
     const sample* held = still.response()[BRANCHES_PER_TX * input].data();
@@ -68,7 +68,7 @@ bool channel::add_path(
     const sample* derivative = delay_derivative().data();
     sample *middle = w.middle.data(), *slope = w.slope.data();
     const sample flat(gain), drift(level.velocity);
-    const float slide = delay.velocity.real();
+    const sample slide(delay.velocity);
     each_pack(0, BINS, [=, terms = &movers[0]](int i) {
         const pack factor = delayed ? pack::at(factors, i) : pack::all(flat);
         const pack signal = pack::at(s, i) * factor;
@@ -84,7 +84,7 @@ bool channel::add_path(
         (input > 0 ? y + pack::at(middle, i) : y).put(middle, i);
         if (!slopes)
             return;
-        const pack common = slides ? pack::all(drift) + pack::at(derivative, i) * slide : pack::all(drift);
+        const pack common = slides ? pack::all(drift) + pack::at(derivative, i) * pack::all(slide) : pack::all(drift);
         const pack v = signal * rate + y * common;
         (sloped ? v + pack::at(slope, i) : v).put(slope, i);
     });
@@ -146,7 +146,7 @@ void channel::carry(int input,
                     spectrum& bins) const
 {
     scale_bands(bins, whitening, std::exp(common(input, kind::level, time).value));
-    if (const double delay = common(input, kind::delay, time).value.real(); delay != 0) {
+    if (const complex delay = common(input, kind::delay, time).value; delay != 0.0) {
         fill_delay(own_scratch().factor, delay);
         multiply(bins, bins, own_scratch().factor);
     }

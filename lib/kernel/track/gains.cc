@@ -55,9 +55,9 @@ void gains::halt()
     for (int k = 0; k < size(); k++) {
         complex& v = d_mean[3 * k + 1];
         const complex kept = d_each[k].type == kind::level   ? J * v.imag()
-                             : d_each[k].type == kind::delay ? v
-                                                             : 0;
-        d_covariance(3 * k + 1, 3 * k + 1) += std::norm(v - kept);
+                             : d_each[k].type == kind::delay ? v.real()
+                                                             : complex();
+ d_covariance(3 * k + 1, 3 * k + 1) += std::norm(v - kept);
         v = kept, d_mean[3 * k + 2] = 0;
     }
 }
@@ -127,11 +127,9 @@ VectorXcd gains::update(const MatrixXcd& information, const VectorXcd& gradient,
 
     const MatrixXcd cross = d_covariance * seen.adjoint(), before = seen * cross;
     const auto factors = (MatrixXcd::Identity(n, n) + loaded * before).partialPivLu();
-    VectorXcd step = cross * factors.solve(gradient);
+    const VectorXcd step = cross * factors.solve(gradient);
     const MatrixXcd learnt = cross * factors.solve(loaded) * cross.adjoint();
-    for (int k = 0; k < n; k++)
-        if (d_each[k].type == kind::delay)
-            step.segment<3>(3 * k).imag().setZero();
+    
     if (!step.allFinite())
         return VectorXcd::Zero(n);
     d_mean += step;

@@ -17,7 +17,7 @@ class gains
 public:
     enum class kind {
         level, // a complex logarithm, whose rate is a frequency offset
-        delay, // real
+        delay, // in samples; its imaginary part tilts the band
         echo,  // complex, with a Doppler frequency
     };
 

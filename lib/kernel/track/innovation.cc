@@ -13,6 +13,8 @@ using kind = gains::kind;
 namespace {
 constexpr int WIDE_BANDS = 16, WIDTH = BANDS / WIDE_BANDS; // that are tested for a change
 constexpr int SPREAD = 4;     // taps on each side of one in use
+// Motions that are more alike than this are given no larger errors for it.
+constexpr double DISTINCT = 1e-2;
 constexpr double SIMPLER = 0.8; // a common motion is preferred if it explains this share
 constexpr double SOUNDED = 0.05; // of the information in the best band
 
@@ -20,10 +22,10 @@ constexpr double SOUNDED = 0.05; // of the information in the best band
 class projection
 {
 public:
-    projection(const MatrixXcd& products, int count) : d_count(count)
+    projection(const MatrixXcd& products, int count, double loading) : d_count(count)
     {
         MatrixXcd own = products.topLeftCorner(count, count);
-        own.diagonal() = own.diagonal().array() * (1 + 1e-4) + 1e-30;
+        own.diagonal() = own.diagonal().array() * (1 + loading) + 1e-30;
         d_factors.compute(own);
         fitted = d_factors.solve(products.topRightCorner(count, 1));
         nats = products.topRightCorner(count, 1).col(0).dot(fitted).real();
@@ -34,13 +36,13 @@ public:
     {
         const VectorXcd shared = products.block(0, index, d_count, 1);
         const VectorXcd along = d_factors.solve(shared);
-        complex gradient = products(index, products.cols() - 1) - shared.dot(fitted);
-        if (type == kind::delay)
-            gradient = gradient.real();
+        const complex gradient = products(index, products.cols() - 1) - shared.dot(fitted);
+        
         const double own =
             (1 + 1e-4) * products(index, index).real() - shared.dot(along).real() + 1e-30;
         finding found{ std::norm(gradient) / own, 0, type, 0, VectorXcd(d_count + 1) };
-        found.error << -along * gradient / own, gradient / own;
+        const complex error = gradient / std::max(own, T(50, DISTINCT) * products(index, index).real());
+        found.error << -along * error, error;
         return found;
     }
 
@@ -108,7 +110,7 @@ innovation test_innovation(const spectrum& gradient,
                            const per_band<float>& old,
                            const spectrum& response,
                            const VectorXcd& taps,
-                           const std::vector<motion_view>& moving)
+                           const std::vector<motion_view>& moving, double gain_error)
 {
     // An innovation holds the old belief's error as well as the new frames' noise.
     per_band<float> trust;
@@ -141,13 +143,14 @@ innovation test_innovation(const spectrum& gradient,
     }
     columns.push_back(error.data());
     const MatrixXcd products = gram(columns);
-    const projection present(products, count);
+    const projection present(products, count, 1e-4);
 
     innovation result;
     result.information = products(count, count).real();
-    if (count > 0 && excess_nats(present.nats / count, count) > SIGNIFICANT) {
-        result.strongest = { present.nats - count, 0, {}, 0, present.fitted };
-        result.excess = present.nats - count;
+    const double expected = count + gain_error * result.information;
+    if (count > 0 && excess_nats(present.nats / expected, count) > SIGNIFICANT) {
+        result.excess = present.nats - expected;
+        result.strongest = { result.excess, 0, {}, 0, projection(products, count, T(50, DISTINCT)).fitted };
     }
     scratch = error;
     for (int k = 0; k < count; k++)

@@ -32,13 +32,14 @@ struct innovation {
 };
 
 // For one transmitter. `gradient` is of its main branch, and `taps` says which are in use.
+// `gain_error` is what the motions are expected to leave in these frames, as a share.
 innovation test_innovation(const spectrum& gradient,
                            const spectrum& information,
                            const per_band<float>& fresh,
                            const per_band<float>& old,
                            const spectrum& response,
                            const Eigen::VectorXcd& taps,
-                           const std::vector<motion_view>& moving);
+                           const std::vector<motion_view>& moving, double gain_error);
 
 // The log-likelihood ratio for `count` normalised innovations whose mean power is `ratio`.
 inline double excess_nats(double ratio, double count)

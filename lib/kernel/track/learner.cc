@@ -133,6 +133,7 @@ void learner::learn_gains(channel& state, const transmitters& tx, evidence& fram
     }
     columns.push_back(frame.error.data());
     const Eigen::MatrixXcd products = gram(columns), information = products.topLeftCorner(n, n);
+    const double expected = state.gains.expected_error(information);
     const Eigen::VectorXcd step =
         state.gains.update(information, products.topRightCorner(n, 1), frame.time);
 
@@ -146,7 +147,7 @@ void learner::learn_gains(channel& state, const transmitters& tx, evidence& fram
     for (int a = 0; a < state.inputs(); a++)
         interference += state.still.taps(BRANCHES_PER_TX * a).squaredNorm() *
                         energy(frame.sent[a][0].data(), BINS);
-    d_gain_information = information / interference;
+    d_gain_information = information / interference, d_prior_gain_error = expected / interference;
     for (int k = 0; k < n; k++) {
         std::optional<echo_shape>& shape = state.motions[k].shape;
         if (!shape)
@@ -162,7 +163,7 @@ void learner::learn_gains(channel& state, const transmitters& tx, evidence& fram
 bool learner::review(channel& state, const lesson& how)
 {
     const double elapsed = std::exchange(d_since_review, 0);
-    const review_result found = state.still.review(state.moving(), 4 * NEGLIGIBLE * how.floor);
+    const review_result found = state.still.review({ state.moving(), d_prior_gain_error, d_frame_samples, 4 * NEGLIGIBLE * how.floor });
     d_excess += (found.excess - d_excess) / (found.excess > d_excess ? 1 : 2);
     d_calm = found.excess == 0;
     d_suspicion = std::max(d_suspicion - 1, 0), d_rest = std::max(d_rest - 1, 0);

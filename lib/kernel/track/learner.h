@@ -66,6 +66,8 @@ private:
     std::vector<branch_spectra> d_shifted; // tx as a distant mover shows it
     Eigen::MatrixXcd d_gain_information;   // as a share of the interference
 
+    double d_prior_gain_error = 0; // likewise, before the last update
+
     int d_pending = 0;
     double d_learnt = 0, d_since_review = 0; // samples
     int d_suspicion = 0, d_rest = 0;         // reviews

@@ -23,9 +23,9 @@ still_taps::still_taps(int inputs)
 
 review_result still_taps::test(const normal_equations& fresh,
                                const std::vector<normal_equations*>& old,
-                               const motion_views& moving,
-                               double least_share)
+                               const expectation& expected)
 {
+    const motion_views& moving = expected.moving;
     thread_local spectrum gradient;
     review_result result{ {}, fresh.samples() };
     band_levels kept(moving.size());
@@ -43,14 +43,14 @@ review_result still_taps::test(const normal_equations& fresh,
                                                  known,
                                                  d_responses[main],
                                                  d_taps[main],
-                                                 moving[a]);
+                                                 moving[a], expected.gain_error * expected.frame / fresh.samples());
         kept[a] = found.kept, result.forgot |= found.forgets;
         result.excess += found.excess, information += found.information;
         if (found.strongest.nats > result.strongest.nats)
             result.strongest = found.strongest, result.strongest.input = a;
     }
     result.excess /= information;
-    if (result.excess < least_share)
+    if (result.excess < expected.least_share)
         return {};
     for (normal_equations* part : old)
         if (result.forgot)
@@ -60,15 +60,15 @@ review_result still_taps::test(const normal_equations& fresh,
 
 // A fast mover averages out over many frames, and a slow one shows only over many. So the
 // whole batch is tested too, each time that it has doubled.
-review_result still_taps::review(const motion_views& moving, double least_share)
+review_result still_taps::review(const expectation& expected)
 {
-    const review_result recent = test(d_recent, { &d_past, &d_batch }, moving, least_share);
+    const review_result recent = test(d_recent, { &d_past, &d_batch }, expected);
     d_reviewed = std::max(d_reviewed, d_recent.samples());
     d_batch.absorb(d_recent);
     if (recent.excess > 0 || d_batch.samples() < 2 * d_reviewed)
         return recent;
     d_reviewed = d_batch.samples();
-    return test(d_batch, { &d_past }, moving, least_share);
+    return test(d_batch, { &d_past }, expected);
 }
 
 bool still_taps::is_due() const

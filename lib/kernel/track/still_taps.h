@@ -8,6 +8,13 @@ namespace gr::fdsic::kernel {
 
 using motion_views = std::vector<std::vector<motion_view>>; // for each transmitter
 
+struct expectation {
+    motion_views moving;
+    double gain_error;  // in one frame, as a share of the interference
+    int frame;          // samples
+    double least_share; // an error below this is no finding
+};
+
 struct review_result {
     finding strongest;
     double samples = 0; // that it was found in
@@ -21,9 +28,8 @@ public:
     explicit still_taps(int inputs);
 
     void add(evidence& frame) { d_recent.add(frame, d_responses); }
-    // Tests the frames since the last review, and forgets what they contradict. An error
-    // under `least_share` of the interference is no finding.
-    review_result review(const motion_views& moving, double least_share);
+    // Tests the frames since the last review, and forgets what they contradict.
+    review_result review(const expectation& expected);
     // Enough has come in to be worth a solve.
     bool is_due() const;
     // Returns its cost, in complex multiplications.
@@ -48,8 +54,7 @@ public:
 private:
     review_result test(const normal_equations& fresh,
                        const std::vector<normal_equations*>& old,
-                       const motion_views& moving,
-                       double least_share);
+                       const expectation& expected);
     std::vector<tap_place> candidates() const;
 
     // Up to the last solve, from there to the last review, and since then.
