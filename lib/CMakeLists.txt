@@ -36,10 +36,12 @@ set(estimator_sources
     kernel/track/image_search.cc
     kernel/track/innovation.cc
     kernel/track/learner.cc
+    kernel/track/local_gains.cc
     kernel/track/normal_equations.cc
     kernel/track/phase_smoother.cc
     kernel/track/sparse_solve.cc
-    kernel/track/still_taps.cc)
+    kernel/track/still_taps.cc
+    kernel/track/tx_bands.cc)
 add_library(fdsic-kernel OBJECT ${estimator_sources}
     kernel/fft.cc
     kernel/simd.cc

@@ -63,7 +63,12 @@ const std::vector<frame_report>& estimator::process(const sample* const* tx,
     const frame_context context{ d_tx, count, m, active, spoilt, any(d_due, [](bool due) { return due; }) };
     d_workers.run(outputs, [&](int j) { d_receivers[j]->listen(context, rx[j], out[j]); });
 
-    if (any(d_receivers, [](auto& r) { return r->has_risen(); })) {
+    // The amplifiers may be what was wrong, unless another receiver still bears them out.
+    if (any(d_receivers, [](auto& r) { return r->last_verdict().lost; }) &&
+        !any(d_receivers, [](auto& r) { return r->state.is_known(); }))
+        for (amplifier_belief& amplifier : d_amplifiers)
+            amplifier.doubt();
+    if (any(d_receivers, [](auto& r) { return r->last_verdict().risen; })) {
         find_due(true);
         // tx may have become another signal, or a remote station may have joined in.
         for (transmitter& t : d_tx)

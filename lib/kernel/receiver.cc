@@ -1,5 +1,6 @@
 #include "kernel/receiver.h"
 
+#include "kernel/track/local_gains.h"
 #include "kernel/tune.h"
 
 namespace gr::fdsic::kernel {
@@ -45,7 +46,7 @@ void receiver::shift(int input, int by)
 
 void receiver::restart()
 {
-    state = channel(state.inputs(), d_rate_hz);
+    state.clear();
     d_supervisor = supervisor(frame_length(d_rate_hz));
 }
 
@@ -154,7 +155,7 @@ void receiver::listen(const frame_context& c, const sample* rx, sample* out)
         std::copy_n(out, c.count, d_scratch.begin());
         d_smoother.restore_mean(d_scratch.data(), c.count);
     }
-    d_lesson = { d_supervisor.floor(), d_verdict.risen, {} };
+    d_lesson = { d_supervisor.floor(), d_verdict.risen, {}, d_smoothed ? d_smoother.mean_variance() : 0 };
     learning.learn(state, c.tx, d_frame.rx, d_frame.dc, residual, c.count, d_lesson);
 }
 
@@ -184,6 +185,12 @@ frame_report receiver::finish(const frame_context& c)
         return { whole.rx, whole.rx, 0, 0, transmitting };
     }
 
+    // Under a tx that hops or sweeps, the taps are always a little behind what moves.
+    bool mended = false;
+    if (d_verdict.learn && !state.has_staying_tx() && !any_repeats(c.tx)) {
+        const local_gains errors(out, d_frame.prediction, c.count, learning.bandwidth());
+        errors.subtract(d_frame.prediction, out), mended = errors.left() < 1;
+    }
     if (d_smoothed)
         d_smoother.restore_level(out, c.count, learning.bandwidth() < NARROW);
     frame_report report{
@@ -191,7 +198,7 @@ frame_report receiver::finish(const frame_context& c)
     };
     if (!d_fixed)
         report.passed = d_guard.protect(c.tx, d_frame, learning.bandwidth());
-    if (report.passed || d_smoothed)
+    if (report.passed || d_smoothed || mended)
         report.out = report.passed == c.count ? report.rx : energy(out, c.count);
     for (int i = 0; d_frame.rx != d_given && i < c.count; i++)
         if (!is_usable(d_given[i], LARGEST))

@@ -46,7 +46,7 @@ public:
     frame_report finish(const frame_context& c);
 
     bool is_ready() const { return d_fixed || d_was_known; }
-    bool has_risen() const { return d_verdict.risen; }
+    const verdict& last_verdict() const { return d_verdict; }
     const lesson& last_lesson() const { return d_lesson; }
     const calibrated_filter* fixed_filter() const { return d_fixed.get(); }
     const supervisor& decisions() const { return d_supervisor; }

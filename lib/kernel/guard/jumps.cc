@@ -10,16 +10,17 @@ constexpr double SUDDEN = 16;   // times the usual residual
 constexpr double DOMINANT = 4;  // times what a step leaves unexplained
 constexpr double MUTED = 1e-6;  // of the prediction: less is no step, but silence
 constexpr double ALIKE = 0.3;   // the share by which two turns may differ
-constexpr double SOUNDED = 0.01, FAMILIAR = 0.9; // of the best band; of tx's power
+constexpr double FAMILIAR = 0.9; // of tx's power
 
 enum class fault { none, step, misfit };
 
-fault classify(const tile_fit& run, double bandwidth, double usual)
+// A small error counts only under a tx that stays: otherwise it may be one band's alone.
+fault classify(const tile_fit& run, double bandwidth, double usual, bool stays)
 {
     if (run.evidence(bandwidth) <= CERTAIN)
         return fault::none;
     if (std::norm(run.error()) <= GROSS)
-        return bandwidth >= NARROW && run.explained() > SUDDEN * usual &&
+        return stays && bandwidth >= NARROW && run.explained() > SUDDEN * usual &&
                        run.explained() > DOMINANT * run.noise()
                    ? fault::step
                    : fault::none;
@@ -27,21 +28,6 @@ fault classify(const tile_fit& run, double bandwidth, double usual)
     const bool heard = held > DOMINANT * run.count * run.noise() ||
                        (run.noise() < 2 * usual && held * bandwidth > 4 * CERTAIN * run.noise());
     return heard && held > MUTED * run.prediction ? fault::step : fault::misfit;
-}
-
-// An error in a band, or from a transmitter, that is new says nothing of the others.
-bool is_familiar(const channel& state, const transmitters& tx)
-{
-    double known = 0, all = 0;
-    for (size_t a = 0; a < tx.size(); a++) {
-        const per_band<float>& information = state.still.information()[a];
-        const float best = *std::max_element(information.begin(), information.end());
-        for (int band = 0; band < BANDS; band++) {
-            const float power = energy(&tx[a].sent()[0][band * BAND_BINS], BAND_BINS);
-            all += power, known += power * (information[band] > SOUNDED * best);
-        }
-    }
-    return known > FAMILIAR * all;
 }
 
 // A loud remote station's preamble is an error in the repeated part alone.
@@ -76,6 +62,14 @@ bool shows_in_new_part(const tile_fit& run,
 }
 } // namespace
 
+bool is_familiar(const channel& state, const transmitters& tx)
+{
+    for (size_t a = 0; a < tx.size(); a++)
+        if (tx[a].is_active() && state.still.bands(a).familiar_share(tx[a].sent()[0]) < FAMILIAR)
+            return false;
+    return true;
+}
+
 complex jumps::follow(predicted_frame& frame,
                       channel& state,
                       const transmitters& tx,
@@ -83,6 +77,7 @@ complex jumps::follow(predicted_frame& frame,
                       double usual)
 {
     complex steps = 1;
+    
     d_since += frame.count;
     for (int t = 0; t < frame.tile_count(); t++) {
         tile_fit run;
@@ -90,10 +85,10 @@ complex jumps::follow(predicted_frame& frame,
             run.pool(frame.tiles[k]);
         if (bandwidth * run.count < ENOUGH_FOR_A_GAIN / 2)
             break;
-        const fault found = classify(run, bandwidth, usual);
+        const fault found = classify(run, bandwidth, usual, state.has_staying_tx());
         // No remote signal cancels the interference so deeply as an underflow does.
         const bool silent = run.rx_ac < 1e-3 * run.prediction;
-        if (found == fault::none || !is_familiar(state, tx) ||
+        if ( found == fault::none || !is_familiar(state, tx) ||
             (any_repeats(tx) && !silent &&
              !shows_in_new_part(run, t * TILE, frame, state, tx, bandwidth)))
             continue;

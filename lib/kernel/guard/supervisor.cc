@@ -8,9 +8,9 @@ namespace {
 constexpr double CHANGED = 2; // times the usual residual power
 constexpr double WORSE = 4;   // times that of the proved state
 constexpr double LARGE_STEP = 0.05; // squared: the tiles before it no longer fit
-// In frames: between lessons when nothing moves and when something does, between trials of
-// the proved state, and for which an underflow is waited out.
-constexpr int STILL_GAP = 32, MOVING_GAP = 4, TRIAL_GAP = 16, MISSING_FOR = 16;
+// In frames: between lessons when nothing moves and when something does, and between trials of the proved state.
+constexpr int STILL_GAP = 32, MOVING_GAP = 4, TRIAL_GAP = 16;
+constexpr int HOPELESS = 16 * FRAME; // samples: longer than align takes to notice a slip
 // In samples: between two proved states, at most, and after which one is out of date.
 constexpr double PROVE_EVERY = 1 << 19, STALE = 1 << 22;
 } // namespace
@@ -50,7 +50,7 @@ void supervisor::try_return(const frame_context& c,
     predicted_frame trial{ frame.rx, frame.dc, predicted.data(), left.data(), c.count };
     trial.compare();
     const double ratio = frame.whole().residual / (trial.whole().residual + 1e-300);
-    if (!(ratio > CHANGED && std::max(bandwidth * c.count, 4.0) * std::log(ratio) > CERTAIN))
+    if (!(ratio > CHANGED && std::max(bandwidth * c.count, 4.0) * std::log(ratio) > CERTAIN) || (state.is_known() && !is_familiar(state, c.tx)))
         return;
     LOG("  return\n");
     state = *d_proved;
@@ -91,10 +91,17 @@ verdict supervisor::judge(const frame_context& c,
     const bool missing = std::any_of(frame.tiles.begin(), frame.tiles.end(), [](auto& t) {
         return t.misfit && WORSE * t.rx_ac < t.prediction;
     });
-    d_missing = missing ? d_missing + 1 : 0;
+    // A prediction that has long done harm is given up, and the proved state stays in reserve.
+    const bool harms = whole.misfit || !(whole.residual < CHANGED * whole.rx_ac);
+    d_harmful = std::clamp(d_harmful + (harms && state.is_known() ? c.count : -c.count), 0, HOPELESS);
+    if (d_harmful == HOPELESS || !state.is_sound()) {
+        LOG("  afresh\n");
+        state.clear(), d_harmful = 0;
+        return { false, false, false, !missing };
+    }
     const bool stepped = std::norm(step - 1.0) > LARGE_STEP;
     d_unlearnt++;
-    if (stepped || (missing && d_missing * d_frame <= MISSING_FOR * FRAME) ||
+    if (stepped || missing ||
         (c.count < SHORTEST_FRAME && d_frame == FRAME) ||
         !(c.amplifier_due || is_worth_learning(state, learning, power)))
         return { false, false, stepped };

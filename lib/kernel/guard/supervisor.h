@@ -26,6 +26,7 @@ struct verdict {
     bool learn = false;
     bool risen = false;   // the residual is louder than it has been
     bool stepped = false; // the gain has changed grossly
+    bool lost = false; // the state has been given up, though rx is loud
 };
 
 class supervisor
@@ -66,8 +67,10 @@ private:
     double d_proved_age = 0, d_proved_advanced = 0; // samples
     double d_proving = 0; // samples until the next is kept
 
+    int d_harmful = 0; // samples
+
     // Counts of frames.
-    int d_unlearnt = 0, d_missing = 0, d_untried = 0;
+    int d_unlearnt = 0,  d_untried = 0;
 };
 
 } // namespace gr::fdsic::kernel

@@ -11,7 +11,7 @@ using Eigen::MatrixXcd, Eigen::VectorXcd;
 
 namespace {
 // The parameters follow the terms, but as the mean of the two phases and their difference.
-// The linear one belongs to the taps, and moves only to keep their gain as it is.
+
 constexpr int LINEAR_PART = 0, MEAN = WHOLE_TERM, DIFFERENCE = HALF_TERM;
 constexpr int TX_IMAGE = TERMS, IMAGE_RATE = TERMS + 1, RX_IMAGE = TERMS + 2; // rate: a FRAME
 
@@ -29,39 +29,16 @@ constexpr group OPTIONAL[] = { { DIFFERENCE, ORDERS },
 
 constexpr int LONGEST_WAIT = 256, WAIT_AFTER_A_RISE = 8; // frames
 constexpr float NEAR_THE_PEAK = 0.9;
+constexpr double ROUNDING = 2e-6;         // of sums in single precision
+constexpr double ENOUGH_FOR_A_TEST = 512; // independent samples
+constexpr double ALIKE = 1e-3;
+constexpr float BESIDE = 0.1; // of the first order and the image, at unit weight
 constexpr double SECONDS_A_LESSON = 0.5e-3;
 
-// What is left of the information when the linear part may have any value.
-MatrixXcd without_linear(const MatrixXcd& m)
-{
-    return m - m.col(LINEAR_PART) * m.row(LINEAR_PART) / (m(0, 0).real() + 1e-300);
-}
 
-// Where distortion and the image are all that is sent, only their product with the taps shows, and the two
-// could drift apart together. So each such band's own gain is left to the taps.
-void leave_gains_to_taps(std::vector<spectrum>& signals, std::array<spectrum, 3>& gains, spectrum& error)
-{
-    constexpr int RUN = 8; // bins
-    for (int first = 0; first < BINS; first += RUN) {
-        const auto level = [&](int k) { return energy(&signals[k][first], RUN); };
-        if (level(LINEAR_PART) > T(33, 0.1) * (level(MEAN) + level(TX_IMAGE)))
-            for (spectrum& gain : gains)
-                std::fill_n(&gain[first], RUN, 0);
-    }
-    for (size_t k = 0; k < gains.size(); k++) {
-        std::vector<sample*> others{ error.data() };
-        for (size_t later = k + 1; later < gains.size(); later++)
-            others.push_back(gains[later].data());
-        for (spectrum& signal : signals)
-            others.push_back(signal.data());
-        project_out(gains[k], others);
-    }
-}
-
-// The loading covers the rounding of sums in single precision.
 Eigen::LDLT<MatrixXcd> factorise(MatrixXcd information, const Eigen::VectorXd& precision)
 {
-    information.diagonal() *= 1 + 2e-6;
+    
     information.diagonal() += precision;
     return information.ldlt();
 }
@@ -71,13 +48,14 @@ amplifier_belief::amplifier_belief(int input, int receivers)
     : d_input(input),
       d_mean(VectorXcd::Unit(RX_IMAGE + receivers, LINEAR_PART)),
       d_applied(d_mean),
-      d_gradient(VectorXcd::Zero(d_mean.size())),
+      
       d_precision(Eigen::VectorXd::Constant(d_mean.size(), 1 / IMAGE_VARIANCE)),
-      d_information(MatrixXcd::Zero(d_mean.size(), d_mean.size()))
+      d_past(d_mean.size()), d_recent(d_past)
 {
-    d_precision[LINEAR_PART] = 1e-9;
+    
+    d_precision[LINEAR_PART] = 1;
     for (int k = 0; k < ORDERS; k++)
-        d_precision[MEAN + k] = d_precision[DIFFERENCE + k] =
+ d_precision[MEAN + k] = d_precision[DIFFERENCE + k] =
             1 / (FIRST_ORDER * std::pow(T(30, EACH_ORDER), k));
     d_precision.segment(MEMORY_TERM, MEMORY_TERMS).setConstant(1 / MEMORY_VARIANCE);
 }
@@ -90,7 +68,7 @@ complex amplifier_belief::rx_image(int receiver) const
 bool amplifier_belief::is_due(const transmitter& tx, double floor, bool risen)
 {
     const int wait = d_error > TOLERATED * floor || d_lessons < 4
-                         ? std::min<int>(d_lessons / T(31, 8), LONGEST_WAIT)
+                         ? std::min<int>(d_lessons / T(31, 24), LONGEST_WAIT)
                          : LONGEST_WAIT;
     d_wanted = d_wanted || d_elapsed >= (risen ? std::min(wait, WAIT_AFTER_A_RISE) : wait) * FRAME ||
                tx.exceeds(NEAR_THE_PEAK * d_peak);
@@ -119,9 +97,12 @@ void amplifier_belief::form_signals(const transmitter& tx,
     each(BINS, [x = signals[TX_IMAGE].data(), ramp = signals[IMAGE_RATE].data()](int i) {
         put(ramp, i, at(x, i) * (float(i - END) / FRAME));
     });
-    if (search)
-        if (const auto turn = find_turning_image(epoch, signals[TX_IMAGE], whole))
-            return turn_image(*turn);
+    // A line counts once two lessons in a row have shown it.
+    const auto line = search ? find_turning_image(epoch, signals[TX_IMAGE], whole) : std::nullopt;
+    if (const auto before = std::exchange(d_line, line);
+        line && before && std::abs(*line - *before) < std::abs(*line) / 8)
+        return turn_image(*line);
+    
 
     for (int k = 0; k < RX_IMAGE; k++) {
         forward_fft(signals[k], scratch);
@@ -159,7 +140,27 @@ void amplifier_belief::form_signals(const transmitter& tx,
     });
     forward_fft(half, own);
     scale_bands(own, epoch.whitening);
-    leave_gains_to_taps(signals, gains, epoch.error);
+    leave_to_taps(signals, gains, epoch.error);
+}
+
+// Where tx has sent only distortion and its image, only their product with the taps shows,
+// and the two could drift apart together. So each such band's gain is left to the taps.
+void amplifier_belief::leave_to_taps(std::vector<spectrum>& signals, std::array<spectrum, 3>& gains, spectrum& error)
+{
+    for (int run = 0; run < BINS / RUN; run++) {
+        const auto level = [&](int k) { return energy(&signals[k][run * RUN], RUN); };
+        d_sounded[run] += level(LINEAR_PART) - T(33, BESIDE) * (level(MEAN) + level(TX_IMAGE));
+        for (size_t k = 0; k < gains.size() && d_sounded[run] > 0; k++)
+            std::fill_n(&gains[k][run * RUN], RUN, 0);
+    }
+    for (size_t k = 0; k < gains.size(); k++) {
+        std::vector<sample*> others{ error.data() };
+        for (size_t later = k + 1; later < gains.size(); later++)
+            others.push_back(gains[later].data());
+        for (spectrum& signal : signals)
+            others.push_back(signal.data());
+        project_out(gains[k], others);
+    }
 }
 
 // Nothing that was learnt of the images holds at another rate.
@@ -167,9 +168,12 @@ void amplifier_belief::turn_image(double turn)
 {
     LOG("  image turns %g\n", turn);
     const int count = d_mean.size() - TX_IMAGE;
-    d_information.bottomRows(count).setZero(), d_information.rightCols(count).setZero();
-    d_gradient.tail(count).setZero(), d_mean.tail(count).setZero();
-    d_new_turn = turn, d_turns = true, d_lessons = 0;
+    for (equations* part : { &d_past, &d_recent }) {
+        part->information.bottomRows(count).setZero(), part->information.rightCols(count).setZero();
+        part->gradient.tail(count).setZero();
+    }
+    d_mean.tail(count).setZero();
+    d_line.reset(), d_new_turn = turn, d_turns = true, d_lessons = 0;
 }
 
 void amplifier_belief::learn(const transmitter& tx,
@@ -194,26 +198,29 @@ void amplifier_belief::learn(const transmitter& tx,
     const MatrixXcd products = gram(columns);
     if (!(products(0, 0).real() > 0 && products.allFinite()))
         return;
-    const int size = d_mean.size(), n = signals.size();
-    MatrixXcd information = MatrixXcd::Zero(size, size);
-    VectorXcd gradient = VectorXcd::Zero(size);
-    information(places, places) = products.topLeftCorner(n, n);
-    gradient(places) = products.topRightCorner(n, 1);
-    gradient -= information * (d_mean - d_applied); // another receiver has taught since
+    // What is uncertain in this epoch's own gain is no evidence about the amplifier. But the
+    // taps have been fitted to that gain, so the information keeps the amplifier from changing it.
+    const int n = signals.size();
+    const MatrixXcd rest = products - products.col(0) * products.row(0) / (products(0, 0) + 1 / learning.gain_variance());
+    equations fresh(d_mean.size());
+    fresh.information(places, places) = products.topLeftCorner(n, n);
+    fresh.information.diagonal()(places) += ROUNDING * products.diagonal().head(n);
+    fresh.gradient(places) = rest.topRightCorner(n, 1);
+    fresh.signal = products(0, 0).real();
+    fresh.gradient -= fresh.information * (d_mean - d_applied); // another receiver has taught
 
     // The image's value is now that of a later time.
     const double frames = std::exchange(d_unshifted, 0) / FRAME;
-    d_information.col(IMAGE_RATE) -= frames * d_information.col(TX_IMAGE);
-    d_information.row(IMAGE_RATE) -= frames * d_information.row(TX_IMAGE);
-    d_gradient[IMAGE_RATE] -= frames * d_gradient[TX_IMAGE];
-
-    forget(information, gradient, !how.known_noise);
-    d_information += information, d_gradient += gradient;
-    solve(NEGLIGIBLE * how.floor);
-    d_error = factorise(d_information, d_precision).solve(without_linear(information)).trace().real() /
-              information(0, 0).real();
+    for (equations* part : { &d_past, &d_recent }) {
+        part->information.col(IMAGE_RATE) -= frames * part->information.col(TX_IMAGE);
+        part->information.row(IMAGE_RATE) -= frames * part->information.row(TX_IMAGE);
+        part->gradient[IMAGE_RATE] -= frames * part->gradient[TX_IMAGE];
+    }
+    take(fresh, epoch.bandwidth * epoch.samples, !how.known_noise);
+    const MatrixXcd covariance = solve(NEGLIGIBLE * how.floor);
+    d_error = covariance.cwiseProduct(fresh.information.transpose()).sum().real() / products(0, 0).real();
     d_peak = std::max(d_peak, tx.peak(epoch.window.count));
-    d_lessons++, d_elapsed = 0, d_wanted = false;
+    d_lessons++, d_elapsed = 0, d_wanted = d_line.has_value();
 
     const double before = epoch.error_energy();
     for (int k = 0; k < n; k++)
@@ -222,30 +229,41 @@ void amplifier_belief::learn(const transmitter& tx,
     learning.note_progress(epoch, before, epoch.error_energy(), ORDERS);
 }
 
-// A lesson contradicts the belief by what it could explain alone and cannot explain with it.
-void amplifier_belief::forget(const MatrixXcd& information, const VectorXcd& gradient, bool test)
+// Lessons contradict the belief by what they could explain alone and cannot explain with it.
+// Under a narrow tx it takes several to show that.
+void amplifier_belief::take(const equations& fresh, double independent, bool test)
 {
     const auto explained = [&](const MatrixXcd& known) {
-        return gradient.dot(factorise(known, d_precision).solve(gradient)).real();
+        return d_recent.gradient.dot(factorise(known, d_precision).solve(d_recent.gradient)).real();
     };
-    const double old = d_information(0, 0).real(), fresh = information(0, 0).real();
-    double kept = old / (old + T(32, TURNOVER) * fresh);
+    const double old = d_past.signal;
+    d_past.scale(old / (old + T(32, TURNOVER) * fresh.signal));
+    d_recent.add(fresh), d_independent += independent;
     const double ratio =
-        (explained(information) - explained(information + without_linear(d_information))) /
-        RX_IMAGE;
-    if (test && excess_nats(ratio, RX_IMAGE) > SIGNIFICANT) {
+        (explained(d_recent.information) - explained(d_recent.information + d_past.information)) / RX_IMAGE;
+    const bool surprised = test && excess_nats(ratio, RX_IMAGE) > SIGNIFICANT;
+    if (surprised) {
         LOG("  amplifier surprised %.1f\n", ratio);
-        kept = share_kept(ratio, old, fresh), d_lessons = 0, d_peak = 0;
+        d_past.scale(share_kept(ratio, old, d_recent.signal));
+        d_lessons = 0, d_peak = 0;
     }
-    d_information *= kept, d_gradient *= kept;
+    if (surprised || !test || d_independent > ENOUGH_FOR_A_TEST)
+        d_past.add(d_recent), d_recent.scale(0), d_independent = 0;
 }
 
-void amplifier_belief::solve(double least_share)
+MatrixXcd amplifier_belief::solve(double least_share)
 {
+    equations all = d_past;
+    all.add(d_recent);
     const int size = d_mean.size();
-    const MatrixXcd covariance =
-        factorise(d_information, d_precision).solve(MatrixXcd::Identity(size, size));
-    const VectorXcd free = d_mean + covariance * (d_gradient - d_precision.cwiseProduct(d_mean));
+    // Where the channel is flat the two images are alike to within the accuracy of their
+    // signals, and the transmitter's stands for both.
+    Eigen::VectorXd precision = d_precision;
+    precision.tail(size - RX_IMAGE) += T(34, ALIKE) * all.information.diagonal().tail(size - RX_IMAGE).real();
+    VectorXcd pull = precision.cwiseProduct(d_mean);
+    pull[LINEAR_PART] = 0;
+    const MatrixXcd covariance = factorise(all.information, precision).solve(MatrixXcd::Identity(size, size));
+    const VectorXcd free = d_mean + covariance * (all.gradient - pull);
 
     std::vector<int> held;
     for (const auto& [first, count] : OPTIONAL) {
@@ -253,7 +271,7 @@ void amplifier_belief::solve(double least_share)
         const double nats =
             values.dot(covariance.block(first, first, count, count).ldlt().solve(values)).real();
         const bool there = excess_nats(nats / count, count) > SIGNIFICANT &&
-                           nats > count * least_share * d_information(0, 0).real();
+                           nats > count * least_share * all.signal;
         if (first == IMAGE_RATE && (d_turns |= there))
             continue;
         for (int k = 0; k < count && !there; k++)
@@ -263,19 +281,21 @@ void amplifier_belief::solve(double least_share)
     if (!held.empty())
         step -= covariance(Eigen::all, held) * MatrixXcd(covariance(held, held)).ldlt().solve(VectorXcd(free(held)));
     if (!step.allFinite())
-        return;
+ return covariance;
 
     // The image's rate becomes a turn, which goes on between lessons.
     const complex image = d_mean[TX_IMAGE] + step[TX_IMAGE];
     const bool plain = std::norm(image) > CERTAIN * covariance(TX_IMAGE, TX_IMAGE).real();
     const double turn = d_turns && plain ? std::clamp((step[IMAGE_RATE] / image).imag(), -1.0, 1.0) : 0;
     step[IMAGE_RATE] = complex(0, turn) * image;
-    step[LINEAR_PART] = 0;
-    step[LINEAR_PART] = -(d_information.row(LINEAR_PART) * step).value() / d_information(0, 0);
-    d_mean += step, d_gradient -= d_information * step;
+    
+    d_mean += step;
+    for (equations* part : { &d_past, &d_recent })
+        part->gradient -= part->information * step;
     d_mean[IMAGE_RATE] = 0, d_new_turn = turn / FRAME;
     for (const int k : held)
         d_mean[k] = 0;
+    return covariance;
 }
 
 void amplifier_belief::apply(transmitter& tx)

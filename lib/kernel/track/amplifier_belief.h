@@ -22,6 +22,8 @@ public:
                const channel& state,
                learner& learning,
                const lesson& how);
+    // Keeps the weights, but none of the information behind them.
+    void doubt() { d_past.scale(0), d_recent.scale(0), d_lessons = 0, d_peak = 0; }
     // Gives the transmitter what has been learnt.
     void apply(transmitter& tx);
 
@@ -31,6 +33,24 @@ public:
     double expected_error() const { return d_error; }
 
 private:
+    struct equations {
+        explicit equations(int size)
+            : information(Eigen::MatrixXcd::Zero(size, size)), gradient(Eigen::VectorXcd::Zero(size))
+        {
+        }
+        void add(const equations& other)
+        {
+            information += other.information, gradient += other.gradient, signal += other.signal;
+        }
+        void scale(double kept) { information *= kept, gradient *= kept, signal *= kept; }
+
+        Eigen::MatrixXcd information;
+        Eigen::VectorXcd gradient;
+        double signal = 0; // the whole interference over the noise
+    };
+    static constexpr int RUN = 8; // bins
+
+
     // Leaves the whitened signal of each parameter in `signals`.
     void form_signals(const transmitter& tx,
                       const channel& state,
@@ -38,17 +58,22 @@ private:
                       std::vector<spectrum>& signals,
                       bool search);
     void turn_image(double turn);
-    void forget(const Eigen::MatrixXcd& information, const Eigen::VectorXcd& gradient, bool test);
-    void solve(double least_share);
+    void leave_to_taps(std::vector<spectrum>& signals, std::array<spectrum, 3>& gains, spectrum& error);
+    void take(const equations& fresh, double independent, bool test);
+    // Returns the covariance.
+    Eigen::MatrixXcd solve(double least_share);
 
     int d_input;
-    Eigen::VectorXcd d_mean, d_applied, d_gradient;
+    Eigen::VectorXcd d_mean, d_applied;
     Eigen::VectorXd d_precision; // of the prior
-    Eigen::MatrixXcd d_information;
+    equations d_past, d_recent; // before the last test that had enough samples, and since
+    double d_independent = 0;   // samples in the latter
+    std::array<double, BINS / RUN> d_sounded{}; // above zero where tx itself has been sent
     double d_new_turn = 0; // of the image, that the transmitter has yet to be given
     bool d_turns = false;
+    std::optional<double> d_line; // a turn that the last lesson showed
 
-    double d_elapsed = 0, d_unshifted = 0; // samples since a lesson, and since d_information's time
+    double d_elapsed = 0, d_unshifted = 0; // samples since a lesson, and since the image's time
     double d_error = 1;
     int d_lessons = 0; // since the last surprise
     float d_peak = 0;  // the highest that has been learnt from

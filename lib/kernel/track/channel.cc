@@ -12,6 +12,10 @@ namespace {
 constexpr double AT_REST = 2;      // variances of a velocity; chance gives 1
 constexpr double LEAST_PATIENCE = 64 * FRAME; // samples
 constexpr double FURTHEST_SLIDE = SLACK - 2 * amplifier_input::REACH;
+// The variance that a gain is allowed, against its path. More is a change of the taps.
+constexpr double LARGEST_ERROR = 0.01;
+constexpr double FASTEST_DOPPLER_HZ = 10; // that a lone echo can lend the whole path
+constexpr double FURTHEST_LEVEL = 3, STEEPEST_TILT = 1; // nepers, and those a radian
 } // namespace
 
 channel::channel(int inputs, double rate_hz)
@@ -50,6 +54,25 @@ bool channel::has_movers() const
     return std::any_of(motions.begin(), motions.end(), [](auto& m) { return m.shape; });
 }
 
+bool channel::has_staying_tx() const
+{
+    for (int a = 0; a < inputs(); a++)
+        if (!still.bands(a).stays())
+            return false;
+    return true;
+}
+
+bool channel::is_sound() const
+{
+    for (int a = 0; a < inputs(); a++) {
+        const complex delay = common(a, kind::delay, 0).value;
+        if (!(std::abs(common(a, kind::level, 0).value.real()) < FURTHEST_LEVEL &&
+              std::abs(delay.real()) < FURTHEST_SLIDE && std::abs(delay.imag()) < STEEPEST_TILT))
+            return false;
+    }
+    return true;
+}
+
 void channel::advance(double samples)
 {
     const double horizon = COHERENCE_SECONDS * d_rate_hz;
@@ -62,6 +85,7 @@ void channel::advance(double samples)
         gains.halt();
         gains.shift(k, gains.velocity(k) * (samples - trusted));
     }
+    
     rotor *= std::polar(1.0, std::remainder(turn * samples, 2 * M_PI));
     for (motion& m : motions)
         m.shape_age += samples;
@@ -100,7 +124,8 @@ int channel::add(int input, kind type, double samples)
 {
     motions.push_back(
         { type, input, {}, std::max(T(26, 2) * samples, LEAST_PATIENCE), SIGNIFICANT });
-    gains.add(type);
+    const double power = still.taps(BRANCHES_PER_TX * input).squaredNorm();
+    gains.add(type, T(29, LARGEST_ERROR) * (type == kind::echo ? power : 1));
     return motions.size() - 1;
 }
 
@@ -123,10 +148,18 @@ void channel::remove(int k)
         turn = 0;
 }
 
+// A frequency offset is the same in every band, so the levels stay.
+void channel::forget_motion()
+{
+    for (int k = motions.size() - 1; k >= 0; k--)
+        if (motions[k].type != kind::level || std::abs(turn) < 2 * M_PI * FASTEST_DOPPLER_HZ / d_rate_hz)
+            remove(k);
+}
+
 bool channel::shift(int input, int by)
 {
     d_paths[input].delay -= by;
-    return std::abs(common(input, kind::delay, 0).value) < FURTHEST_SLIDE;
+    return is_sound();
 }
 
 void channel::jump(complex factor, double more_turn, double time, double variance)
@@ -148,7 +181,7 @@ bool channel::follow(const finding& found, double samples)
     for (size_t k = 0; k < motions.size(); k++)
         if (motions[k].input == found.input)
             own.push_back(k), movers += motions[k].shape.has_value();
-    if (found.type == kind::echo && movers == MOST_MOVERS)
+    if (!still.bands(found.input).stays() || (found.type == kind::echo && movers == MOST_MOVERS))
         return false;
     if (found.type)
         own.push_back(add(found.input, *found.type, samples));

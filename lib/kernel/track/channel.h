@@ -46,16 +46,23 @@ public:
     iq_image derotated_image() const;
     motion_views moving() const;
     bool has_movers() const;
+    bool has_staying_tx() const;
+    // False once a level or a delay has gone where no link takes it.
+    bool is_sound() const;
 
+    // Forgets everything.
+    void clear() { *this = channel(inputs(), d_rate_hz); }
     void advance(double samples);
     // A frame has been learnt from.
     void settle();
     void halt();
+    // tx has left the band in which the motion was seen.
+    void forget_motion();
     // tx comes `by` samples later from now on. False if the taps cannot reach that far.
     bool shift(int input, int by);
     // The gain has jumped by this factor at `time`, and its rate of turn by this much.
     void jump(complex factor, double turn, double time, double variance);
-    // Lets what was found in these samples move. False if there is no room for it.
+    // Lets what was found in these samples move. False if that cannot be followed.
     bool follow(const finding& found, double samples);
     void refine_shape(int k);
 

@@ -1,4 +1,6 @@
 #include "kernel/track/evidence.h"
+#include "kernel/tune.h"
+#include "kernel/track/local_gains.h"
 
 namespace gr::fdsic::kernel {
 
@@ -10,6 +12,9 @@ constexpr double DEEPEST_FADE = 32; // a band that falls further has gone quiet
 // The window leaks less than this into each next band. Without this floor, the leakage of
 // a narrow signal would count its few independent samples again in every band.
 constexpr double LEAKAGE = 0.15;
+// Ten times what it leaks into the next band. Beyond, it falls with the fifth power.
+constexpr float TX_LEAKAGE = 0.01;
+constexpr double QUIETEST = 0.1; // of the noise under tx
 } // namespace
 
 evidence::evidence(int inputs) : sent(inputs, { spectrum(BINS), spectrum(BINS) }) {}
@@ -99,6 +104,18 @@ per_band<double> evidence::measure_bands(double per_bin)
                     group,
                     std::min(before + (now - before) * share, DEEPEST_FADE * now));
     }
+    per_band<float> reach;
+    for (int apart = 0; apart < BANDS; apart++) {
+        const float bands = std::max(std::min(apart, BANDS - apart) / float(group), 1.0f);
+        const float square = bands * bands;
+        reach[apart] = apart == 0 ? 0 : T(60, TX_LEAKAGE) / group / (square * square * bands);
+    }
+    std::array<float, 2 * BANDS> twice;
+    for (int band = 0; band < 2 * BANDS; band++)
+        twice[band] = d_power[band % BANDS] = parts[band % BANDS][1];
+    for (int band = 0; band < BANDS; band++)
+        d_sounded[band] = twice[band] > sums(BANDS, [&](int k) { return std::array{ twice[band + k] * reach[k] }; })[0];
+
     // A bin's power is exponentially distributed, and the window itself is 2 bins wide.
     bandwidth = std::clamp(
         2 * all * all / all_squares / BINS - 2.0 / window.count, 0.5 / window.count, 1.0);
@@ -134,12 +151,33 @@ bool evidence::measure(const spectrum& residual,
         tx[a].new_part(window, lags[a], sent[a]);
 
     per_band<double> noise = measure_bands(per_bin);
+    // The state's own error is no noise. Under a narrow tx, counting it as noise would hide
+    // it from every test.
+    double share = 1;
+    for (size_t a = 0; a < tx.size() && !known; a++)
+        if (!tx[a].is_partly_repeated())
+            share = std::min(share, local_gains(&residual[first], tx[a].samples() + first - lags[a], count, bandwidth).left());
+    if (share < 1) {
+        const double white = share * energy(&residual[first], count) / count;
+        for (double& level : noise)
+            level = std::max(share * level, std::min(level, white));
+    }
     if (known)
-        noise.fill(*known), d_noise = {};
+ noise.fill(*known / bandwidth), d_noise = {};
+    // A band with only distortion in it can be far quieter than tx's own. At full weight,
+    // any error of the amplifier's there would bend the taps under tx.
+    const float best = *std::max_element(d_power.begin(), d_power.end());
+    double power = 0, information = 1e-300;
+    for (int band = 0; band < BANDS; band++)
+        if (d_power[band] > FAINT * best)
+            power += d_power[band], information += d_power[band] / std::max(noise[band], least);
     for (int band = 0; band < BANDS; band++) {
+        const double capped = d_power[band] > FAINT * best ? 0 : T(61, QUIETEST) * power / information;
         if (!std::isfinite(noise[band]))
             return d_noise = {}, false;
         whitening[band] = 1 / std::sqrt(BINS * std::max(noise[band], least));
+        tx_whitening[band] = d_sounded[band] / std::sqrt(BINS * std::max({ noise[band], least, capped }));
+        whitening[band] = 1 / std::sqrt(BINS * std::max({ noise[band], least, capped }));
     }
     scale_bands(error, whitening);
     return true;

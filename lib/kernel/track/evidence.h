@@ -10,13 +10,16 @@
 
 namespace gr::fdsic::kernel {
 
+// Of tx's power in its best band: an image or distortion is fainter.
+constexpr float FAINT = 0.02;
+
 class evidence
 {
 public:
     explicit evidence(int inputs);
 
     // `residual` is a buffer, of which the last `count` samples before END are used. Each
-    // tx is seen at its lag. The noise is at least `least`, or is `known`. Returns false
+    // tx is seen at its lag. The noise is at least `least`, or is `known` and in tx's band. Returns false
     // if there is nothing to learn from. `sent` is left for the caller to whiten.
     bool measure(const spectrum& residual,
                  int count,
@@ -31,6 +34,9 @@ public:
 
     time_window window;
     per_band<float> whitening{}; // so that |whitening·signal|² sums to information
+    // The same, but zero where tx shows only by the window's leakage. That would pass for
+    // information about the taps in bands that tx has never sounded.
+    per_band<float> tx_whitening{};
     spectrum error = spectrum(BINS);
     std::vector<branch_spectra> sent; // the new part of each tx
 
@@ -44,8 +50,10 @@ private:
                       const transmitters& tx,
                       const std::vector<int>& lags,
                       bool even);
+    
     per_band<double> measure_bands(double per_bin);
 
+    per_band<float> d_power{}, d_sounded{};
     per_band<double> d_noise{}; // per sample
     spectrum d_scratch = spectrum(BINS);
 };

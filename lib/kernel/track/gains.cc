@@ -13,9 +13,9 @@ constexpr complex J(0, 1);
 constexpr double FASTEST_TURN = 1; // radians between two updates
 } // namespace
 
-void gains::add(kind k)
+void gains::add(kind k, double most)
 {
-    d_each.push_back({ k });
+    d_each.push_back({ k, most });
     d_mean.conservativeResizeLike(VectorXcd::Zero(3 * size()));
     d_covariance.conservativeResizeLike(MatrixXcd::Zero(3 * size(), 3 * size()));
     if (size() == 1)
@@ -81,6 +81,15 @@ void gains::transform(int k, const Matrix3cd& by)
         d_covariance.block<1, 3>(i, 3 * k) = d_covariance.block<1, 3>(i, 3 * k) * by.adjoint();
 }
 
+void gains::limit(int k)
+{
+    const double share = d_each[k].most / d_covariance(3 * k, 3 * k).real();
+    if (!(share > 0 && share < 1))
+        return;
+    d_covariance.middleRows<3>(3 * k) *= std::sqrt(share), d_covariance.middleCols<3>(3 * k) *= std::sqrt(share);
+    d_each[k].process_noise *= share;
+}
+
 void gains::advance(double t)
 {
     d_unseen += t;
@@ -91,6 +100,7 @@ void gains::advance(double t)
     for (int k = 0; k < size(); k++) {
         transform(k, transition(k, t));
         d_covariance.block<3, 3>(3 * k, 3 * k) += d_each[k].process_noise * spread;
+        limit(k);
     }
 }
 

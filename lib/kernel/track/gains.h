@@ -22,8 +22,8 @@ public:
     };
 
     int size() const { return d_each.size(); }
-    // It starts at zero, and exactly known.
-    void add(kind k);
+    // It starts at zero, and exactly known. Its variance never exceeds `most`.
+    void add(kind k, double most);
     void remove(int k);
     // The gains may have moved along `direction`, by about its length in `samples`.
     void loosen(const Eigen::VectorXcd& direction, double samples);
@@ -50,6 +50,7 @@ public:
 private:
     struct motion {
         kind type;
+        double most;
         double doppler = 0, process_noise = 0;
         // Running means of the normalised innovation and of its square.
         complex trend = 0;
@@ -59,6 +60,7 @@ private:
 
     Eigen::Matrix3cd transition(int k, double samples) const;
     void transform(int k, const Eigen::Matrix3cd& by);
+    void limit(int k);
     void adapt(int k, complex step, double before, double after);
     void follow_doppler(int k, double share);
 

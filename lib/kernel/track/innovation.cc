@@ -83,8 +83,13 @@ void test_bands(const spectrum& error,
     for (int tap = 0; tap < TAPS; tap++)
         lags[bin_of(tap - EARLY_TAPS)] *= watched[tap] / float(BINS);
     forward_fft(lags, bins);
-    const double count = std::count(watched.begin(), watched.end(), true);
-    const double all = energy(bins.data(), BINS) / (count + 1e-9);
+    // Each band that tx sounds holds this many of the watched lags' degrees of freedom.
+    const double each = double(std::count(watched.begin(), watched.end(), true)) / BANDS;
+    const auto freedom = [&](int first, int bands) {
+        return std::max(each * std::count_if(&fresh[first], &fresh[first] + bands, [](float f) { return f > 0; }), 1.0);
+    };
+    const double count = freedom(0, BANDS);
+    const double all = energy(bins.data(), BINS) / count;
     const bool everywhere = excess_nats(all, count) > SIGNIFICANT;
     result.excess += everywhere ? (all - 1) * count : 0;
     const double best = *std::max_element(fresh.begin(), fresh.end()) * WIDTH;
@@ -92,7 +97,7 @@ void test_bands(const spectrum& error,
         const auto sum = [=](auto& levels) {
             return std::accumulate(&levels[first], &levels[first] + WIDTH, 0.0);
         };
-        const double expected = std::max(count / WIDE_BANDS, 1.0);
+        const double expected = freedom(first, WIDTH);
         const double ratio = energy(&bins[first * BAND_BINS], WIDTH * BAND_BINS) / expected;
         const bool changed = excess_nats(ratio, expected) > SIGNIFICANT ||
                              (everywhere && ratio > 1 && sum(fresh) > SOUNDED * best);
@@ -185,7 +190,9 @@ innovation test_innovation(const spectrum& gradient,
     for (const int k : { count + 1, count }) {
         const kind type = views[k].type;
         const finding common = present.with(products, k, type);
-        if (common.nats > std::max(SIGNIFICANT, SIMPLER * best.nats) &&
+        // Under a narrow tx an echo looks like a slide, and is the safer guess.
+        const double rival = type == kind::level ? T(51, SIMPLER) * best.nats : best.nats / SIMPLER;
+        if (common.nats > std::max(SIGNIFICANT, rival) &&
             std::none_of(moving.begin(), moving.end(), [=](auto& m) { return m.type == type; }))
             best = common;
     }

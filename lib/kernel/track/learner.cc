@@ -45,7 +45,7 @@ void learner::learn(channel& state,
         if (!(rms > 0))
             return;
         if (std::abs(std::log10(std::abs(state.rotor) / rms)) > 3) {
-            state = channel(state.inputs(), d_rate_hz), state.rotor = rms;
+            state.clear(), state.rotor = rms;
             d_pending = 0, d_learnt = 0;
         }
     }
@@ -100,8 +100,24 @@ bool learner::measure(const channel& state,
     if (!frame.measure(d_residual, count, tx, lags, least + 1e-20, known))
         return false;
     for (int b = 0; b < BRANCHES_PER_TX * state.inputs(); b++)
-        state.carry(b / BRANCHES_PER_TX, frame.time, frame.whitening, frame.branch(b));
+        state.carry(b / BRANCHES_PER_TX, frame.time, frame.tx_whitening, frame.branch(b));
+    // Phase noise is noise along the prediction alone, so that part is whitened once more.
+    d_along_kept = 1;
+    if (how.gain_noise > 0) {
+        std::fill(d_along.begin(), d_along.end(), 0);
+        for (int b = 0; b < BRANCHES_PER_TX * state.inputs(); b++)
+            add_product(d_along, frame.branch(b), state.still.response()[b], 1, bins_of(b));
+        d_along_kept = 1 / std::sqrt(1 + how.gain_noise * energy(d_along.data(), BINS));
+        whiten_along(frame.error);
+    }
     return true;
+}
+
+void learner::whiten_along(spectrum& signal) const
+{
+    if (d_along_kept < 1)
+        add_scaled(signal, d_along,
+                   complex(correlation(signal.data(), d_along.data(), BINS)) * (d_along_kept - 1) / double(energy(d_along.data(), BINS)));
 }
 
 void learner::learn_gains(channel& state, const transmitters& tx, evidence& frame)
@@ -121,7 +137,7 @@ void learner::learn_gains(channel& state, const transmitters& tx, evidence& fram
                 bins.resize(BINS);
             tx[m.input].new_part(
                 frame.window, state.apparent_lag(m.input, m.shape->lag()), d_shifted[k]);
-            state.carry(m.input, frame.time, frame.whitening, d_shifted[k][0]);
+            state.carry(m.input, frame.time, frame.tx_whitening, d_shifted[k][0]);
             sent[k] = &d_shifted[k][0];
         }
         if (!m.shape)
@@ -129,6 +145,7 @@ void learner::learn_gains(channel& state, const transmitters& tx, evidence& fram
         multiply(d_signals[k], *sent[k], m.shape ? m.shape->response() : d_signals[k]);
         if (m.type == kind::delay)
             differentiate(d_signals[k]);
+        whiten_along(d_signals[k]);
         columns.push_back(d_signals[k].data());
     }
     columns.push_back(frame.error.data());
@@ -177,7 +194,7 @@ bool learner::review(channel& state, const lesson& how)
     if (!f.type)
         return state.follow(f, samples), found.forgot;
     // A round that is repeated shows nothing of time.
-    if (elapsed > 0 && d_suspicion > 0 && d_rest == 0 && state.is_known() && state.follow(f, samples))
+    if ( elapsed > 0 && d_suspicion > 0 && d_rest == 0 && state.is_known() && state.follow(f, samples))
         d_rest = T(27, REST) + 1;
     d_suspicion = elapsed > 0 ? SUSPICION : 0;
     return true;
@@ -187,7 +204,11 @@ void learner::learn_still(channel& state, const lesson& how)
 {
     still_taps& still = state.still;
     d_bandwidth += (d_epoch.bandwidth - d_bandwidth) / (d_epoch.bandwidth < d_bandwidth / 2 ? 1 : 4);
-    still.add(d_epoch);
+    if (still.add(d_epoch))
+        state.forget_motion();
+    d_gain_variance = how.gain_noise + d_excess + (state.gains.size() > 0 ? d_prior_gain_error : 0) + 1e-30;
+    for (int a = 0; a < state.inputs(); a++)
+        d_gain_variance += T(43, 1) * still.doubt(a);
     d_must_solve |= still.is_due() || how.known_noise;
     d_calm &= !how.known_noise;
     if (!how.known_noise &&
@@ -208,7 +229,7 @@ void learner::learn_still(channel& state, const lesson& how)
     spend(SECONDS_A_MULTIPLICATION * still.solve(NEGLIGIBLE * how.floor));
     add_prediction(-1);
     LOG("  solve: %d taps, error %.1f dB, left %.2f credit %.3f\n", still.count(), 10*std::log10(still.expected_error()), d_epoch.error_energy()/before, d_credit);
-    note_progress(d_epoch, before, d_epoch.error_energy(), still.count());
+    note_progress(d_epoch, before, d_epoch.error_energy(), still.freedom(d_epoch.bandwidth));
 }
 
 // So many parameters could not have taken that much from a remote signal by chance.

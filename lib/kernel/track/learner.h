@@ -12,6 +12,7 @@ struct lesson {
     double floor;  // the noise against the interference, as far as it is the receiver's
     bool urgent;   // the residual has just risen
     std::optional<double> known_noise; // of a filter's prediction, which is not tested
+    double gain_noise = 0; // the variance that phase noise gives one frame's gain
 };
 
 class learner
@@ -51,9 +52,12 @@ public:
     // The error that the state is known or expected to have, against the interference.
     double error(const channel& state) const;
     double gain_error(const channel& state) const;
+    // Of the last epoch's gain as a whole, before it was learnt from.
+    double gain_variance() const { return d_gain_variance; }
 
 private:
     bool measure(const channel&, const transmitters&, evidence&, int count, const lesson&);
+    void whiten_along(spectrum& signal) const;
     void learn_gains(channel& state, const transmitters& tx, evidence& frame);
     void learn_still(channel& state, const lesson& how);
     bool review(channel& state, const lesson& how);
@@ -62,12 +66,15 @@ private:
     const int d_frame_samples;
     spectrum d_rx = spectrum(END), d_residual = spectrum(END);
     evidence d_frame, d_epoch;
+    spectrum d_along = spectrum(BINS); // the whitened prediction
+    double d_along_kept = 1;
     std::vector<spectrum> d_signals;       // that the gains multiply
     std::vector<branch_spectra> d_shifted; // tx as a distant mover shows it
     Eigen::MatrixXcd d_gain_information;   // as a share of the interference
 
     double d_prior_gain_error = 0; // likewise, before the last update
 
+    double d_gain_variance = 1;
     int d_pending = 0;
     double d_learnt = 0, d_since_review = 0; // samples
     int d_suspicion = 0, d_rest = 0;         // reviews

@@ -220,7 +220,9 @@ void phase_smoother::remove(
         phases += phase;
         d_kept[t] = 1 - std::clamp(taken / (offered + 1e-30f), 0.0f, 1.0f) / 2;
     }
-    d_mean_phase = phases / count;
+    const double step = phases / count - std::exchange(d_mean_phase, phases / count);
+    d_means = std::min(d_means + 1, MEMORY_FRAMES);
+    d_mean_variance += (step * step / 2 - d_mean_variance) / d_means;
 }
 
 void phase_smoother::restore_level(sample* residual, int count, bool narrow) const
@@ -242,7 +244,7 @@ void phase_smoother::restore_level(sample* residual, int count, bool narrow) con
 
 void phase_smoother::restore_mean(sample* residual, int count) const
 {
-    each(count, [=, y = d_prediction.data(), turn = cx{ 0, d_mean_phase / 8 }](int i) {
+    each(count, [=, y = d_prediction.data(), turn = cx{ 0, d_mean_phase }](int i) {
         put(residual, i, at(residual, i) + at(y, i) * turn);
     });
 }

@@ -26,8 +26,10 @@ public:
     remove(const sample* rx, sample dc, sample* residual, int count, double bandwidth);
     // That also took a share of the noise and the remote signal, which this makes up for.
     void restore_level(sample* residual, int count, bool narrow) const;
-    // Puts back a part of the mean phase last removed, so that a tracker still sees it.
+    // Puts back the mean phase last removed, so that the tracker still sees it.
     void restore_mean(sample* residual, int count) const;
+    // Of that mean, from frame to frame.
+    double mean_variance() const { return d_mean_variance; }
 
 private:
     static constexpr int WIDTHS = 10, SCALES = 11; // in octaves
@@ -61,6 +63,8 @@ private:
     running_sums d_ahead[FRAME], d_behind[FRAME];
     std::array<float, FRAME / TILE> d_kept{}; // of a signal's amplitude
     float d_mean_phase = 0;
+    double d_mean_variance = 0;
+    int d_means = 0;
 };
 
 } // namespace gr::fdsic::kernel

@@ -77,17 +77,18 @@ sparse_solution solve_sparse(const normal_equations& equations,
     // Each candidate's gradient and information, beyond what the chosen taps account for.
     column gradient(size);
     std::vector<double> own(size), threshold(size, SIGNIFICANT);
+    int strongest = 0;
     double prior = 0; // the variance of a tap: that of the strongest path, and a margin
     for (int i = 0; i < size; i++) {
         const tap_place p = candidates[i];
         gradient.set(i, targets[p.branch][bin_of(p.lag)]);
         own[i] = information(p, p).real();
-        if (!is_edge(p.branch) && own[i] > 0)
-            prior = std::max(
-                prior, T(10, 2) * (std::norm(gradient[i]) / own[i] - PLAUSIBLE) / own[i]);
+        const double power = (std::norm(gradient[i]) / own[i] - PLAUSIBLE) / own[i];
+        if (!is_edge(p.branch) && power > prior)
+            prior = power, strongest = i;
     }
-    for (double& diagonal : own)
-        diagonal += 1e-11 * diagonal + 1 / (prior + 1e-300);
+    for (int i = 0; i < size; i++)
+        own[i] += 1e-11 * own[i] + 1 / ((i == strongest ? 1 : T(10, 0.5)) * prior + 1e-300);
 
     sparse_solution solution;
     std::vector<column> factor;

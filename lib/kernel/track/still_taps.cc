@@ -9,6 +9,7 @@ namespace {
 constexpr double DUE = 0.4; // the new frames' share of the information, where they sound
 constexpr int REACH = 12;   // of the candidates around a tap in use, or a peak
 constexpr double STRONG = 1e-3; // of the strongest tap: the alias of a weaker one is lost
+
 } // namespace
 
 still_taps::still_taps(int inputs)
@@ -17,8 +18,26 @@ still_taps::still_taps(int inputs)
       d_recent(inputs),
       d_taps(BRANCHES_PER_TX * inputs, Eigen::VectorXcd::Zero(TAPS)),
       d_responses(d_taps.size(), spectrum(BINS)),
-      d_lags(inputs)
+      d_lags(inputs), d_bands(inputs)
 {
+}
+
+bool still_taps::add(evidence& frame)
+{
+    band_levels kept;
+    bool forgets = false, moved = false;
+    for (size_t a = 0; a < d_bands.size(); a++) {
+        const band_verdict verdict = d_bands[a].take(frame.sent[a][0], frame.whitening);
+        kept.push_back(verdict.kept), forgets |= verdict.forgets, moved |= verdict.moved;
+        for (spectrum& branch : frame.sent[a])
+            if (verdict.ignores)
+                scale_bands(branch, verdict.heeded);
+    }
+    for (normal_equations* part : { &d_past, &d_batch, &d_recent })
+        if (forgets)
+            part->forget(kept, d_responses);
+    d_recent.add(frame, d_responses);
+    return moved;
 }
 
 review_result still_taps::test(const normal_equations& fresh,
@@ -49,7 +68,7 @@ review_result still_taps::test(const normal_equations& fresh,
         if (found.strongest.nats > result.strongest.nats)
             result.strongest = found.strongest, result.strongest.input = a;
     }
-    result.excess /= information;
+    result.excess = std::min(result.excess / information, 1.0);
     if (result.excess < expected.least_share)
         return {};
     for (normal_equations* part : old)
@@ -63,6 +82,7 @@ review_result still_taps::test(const normal_equations& fresh,
 review_result still_taps::review(const expectation& expected)
 {
     const review_result recent = test(d_recent, { &d_past, &d_batch }, expected);
+    
     d_reviewed = std::max(d_reviewed, d_recent.samples());
     d_batch.absorb(d_recent);
     if (recent.excess > 0 || d_batch.samples() < 2 * d_reviewed)
@@ -83,6 +103,28 @@ bool still_taps::is_due() const
             return true;
     }
     return false;
+}
+
+int still_taps::freedom(double bandwidth) const
+{
+    const int resolution = std::clamp<double>(0.5 / bandwidth, 1, TAPS);
+    int cells = 1;
+    for (const Eigen::VectorXcd& taps : d_taps)
+        for (int tap = 0; tap < TAPS; tap++)
+            if (taps[tap] != 0.0)
+                cells++, tap += resolution - 1;
+    return cells;
+}
+
+double still_taps::doubt(int input) const
+{
+    const double power = d_taps[BRANCHES_PER_TX * input].squaredNorm();
+    double doubted = 0, all = 1e-300;
+    for (int band = 0; band < BANDS; band++) {
+        const double fresh = d_recent.levels()[input][band];
+        doubted += fresh / (1 + power * d_past.levels()[input][band]), all += fresh;
+    }
+    return doubted / all;
 }
 
 std::vector<tap_place> still_taps::candidates() const

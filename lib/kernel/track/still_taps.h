@@ -3,6 +3,7 @@
 
 #include "kernel/track/innovation.h"
 #include "kernel/track/sparse_solve.h"
+#include "kernel/track/tx_bands.h"
 
 namespace gr::fdsic::kernel {
 
@@ -27,7 +28,8 @@ class still_taps
 public:
     explicit still_taps(int inputs);
 
-    void add(evidence& frame) { d_recent.add(frame, d_responses); }
+    // Returns whether a transmitter has moved to another band.
+    bool add(evidence& frame);
     // Tests the frames since the last review, and forgets what they contradict.
     review_result review(const expectation& expected);
     // Enough has come in to be worth a solve.
@@ -43,11 +45,16 @@ public:
 
     const responses& response() const { return d_responses; }
     const Eigen::VectorXcd& taps(int branch) const { return d_taps[branch]; }
+    const tx_bands& bands(int input) const { return d_bands[input]; }
     int count() const { return d_count; }
+    // How many of them a tx of this bandwidth can tell apart.
+    int freedom(double bandwidth) const;
     // Of each transmitter's strongest tap.
     int lag(int input) const { return d_lags[input]; }
     double unreviewed_samples() const { return d_recent.samples(); }
     const band_levels& information() const { return d_past.levels(); }
+    // Of the gain that the unsolved frames' tx sees, as a share: 1 in a band that is new.
+    double doubt(int input) const;
     // As a share of the interference. A tap that was chosen for its size errs twice as far.
     double expected_error() const { return 2.0 * d_count / (d_explained + 1e-300); }
 
@@ -63,6 +70,7 @@ private:
     std::vector<Eigen::VectorXcd> d_taps;
     responses d_responses;
     std::vector<int> d_lags;
+    std::vector<tx_bands> d_bands;
     int d_count = 0;
     double d_explained = 0;
 };

@@ -1,0 +1,29 @@
+// One gain on a signal for each short stretch of a residual. Where these explain most of it,
+// beyond chance, that is the state's error: no remote signal follows tx so.
+#pragma once
+
+#include "kernel/frame.h"
+
+namespace gr::fdsic::kernel {
+
+class local_gains
+{
+public:
+    // `signal` has `bandwidth` independent samples for each sample.
+    local_gains(const sample* residual, const sample* signal, int count, double bandwidth);
+
+    // The share of the residual that they leave, or 1 if they show nothing.
+    double left() const { return d_left; }
+    void subtract(const sample* signal, sample* residual) const;
+
+private:
+    static constexpr int MOST = FRAME / 128;
+
+    int start(int stretch) const { return stretch * d_count / d_stretches; }
+
+    int d_count, d_stretches;
+    std::array<sample, MOST> d_gains{};
+    double d_left = 1;
+};
+
+} // namespace gr::fdsic::kernel

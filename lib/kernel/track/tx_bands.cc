@@ -1,0 +1,52 @@
+#include "kernel/track/tx_bands.h"
+
+#include "kernel/tune.h"
+
+namespace gr::fdsic::kernel {
+
+namespace {
+constexpr float REMEMBERED = 0.997; // of the highest power, from epoch to epoch
+constexpr int RECENT = 4, STAY = 32; // epochs
+constexpr float ARRIVED = 10; // times a band's recent power
+constexpr float MOVED = 0.25; // of tx's power, that has so arrived
+} // namespace
+
+band_verdict tx_bands::take(const spectrum& sent, const per_band<float>& whitening)
+{
+    per_band<float> level;
+    for (int band = 0; band < BANDS; band++)
+        level[band] =
+            energy(&sent[band * BAND_BINS], BAND_BINS) / (whitening[band] * whitening[band]);
+    const float best = *std::max_element(level.begin(), level.end());
+    band_verdict verdict;
+    verdict.kept.fill(1), verdict.heeded.fill(1);
+    if (!(best > 0))
+        return verdict;
+    float arrived = 0, all = 0;
+    for (int band = 0; band < BANDS; band++) {
+        const float now = level[band] / best;
+        float &loudest = d_loudest[band], &recent = d_recent[band];
+        if (now > FAINT && FAINT * now > loudest && d_started)
+            verdict.kept[band] = 0, verdict.forgets = true;
+        if (now < FAINT * loudest && loudest > FAINT)
+            verdict.heeded[band] = 0, verdict.ignores = true;
+        arrived += now > ARRIVED * recent ? now : 0, all += now;
+        loudest = std::max(now, REMEMBERED * loudest);
+        recent += (now - recent) / (d_started ? RECENT : 1);
+    }
+    verdict.moved = std::exchange(d_started, true) && arrived > MOVED * all;
+    d_restless = verdict.moved ? T(46, STAY) : std::max(d_restless - 1, 0);
+    return verdict;
+}
+
+double tx_bands::familiar_share(const spectrum& sent) const
+{
+    double known = 1e-300, all = 1e-300;
+    for (int band = 0; band < BANDS; band++) {
+        const float power = energy(&sent[band * BAND_BINS], BAND_BINS);
+        all += power, known += d_loudest[band] > FAINT ? power : 0;
+    }
+    return known / all;
+}
+
+} // namespace gr::fdsic::kernel

@@ -1,0 +1,34 @@
+// Where one transmitter has been in the band, and whether it stays there.
+#pragma once
+
+#include "kernel/track/evidence.h"
+
+namespace gr::fdsic::kernel {
+
+// tx's image and distortion show the taps only as well as they are known themselves. So a
+// band forgets them when tx comes to it, and does not heed them while it remembers tx.
+struct band_verdict {
+    per_band<float> kept, heeded; // of the old information and of the new: 0 or 1
+    bool forgets = false, ignores = false;
+    bool moved = false; // tx has hopped or swept on
+};
+
+class tx_bands
+{
+public:
+    // From an epoch's main branch, and what it was whitened by.
+    band_verdict take(const spectrum& sent, const per_band<float>& whitening);
+
+    // Motion in one band says nothing of the next, so only then is any followed.
+    bool stays() const { return d_restless == 0; }
+    // The share of this spectrum's power that lies where tx has been.
+    double familiar_share(const spectrum& sent) const;
+
+private:
+    // tx's power against its best band: at its highest lately, and its recent mean.
+    per_band<float> d_loudest{}, d_recent{};
+    int d_restless = 0; // epochs
+    bool d_started = false;
+};
+
+} // namespace gr::fdsic::kernel
