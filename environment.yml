@@ -9,6 +9,7 @@ dependencies:
   # To build
   - cmake
   - cxx-compiler
+  - eigen
   - fftw
   - libboost-devel
   - libhwy

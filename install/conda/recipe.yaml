@@ -23,6 +23,7 @@ requirements:
     - pkg-config
   host:
     - python 3.12.*
+    - eigen
     - fftw
     - fmt
     - gnuradio-core 3.10.12.*

@@ -363,7 +363,8 @@ void emit(sample correction, sample* out, workspace& w)
     HWY_DYNAMIC_DISPATCH(emit)(correction, out, w);
 }
 
-int vector_bits = HWY_DYNAMIC_DISPATCH(target_bits)();
+// Highway's dispatch is a statement, which cannot stand at file scope.
+int vector_bits = [] { return HWY_DYNAMIC_DISPATCH(target_bits)(); }();
 
 double multiply_adds(long rounds) { return HWY_DYNAMIC_DISPATCH(multiply_adds)(rounds); }
 
