@@ -20,6 +20,7 @@ parameters:
 - {id: rx_channels, label: RX Channels, category: Antennas, dtype: int, default: '1', hide: part}
 - {id: couplers, label: Couplers, category: Antennas, dtype: int, default: '0', hide: part}
 - {id: cross_db, label: Cross Paths (dB), category: Antennas, dtype: real, default: '-6', hide: part}
+- {id: separate_oscillators, label: Separate Oscillators, category: Antennas, dtype: bool, default: 'False', options: ['True', 'False'], option_labels: ['Yes', 'No'], hide: part}
 - {id: tx_rms, label: Nominal TX RMS, category: Link, dtype: real, default: '0.15', hide: part}
 - {id: interference_db, label: Interference (dB), category: Link, dtype: real, default: '50', hide: part}
 - {id: delay, label: Delay, category: Link, dtype: real, default: '137.3', hide: part}
@@ -81,7 +82,7 @@ templates:
         remote_bandwidth=${remote_bandwidth}, remote_offset_hz=${remote_offset_hz},
         remote_duty=${remote_duty}, remote_period=${remote_period}, remote_lag=${remote_lag},
         tx_channels=${tx_channels}, rx_channels=${rx_channels}, couplers=${couplers},
-        cross_db=${cross_db})
+        cross_db=${cross_db}, separate_oscillators=${separate_oscillators})
   # Companion would turn a keyword that shares a variable's name into self.name.
   callbacks:
   - set_center_freq(${center_freq})
@@ -130,7 +131,7 @@ documentation: |-
   Phase Noise, Frequency Offset: between the tx and rx oscillators.
   Clock Offset: rx's sample clock is this much faster than tx's.
   Digital Tuning: the part of the centre frequency that is tuned outside the mixers. The I/Q image turns at twice this.
-  Antennas: Cross Paths is the level from a transmitter into the receivers other than its own. Each coupler is one more rx output, after the others, that hears one amplifier alone.
+  Antennas: Cross Paths is the level from a transmitter into the receivers other than its own. Each coupler is one more rx output, after the others, that hears one amplifier alone. With Separate Oscillators, each transmitter and each receiver has its own phase noise, as on an X310.
   Remote Station: its bandwidth is a share of the sample rate. It is on for the first Duty of every Keying Period, in samples. Its frames and slots arrive Lag samples after those of tx.
 
 file_format: 1

@@ -94,6 +94,31 @@ def test_each_impairment_has_its_stated_size():
         )
 
 
+@pytest.mark.parametrize("separate", [False, True])
+def test_paths_share_the_phase_noise_of_the_oscillators_that_they_share(separate):
+    clean = dataclasses.replace(IDEAL, tx_channels=2, rx_channels=2)
+    noisy = dataclasses.replace(clean, phase_noise_deg=2, separate_oscillators=separate)
+    phases = []  # of the paths tx0-rx0, tx0-rx1, tx1-rx0 and tx1-rx1
+    for alone in np.eye(2):
+        tx = alone[:, None] * np.full(200_000, 0.1)
+        after, before = (simulate(link, tx=tx).interference[:, 1000:] for link in (noisy, clean))
+        phases += list(np.degrees(np.angle(after / before)))
+    ends_shared = np.array([[2, 1, 1, 0], [1, 2, 0, 1], [1, 0, 2, 1], [0, 1, 1, 2]])
+    np.testing.assert_allclose(np.std(phases, axis=1), 2, rtol=0.05)
+    np.testing.assert_allclose(np.corrcoef(phases), ends_shared / 2 if separate else 1, atol=0.05)
+
+
+def test_separate_oscillators_share_their_frequency_and_ignore_chunking():
+    link = dataclasses.replace(BUSY, tx_channels=2, couplers=1, separate_oscillators=True)
+    tx, stream = link.transmit_signal(3 * BLOCK), LinkStream(link)
+    rx = np.hstack([stream.push(chunk).rx for chunk in np.split(tx, [5, BLOCK + 700], axis=1)])
+    np.testing.assert_array_equal(rx, simulate(link, tx=tx).rx)
+
+    faint = dataclasses.replace(link, phase_noise_deg=1e-3)
+    shared = simulate(dataclasses.replace(faint, separate_oscillators=False), tx=tx).rx
+    assert power_db(simulate(faint, tx=tx).rx - shared) - power_db(shared) < -70
+
+
 def test_an_echo_turns_at_its_doppler():
     def echo(doppler_hz):
         link = dataclasses.replace(IDEAL, echoes=(Echo(3.0, 60, 0, doppler_hz),))

@@ -71,6 +71,8 @@ class Link:
     rx_channels: int = 1
     cross_db: float = -6.0  # of the paths into the other receivers
     couplers: int = 0  # more receivers, after those: one on each of the first amplifiers
+    # Each transmitter and each receiver has half of a path's phase noise power, and all differ.
+    separate_oscillators: bool = False
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():

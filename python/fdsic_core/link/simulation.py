@@ -8,6 +8,7 @@
 
 import cmath
 import dataclasses
+import functools
 import itertools
 import math
 from dataclasses import dataclass
@@ -18,13 +19,14 @@ from scipy import fft
 
 from fdsic_core.errors import InputError
 from fdsic_core.link import antennas
-from fdsic_core.link.parameters import DRIFT_RAD_S, Link
+from fdsic_core.link.oscillators import Oscillators, Turns, turned
+from fdsic_core.link.parameters import Link
 from fdsic_core.link.propagation import BLOCK, Propagation
 from fdsic_core.link.remote import RemoteStation
 from fdsic_core.measurement import power
 from fdsic_core.measurement.power import power_db
 from fdsic_core.signals import impairments
-from fdsic_core.signals.impairments import amplitude, phasor, white_noise
+from fdsic_core.signals.impairments import amplitude, white_noise
 
 _HISTORY = 2  # tx samples kept beyond need, since the receiver's clock may step back
 
@@ -87,9 +89,7 @@ class LinkStream:
     def __init__(self, link: Link) -> None:
         self.link = link
         self.position = 0  # samples returned so far
-        self._phase_rng = _generator(link, 1)
-        self._phase_state = self._phase_rng.standard_normal(1)
-        self._phase = 0.0  # that the frequency offset has built up
+        self._oscillators = Oscillators(link, functools.partial(_generator, link, 1))
         self._remotes = [RemoteStation(_generator(link, 2, j)) for j in range(link.rx_channels)]
         self._noise_rngs = [_generator(link, 3, j) for j in range(link.receivers)]
         self._paths = {pair: Propagation(path) for pair, path in _paths(link).items()}
@@ -141,9 +141,9 @@ class LinkStream:
             oldest = self._reads()[0] - _HISTORY
             for modulator, row in zip(self._modulators, waiting, strict=True):
                 modulator.send(self.link, row[count + modulator.end - self.position : end], oldest)
-            turn = self._oscillators()
+            turns = self._oscillators.advance(self.link)
             for j in range(self.link.receivers):
-                self._receive(j, turn, *parts[:, j, count : count + BLOCK])
+                self._receive(j, turns, *parts[:, j, count : count + BLOCK])
             self.position += BLOCK
             count += BLOCK
         self._waiting = waiting[:, count:].copy() if count else waiting
@@ -159,39 +159,21 @@ class LinkStream:
         for pair, path in _paths(self.link).items():
             self._paths[pair].change(path, retune_hz)
 
-    def _propagate(self, receiver: int) -> np.ndarray:
+    def _propagate(self, receiver: int, turns: Turns) -> np.ndarray:
         first, *others = (
-            path.advance(self.position, self._modulators[k].read(*path.reads(self.position)))
+            turned(
+                path.advance(self.position, self._modulators[k].read(*path.reads(self.position))),
+                turns.tx[k],
+            )
             for (k, j), path in self._paths.items()
             if j == receiver
         )
-        return sum(others, first)
-
-    def _oscillators(self) -> np.ndarray | None:
-        """The channels of a radio share them. None while they agree."""
-        link = self.link
-        if not (link.frequency_offset_hz or link.drifting or self._phase or link.phase_noise_deg):
-            return None
-        offset_hz = link.frequency_offset_hz + link.drifting * DRIFT_RAD_S / (2 * math.pi)
-        step = 2 * math.pi * offset_hz / link.rate_hz
-        phase = np.arange(BLOCK, dtype=np.float32) * np.float32(step)
-        phase += self._phase
-        self._phase = (self._phase + step * BLOCK) % (2 * math.pi)
-        if link.phase_noise_deg:
-            from scipy.signal import lfilter  # half a second to import, and seldom needed
-
-            pole = math.exp(-2 * math.pi * link.phase_noise_bandwidth_hz / link.rate_hz)
-            kicks = self._phase_rng.standard_normal(BLOCK)
-            wander, self._phase_state = lfilter(
-                [math.sqrt(1 - pole**2)], [1, -pole], kicks, zi=self._phase_state
-            )
-            phase += math.radians(link.phase_noise_deg) * wander
-        return phasor(phase)
+        return turned(sum(others, first), turns.rx[receiver])
 
     def _receive(
         self,
         receiver: int,
-        turn: np.ndarray | None,
+        turns: Turns,
         rx: np.ndarray,
         interference: np.ndarray,
         remote: np.ndarray,
@@ -199,9 +181,7 @@ class LinkStream:
     ) -> None:
         link = self.link
         noise_rms = math.sqrt(link.noise_power)
-        interference[:] = self._propagate(receiver)
-        if turn is not None:
-            interference *= turn
+        interference[:] = self._propagate(receiver, turns)
         if link.rx_dc_db is not None:
             interference += cmath.rect(noise_rms * amplitude(link.rx_dc_db), 2.0)
         np.multiply(white_noise(self._noise_rngs[receiver], BLOCK), noise_rms, out=noise)
