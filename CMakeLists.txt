@@ -17,7 +17,8 @@ add_subdirectory(lib)
 pybind11_add_module(fdsic_python NO_EXTRAS
     python/fdsic/bindings/bindings.cc
     python/fdsic/bindings/dead_threads.cc
-    python/fdsic/bindings/delay_search.cc)
+    python/fdsic/bindings/delay_search.cc
+    python/fdsic/bindings/usrp_streams.cc)
 target_include_directories(fdsic_python PRIVATE lib)
 target_link_libraries(fdsic_python PRIVATE gnuradio-fdsic)
 target_compile_definitions(fdsic_python PRIVATE ${FDSIC_PYBIND11_DEFINITIONS})

@@ -8,7 +8,8 @@ add_library(gnuradio-fdsic SHARED
     calibration_capture_impl.cc
     stride_decimator_impl.cc
     subtract/status_report.cc
-    subtract_impl.cc)
+    subtract_impl.cc
+    usrp_sinks.cc)
 
 # The maths, which knows nothing of the scheduler.
 set(estimator_sources

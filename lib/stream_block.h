@@ -7,6 +7,7 @@
 
 #include "kernel/frame.h"
 #include "message_block.h"
+#include "usrp_sinks.h"
 #include <gnuradio/block_detail.h>
 #include <gnuradio/buffer.h>
 #include <gnuradio/buffer_reader.h>
@@ -60,6 +61,8 @@ public:
             resume();
         d_streams = detail();
         d_wait = {};
+        if (has_msg_port(pmt::mp("async_msgs")))
+            outlive_usrp_sinks(*this);
         return true;
     }
 

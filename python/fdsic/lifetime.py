@@ -8,7 +8,7 @@ from typing import Any
 
 from gnuradio import gr
 
-from .extension import owners
+from .extension import outlive_usrp_sinks, owners
 
 _orphans: dict[int, "KeptWhileConnected"] = {}
 
@@ -32,6 +32,15 @@ class KeptWhileConnected:
         if self._own_references and _orphans is not None:  # None as the interpreter exits
             _orphans[id(self)] = self
             _release_orphans()
+
+
+class SinkSubscriber(KeptWhileConnected):
+    """A mix-in for blocks that take a USRP sink's `async_msgs`, which come after the stop too."""
+
+    def start(self: Any) -> bool:
+        # The sink then needs only the C++ half. The other may own the sink, and must be let go.
+        self._own_references += outlive_usrp_sinks(self.to_basic_block())
+        return True
 
 
 class HierBlock(KeptWhileConnected, gr.hier_block2):

@@ -18,7 +18,7 @@ from gnuradio import gr
 
 from . import extension
 from .canceller_block import whole_number
-from .lifetime import HierBlock, KeptWhileConnected
+from .lifetime import HierBlock, SinkSubscriber
 from .messages import Message
 
 MARGIN = DEFAULT_SHAPE.margin  # align's tx runs this far past rx
@@ -30,7 +30,7 @@ TROUBLES = {
 }
 
 
-class per_sample_subtract(KeptWhileConnected, gr.basic_block):
+class per_sample_subtract(SinkSubscriber, gr.basic_block):
     """Predicts and subtracts. Its inputs are `align`'s outputs, whose tx runs MARGIN past rx.
 
     Each `period` samples become the context for the next, whose keys and values are cached.

@@ -1,30 +1,40 @@
 """What a USRP's sink and source need for full duplex: one frequency, one start, and a watchdog."""
 
 import contextlib
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from fdsic_core.errors import InputError
 
+from .extension import has_room, hold_packets
+from .usrp_families import family_of
 from .watchdog import WatchdogBlock
 
 START_DELAY_S = 0.5
+PACKET_LEAD = 1 << 19  # samples by which untimed packets may precede rx: twice an N210's buffer
 RESTART_DELAY_S = 0.1
 CALL_S = 0.004  # of samples in each call to UHD
 SYNTHESIZER_STEP_HZ = 25e3  # the most that a carrier is moved to spare it digital tuning
+# For each clock source that can be missing: its sensor, the seconds to wait, and what to check.
+REFERENCES = {
+    "external": ("ref_locked", 10.0, "the 10 MHz signal at REF IN"),
+    "gpsdo": ("ref_locked", 30.0, "that the GPSDO is fitted and connected"),
+    "mimo": ("mimo_locked", 10.0, "the MIMO cable, and that only one end takes its clock from it"),
+}
 
 
 class UsrpPair:
     """A gr-uhd sink and source of one device, with any number of channels.
 
-    Their sample rates must have been set, and any time source.
+    Their sample rates must have been set, and any clock and time source.
     """
 
     def __init__(self, sink: Any, source: Any) -> None:
         from gnuradio import uhd
 
         self.sink, self.source, self._uhd = sink, source, uhd
-        self._start_s = 0.0
+        self._start_s, self._clocks_settled = 0.0, False
 
     def tune(self, center_hz: float) -> float:
         """To the synthesizer's step beside `center_hz`, which it returns.
@@ -35,6 +45,7 @@ class UsrpPair:
         analog = {"rf_freq": center_hz, "rf_freq_policy": request.POLICY_MANUAL}
         no_digital = {"dsp_freq": 0.0, "dsp_freq_policy": request.POLICY_MANUAL}
         with device_errors():
+            self._settle_clocks()
             for channel in self._channels(self.sink):
                 self.sink.set_center_freq(request(center_hz, **analog, **no_digital), channel)
                 if abs(self.sink.get_center_freq(channel) - center_hz) > SYNTHESIZER_STEP_HZ:
@@ -46,8 +57,12 @@ class UsrpPair:
         return tuned_hz
 
     def arm(self) -> None:
-        """Make tx and rx start on the same sample. Call it just before the flowgraph starts."""
+        """Make tx and rx start on the same sample. Call it just before the flowgraph starts.
+
+        Untimed packets into a sink with a length tag wait until shortly before rx starts.
+        """
         with device_errors():
+            self._settle_clocks()
             self._rate_hz = self.source.get_samp_rate()
             # Many packets a call rather than one, and no timeout while the start is still ahead.
             self.source.set_recv_timeout(START_DELAY_S + 0.5, False)
@@ -57,6 +72,8 @@ class UsrpPair:
                 # A call cannot be interrupted and shows no progress. Given half a buffer, the
                 # source would look halted, and the sink would transmit for seconds after Ctrl-C.
                 block.set_max_noutput_items(max(round(CALL_S * self._rate_hz), 1024))
+        # A sink with a length tag ignores its start time. One without needs samples before then.
+        hold_packets(self.sink.to_basic_block(), START_DELAY_S - PACKET_LEAD / self._rate_hz)
 
     def add_watchdog(self, flowgraph: Any) -> None:
         """Restart rx whenever it halts while `flowgraph` runs. It needs `arm` too."""
@@ -73,6 +90,9 @@ class UsrpPair:
     def samples_received(self) -> int:
         return self.source.nitems_written(0)
 
+    def rx_has_room(self) -> bool:
+        return has_room(self.source.to_basic_block())
+
     def restart_rx(self) -> None:
         """An N2x0 halts on overflow. A timed restart keeps rx on tx's sample grid."""
         uhd = self._uhd
@@ -87,13 +107,48 @@ class UsrpPair:
         with device_errors():
             self.source.issue_stream_cmd(command)
 
+    def _settle_clocks(self) -> None:
+        """Tuning and timing both rest on the master clock, and that on its reference."""
+        if self._clocks_settled:  # a later retune must not disturb the streams
+            return
+        source = self.source
+        for board in range(source.get_num_mboards()):
+            self._await_reference(board)
+        channels = max(len(self._channels(block)) for block in (self.sink, source))
+        family = family_of(source.get_usrp_info()["mboard_id"], channels)
+        rate_hz = source.get_samp_rate()
+        if clock_hz := family.clock_to_hold(source.get_clock_rate(), rate_hz):
+            source.set_clock_rate(clock_hz, 0)
+            for block in (source, self.sink):
+                block.set_samp_rate(rate_hz)
+        self._clocks_settled = True
+
+    def _await_reference(self, board: int) -> None:
+        """With an internal clock the sensors mean nothing: a B210's then reads unlocked."""
+        source, name = self.source, self.source.get_clock_source(board)
+        if name not in REFERENCES:
+            return
+        sensor, seconds, advice = REFERENCES[name]
+        if sensor in source.get_mboard_sensor_names(board) and not locks_within(
+            seconds, lambda: source.get_mboard_sensor(sensor, board)
+        ):
+            raise InputError(f"USRP {board} did not lock to its {name} clock; check {advice}")
+
     def _reset_clocks(self) -> float:
         """Returns the time that they then show. A MIMO cable passes the time on by itself."""
         source, zero = self.source, self._uhd.time_spec(0.0)
         boards = range(source.get_num_mboards())
         masters = [board for board in boards if source.get_time_source(board) != "mimo"]
         if len(masters) > 1:
-            source.set_time_unknown_pps(zero)
+            try:
+                source.set_time_unknown_pps(zero)
+            except RuntimeError as error:
+                if "PPS" not in str(error):
+                    raise
+                raise InputError(
+                    "the USRPs get no pulse to set their time by; check the signal at PPS IN, "
+                    "and that their time source is external, gpsdo or mimo"
+                ) from error
             return source.get_time_now().get_real_secs()
         source.set_time_now(zero, *masters)
         return 0.0
@@ -104,6 +159,15 @@ class UsrpPair:
 
     def _on_a_sample(self, seconds: float) -> float:
         return round(seconds * self._rate_hz) / self._rate_hz
+
+
+def locks_within(seconds: float, read_sensor: Callable[[], Any]) -> bool:
+    deadline = time.monotonic() + seconds
+    while not read_sensor().to_bool():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.01)
+    return True
 
 
 @contextlib.contextmanager

@@ -7,10 +7,11 @@ import pmt
 from fdsic_core.errors import InputError
 from gnuradio import gr
 
-from .lifetime import KeptWhileConnected
+from .lifetime import SinkSubscriber
 
 POLL_S = 0.05
 STALL_S = 0.25  # of device time with no rx
+SILENT_POLLS = 4  # as well, since a machine that stood still has not read its socket yet
 MAX_FAILED_RESTARTS = 5
 
 
@@ -20,6 +21,9 @@ class Receiver(Protocol):
 
     def samples_received(self) -> int: ...
 
+    def rx_has_room(self) -> bool:
+        """False while the blocks that read rx hold it up, or have finished."""
+
     def restart_rx(self) -> None: ...
 
 
@@ -28,13 +32,16 @@ class Watchdog:
         self.restarts = 0
         self._receiver = receiver
         self._received, self._heard_at_s, self._failed_restarts = 0, 0.0, 0
+        self._silent_polls = 0
 
     def poll(self) -> None:
         """Call it every POLL_S. Raises InputError once the receiver is beyond help."""
         now_s, received = self._receiver.time_now(), self._receiver.samples_received()
-        if received != self._received:
-            self._received, self._heard_at_s, self._failed_restarts = received, now_s, 0
-        elif now_s - self._heard_at_s > STALL_S:
+        self._silent_polls += 1
+        if received != self._received or not self._receiver.rx_has_room():
+            self._received, self._heard_at_s = received, max(now_s, 0.0)
+            self._failed_restarts = self._silent_polls = 0
+        elif now_s - self._heard_at_s > STALL_S and self._silent_polls >= SILENT_POLLS:
             if self._failed_restarts == MAX_FAILED_RESTARTS:
                 raise InputError(
                     "the receiver sends no samples, and restarting it does not help; check that no "
@@ -43,10 +50,10 @@ class Watchdog:
             self._receiver.restart_rx()
             self.restarts += 1
             self._failed_restarts += 1
-            self._heard_at_s = now_s
+            self._heard_at_s, self._silent_polls = now_s, 0
 
 
-class WatchdogBlock(KeptWhileConnected, gr.basic_block):
+class WatchdogBlock(SinkSubscriber, gr.basic_block):
     """Polls while its flowgraph runs. Its port only serves to make it part of that flowgraph."""
 
     def __init__(self, receiver: Receiver) -> None:
@@ -64,7 +71,7 @@ class WatchdogBlock(KeptWhileConnected, gr.basic_block):
         self._stopped.clear()
         self._thread = threading.Thread(target=self._watch, name="watchdog", daemon=True)
         self._thread.start()
-        return True
+        return super().start()
 
     def stop(self) -> bool:
         self._stopped.set()

@@ -53,6 +53,31 @@ graph.stop()
 graph.wait()
 """
 
+# Does all that an example does before it starts, and prints what that left its radio with.
+SET_UP_USRP = """
+import importlib, json, sys
+from PyQt5 import Qt
+application = Qt.QApplication([])
+from stand_in_radios import StandInUsrp
+for name, board in (pair.split(":") for pair in sys.argv[1:]):
+    usrp, example = StandInUsrp(board), importlib.import_module(name)
+    usrp.install(setattr)
+    example.snippets_main_after_init(getattr(example, name)())
+    print("radio", json.dumps(usrp.summary()))
+"""
+
+SET_UP_PLUTO = """
+import json
+from PyQt5 import Qt
+application = Qt.QApplication([])
+from gnuradio import soapy
+from stand_in_radios import soapy_sink, soapy_source
+soapy.sink, soapy.source = soapy_sink, soapy_source
+from pluto_canceller import pluto_canceller
+graph = pluto_canceller()
+print("radio", json.dumps([graph.sink.settings, graph.source.settings]))
+"""
+
 
 @pytest.fixture(scope="module")
 def compiled(tmp_path_factory):
@@ -66,7 +91,8 @@ def compiled(tmp_path_factory):
 
 def run(folder, *command):
     settings = {"GRC_BLOCKS_PATH": str(ROOT / "grc"), "QT_QPA_PLATFORM": "offscreen"}
-    environment = os.environ | settings | {"HOME": str(folder)}
+    path = os.pathsep.join(filter(None, [str(ROOT / "tests"), os.environ.get("PYTHONPATH")]))
+    environment = os.environ | settings | {"HOME": str(folder), "PYTHONPATH": path}
     done = subprocess.run(
         command, cwd=folder, env=environment, capture_output=True, text=True, timeout=200
     )
@@ -96,8 +122,31 @@ def test_the_coupler_removes_the_transmitters_noise(compiled):
     assert with_it > without + 12
 
 
-def test_the_pluto_example_compiles(tmp_path):
+def radios_in(printed):
+    return [json.loads(line) for line in re.findall("^radio (.*)", printed, re.M)]
+
+
+def test_the_usrp_examples_set_up_each_radio_within_its_limits(compiled):
+    cases = {  # the master clock and the sample rate
+        "usrp_two_channels:B210": (20e6, 5e6),
+        "usrp_two_channels:X310": (200e6, 5e6),
+        "usrp_canceller:B210": (50e6, 25e6),
+        "usrp_canceller:X310": (200e6, 25e6),
+    }
+    radios = radios_in(run(compiled, sys.executable, "-c", SET_UP_USRP, *cases))
+    for radio, (clock_hz, rate_hz) in zip(radios, cases.values(), strict=True):
+        assert (radio["clock_hz"], radio["clock_may_change"]) == (clock_hz, False)
+        for end, antenna in (("tx", "TX/RX"), ("rx", "RX2")):
+            assert radio[end]["rate_hz"] == rate_hz
+            assert radio[end]["start_s"] == 0.5
+            for channel in radio[end]["channels"]:
+                assert channel == {"center_hz": 915e6, "gain_db": 0, "antenna": antenna}
+
+
+def test_the_pluto_example_opens_its_filters_to_the_sample_rate(tmp_path):
     for module in ("grc", "qtgui", "soapy"):
         pytest.importorskip(f"gnuradio.{module}")
     run(tmp_path, "grcc", "-o", tmp_path, ROOT / "examples" / "pluto_canceller.grc")
-    assert compile((tmp_path / "pluto_canceller.py").read_text(), "pluto_canceller", "exec")
+    ((sink, source),) = radios_in(run(tmp_path, sys.executable, "-c", SET_UP_PLUTO))
+    assert sink == {"sample_rate": 2e6, "bandwidth": 2e6, "frequency": 915e6, "gain": 0}
+    assert source == sink | {"gain_mode": False}

@@ -29,11 +29,11 @@ def emulate(tmp_path_factory):
     if importlib.util.find_spec("gnuradio.uhd") is None:
         pytest.skip("this GNU Radio was installed without gr-uhd")
 
-    def run(*command, faults=(), listen_first=False, boards=1):
+    def run(*command, faults=(), listen_first=False, boards=1, switches=()):
         folder = tmp_path_factory.mktemp("n210")
         report = folder / "device.json"
         options = ["--report", report, *(f"--fault={fault}" for fault in faults)]
-        options += ["--listen-first"] * listen_first + ["--boards", boards]
+        options += ["--listen-first"] * listen_first + ["--boards", boards, *switches]
         with subprocess.Popen(
             [str(part) for part in (sys.executable, EMULATE, *options, "--", *command)],
             cwd=folder,

@@ -74,6 +74,9 @@ def parse_arguments() -> argparse.Namespace:
         default=1,
         help="a second is 127.0.0.3, and has the faults",
     )
+    parser.add_argument(
+        "--no-reference", action="store_true", help="the last board locks to no outside clock"
+    )
     parser.add_argument("--report", type=Path, help="write what the device counted, as JSON")
     parser.add_argument("command", nargs="+")
     return parser.parse_args()
@@ -137,6 +140,7 @@ def main() -> int:
     except Unavailable as reason:
         print(reason, file=sys.stderr)
         return UNAVAILABLE
+    device.boards[-1].has_references = not arguments.no_reference
     status = run(device, arguments.command, sorted(arguments.fault))
     if arguments.report:
         arguments.report.write_text(json.dumps(device.counts, indent=2, sort_keys=True) + "\n")

@@ -1,5 +1,6 @@
 """Untimed packets through real UHD and the emulated N210, as most flowgraphs send them."""
 
+import json
 import sys
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pytest
 from fdsic_core.link import Link, power_db
 
 SEND_PACKETS = Path(__file__).with_name("send_packets.py")
+STREAM_PACKETS = Path(__file__).with_name("stream_packets.py")
 PACKETS, LENGTH = 40, 2000
 STRETCH = 100
 
@@ -31,3 +33,11 @@ def test_untimed_packets_are_cancelled_and_rx_flows_around_them(emulate, tmp_pat
     later = on_air[len(on_air) // 2 :]
     assert power_db(rx[later] / noise**0.5) == pytest.approx(49.8, abs=0.5)
     assert power_db(out[later] / noise**0.5) < 2
+
+
+def test_an_armed_pair_cancels_back_to_back_packets_and_exits_cleanly(emulate):
+    run = emulate(sys.executable, STREAM_PACKETS, 25e6)
+    assert run.status == 0
+    lead_ticks = run.device["rx_first_tick"] - run.device["tx_first_tick"]
+    assert lead_ticks / run.device["ticks_per_sample"] < 2**20
+    assert json.loads(run.stdout.splitlines()[-1])["cancellation_db"] > 44

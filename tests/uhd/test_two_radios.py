@@ -9,7 +9,8 @@ from fdsic_core.measurement import power
 from fdsic_core.recordings import open_recording
 
 APP = Path(__file__).parents[2] / "apps" / "fd_loopback.py"
-PAIR = ["--args", "type=usrp2,addr0=127.0.0.1,addr1=127.0.0.3", "--rate", 500_000]
+STALL_RX, OPEN_RADIOS = (Path(__file__).with_name(n) for n in ("stall_rx.py", "open_radios.py"))
+PAIR = ["--args", "addr0=127.0.0.1,addr1=127.0.0.3", "--rate", 500_000]
 MIMO_CABLE = ["--clock-source", "internal,mimo", "--time-source", "none,mimo"]
 
 
@@ -44,4 +45,21 @@ def test_radios_that_share_no_clock_are_refused(emulate):
     run = emulate(sys.executable, APP, *PAIR, "--channels", 2, "--duration", 1, boards=2)
     assert run.status == 2
     assert "must share their clock" in run.stderr
+    assert not run.device["tx_samples"]
+
+
+def test_a_stall_downstream_restarts_neither_receiver(emulate):
+    run = emulate(sys.executable, STALL_RX, PAIR[1], boards=2, switches=["--free-running"])
+    assert run.status == 0
+    assert run.device["rx_starts"] == run.device["rx_stops"] == 2
+
+
+def test_what_a_pair_lacks_is_named_and_its_default_rate_fits_one_cable(emulate):
+    run = emulate(sys.executable, OPEN_RADIOS, PAIR[1], boards=2, switches=["--no-reference"])
+    told = json.loads(run.stdout)
+    assert told["rate_hz"] == 12.5e6
+    assert "USRP 1 did not lock to its mimo clock; check the MIMO cable" in told["mimo"]
+    assert "USRP 1 did not lock to its external clock; check the 10 MHz" in told["external"]
+    assert "PPS IN" in told["internal"]
+    assert "has no 3 channels" in told["channels"]
     assert not run.device["tx_samples"]

@@ -5,6 +5,7 @@
 
 #include "kernel/simd.h"
 #include "subtract/commands.h"
+#include "usrp_sinks.h"
 #include <gnuradio/fdsic/align.h>
 #include <gnuradio/fdsic/alpha_normalizer.h>
 #include <gnuradio/fdsic/calibration_capture.h>
@@ -20,6 +21,7 @@ using block_class = py::class_<Block, gr::block, gr::basic_block, std::shared_pt
 
 void bind_dead_threads(py::module& m);
 void bind_delay_search(py::module& m);
+void bind_usrp_streams(py::module& m);
 
 PYBIND11_MODULE(fdsic_python, m)
 {
@@ -70,6 +72,7 @@ PYBIND11_MODULE(fdsic_python, m)
 
     bind_dead_threads(m);
     bind_delay_search(m);
+    bind_usrp_streams(m);
 
     // pmt's own conversion goes through a Python list, one object per sample.
     m.def("samples_of", [](const pmt::pmt_t& vector) {
@@ -82,6 +85,7 @@ PYBIND11_MODULE(fdsic_python, m)
         return block.weak_from_this().use_count();
     });
 
+    m.def("outlive_usrp_sinks", &outlive_usrp_sinks, "subscriber"_a);
     m.def("parse_commands", &parse_commands, "message"_a);
     m.def("simd_targets", &kernel::simd_targets);
     m.def("use_simd_target", &kernel::use_simd_target, "name"_a);

@@ -10,6 +10,8 @@ import numpy as np
 import pmt
 from gnuradio import gr
 
+from ..lifetime import SinkSubscriber
+
 # (device time of the first sample, one array for each input). The arrays are only lent.
 Consumer = Callable[[int, list[np.ndarray]], None]
 BATCH = 1 << 17
@@ -76,7 +78,7 @@ class StreamTap(gr.sync_block):
             self.time += count
 
 
-class EventCounter(gr.basic_block):
+class EventCounter(SinkSubscriber, gr.basic_block):
     """Counts the event codes in a USRP sink's `async_msgs`."""
 
     def __init__(self) -> None:
@@ -84,6 +86,7 @@ class EventCounter(gr.basic_block):
         self.counts: Counter[str] = Counter()
         self.message_port_register_in(pmt.intern("async_msgs"))
         self.set_msg_handler(pmt.intern("async_msgs"), self.on_message)
+        self._constructed()
 
     def on_message(self, message: Any) -> None:
         codes = pmt.dict_ref(pmt.cdr(message), pmt.intern("event_code"), pmt.PMT_NIL)

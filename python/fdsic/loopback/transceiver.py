@@ -60,6 +60,9 @@ class SimulatedTransceiver:
     def samples_received(self) -> int:
         return self.source.samples_received()
 
+    def rx_has_room(self) -> bool:
+        return True  # without it, the simulation's clock stands still
+
     def restart_rx(self) -> None:
         self.source.restart_rx()
 

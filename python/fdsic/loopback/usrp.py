@@ -2,19 +2,20 @@
 
 import functools
 import itertools
+import re
 import sys
-import time
 from dataclasses import dataclass
 from typing import Any
 
 from fdsic_core.errors import InputError
 
-from ..usrp_pair import SYNTHESIZER_STEP_HZ, UsrpPair, brief, device_errors
-from .families import Family, family_of
+from ..usrp_families import Family, family_of
+from ..usrp_pair import SYNTHESIZER_STEP_HZ, UsrpPair, brief, device_errors, locks_within
 from .transceiver import RX_BUFFER_S, buffer_items
 
 LOCK_TIMEOUT_S = 2.0
 WIDE_GAIN_DB = 60  # a transmitter with this much range sends next to nothing at its least
+NO_SUCH_CHANNEL = re.compile(r"channel \d+ out of range|Invalid [RT]X channel")
 SAFETY = """\
 About to transmit at {center_mhz:g} MHz with {tx_gain_db:g} dB of gain. Cable {tx} to {rx} through
 at least 40 dB of attenuation: the transmitter can reach +20 dBm, and more than -15 dBm may damage
@@ -60,27 +61,32 @@ class UsrpTransceiver(UsrpPair):
         if self.couplers:
             _say("The coupler's receiver needs that attenuation too, counting the coupling factor.")
         if settings.master_clock_rate:
-            clock = f"master_clock_rate={settings.master_clock_rate:.10g}"
-            args = f"{args},{clock}" if args else clock
+            args = _with_rate(args, "master_clock_rate", settings.master_clock_rate)
         opened = list(range(self.channels + self.couplers))
         stream = functools.partial(uhd.stream_args, "fc32", "sc16", channels=opened)
-        try:
-            source = uhd.usrp_source(args, stream())
+
+        def on_subdevices(block: Any) -> Any:
             if settings.subdev:
-                source.set_subdev_spec(settings.subdev, uhd.ALL_MBOARDS)
+                block.set_subdev_spec(settings.subdev, uhd.ALL_MBOARDS)
+            return block
+
+        try:
+            source = on_subdevices(uhd.usrp_source(args, stream()))
             info = source.get_usrp_info()
-            self._family = family_of(info["mboard_id"], -(-len(opened) // source.get_num_mboards()))
+            self._family = family_of(info["mboard_id"], len(opened))
+            if clock_hz := self._daughterboard_clock(source):
+                del source  # that clock is set only as the device is opened
+                args = _with_rate(args, "dboard_clock_rate", clock_hz)
+                source = on_subdevices(uhd.usrp_source(args, stream()))
             rate_hz = self._choose_clock(source)
             full_scale = self._family.full_scale(rate_hz)
-            sink = uhd.usrp_sink(args, stream(args=f"fullscale={full_scale}"), "")
-            if settings.subdev:
-                sink.set_subdev_spec(settings.subdev, uhd.ALL_MBOARDS)
+            sink = on_subdevices(uhd.usrp_sink(args, stream(args=f"fullscale={full_scale}"), ""))
             for block in (source, sink):
                 block.get_center_freq(opened[-1])  # which fails for a channel that is not there
         except InputError:
             raise
         except (RuntimeError, LookupError, ValueError) as error:
-            if "out of range" in str(error):
+            if NO_SUCH_CHANNEL.search(str(error)):
                 raise InputError(
                     f"the USRP has no {len(opened)} channels each way ({brief(error)}); "
                     "check --channels, --couplers and --subdev"
@@ -106,6 +112,14 @@ class UsrpTransceiver(UsrpPair):
     def close(self) -> None:
         """Let go now: UHD logs many errors as it closes a lost device, and ours must come last."""
         del self.source, self.sink
+
+    def _daughterboard_clock(self, source: Any) -> float | None:
+        if "dboard_clock_rate" in self._settings.args:
+            return None
+        channels = range(self.channels + self.couplers)
+        names = " ".join(source.get_usrp_info(channel)["rx_subdev_name"] for channel in channels)
+        clock_hz, center_hz = source.get_clock_rate(), self._settings.center_hz
+        return self._family.daughterboard_clock(names, clock_hz, center_hz)
 
     def _choose_clock(self, source: Any) -> float:
         """Returns the sample rate to ask for."""
@@ -165,15 +179,13 @@ class UsrpTransceiver(UsrpPair):
                     f"the daughterboard cannot tune to {center_hz / 1e6:g} MHz; give a --freq from "
                     f"{span.start():g} to {span.stop():g}"
                 )
-            deadline = time.monotonic() + LOCK_TIMEOUT_S
-            has_sensor = "lo_locked" in block.get_sensor_names(channel)
-            while has_sensor and not block.get_sensor("lo_locked", channel).to_bool():
-                if time.monotonic() > deadline:
-                    raise InputError(
-                        f"the {antenna} oscillator did not lock at {center_hz / 1e6:g} MHz; "
-                        "check the daughterboard's seating, or try another --freq"
-                    )
-                time.sleep(0.01)
+            if "lo_locked" in block.get_sensor_names(channel) and not locks_within(
+                LOCK_TIMEOUT_S, functools.partial(block.get_sensor, "lo_locked", channel)
+            ):
+                raise InputError(
+                    f"the {antenna} oscillator did not lock at {center_hz / 1e6:g} MHz; "
+                    "check the daughterboard's seating, or try another --freq"
+                )
 
     def _set_gains(self, tx_gain_db: float, rx_gain_db: float) -> None:
         for block, flag, gain_db in (
@@ -192,6 +204,10 @@ class UsrpTransceiver(UsrpPair):
         span = self.sink.get_gain_range(0)
         if tx_gain_db == span.start() < span.stop() - WIDE_GAIN_DB:
             _say(f"If tx is not heard, raise --tx-gain in steps: it goes up to {span.stop():g} dB.")
+
+
+def _with_rate(args: str, key: str, rate_hz: float) -> str:
+    return f"{args},{key}={rate_hz:.10g}".lstrip(",")
 
 
 def _check_choice(flag: str, name: str, offered: Any) -> None:

@@ -15,9 +15,9 @@ _TIME, _RX_CONTROL, _RX_CONVERTER, _TX_CONTROL, _TX_CONVERTER = 10, 32, 48, 144,
 _FIXED_READBACK = {
     9: 0x0001_0001,  # daughterboard pins: both synthesisers are locked
     12: 11 << 16 | 1,  # FPGA version
-    13: 1 << 11,  # the reference clock is locked
 }
 _TICKS_HIGH, _TICKS_LOW = 10, 11
+_LOCKS, _MIMO_LOCKED, _REFERENCE_LOCKED = 13, 1 << 10, 1 << 11
 _FIFO_WRITE = 1 << 8
 
 
@@ -35,6 +35,7 @@ class Board:
         self.receiver = Receiver(partial(self.network.send, network.RX), counts)
         self.transmitter = Transmitter(partial(self.network.send, network.TX), counts)
         self.commands_to_lose = 0  # fault
+        self.has_references = True  # at its REF IN and on its MIMO cable
         self._clock, self._counts = clock, counts
         self._firmware = Firmware(address, self._read, self._write)
         self._time_registers = [0] * 4
@@ -70,6 +71,8 @@ class Board:
             return self._clock.now >> 32
         if register == _TICKS_LOW:
             return self._clock.read_time() % 2**32
+        if register == _LOCKS:
+            return (_MIMO_LOCKED | _REFERENCE_LOCKED) * self.has_references
         return _FIXED_READBACK.get(register, 0)
 
     def _write(self, register: int, value: int) -> None:

@@ -18,6 +18,7 @@ PATIENCE_S = 60.0
 _STEP = 4096  # samples
 _POLL_S = 0.005
 _UNWATCHED_TICKS = vita.TICK_RATE // 20
+_START_MARGIN_TICKS = vita.TICK_RATE // 100
 _UNREAD_LIMIT = 128 * 1024  # with one more burst, still well inside Linux's default socket buffer
 
 ADDRESSES = ("127.0.0.1", "127.0.0.3")
@@ -36,6 +37,7 @@ class N210:
         self._air: Air | None = None  # exists while the clock runs
         self._due = self._stepped_at = time.monotonic()
         self._nap_s = _POLL_S
+        self._zero_at = time.monotonic()  # when the clock would have shown 0
         self._read_at = 0  # the time that the host last saw
 
     @property
@@ -55,11 +57,13 @@ class N210:
 
     def set_time(self, ticks: int) -> None:
         self.now, self._air = ticks, None
+        self._zero_at = time.monotonic() - ticks / vita.TICK_RATE
 
     def serve(self) -> None:
         """Answer what has arrived, and advance the clock by at most one step."""
         networks = [board.network for board in self.boards]
         network.wait(networks, max(self._due - time.monotonic(), self._nap_s))
+        self._approach_start()
         for board in self.boards:
             board.answer()
         wall, self._nap_s = time.monotonic(), _POLL_S
@@ -88,6 +92,15 @@ class N210:
             board.answer()
         while any(board.transmitter.busy for board in self.boards):
             self._step(_STEP)
+
+    def _approach_start(self) -> None:
+        """While a timed rx start waits for tx, follow the wall clock until just before it."""
+        if self._air is None and all(
+            board.receiver.busy and not board.transmitter.busy for board in self.boards
+        ):
+            wall = round((time.monotonic() - self._zero_at) * vita.TICK_RATE)
+            start = min(board.receiver.starts_at for board in self.boards)
+            self.now = max(self.now, min(wall, start - _START_MARGIN_TICKS))
 
     def _samples_allowed(self, board: Board) -> int:
         # A timed start must not pass before the host has scheduled both directions.

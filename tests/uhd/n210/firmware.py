@@ -47,7 +47,7 @@ class Firmware:
 
     def answer(self, request: bytes) -> bytes:
         _, code, sequence = struct.unpack_from(">III", request)
-        kind, arguments = chr(code), request[12:]
+        kind, arguments = chr(min(code, 127)), request[12:]  # other radios' discovery comes too
         length, body = _MESSAGE_BYTES, b""
         if kind == "a":  # discovery
             body = self._address

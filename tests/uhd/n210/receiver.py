@@ -38,6 +38,11 @@ class Receiver:
     def streaming(self) -> bool:
         return self._next_tick is not None
 
+    @property
+    def starts_at(self) -> int:
+        """The tick of its first command, while it is busy."""
+        return self._commands[0].tick
+
     def write(self, register: int, value: int, now: int) -> None:
         if register == 0:
             self._word = value

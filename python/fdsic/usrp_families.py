@@ -10,6 +10,7 @@ from fdsic_core.errors import InputError
 GIGABIT_HZ = 25e6  # what Gigabit Ethernet carries each way as sc16
 N2X0_CLOCK_HZ = 100e6
 B2X0_CLOCK_HZ = 61.44e6  # the most, which its channels share
+UBX_CLOCK_HZ, UBX_CLOCK_BELOW_HZ = 20e6, 1e9  # in an X3x0
 RECEIVE_BUFFER = 50_000_000  # bytes
 
 
@@ -17,8 +18,9 @@ RECEIVE_BUFFER = 50_000_000  # bytes
 class Family:
     """One whose clock is set when it is opened, such as an E3xx or an N3xx."""
 
-    channels: int  # each way, on one motherboard
-    send_buffer: int | None = 1 << 20  # bytes; None if it is not on a network
+    channels: int  # each way, over all motherboards, since they may share one Ethernet link
+    # In bytes, or None if it is not on a network. This is 20 ms of 10 Gigabit Ethernet.
+    send_buffer: int | None = 25_000_000
 
     def default_rate(self, clock_hz: float) -> float:
         """An even share of the clock, as high as Gigabit Ethernet could carry."""
@@ -26,6 +28,14 @@ class Family:
 
     def clock_for(self, rate_hz: float) -> float | None:
         """The master clock to set, if it is ours to choose."""
+        return None
+
+    def clock_to_hold(self, clock_hz: float, rate_hz: float) -> float | None:
+        """The master clock to set on a radio that has its sample rate, if it might yet change."""
+        return None
+
+    def daughterboard_clock(self, name: str, clock_hz: float, center_hz: float) -> float | None:
+        """The one to open it with, if UHD's own choice is not right for that daughterboard."""
         return None
 
     def possible(self, rate_hz: float) -> float:
@@ -83,14 +93,29 @@ class B2x0(Family):
         most_hz = B2X0_CLOCK_HZ / self.channels
         if rate_hz > most_hz:
             raise InputError(
-                f"{self.channels} channel(s) of a B200 or B210 take a --rate up to {most_hz:.10g}"
+                f"{self.channels} channel(s) of a B200 or B210 take a rate up to {most_hz:.10g}"
             )
         return rate_hz * min(2 ** math.floor(math.log2(most_hz / rate_hz)), 256)
+
+    def clock_to_hold(self, clock_hz: float, rate_hz: float) -> float:
+        """UHD chooses for one channel, until it learns of a second as streaming starts."""
+        fits = round(clock_hz) * self.channels <= B2X0_CLOCK_HZ
+        return clock_hz if fits else self.clock_for(round(rate_hz))
+
+
+class X3x0(Family):
+    def daughterboard_clock(self, name: str, clock_hz: float, center_hz: float) -> float | None:
+        """A UBX's synthesizers keep their phase only with a whole share of the master clock."""
+        if "UBX" in name and center_hz < UBX_CLOCK_BELOW_HZ:
+            return clock_hz / math.ceil(clock_hz / UBX_CLOCK_HZ)
+        return None
 
 
 def family_of(motherboard: str, channels: int) -> Family:
     if motherboard.startswith(("N200", "N210", "USRP2")):
-        return N2x0(channels)
+        return N2x0(channels, send_buffer=1 << 20)
     if motherboard.startswith("B2"):
         return B2x0(channels, send_buffer=None)
-    return Family(channels, 1 << 25 if motherboard.startswith("X3") else 1 << 20)
+    if motherboard.startswith(("X3", "NI-2974")):
+        return X3x0(channels, send_buffer=1 << 25)
+    return Family(channels)
