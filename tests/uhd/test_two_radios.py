@@ -38,6 +38,7 @@ def test_both_receivers_are_restarted_when_one_overflows(emulate):
     run = emulate(sys.executable, APP, *options, faults=["0.2:overflow"], boards=2)
     result = json.loads(run.stdout)
     assert result["rx_restarts"] >= 1
+    assert result["rx_gaps"] == 1  # so the loss was tagged
     assert result["cancellation_db"] > 49
 
 
