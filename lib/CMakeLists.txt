@@ -8,7 +8,8 @@ add_library(gnuradio-fdsic SHARED
     calibration_capture_impl.cc
     stride_decimator_impl.cc
     subtract/status_report.cc
-    subtract_impl.cc)
+    subtract_impl.cc
+    usrp_sinks.cc)
 
 # The maths, which knows nothing of the scheduler.
 set(estimator_sources
@@ -60,6 +61,8 @@ target_link_libraries(fdsic-kernel PUBLIC
 set_target_properties(fdsic-kernel PROPERTIES POSITION_INDEPENDENT_CODE ON)
 # No vector is passed to a function that is compiled for another instruction set.
 target_compile_options(fdsic-kernel PUBLIC -Wno-psabi)
+# GCC 12 warns falsely of Eigen's views, which copy their vectors of indices.
+target_compile_options(fdsic-kernel PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-free-nonheap-object>)
 # Non-finite samples are handled where they matter, so complex products need no rescue code.
 target_compile_options(fdsic-kernel PRIVATE
     -fno-math-errno $<$<CXX_COMPILER_ID:GNU>:-fcx-limited-range -fno-semantic-interposition>)
