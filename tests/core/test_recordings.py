@@ -13,11 +13,13 @@ import numpy as np
 import pytest
 import scipy.io
 import sigmf
+import soundfile
 from fdsic_core.errors import InputError
 from fdsic_core.recordings import (
     PUBLIC_CAPTURES,
     create_recording,
     load_public,
+    open_channels,
     open_pair,
     open_recording,
     write_recording,
@@ -182,6 +184,10 @@ FORMS = {
     "a.wav": lambda p: wavfile.write(p, 2_000_000, INTEGERS),
     "float.wav": lambda p: wavfile.write(p, 2_000_000, COLUMNS),
     "24-bit.wav": write_wav24,
+    "rf64.wav": lambda p: soundfile.write(p, INTEGERS, 2_000_000, format="RF64"),
+    "extensible.wav": lambda p: soundfile.write(p, COLUMNS, 2_000_000, "DOUBLE", format="WAVEX"),
+    "big-endian.wav": lambda p: soundfile.write(p, INTEGERS, 2_000_000, "PCM_24", "BIG"),
+    "four.wav:1": lambda p: wavfile.write(p, 2_000_000, np.c_[-INTEGERS, INTEGERS]),
     "a.csv": lambda p: np.savetxt(p, COLUMNS, delimiter=","),
 }
 WITH_RATE = ("sigmf", "stem", "wav", "a.npz", "a.mat", "v73.mat")
@@ -211,6 +217,58 @@ def test_a_truncated_last_sample_is_left_out_with_a_note(tmp_path, spec):
     recording = open_recording(path)
     np.testing.assert_array_equal(recording.read(), SIGNAL[:-1])
     assert "truncated" in recording.notes[0]
+
+
+WAVS = ["a.wav", "float.wav", "24-bit.wav", "rf64.wav", "extensible.wav"]
+METADATA = b"LIST\5\0\0\0INFOx\0" + b"auxi\2\0\0\0ab"
+
+
+def state_wav_size(path, size):
+    """Rewrites the header's lengths, and gives the place of the first sample."""
+    content = bytearray(path.read_bytes())
+    start = content.index(b"data") + 8
+    if content.startswith(b"RF64"):
+        struct.pack_into("<QQ", content, content.index(b"ds64") + 8, start - 8 + size, size)
+    else:
+        struct.pack_into("<I", content, 4, min(start - 8 + size, 2**32 - 1))
+        struct.pack_into("<I", content, start - 4, size)
+    path.write_bytes(content)
+    return start
+
+
+@pytest.mark.parametrize("size", [0, 4800, 2**32 - 1], ids=["never", "earlier", "streamed"])
+@pytest.mark.parametrize("spec", WAVS)
+def test_a_wav_whose_length_was_not_written_at_its_end_is_read_whole(tmp_path, spec, size):
+    make(tmp_path, spec)
+    state_wav_size(tmp_path / spec, size)
+    recording = open_recording(tmp_path / spec)
+    np.testing.assert_array_equal(recording.read(), SIGNAL)
+    assert "unfinished" in recording.notes[0]
+
+
+@pytest.mark.parametrize("after", [METADATA, b"ID3\4" + bytes(40), b"TAG" + bytes(125)])
+@pytest.mark.parametrize("spec", WAVS)
+def test_metadata_after_a_wavs_samples_is_not_taken_for_samples(tmp_path, spec, after):
+    with open(make(tmp_path, spec), "ab") as file:
+        file.write(after)
+    recording = open_recording(tmp_path / spec)
+    np.testing.assert_array_equal(recording.read(), SIGNAL)
+    assert not recording.notes
+
+
+@pytest.mark.parametrize(
+    ("size", "after"), [(12_000, b""), (12_000, METADATA), (2**32 - 1, b""), (0, b"")]
+)
+def test_a_wav_over_4_gib_is_read_to_its_end(tmp_path, size, after):
+    make(tmp_path, "a.wav")
+    start = state_wav_size(path := tmp_path / "a.wav", size)
+    with path.open("r+b") as file:  # sparse, so it takes no space
+        file.seek(start + 2**32)
+        file.write(INTEGERS.tobytes() + after)
+    recording = open_recording(path)
+    assert recording.length == 2**30 + 3000
+    np.testing.assert_array_equal([recording.read(0, 3000), recording.read(2**30)], [SIGNAL] * 2)
+    assert "too long for a WAV header" in recording.notes[0]
 
 
 @pytest.mark.parametrize("spec", FORMS)
@@ -259,6 +317,62 @@ def test_floats_labelled_as_integers_are_named(tmp_path):
     SIGNAL.tofile(tmp_path / "a.sc16")
     with pytest.raises(InputError, match="--format fc32"):
         open_recording(tmp_path / "a.sc16")
+
+
+def quantised(values, dtype):
+    rails = np.iinfo(dtype)
+    codes = np.floor((values + 1) / 2 * (rails.max - rails.min + 1) + 0.5) + rails.min
+    return np.clip(codes, rails.min, rails.max).astype(dtype)
+
+
+@pytest.mark.parametrize("gain", [0.1, 1, 2.5])
+@pytest.mark.parametrize(
+    ("name", "dtype", "format"),
+    [
+        ("a.sc8", "u1", "cu8"),
+        ("a.cu8", "i1", "sc8"),
+        ("a.sc16", "<u2", "cu16"),
+        ("a.sigmf-meta", "u1", "cu8"),
+        ("a.wav", "i1", "sc8"),
+    ],
+)
+def test_integers_of_the_wrong_sign_are_named(tmp_path, name, dtype, format, gain):
+    path, values = tmp_path / name, quantised(gain * COLUMNS, dtype)
+    writers = {
+        "a.sigmf-meta": lambda p: write_sigmf(p, "ci8", values),
+        "a.wav": lambda p: wavfile.write(p, 2_000_000, values.view("u1")),
+    }
+    writers.get(name, values.tofile)(path)
+    with pytest.raises(InputError, match=f"holds (un)?signed integers.*--format {format}$"):
+        open_recording(path)
+    recording = open_recording(path, format)
+    assert np.median(abs(recording.read() - gain * SIGNAL)) < 0.01
+    assert not recording.notes
+
+
+def test_a_user_who_gives_the_wrong_sign_is_obeyed_and_told(tmp_path):
+    quantised(COLUMNS, "u1").tofile(tmp_path / "a.bin")
+    (note,) = open_recording(tmp_path / "a.bin", "sc8").notes
+    assert "unsigned integers: their format is cu8" in note
+
+
+@given(
+    gain=st.floats(-3, 3).map(lambda exponent: 10**exponent),
+    waveform=st.sampled_from(["noise", "carrier", "qpsk", "keyed"]),
+    format=st.sampled_from(["sc8", "cu8", "sc16"]),
+)
+def test_no_weak_loud_or_clipped_signal_passes_for_the_wrong_sign(
+    tmp_path_factory, gain, waveform, format
+):
+    values = {
+        "noise": gain * COLUMNS,
+        "carrier": min(gain, 1) * (SIGNAL / abs(SIGNAL)).view(np.float32),
+        "qpsk": min(gain, 0.9) * np.sign(COLUMNS) + 0.1 * COLUMNS[::-1],
+        "keyed": gain * COLUMNS * (np.arange(3000) < 500)[:, None],
+    }[waveform]
+    path = tmp_path_factory.mktemp("sign") / f"a.{format}"
+    quantised(values, {"sc8": "i1", "cu8": "u1", "sc16": "<i2"}[format]).tofile(path)
+    assert not open_recording(path).notes
 
 
 def write_floats_as_pcm(path):
@@ -327,6 +441,8 @@ def test_several_candidates_are_listed(tmp_path, spec, message):
         ("cube.npy", lambda p: np.save(p, SIGNAL.reshape(10, 10, -1)), "shape"),
         ("pickle.npy", lambda p: np.save(p, np.array([{}])), "pickled"),
         ("mono.wav", lambda p: wavfile.write(p, 8000, INTEGERS[:, 0]), "need two"),
+        ("adpcm.wav", lambda p: soundfile.write(p, COLUMNS, 8000, "IMA_ADPCM"), "is compressed"),
+        ("bare.wav", INTEGERS.tofile, "no WAV header"),
         ("real.sigmf-meta", lambda p: write_sigmf(p, "rf32_le"), "real samples"),
         ("typo.sigmf-meta", lambda p: write_sigmf(p, "complex"), "datatype"),
         ("alone.sigmf-data", SIGNAL.tofile, "alone.sigmf-meta, is missing"),
@@ -345,6 +461,51 @@ def test_the_format_option_goes_to_the_file_whose_name_gives_none(tmp_path):
     INTEGERS.tofile(tmp_path / "rx.dat")
     pair = open_pair(make(tmp_path, "a.fc32"), tmp_path / "rx.dat", format="sc16")
     np.testing.assert_array_equal(pair.tx.read(), pair.rx.read())
+
+
+@pytest.mark.parametrize("name", ["all.sigmf-collection", "all.sigmf"])
+def test_a_collection_gives_all_its_channels_in_its_order(tmp_path, name):
+    write_sigmf(tmp_path / "west 12:30", data=np.c_[SIGNAL, 2 * SIGNAL], num_channels=2)
+    write_sigmf(tmp_path / "east", data=3 * SIGNAL)
+    streams = [{"name": stream, "hash": ""} for stream in ("west 12:30", "east")]
+    collection = json.dumps({"collection": {"core:streams": streams}})
+    (tmp_path / "all.sigmf-collection").write_text(collection)
+    members = sorted(tmp_path.iterdir())
+    with tarfile.open(tmp_path / "all.sigmf", "w") as archive:
+        for member in members:
+            archive.add(member, member.name)
+    rows = open_channels([make(tmp_path, "a.fc32")], [str(tmp_path / name)])
+    np.testing.assert_array_equal(
+        [row[0].rx.read() for row in rows], [k * SIGNAL for k in (1, 2, 3)]
+    )
+
+
+@pytest.mark.parametrize("tx", ["a.sigmf-collection", "a.sigmf-collection:tx", "tx.sigmf-meta"])
+def test_a_collection_that_holds_the_other_side_is_not_taken_whole(tmp_path, tx):
+    write_collection(path := tmp_path / "a.sigmf-collection")
+    with pytest.raises(InputError, match="choose among tx, rx"):
+        open_channels([str(tmp_path / tx)], [str(path)])
+
+
+@given(
+    offset=st.sampled_from([0, 5000, 10**12]),
+    lost=st.integers(0, 4000),
+    absolute=st.booleans(),
+    first_stated=st.booleans(),
+)
+def test_a_gap_is_counted_from_the_offset(tmp_path_factory, offset, lost, absolute, first_stated):
+    folder, first = tmp_path_factory.mktemp("offset"), offset * absolute
+    captures = [
+        {"core:sample_start": first} | ({"core:global_index": offset} if first_stated else {}),
+        {"core:sample_start": first + 1000, "core:global_index": offset + 1000 + lost},
+    ]
+    write_sigmf(folder / "rx", captures=captures, offset=offset)
+    pair = open_pair(tx := make(folder, "a.fc32"), folder / "rx")
+    assert pair.rx_gaps == [(1000, lost)] * (lost > 0)
+    with create_recording(folder / "out.sigmf-meta", 2e6) as writer:
+        writer.keep_captures(pair.rx, pair.rx_gaps)
+        writer.write(SIGNAL)
+    assert open_pair(tx, folder / "out").rx_gaps == pair.rx_gaps
 
 
 def test_different_sample_rates_are_refused_unless_one_is_given(tmp_path):

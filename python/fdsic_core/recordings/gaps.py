@@ -23,7 +23,7 @@ def find_gaps(captures: Sequence[Capture], rate_hz: float | None) -> list[Gap]:
     """
     if any(capture.global_index is not None for capture in captures[1:]):
         indices = {c.start: c.global_index for c in captures if c.global_index is not None}
-        skipped = {0: 0} | {start: index - start for start, index in indices.items()}
+        skipped = {start: index - start for start, index in indices.items()}
         steps = itertools.pairwise(skipped.items())
         return [Gap(at, now - before) for (_, before), (at, now) in steps if now > before]
     gaps = []

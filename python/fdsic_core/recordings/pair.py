@@ -57,12 +57,7 @@ def open_channels(
     def channels(side: str, specs: Sequence[str], own: str | None) -> Iterator[Recording]:
         for spec in specs:
             chosen = own or (format if unnamed[spec] or not any(unnamed.values()) else None)
-            try:
-                yield _open(side, spec, chosen)
-            except SeveralChannelsError as error:
-                if spec in tx and spec in rx:  # some of its channels are each
-                    raise
-                yield from (_open(side, f"{spec}:{k}", chosen) for k in range(error.channels))
+            yield from _open_all(side, spec, chosen, rx if side == "tx" else tx)
 
     sent, received = list(channels("tx", tx, tx_format)), list(channels("rx", rx, rx_format))
     rates = sorted({r.rate_hz for r in (*sent, *received) if r.rate_hz})
@@ -109,6 +104,22 @@ def _paired(
             "Every rx sample is kept; where tx has none, nothing is cancelled"
         )
     return Pair(sent, received, rate_hz, notes, gaps[0], gaps[1], rx_format)
+
+
+def _open_all(side: str, spec: str, format: str | None, others: Sequence[str]) -> list[Recording]:
+    """Every channel of `spec`. If the `others` side has one of them, the user must choose."""
+    try:
+        return [_open(side, spec, format)]
+    except SeveralChannelsError as error:
+        found = [r for name in error.names for r in _open_all(side, f"{spec}:{name}", format, ())]
+        if locate(spec)[1]:
+            shared = any(f"{other}:".startswith(f"{spec}:") for other in others)
+        else:
+            files = {path.resolve() for recording in found for path in recording.paths}
+            shared = any(locate(other)[0].resolve() in files for other in others)
+        if shared:
+            raise
+        return found
 
 
 def _open(side: str, spec: str | os.PathLike[str], format: str | None) -> Recording:

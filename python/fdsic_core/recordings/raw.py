@@ -13,7 +13,7 @@ from fdsic_core.recordings.storage import Bytes, spill, whole_rows
 _TYPES = {
     **{"fc32": "f4", "fc64": "f8", "sc32": "i4", "sc16": "i2", "sc8": "i1"},
     **{"cf32": "f4", "cf64": "f8", "ci32": "i4", "ci16": "i2", "ci8": "i1"},
-    **{"cs16": "i2", "cs8": "i1", "cu8": "u1"},
+    **{"cs16": "i2", "cs8": "i1", "cu8": "u1", "cu16": "u2", "cu32": "u4"},
 }
 COMPONENT_TYPES = {
     name + ending: np.dtype(order + code)
@@ -36,6 +36,9 @@ def interleaved(data: Bytes, component: np.dtype, channels: int, channel: str | 
         array = whole_rows(data, dtype, channels, notes)
     else:
         array = whole_rows(data, component, 2 * channels, notes)
+        if _has_other_sign(data, component):  # and the user has confirmed the type
+            holds, format = _other_sign(component)
+            notes.append(f"it is read as asked, but {holds}: their format is {format}")
     recording = from_array(array, channel, time_axis=0)
     recording.notes += notes
     return recording
@@ -52,29 +55,54 @@ def component_type(data: Bytes, label: np.dtype, given: np.dtype | None) -> np.d
     Integers can be any bytes, so a user who confirms a label of integers is believed.
     """
     component = label if given is None else given
-    words = _words(data, component.byteorder)
+    words = _sample(data).view(">u4" if component.byteorder == ">" else "<u4").reshape(-1, 2)
     # A double's upper word looks like a float in any case, and its lower word never does.
     lower, upper = (words[:, 1], words[:, 0]) if component.byteorder == ">" else words.T
     single = component.kind == "f" and component.itemsize == 4
     if not single and (given is None or given != label) and _surely_floats(lower):
         holds, format = "holds 32-bit floats", "fc32"
     elif component.kind == "f" and _cannot_be_floats(words if single else upper):
-        holds, format = "does not hold them, most likely integers", "sc16 (or sc8, fc64)"
+        holds, format = "does not hold them, most likely integers", "sc16 (or sc8, cu8, fc64)"
+    elif given is None and _has_other_sign(data, component):
+        holds, format = _other_sign(component)
     else:
         return component
-    kind = f"{8 * component.itemsize}-bit {'floats' if component.kind == 'f' else 'integers'}"
+    noun = {"f": "floats", "i": "integers", "u": "unsigned integers"}[component.kind]
+    kind = f"{8 * component.itemsize}-bit {noun}"
     raise InputError(
         f"is {'labelled' if given is None else 'to be read'} as {kind} but {holds}; "
         f"give the real format, as in --format {format}"
     )
 
 
-def _words(data: Bytes, order: str) -> np.ndarray:
-    """(n, 2) 32-bit words from all over the file."""
+def _sample(data: Bytes) -> np.ndarray:
+    """Bytes from all over the file, in whole groups of 8."""
     starts = np.unique(np.linspace(0, max(data.size - 4096, 0), 32).astype(np.int64) // 8 * 8)
     pieces = [data.read(int(start), 4096) for start in starts]
-    words = np.concatenate([piece[: len(piece) // 8 * 8] for piece in pieces])
-    return words.view(">u4" if order == ">" else "<u4").reshape(-1, 2)
+    return np.concatenate([piece[: len(piece) // 8 * 8] for piece in pieces])
+
+
+def _has_other_sign(data: Bytes, component: np.dtype) -> bool:
+    """With the wrong sign, a signal's zero lies on the rails, and it jumps from one to the other.
+
+    A clipped signal is on the rails too, but passes through the middle on its way.
+    """
+    if component.kind == "f" or component.itemsize > 4:
+        return False
+    values, rails = _sample(data).view(component), np.iinfo(component)
+    inside = values[(values != rails.min) & (values != rails.max)]
+    level = (inside.astype(float) - rails.min) / (rails.max - rails.min)
+    if len(level) < 256:
+        return False
+    at_both_ends = min(np.mean(level < 1 / 32), np.mean(level > 31 / 32)) > 1 / 32
+    return bool(at_both_ends and np.mean(abs(level - 0.5) < 0.25) < 0.2)
+
+
+def _other_sign(component: np.dtype) -> tuple[str, str]:
+    """The words for what the file holds, and its format."""
+    word, prefix = ("signed", "sc") if component.kind == "u" else ("unsigned", "cu")
+    ending = "_be" if component.byteorder == ">" else ""
+    return f"holds {word} integers", f"{prefix}{8 * component.itemsize}{ending}"
 
 
 def _exponents(words: np.ndarray) -> np.ndarray:

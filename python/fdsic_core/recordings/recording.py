@@ -15,9 +15,9 @@ CHUNK = 1 << 18
 
 
 class SeveralChannelsError(InputError):
-    """No channel was chosen in a recording that has `channels` of them."""
+    """No channel was chosen in a recording that has several. `FILE:name` opens each of `names`."""
 
-    channels = 0
+    names: Sequence[str] = ()
 
 
 class Capture(NamedTuple):
@@ -136,14 +136,7 @@ def from_array(
     channels = width // 2 if paired else width
     if channels > 64:
         raise InputError(f"holds a matrix of shape {shape}; save the samples as one row or column")
-    try:
-        chosen = int(choose([str(k) for k in range(channels)], channel, "channel"))
-    except InputError as error:
-        if channel is not None:
-            raise
-        several = SeveralChannelsError(*error.args)
-        several.channels = channels
-        raise several from None
+    chosen = int(choose([str(k) for k in range(channels)], channel, "channel", channels=True))
     index: list[Any] = [0] * len(shape)
     if others:
         index[others[0]] = slice(2 * chosen, 2 * chosen + 2) if paired else chosen
@@ -155,8 +148,11 @@ def from_array(
     return Recording(shape[time_axis], fetch)
 
 
-def choose(candidates: Sequence[str], wanted: str | None, noun: str) -> str:
-    """The candidate that `FILE:wanted` names, or the only one."""
+def choose(candidates: Sequence[str], wanted: str | None, noun: str, channels: bool = False) -> str:
+    """The candidate that `FILE:wanted` names, or the only one.
+
+    If they are `channels`, recorded together, the error lets a caller open them all.
+    """
     if wanted in candidates:
         return str(wanted)
     if not candidates:
@@ -165,4 +161,9 @@ def choose(candidates: Sequence[str], wanted: str | None, noun: str) -> str:
         return candidates[0]
     listed = ", ".join(candidates[:12]) + (", ..." if len(candidates) > 12 else "")
     problem = f"has no {noun} '{wanted}'" if wanted else f"holds more than one {noun}"
-    raise InputError(f"{problem}; choose among {listed}, as in FILE:{candidates[0]}")
+    message = f"{problem}; choose among {listed}, as in FILE:{candidates[0]}"
+    if wanted or not channels:
+        raise InputError(message)
+    several = SeveralChannelsError(message)
+    several.names = candidates
+    raise several

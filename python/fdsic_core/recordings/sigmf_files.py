@@ -6,7 +6,6 @@ data set into memory, and refuses one whose last sample is cut off.
 
 import json
 import re
-from collections.abc import Iterable
 from datetime import UTC, datetime
 from fractions import Fraction
 from pathlib import Path, PurePosixPath
@@ -29,12 +28,9 @@ def open_sigmf(path: Path, selector: str | None, given: np.dtype | None = None) 
         return _open_archive(path, selector, given)
     meta_path, others = path.with_suffix(META) if path.suffix == DATA else path, []
     if path.suffix == COLLECTION:
-        streams = json.loads(path.read_bytes())["collection"].get("core:streams", [])
-        # A stream is an object, or in the first version of the format a (name, hash) pair.
-        names = [stream["name"] if isinstance(stream, dict) else stream[0] for stream in streams]
-        metas = [PurePosixPath(name.removesuffix(META) + META) for name in names]
+        metas = _streams(path.read_bytes())
         others = [path.parent / meta.with_suffix(end) for meta in metas for end in (META, DATA)]
-        chosen, selector = _choose_meta(metas, selector)
+        chosen, selector = _choose_meta(metas, selector, collection=True)
         meta_path = path.parent / chosen
     if not meta_path.is_file():
         raise InputError(
@@ -54,23 +50,45 @@ def _dataset_name(meta_name: str, metadata: dict[str, Any]) -> str:
     return PurePosixPath(named).name if named else PurePosixPath(meta_name).stem + DATA
 
 
+def _streams(collection: bytes) -> list[PurePosixPath]:
+    """The metadata files of a collection, in its order."""
+    streams = json.loads(collection)["collection"].get("core:streams", [])
+    # A stream is an object, or in the first version of the format a (name, hash) pair.
+    names = [stream["name"] if isinstance(stream, dict) else stream[0] for stream in streams]
+    return [PurePosixPath(name.removesuffix(META) + META) for name in names]
+
+
 def _choose_meta(
-    paths: Iterable[PurePosixPath], selector: str | None
+    paths: list[PurePosixPath], selector: str | None, collection: bool
 ) -> tuple[PurePosixPath, str | None]:
     """The metadata file and the channel that `NAME:CHANNEL` picks. A lone one needs no name."""
-    metas = {p.stem: p for p in paths if p.suffix == META and not p.name.startswith("._")}
-    wanted, _, channel = (selector or "").partition(":")
-    if len(metas) == 1 and wanted not in metas and not channel:
-        wanted, channel = "", wanted
-    return metas[choose(list(metas), wanted or None, "recording")], channel or None
+    metas = {path.stem: path for path in paths}
+    if len(metas) < len(set(paths)):  # only their folders tell them apart
+        metas = {str(path.with_suffix("")): path for path in paths}
+    wanted, channel = selector or "", ""
+    if wanted not in metas and (":" in wanted or len(metas) == 1):
+        wanted, _, channel = wanted.rpartition(":")
+    return metas[choose(list(metas), wanted or None, "recording", collection)], channel or None
 
 
 def _open_archive(path: Path, selector: str | None, given: np.dtype | None) -> Recording:
     with members(path) as named:
         content = {PurePosixPath(name): read for name, read in named.items()}
-        meta, channel = _choose_meta(content, selector)
-        text = content[meta]()
-        metadata = json.loads(text.read(0, text.size).tobytes())
+
+        def ending_with(suffix: str) -> list[PurePosixPath]:
+            return [p for p in content if p.suffix == suffix and not p.name.startswith("._")]
+
+        def text(member: PurePosixPath) -> bytes:
+            data = content[member]()
+            return data.read(0, data.size).tobytes()
+
+        # Its recordings are channels only if a collection says so, which also gives their order.
+        metas = ending_with(META)
+        streams = [s.name for member in ending_with(COLLECTION)[:1] for s in _streams(text(member))]
+        if collection := sorted(streams) == sorted(meta.name for meta in metas):
+            metas.sort(key=lambda meta: streams.index(meta.name))
+        meta, channel = _choose_meta(metas, selector, collection)
+        metadata = json.loads(text(meta))
         dataset = meta.with_name(_dataset_name(meta.name, metadata))
         if dataset not in content:
             raise InputError(f"the archive lacks {dataset.name}, which should hold the samples")
@@ -113,8 +131,22 @@ def _recording(
     recording = interleaved(data, component_type(data, label, given), channels, channel)
     if (rate_hz := fields.get("core:sample_rate")) is not None:
         recording.rate_hz = float(rate_hz)
-    recording.captures = sorted(map(_capture, starts, captures), key=lambda c: c.start)
+    recording.captures = _indexed(
+        sorted(map(_capture, starts, captures), key=lambda c: c.start), offset
+    )
     return recording
+
+
+def _indexed(captures: list[Capture], offset: int) -> list[Capture]:
+    """Gives the first capture the global index that later ones count from, if it states none.
+
+    That is its own absolute index, unless the later ones show that they count from 0.
+    """
+    first, *later = captures
+    skipped = [c.global_index - c.start for c in later if c.global_index is not None]
+    if first.global_index is None and skipped:
+        first = first._replace(global_index=first.start + (offset if offset <= skipped[0] else 0))
+    return [first, *later]
 
 
 def _capture(start: int, fields: dict[str, Any]) -> Capture:
