@@ -23,6 +23,7 @@ from .offline import Channel, Tag, Write, run_channels
 DEFAULT_RATE_HZ = 25e6  # for files that state none
 STRETCH = 1 << 19  # samples
 LEAST_DB = 0.05  # of cancellation that counts as any: 1 % of rx's power
+MISSED = 0.1  # the share of rx that may go uncancelled without a word, as its start always does
 ONSET = 0.01  # the share of its greatest power at which the interference has begun
 
 
@@ -51,11 +52,32 @@ class Outcome:
 
     @property
     def cancellation_db(self) -> float:
+        return self._cancellation_db(self.scored)
+
+    @property
+    def whole_db(self) -> float:
+        """The same over every sample, those before the first filter included."""
+        return self._cancellation_db(slice(None))
+
+    def _cancellation_db(self, bins: slice) -> float:
         """DC is not counted as cancelled power, but any that is left counts as residual."""
-        before, after = self.rx.variance(self.scored), self.out.power(self.scored)
-        if self.status["prediction"] == "none" or not before or after == self.rx.power(self.scored):
+        before, after = self.rx.variance(bins), self.out.power(bins)
+        if not before or math.isclose(after, self.rx.power(bins), rel_tol=1e-5):
             return 0.0
         return cancellation_from_powers_db(before, after)
+
+    def describe_missed(self) -> str | None:
+        """Words for the part of rx that the span's figure is far from true of, if it is large."""
+        left = self.out.powers()
+        missed = left > np.maximum(self.rx.variances() / 2, 10 * self.out.power(self.scored))
+        share = self.out.counts @ missed / max(self.out.counts.sum(), 1)
+        if not self.cancelled or share < MISSED:
+            return None
+        first, last = self.out.active_span(missed)
+        return (
+            f"under 3 dB is cancelled in {100 * share:.0f} % of rx, "
+            f"between samples {first:,} and {last:,}"
+        )
 
     @property
     def cancelled(self) -> bool:

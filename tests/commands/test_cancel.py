@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -98,6 +99,7 @@ def test_the_report_is_readable(capsys):
     assert main(["cancel", *FILES, "--out", "o.fc32", "--noise", "noise.fc32", "--no-plot"]) == 0
     out, printed = np.fromfile("o.fc32", np.complex64), capsys.readouterr().out
     assert f"{achieved_db(out):.1f} dB over samples 16,000 to 19,936" in printed
+    assert f"{achieved_db(out, span=slice(None)):.1f} dB over the whole file" in printed
     rise = float(printed.partition("noise rise")[2].split()[0])
     assert rise == pytest.approx(power_db(out[SCORED]) - power_db(LINK.noise), abs=0.1)
 
@@ -176,6 +178,18 @@ def test_the_figure_covers_the_part_where_tx_is_on(cancel):
     assert report["cancellation_db"] > 48.1
 
 
+def test_the_whole_files_figure_shows_what_a_short_span_hides(cancel, capsys):
+    out, report, words = cancel(tx=TX[:4000])
+    assert report["cancellation_db"] > 40
+    assert report["whole_db"] == pytest.approx(achieved_db(out, span=slice(None)), abs=0.01)
+    assert report["whole_db"] < 1.1
+    assert re.search(
+        r"under 3 dB is cancelled in 8\d % of rx, between samples .* and 20,000", words
+    )
+    assert main(["inspect", *FILES, "--json", "--no-plot"]) == 0
+    assert json.loads(capsys.readouterr().out)["whole_db"] == pytest.approx(report["whole_db"])
+
+
 @pytest.mark.parametrize("length", [70_000, 76_000])
 def test_a_late_start_of_the_interference_is_not_averaged_in(cancel, length):
     link, late = simulate(Link(), length), 60_000
@@ -235,7 +249,8 @@ def test_declared_gaps_are_used_and_kept(capsys, sides):
             writer.write(getattr(link, side)[at + lost * (side in sides) :])
     files = ["--tx", "tx.sigmf-meta", "--rx", "rx.sigmf-meta", "--json", "--no-plot"]
     assert main(["cancel", *files, "--out", "out.sigmf-meta"]) == 0
-    assert json.loads(capsys.readouterr().out)["diagnosis"] == []
+    missed = [line.partition(",")[0] for line in json.loads(capsys.readouterr().out)["diagnosis"]]
+    assert missed == ["under 3 dB is cancelled in 67 % of rx"] * (sides == ["tx"])
     out, rx = open_recording("out.sigmf-meta"), open_recording("rx.sigmf-meta")
     assert (out.length, out.captures) == (rx.length, rx.captures)
     # Without the tx before the gap's end, the delay's worth of rx after it cannot be cancelled.
@@ -263,7 +278,7 @@ def test_a_few_nans_cost_only_their_own_samples(cancel):
         ((), RX, TX, "tx and rx look swapped"),
         (("--delay", "40"), TX, RX, "tx lies at 137"),
         (("--model", "linear", "--no-track"), TX, RX, "the limit is distortion"),
-        ((), TX, simulate(Link(remote_db=30), 20_000).rx, "remote transmitter"),
+        ((), TX, simulate(Link(remote_db=30), 20_000).rx, "the limit is not known"),
         (("--calibrate", "30000:64", "--no-track"), TX, RX, "too short"),
     ],
     ids=range(5),

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 from fdsic_core.link import Link, noise_rise_db, simulate
+from fdsic_core.measurement import power
 from fdsic_core.recordings import open_recording, write_recording
 from gnuradio.fdsic import cli
 from gnuradio.fdsic.loopback import app
@@ -33,6 +34,21 @@ def test_files_and_channels_give_the_same(fdsic):
         status, printed = fdsic(f"cancel --tx tx.npy --rx rx.sigmf-meta --out {name} --json")
         assert [r["cancellation_db"] > 49.5 for r in json.loads(printed.out)["receivers"]] == [1, 1]
         assert np.array_equal([open_recording(f"{name}:{k}").read() for k in (0, 1)], out)
+
+
+def test_a_collection_is_cancelled_in_all_its_channels(fdsic, tmp_path):
+    for name, samples in zip(("west", "east"), HEARD.rx, strict=True):
+        write_recording(f"{name}.sigmf-meta", samples[:50_000], 25e6)
+    streams = [{"name": name, "hash": ""} for name in ("west", "east")]
+    (tmp_path / "r.sigmf-collection").write_text(
+        json.dumps({"collection": {"core:streams": streams}})
+    )
+    _, printed = fdsic("cancel --tx tx.npy --rx r.sigmf-collection --out o.npy --no-plot --json")
+    receivers = json.loads(printed.out)["receivers"]
+    assert [facts["rx"].rpartition(":")[2] for facts in receivers] == ["west", "east"]
+    for facts, rx, out in zip(receivers, HEARD.rx, np.load("o.npy").T, strict=True):
+        assert facts["cancellation_db"] > 40
+        assert facts["whole_db"] == pytest.approx(power.cancellation_db(rx[:50_000], out), abs=0.01)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """The diagnosis, against simulated links whose truth is known."""
 
 import numpy as np
+import planted_faults as planted
 import pytest
 from fdsic_core.link import Echo, Link, simulate
 from fdsic_core.measurement.levels import measure_levels
@@ -11,7 +12,8 @@ from fdsic_core.recordings.gaps import Gap
 from fdsic_core.recordings.recording import from_array
 from fdsic_core.signals.impairments import clip
 from gnuradio import fdsic
-from gnuradio.fdsic.diagnosis.findings import Diagnosis, Run
+from gnuradio.fdsic.diagnosis.findings import Diagnosis
+from gnuradio.fdsic.diagnosis.residual import Run
 from gnuradio.fdsic.diagnosis.streams import Streams
 from gnuradio.fdsic.recorded_run import cancel_recordings
 from hypothesis import given
@@ -50,9 +52,8 @@ def test_the_reference_link_is_measured_as_it_is_defined(scale):
 @pytest.mark.parametrize(
     ("link", "limit"),
     [
-        (Link(remote_db=20), "other_signal"),
+        (Link(remote_db=20), "unknown"),
         (Link(echoes=(Echo(700, -25),)), "echo"),
-        (Link(bandwidth=1.0), "distortion"),
         (Link(waveform="qpsk"), "noise"),
         (Link(waveform="multitone"), "noise"),
         (Link(delay=20.5), "noise"),
@@ -175,13 +176,60 @@ def test_a_keyed_tx_is_judged_where_it_is_on():
     assert diagnose(heard.tx, heard.rx).linear_db == pytest.approx(29, abs=0.7)
 
 
-def test_a_channel_that_is_not_followed_is_not_called_distortion():
-    rx = LINK.rx * (1 + 0.1 * np.sin(TIME / 1000))
-    diagnosis = diagnose(LINK.tx, rx)
+SLOW_TURN = planted.turning(1e-4 * planted.TIME)
+WAVEFORMS = [{}, {"waveform": "ofdm"}, {"bandwidth": 0.2}, {"tx_duty": 0.5, "tx_period": 9000}]
+
+
+@pytest.mark.parametrize("noise_known", [False, True])
+@pytest.mark.parametrize("fault", planted.FAULTS)
+def test_whatever_is_named_for_a_planted_fault_is_true(fault, noise_known):
+    seed = list(planted.FAULTS).index(fault) + 101 * noise_known
+    tx, rx, noise, true_causes = planted.plant(fault, seed, **WAVEFORMS[seed % len(WAVEFORMS)])
+    levels = measure_levels(from_array(noise)) if noise_known else None
+    diagnosis = Diagnosis(Streams(from_array(tx), from_array(rx), 25e6), levels)
+    report, outcome = diagnosis.report(), diagnosis.run.outcome
+    allowed = true_causes | {"unknown" if outcome.cancelled else "not_cancelled"}
+    if outcome.out.power(outcome.scored) < 2.2 * np.var(noise):  # the canceller coped
+        allowed |= {"noise"}
+    named = [report["limit"], *report["faults"], *report["impairments"]]
+    assert {finding["cause"] for finding in named} <= allowed
+
+
+@pytest.mark.parametrize(
+    ("fault", "model", "cause"),
+    [
+        (lambda rng, heard: heard.rx * (1 + 0.1 * np.sin(planted.TIME / 100)), None, "gain"),
+        (planted.phase_noise, None, "phase_noise"),
+        (lambda rng, heard: heard.rx + 0.1 * np.roll(heard.rx, 3) * SLOW_TURN, None, "channel"),
+        (planted.clipping, None, "clipping"),
+        (lambda rng, heard: np.delete(heard.rx, slice(57_000, 57_500)), None, "lost_samples"),
+        (planted.overdrive, "linear", "distortion"),
+        (lambda rng, heard: heard.rx + 0.1 * heard.rx.conj(), "linear", "image"),
+    ],
+)
+def test_what_a_fixed_filter_leaves_is_named(fault, model, cause):
+    heard = simulate(Link(), planted.LENGTH)
+    rx = fault(np.random.default_rng(0), heard).astype(np.complex64)
+    diagnosis = diagnose(heard.tx, rx)
     chunks, streams = [], diagnosis.streams
-    outcome = cancel_recordings(streams, lambda out: chunks.append(out.copy()), track=False)
+    fixed = {"model": model, "track": False, "delay": 137, "calibrate": [(1000, 30_000)]}
+    outcome = cancel_recordings(streams, lambda out: chunks.append(out.copy()), **fixed)
     diagnosis.run = Run(streams, outcome, from_array(np.concatenate(chunks)))
-    assert diagnosis.limit().cause == "channel"
+    assert diagnosis.limit().cause == cause
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    ("fault", "cause"), [(planted.underflows, "lost_samples"), (planted.two_clocks, "sample_rates")]
+)
+def test_slips_and_a_slide_are_told_apart(fault, cause, seed):
+    tx, rx, *_ = planted.plant(fault, seed)
+    assert causes(diagnose(tx, rx)) == [cause]
+
+
+def test_a_late_echo_in_a_pause_of_tx_is_no_jump():
+    heard = simulate(Link(tx_duty=0.5, tx_period=9000), planted.LENGTH)
+    assert not causes(diagnose(heard.tx, heard.rx + 0.2 * np.roll(heard.interference, 4500)))
 
 
 def test_an_unmarked_loss_is_no_drift():

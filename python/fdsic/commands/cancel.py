@@ -108,7 +108,8 @@ def _run_pair(args: argparse.Namespace) -> int:
 def _cancel(args: argparse.Namespace) -> int:
     from fdsic_core.recordings import open_recording
 
-    from ..diagnosis.findings import Diagnosis, Run
+    from ..diagnosis.findings import Diagnosis
+    from ..diagnosis.residual import Run
     from ..diagnosis.streams import Streams
     from . import calibration_files
     from .spectrum import save_spectrum
@@ -224,6 +225,7 @@ def _report(args: argparse.Namespace, diagnosis: "Diagnosis", outcome: "Outcome"
     return {
         "cancellation_db": outcome.cancellation_db,
         "span": outcome.span,
+        "whole_db": outcome.whole_db,
         "noise_rise_db": None,
         "noise_measured": bool(args.noise),
         "cancelled": outcome.cancelled,
@@ -266,13 +268,15 @@ def _explain(diagnosis: "Diagnosis", outcome: "Outcome") -> list[str]:
     if not outcome.cancelled:
         reason = status["reason"] if match else lines.pop()
         what = "nothing was cancelled, and rx is passed through unchanged"
-        if status["filters"]:
+        if outcome.whole_db:
             what = "nothing is cancelled in samples {:,} to {:,}".format(*outcome.span)
         lines.insert(0, f"{what}: {reason}" if reason else what)
     elif poor and status["reason"]:
         lines.insert(0, f"the canceller ended in the state '{status['state']}': {status['reason']}")
     if outcome.cancelled and outcome.began > diagnosis.streams.rx.length / 2:
         lines.append(f"the interference, or its cancellation, begins at sample {outcome.began:,}")
+    if missed := outcome.describe_missed():
+        lines.append(missed)
     if status["note"]:
         lines.append(status["note"])
     if poor and outcome.cancelled and match is None:
@@ -281,21 +285,30 @@ def _explain(diagnosis: "Diagnosis", outcome: "Outcome") -> list[str]:
         moved = outcome.delay is not None and abs(outcome.delay - match.delay) > 8
         if moved and not match.ambiguous and "lost_samples" not in dict(faults):
             lines.append(f"the delay used was {outcome.delay}, but tx lies at {match.delay}")
-        if diagnosis.residual and (limit := diagnosis.limit()) not in faults:
-            lines.append(f"the limit is {limit.message}")
+        if diagnosis.residual:
+            lines.append(f"the limit is {diagnosis.limit().message}")
     return lines
+
+
+def cancellation_text(report: dict[str, Any]) -> str:
+    """The span's figure, and the whole file's beside it."""
+    if not report["cancelled"] and report["whole_db"] == 0:
+        return "none"
+    figure = f"{report['cancellation_db']:.1f} dB" if report["cancelled"] else "none"
+    return "{} over samples {:,} to {:,}, {:.1f} dB over the whole file".format(
+        figure, *report["span"], report["whole_db"]
+    )
 
 
 def _print(report: dict[str, Any]) -> None:
     from ..diagnosis.limits import MEASURE_NOISE
 
-    (start, stop), rise = report["span"], report["noise_rise_db"]
-    cancellation = f"{report['cancellation_db']:.1f} dB over samples {start:,} to {stop:,}"
+    rise = report["noise_rise_db"]
     asked = report["noise_measured"] or not report["cancelled"]
     unknown = None if asked else f"not measured; {MEASURE_NOISE}"
     options.print_rows(
         [
-            ("cancellation", cancellation if report["cancelled"] else "none"),
+            ("cancellation", cancellation_text(report)),
             ("noise rise", unknown if rise is None else f"{rise:.1f} dB"),
             ("delay", None if report["delay"] is None else f"{report['delay']:,} samples"),
             ("speed", options.speed_text(report) if report["cancelled"] else None),

@@ -28,6 +28,7 @@ from ..diagnosis.streams import Streams
 from ..offline import Write
 from ..recorded_run import Outcome, cancel_channels
 from . import calibration_files, options
+from .cancel import cancellation_text
 from .spectrum import least_cancelled, save_spectrum
 
 
@@ -83,6 +84,8 @@ def run(args: argparse.Namespace, outs: list[Path]) -> int:
         if count := outcome.rx.not_finite:
             notes.append(f"{pair.rx.name} has {count:,} NaN or infinite sample(s), now zeros")
     for j, row in enumerate(paths):
+        if missed := outcomes[j].describe_missed():
+            notes.append(f"receiver {j}: {missed}")
         for cause, message in diagnosis.faults(row):
             allowed_for = corrections and cause in ("conjugated", "frequency_offset")
             notes.append(f"receiver {j}: {message}{'; allowed for' if allowed_for else ''}")
@@ -135,12 +138,14 @@ def _report(pairs: Sequence[Pair], outcomes: Sequence[Outcome], outs: list[Path]
                 "rx": pair.rx.name,
                 "cancellation_db": outcome.cancellation_db,
                 "span": outcome.span,
+                "whole_db": outcome.whole_db,
                 "cancelled": outcome.cancelled,
                 **{key: outcome.status[key] for key in ("state", "reason", "note")},
             }
             for pair, outcome in zip(pairs, outcomes, strict=True)
         ],
         "cancellation_db": min(outcome.cancellation_db for outcome in outcomes),
+        "whole_db": min(outcome.whole_db for outcome in outcomes),
         "cancelled": all(outcome.cancelled for outcome in outcomes),
         "delays": outcomes[0].listed("delays"),
         "samples": pairs[0].rx.length,
@@ -153,13 +158,7 @@ def _report(pairs: Sequence[Pair], outcomes: Sequence[Outcome], outs: list[Path]
 def _print(report: dict[str, Any]) -> None:
     rows: list[tuple[str, str | Path | None]] = []
     for index, facts in enumerate(report["receivers"]):
-        start, stop = facts["span"]
-        figure = f"{facts['cancellation_db']:.1f} dB over samples {start:,} to {stop:,}"
-        parts = [
-            figure if facts["cancelled"] else "nothing cancelled",
-            facts["reason"],
-            facts["note"],
-        ]
+        parts = [cancellation_text(facts), facts["reason"], facts["note"]]
         rows.append((f"receiver {index}", "; ".join(filter(None, parts))))
     delays = ("none" if delay is None else f"{delay:,}" for delay in report["delays"])
     rows.append(("delays", f"{' and '.join(delays)} samples"))

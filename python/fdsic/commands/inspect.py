@@ -10,6 +10,10 @@ from . import options
 
 PLOT = "fdsic-inspect.png"
 ECHO_ROWS = 6
+CANCELS = (
+    "cancels {nonlinear_db:.1f} dB over samples {span[0]:,} to {span[1]:,}, "
+    "{whole_db:.1f} dB over all {tried_samples:,} tried"
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -87,10 +91,10 @@ def _print(report: dict[str, Any], plot: Path | None) -> None:
             ),
             (
                 "noise floor",
-                row("noise_floor_db", "about {noise_floor_db:.1f} dB, from the empty band"),
+                row("noise_floor_db", "at most about {noise_floor_db:.1f} dB, from the empty band"),
             ),
             ("linear", row("linear_db", "would cancel {linear_db:.1f} dB")),
-            ("nonlinear", row("nonlinear_db", "cancels {nonlinear_db:.1f} dB")),
+            ("nonlinear", row("nonlinear_db", CANCELS)),
             *(("echo", _echo(echo)) for echo in _strongest(report["echoes"])),
             *(("fault", fault["message"]) for fault in report["faults"] if fault != limit),
             *(("found", found["message"]) for found in report["impairments"] if found != limit),

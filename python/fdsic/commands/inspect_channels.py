@@ -15,6 +15,7 @@ from ..diagnosis.streams import Streams
 from ..echoes import list_echoes
 from ..recorded_run import Outcome
 from . import options
+from .inspect import CANCELS
 from .spectrum import least_cancelled, save_spectrum
 
 
@@ -46,8 +47,13 @@ def _receiver(paths: list[Diagnosis], outcome: Outcome) -> dict[str, Any]:
         "rx": describe_levels(paths[0].streams.rx, paths[0].rx_levels),
         "paths": [m and {"delay": m.delay, "correlation": math.sqrt(m.coherence)} for m in matches],
         "nonlinear_db": outcome.cancellation_db if outcome.cancelled else None,
+        "span": outcome.span,
+        "whole_db": outcome.whole_db,
+        "tried_samples": int(outcome.rx.edges[-1]),
         "reason": outcome.status["reason"],
-        "moving_echoes": sum(bool(echo.doppler_hz) for echo in list_echoes(outcome.status)),
+        "moving_echoes": sum(
+            bool(echo.lag and echo.doppler_hz) for echo in list_echoes(outcome.status)
+        ),
         "faults": [fault._asdict() for fault in channels.faults(paths)],
     }
 
@@ -67,7 +73,7 @@ def _print(report: dict[str, Any]) -> None:
         rows.append(
             (
                 "  together",
-                f"cancels {figure:.1f} dB"
+                CANCELS.format(**facts)
                 if figure
                 else f"nothing is cancelled; {facts['reason']}".rstrip("; "),
             )

@@ -1,1 +1,1 @@
-"""What is in a tx and rx pair, measured on excerpts and independently of the canceller."""
+"""What is in a tx and rx pair, from the canceller's status and direct tests on excerpts."""

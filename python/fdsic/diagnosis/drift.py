@@ -13,42 +13,58 @@ from fdsic_core.filters.window import cut_window, measure_bandwidth
 from fdsic_core.measurement.levels import finite
 
 from .match import FAR, NEAR, Match, search, tap_rows
-from .residual import BLOCK
 from .streams import Streams
 
 PROBES = 32
 TIMING_PROBE, GAIN_PROBE = 2048, 8192  # samples, at most
 WIDE_SEARCHES = 2  # each takes a tenth of a second
 BANDS = 8
+BLOCK = 32  # samples over which an oscillator's phase holds, and distortion averages out
 SIGMAS = 3  # chance passes this in one of 32 probes for one recording in 12
 LARGEST_ERROR = 0.03  # of a gain that is worth showing: 0.25 dB
 
 
+class Jump(NamedTuple):
+    after: int  # it lies between these two rx samples
+    before: int
+    size: int
+
+
 @dataclass(frozen=True)
 class Timing:
-    """One entry for each probe whose delay is beyond doubt."""
+    """One entry for each probe whose delay is certain."""
 
     sample: np.ndarray
     delay: np.ndarray  # with its fraction
     resolution: np.ndarray  # echoes can move the peak by this much, as tx's spectrum changes
 
-    @property
-    def clock_offset_ppm(self) -> float:
-        """Zero unless the delay slides steadily."""
-        if len(self.delay) < 6 or np.ptp(self.delay) < np.median(self.resolution):
-            return 0.0
-        line = np.polyfit(self.sample, self.delay, 1)
-        scatter = np.std(self.delay - np.polyval(line, self.sample))
-        return float(line[0] * 1e6) if scatter < 0.08 * np.ptp(self.delay) else 0.0
+    def _jumps(self, slope: float) -> np.ndarray:
+        """The steps that a slide of `slope` does not account for."""
+        steps = np.diff(self.delay - slope * self.sample)
+        return steps * (abs(steps) > np.maximum(self.resolution[1:], self.resolution[:-1]))
 
     @property
-    def jump(self) -> tuple[int, int] | None:
-        """The sample by which the delay has first jumped, and by how much."""
-        steps = np.diff(self.delay)
-        jumps = np.flatnonzero(abs(steps) > np.maximum(self.resolution[1:], self.resolution[:-1]))
-        if self.clock_offset_ppm or not 0 < len(jumps) < len(steps) / 3:
-            return None
-        return int(self.sample[jumps[0] + 1]), round(steps[jumps[0]])
+    def clock_offset_ppm(self) -> float:
+        """Zero unless the delay slides from each probe to the next. A stair of slips does not."""
+        if len(self.delay) < 6:
+            return 0.0
+        slopes = np.diff(self.delay) / np.diff(self.sample)
+        typical = np.median(slopes)
+        smooth = self._jumps(typical) == 0
+        slope = np.average(slopes, weights=smooth * np.diff(self.sample)) if smooth.any() else 0.0
+        resolution = np.median(self.resolution)
+        # A probe cannot be timed at all if the delay slides far within it.
+        possible = resolution / np.ptp(self.sample) < abs(slope) < 4 * resolution / TIMING_PROBE
+        steady = np.mean(smooth & (abs(slopes - slope) < abs(slope))) > 2 / 3
+        return float(slope * 1e6) if possible and steady else 0.0
+
+    @property
+    def jumps(self) -> list[Jump]:
+        steps = self._jumps(self.clock_offset_ppm * 1e-6)
+        return [
+            Jump(int(self.sample[k]), int(self.sample[k + 1]), round(steps[k]))
+            for k in np.flatnonzero(steps)
+        ]
 
 
 @dataclass(frozen=True)
@@ -88,7 +104,10 @@ def _probes(streams: Streams, match: Match, longest: int) -> Iterator[tuple[int,
         first += min((last - first) // 8, match.length)
     length = min(max((last - first) // PROBES, 256), longest, last - first)
     count = min(PROBES, (last - first) // max(length, 1))
-    for start in np.linspace(first, last - length, count).astype(np.int64).tolist():
+    places = np.linspace(first, last - length, count)
+    # Uneven, so that slips which come regularly do not look like a slide.
+    places[1:-1] += np.random.default_rng(0).uniform(-0.25, 0.25, count)[1:-1] * np.diff(places)[1:]
+    for start in places.astype(np.int64).tolist():
         if streams.longest_run(start, length)[1] == length:
             yield start, length
 
@@ -118,7 +137,7 @@ def without_false_gaps(streams: Streams, match: Match) -> Streams:
 def measure_timing(streams: Streams, match: Match) -> Timing:
     delay, wide_searches = match.delay, 0
     found: list[tuple[int, float, float]] = []
-    for start, length in () if match.ambiguous else _probes(streams, match, TIMING_PROBE):
+    for start, length in _probes(streams, match, TIMING_PROBE):
         y = finite(match.correction.received(streams, start, length))
         for reach in (TIMING_PROBE, NEAR, FAR)[: 3 if wide_searches < WIDE_SEARCHES else 2]:
             first = streams.clock(start) - delay - reach - 1
@@ -132,11 +151,21 @@ def measure_timing(streams: Streams, match: Match) -> Timing:
         rows = tap_rows(finite(x[reach - peak.delay :][: length + 2]), 1)
         later, at, earlier = np.abs((y - y.mean()) @ rows.conj())
         fraction = 0.5 * (earlier - later) / (earlier - 2 * at + later or 1)
-        delay += peak.delay
         # About its own centre, since a hopping tx is narrow wherever it is.
         resolution = 0.5 / max(measure_bandwidth(rows[:, 1]), 1e-3)
+        before = finite(x[reach + 1 :][:length])
+        if abs(peak.delay) > resolution and not _has_left(y - y.mean(), before, rows[:, 1]):
+            continue
+        delay += peak.delay
         found.append((start + length // 2, delay + np.clip(fraction, -1, 1), resolution))
     return Timing(*np.reshape(found, (-1, 3)).T)
+
+
+def _has_left(y: np.ndarray, before: np.ndarray, now: np.ndarray) -> bool:
+    """Whether tx is weaker at its earlier delay. In a pause of tx, rx holds only late echoes."""
+    if _energy(before) < 0.1 * _energy(now):
+        return False
+    return abs(np.vdot(before, y)) / _energy(before) < abs(np.vdot(now, y)) / _energy(now)
 
 
 class Probe(NamedTuple):
@@ -158,12 +187,12 @@ def predict_probes(streams: Streams, match: Match, timing: Timing) -> list[Probe
     except NoFilterError:
         return []
     probes: list[Probe] = []
-    spoilt, delay = set(), match.delay
+    spoilt, delay, jumps, slides = set(), match.delay, timing.jumps, timing.clock_offset_ppm
     for start, length in _probes(streams, match, GAIN_PROBE):
-        if timing.jump or timing.clock_offset_ppm:
+        if jumps or slides:
             nearest = np.argmin(abs(timing.sample - start - length // 2))
             slip = timing.delay[nearest] - timing.delay[np.argmin(abs(timing.sample - match.start))]
-            if timing.jump and delay != match.delay + round(slip):
+            if jumps and delay != match.delay + round(slip):
                 spoilt.add(len(probes))
             delay = match.delay + round(slip)
         first = streams.clock(start) - delay - margin

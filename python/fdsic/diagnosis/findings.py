@@ -2,18 +2,19 @@
 
 import io
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from fdsic_core.filters.window import choose_stride, measure_bandwidth
 from fdsic_core.measurement.levels import Levels, decibels, finite, power_spectrum, survey
+from fdsic_core.measurement.power import mean_power
 from fdsic_core.recordings import Recording
 from fdsic_core.recordings.recording import from_array
 
 from ..echoes import EchoPath, list_echoes
-from ..recorded_run import Outcome, cancel_recordings
+from ..recorded_run import cancel_recordings
 from . import limits
 from . import match as matching
 from .drift import (
@@ -28,19 +29,11 @@ from .drift import (
 )
 from .limits import Finding
 from .match import Correction, Match
-from .residual import Residual, examine
+from .residual import Residual, Run, examine, followed_phase_noise_deg
 from .streams import Streams
 
 TRIAL_SAMPLES = 1 << 22
 CERTAIN = 100  # a peak's significance; chance gives about 12, and the search asks for 30
-
-
-class Run(NamedTuple):
-    """The canceller's work on some streams."""
-
-    streams: Streams
-    outcome: Outcome
-    out: Recording
 
 
 @dataclass
@@ -89,43 +82,51 @@ class Diagnosis:
         """What `fdsic cancel` would do. One that has just done it puts its own run here."""
         if not (self.tx_levels.power and self.rx_levels.power):
             return None
-        streams, output = self.streams, io.BytesIO()
+        streams, output, first = self.streams, io.BytesIO(), 0
         if (spare := streams.rx.length - TRIAL_SAMPLES) > 0:
-            start, delay = (self.match.start, self.match.delay) if self.match else (0, 0)
-            streams = streams.excerpt(min(start, spare), TRIAL_SAMPLES, delay)
+            first, delay = (
+                (min(self.match.start, spare), self.match.delay) if self.match else (0, 0)
+            )
+            streams = streams.excerpt(first, TRIAL_SAMPLES, delay)
         outcome = cancel_recordings(
             streams, lambda samples: output.write(samples.data), self.correction
         )
-        return Run(streams, outcome, from_array(np.frombuffer(output.getbuffer(), np.complex64)))
+        out = from_array(np.frombuffer(output.getbuffer(), np.complex64))
+        return Run(streams, outcome, out, first)
+
+    @property
+    def holds_still(self) -> bool:
+        """Whether rx has tx at one delay throughout. If not, tx at another is no echo."""
+        return not (self.timing and (self.timing.jumps or self.timing.clock_offset_ppm))
 
     @cached_property
     def residual(self) -> Residual | None:
         if self.run is None or not self.run.outcome.cancelled:
             return None
-        return examine(*self.run, self.noise, bool(self.timing and len(self.timing.delay)))
+        residual = examine(self.run, self.noise, self.rx_levels)
+        timed = self.holds_still and self.match and not self.match.ambiguous
+        return residual if timed or residual is None else replace(residual, echo=None)
 
-    @cached_property
-    def phase_noise_deg(self) -> float | None:
+    @property
+    def phase_noise_deg(self) -> float:
         """The canceller shows that there is some, but its tracker takes the slow part unseen."""
-        if self.run is None or self.residual is None:
-            return None
-        seen = limits.phase_noise_deg(self.run.outcome, self.residual)
+        seen = followed_phase_noise_deg(self.run.outcome) if self.run and self.holds_still else 0.0
         return seen and max(seen, measure_phase_noise_deg(self.probes))
 
     @property
     def echoes(self) -> list[EchoPath]:
         if self.run is None or self.residual is None:
             return []
-        slides = self.timing and self.timing.clock_offset_ppm
-        return list_echoes(self.run.outcome.status, bool(self.phase_noise_deg or slides))
+        return list_echoes(self.run.outcome.status, not self.holds_still)
 
     @property
     def linear_db(self) -> float | None:
         """The canceller's figure, had it left all that is not linear in tx."""
-        if self.run is None or self.residual is None or self.residual.distortion is None:
+        if self.run is None or self.residual is None or self.residual.nonlinear is None:
             return None
         left = 10 ** (-self.run.outcome.cancellation_db / 10)
-        return -decibels(left + self.residual.distortion * (1 - left))
+        share = mean_power(self.residual.nonlinear) / (self.residual.interference or 1)
+        return -decibels(left + share * (1 - left))
 
     def faults(self) -> list[Finding]:
         """What is wrong with the recordings themselves."""
@@ -145,57 +146,65 @@ class Diagnosis:
                 Finding("frequency_offset", f"rx has a frequency offset of {size} from tx")
             )
         if ppm := self.timing.clock_offset_ppm:
-            text = (
-                f"tx and rx have different sample rates, by {ppm:+.3g} ppm, so the delay slides; "
-                "the canceller follows that, but leaves less if both run from one clock"
-            )
+            text = f"tx and rx have different sample rates, by {ppm:+.3g} ppm, so the delay slides"
             found.append(Finding("sample_rates", text))
-        if jump := self.timing.jump:
+        if jumps := self.timing.jumps:
+            again = f", and at least {len(jumps) - 1} more time(s)" * (len(jumps) > 1)
+            why = "tx underflowed, or its recording" if jumps[0].size > 0 else "rx"
             text = (
-                f"the delay jumps by {jump[1]:+} samples before rx sample {jump[0]:,}: "
-                "one recording lost samples there"
+                f"the delay jumps by {jumps[0].size:+} samples before rx sample "
+                f"{jumps[0].before:,}{again}, as it does where {why} lost samples"
             )
             found.append(Finding("lost_samples", text))
-        if self.rx_levels.clipped:
-            text = (
-                f"rx is clipped in {100 * self.rx_levels.clipped:.2g} % of its samples; "
-                "lower the receive gain or add attenuation"
-            )
+        if clipped := self.rx_levels.clipped:
+            text = f"rx is clipped in {100 * clipped:.2g} % of its samples"
             found.append(Finding("clipping", text))
         return found + self._swapped(self.match)
 
     def impairments(self) -> list[Finding]:
-        """What the radio and its surroundings add, each with its remedy."""
-        if self.residual is None:
+        """What the radio and its surroundings add, whether or not it sets the limit."""
+        if self.run is None or self.residual is None:
             return []
-        return limits.impairments(self.residual, self.echoes, self.phase_noise_deg)
+        texts = limits.measured(self.residual)
+        # A mover is believed only if it is not the main path, and is 10 dB above what is left.
+        least_db = 10 - self.run.outcome.cancellation_db
+        movers = [db for lag, db, hz in self.echoes if lag and hz and db > least_db]
+        if movers:
+            texts["moving_echoes"] = (
+                f"{len(movers)} moving echo(es), up to {max(movers):.0f} dB, which are followed"
+            )
+        if degrees := self.phase_noise_deg:
+            texts["phase_noise"] = f"{degrees:.2g}° RMS of phase noise, which is followed"
+        return [Finding(cause, text) for cause, text in texts.items()]
 
     def limit(self) -> Finding:
         """What keeps cancellation from going further."""
-        faults = {fault.cause: fault for fault in self.faults()}
-        left, allowed_for = None, ["conjugated", "frequency_offset", "rx_leads", "lost_samples"]
         if self.run and self.residual:
-            left = limits.limit(self.run.outcome, self.residual, self.noise, self.impairments())
-            allowed_for += ["sample_rates"] * (left.cause == "noise")
-        for cause, fault in faults.items():
-            if cause not in allowed_for:
-                return fault
-        if left:
-            return left
-        if "lost_samples" in faults:
-            return faults["lost_samples"]
-        outcome = self.run.outcome if self.run else None
-        if outcome and not outcome.cancelled and outcome.status["filters"]:
-            reason = outcome.status["reason"] or "the interference is under 1 % of rx"
+            return limits.limit(self.residual, self.noise, self._share_at_jumps(self.run))
+        if self.run and not self.run.outcome.cancelled and self.match:
+            reason = self.run.outcome.status["reason"] or "the cause is not known"
             return Finding("not_cancelled", f"nothing is cancelled: {reason}")
+        if self.match is None and (faults := self.faults()):
+            return faults[0]
         return Finding("too_short", "the recordings share too few usable samples to say more")
+
+    def _share_at_jumps(self, run: Run) -> float:
+        """Of the residual, that which is hardly cancelled and within a probe of a jump."""
+        out, near = run.outcome.out, np.zeros(len(run.outcome.out.counts), bool)
+        edges = run.first + out.edges
+        for after, before, _ in self.timing.jumps if self.timing else []:
+            near |= (edges[1:] > after) & (edges[:-1] < 2 * before - after)
+        near &= out.powers() > 0.1 * run.outcome.rx.variances()
+        energies = out.energies[run.outcome.scored]
+        return float(energies @ near[run.outcome.scored] / energies.sum())
 
     def report(self) -> dict[str, Any]:
         """Every figure, with None for what could not be measured. Levels are in dB against 1.0."""
         match, drift, timing, rate_hz = self.match, self.drift, self.timing, self.streams.rate_hz
         sent = finite(self.streams.tx.read(self.tx_levels.loud_at, matching.PROBE))
         heard = len(sent) > 1 and self.tx_levels.power > 0
-        outcome = self.run.outcome if self.run and self.run.outcome.status["filters"] else None
+        outcome = self.run.outcome if self.run and (match or self.run.outcome.cancelled) else None
+        first = self.run.first if self.run else 0
         return {
             "tx": describe_levels(self.streams.tx, self.tx_levels),
             "rx": describe_levels(self.streams.rx, self.rx_levels),
@@ -212,6 +221,9 @@ class Diagnosis:
             "clock_offset_ppm": timing.clock_offset_ppm if timing and len(timing.delay) else None,
             "linear_db": self.linear_db,
             "nonlinear_db": outcome and outcome.cancellation_db,
+            "span": outcome and [first + sample for sample in outcome.span],
+            "whole_db": outcome and outcome.whole_db,
+            "tried_samples": outcome and int(outcome.rx.edges[-1]),
             **self._residual_report(),
             "limit": self.limit()._asdict(),
             "faults": [fault._asdict() for fault in self.faults()],
@@ -222,9 +234,9 @@ class Diagnosis:
         if (residual := self.residual) is None:
             keys = ("noise_floor_db", "phase_noise_deg", "transmitter_noise_db", "far_echo")
             return {"echoes": [], **dict.fromkeys(keys)}
-        tx_noise, far = residual.transmitter_noise, None
-        if echo := residual.far_echo:
-            far = {"lag": echo.lag, "level_db": residual.relative_db(echo.share * residual.power)}
+        far = None
+        if residual.echo and (level_db := limits.far_echo_db(residual)) is not None:
+            far = {"lag": residual.echo.lag, "level_db": level_db}
         return {
             "echoes": [
                 # Without a sample rate, a Doppler has no unit.
@@ -235,7 +247,7 @@ class Diagnosis:
             "far_echo": far,
             "noise_floor_db": decibels(residual.floor) if residual.floor else None,
             "phase_noise_deg": self.phase_noise_deg,
-            "transmitter_noise_db": tx_noise and residual.relative_db(tx_noise),
+            "transmitter_noise_db": limits.transmitter_noise_db(residual),
         }
 
     def _why_unmatched(self) -> Finding:

@@ -1,15 +1,32 @@
-"""What lies between a cancelled recording and its noise floor, each with its remedy."""
+"""The cause that explains most of a residual, with its remedy."""
 
-import math
 from typing import NamedTuple
 
-from fdsic_core.measurement.levels import Levels
+from fdsic_core.measurement.levels import Levels, decibels
 
-from ..echoes import EchoPath
-from ..recorded_run import Outcome
 from .residual import EARLIEST_ECHO, LATEST_ECHO, Residual
 
+MOST = 0.5
+NOTICEABLE = 0.023  # of the noise: 0.1 dB. The tracker's own farthest taps may leave less.
 MEASURE_NOISE = "record rx with the transmitter off, and give that as --noise"
+# Where several explain most of it, the earlier says more.
+CAUSES = {
+    "clipping": "rx's clipping; lower the receive gain or add attenuation",
+    "lost_samples": "what is missed around the jumps in the delay",
+    "distortion": "distortion; lower the transmit level, or the receive gain",
+    "image": "the mirror image of tx: I and Q are not filtered or delayed alike",
+    "phase_noise": "phase noise; run the transmitter and the receiver from one oscillator",
+    "gain": "a gain that changes too fast to follow; if automatic gain control is on, turn it off",
+    "channel": "a copy of tx that is not followed: its path changes too fast, or is not yet learnt",
+    "echo": "{echo}",
+    "transmitter_noise": "{transmitter_noise}; if no other station was on, it is the "
+    "transmitter's noise or distortion, which more isolation lowers",
+    "noise": "the noise floor, which is within 3 dB{whose}",
+}
+UNKNOWN = (
+    "not known: no test explains most of what is left. "
+    "To measure the canceller alone, record with every other station off"
+)
 
 
 class Finding(NamedTuple):
@@ -17,74 +34,53 @@ class Finding(NamedTuple):
     message: str
 
 
-def phase_noise_deg(outcome: Outcome, residual: Residual) -> float:
-    """RMS: what the canceller follows or, if that is less, what it leaves."""
-    left = residual.phase_share * residual.power if residual.phase_share > 0.1 else 0.0
-    left_deg = math.degrees(math.sqrt(left / (residual.interference or math.inf)))
-    return max(float(outcome.status["phase_noise_deg"]), left_deg)
+def far_echo_db(residual: Residual) -> float | None:
+    """Against the interference, of an echo beyond the canceller's reach that raises the noise."""
+    echo = residual.echo
+    if echo is None or EARLIEST_ECHO <= echo.lag <= LATEST_ECHO:
+        return None
+    noticed = echo.power > NOTICEABLE * (residual.floor or residual.power)
+    return decibels(echo.power / residual.interference) if noticed else None
 
 
-def impairments(
-    residual: Residual, echoes: list[EchoPath], phase_deg: float | None
-) -> list[Finding]:
-    """What is there, whether or not it sets the limit."""
+def transmitter_noise_db(residual: Residual) -> float | None:
+    """Likewise the white noise that comes with the transmitter, if it is most of the residual.
+
+    Less than that could be the leftover of something else, which spills into the empty band too.
+    """
+    if not residual.floor or not residual.quiet:
+        return None
+    added = residual.floor - residual.quiet
+    return decibels(added / residual.interference) if added > MOST * residual.power else None
+
+
+def measured(residual: Residual) -> dict[str, str]:
+    """The words for those two, where they are there."""
     texts = {}
-    if echo := residual.far_echo:
+    if residual.echo and (level_db := far_echo_db(residual)) is not None:
         texts["echo"] = (
-            f"an echo {echo.lag:+} samples from the main path, at "
-            f"{residual.relative_db(echo.share * residual.power):.0f} dB, is beyond the "
-            f"canceller's {EARLIEST_ECHO} to +{LATEST_ECHO}; lower the sample rate, or turn the "
-            "antennas from what reflects"
+            f"an echo {residual.echo.lag:+} samples from the main path, at {level_db:.0f} dB, "
+            f"which is beyond the canceller's {EARLIEST_ECHO} to +{LATEST_ECHO}"
         )
-    if movers := [echo.level_db for echo in echoes if echo.doppler_hz]:
-        texts["moving_echoes"] = (
-            f"{len(movers)} moving echo(es), up to {max(movers):.0f} dB, which the "
-            "canceller follows; to leave less, keep people, fans and traffic from the antennas"
-        )
-    if phase_deg:
-        texts["phase_noise"] = (
-            f"{phase_deg:.2g}° RMS of phase noise, which the canceller follows; to leave less, "
-            "run the transmitter and the receiver from one oscillator"
-        )
-    if power := residual.transmitter_noise:
+    if (level_db := transmitter_noise_db(residual)) is not None:
         texts["transmitter_noise"] = (
-            f"transmitter noise at {residual.relative_db(power):.0f} dB, which tx does not "
-            "predict; raise tx's digital level and lower its analog gain, or add isolation"
+            f"white noise at {level_db:.0f} dB that is absent with the transmitter off"
         )
-    return [Finding(cause, text) for cause, text in texts.items()]
+    return texts
 
 
-def limit(
-    outcome: Outcome, residual: Residual, noise: Levels | None, found: list[Finding]
-) -> Finding:
-    """The largest part of the residual."""
-    present = {finding.cause: finding for finding in found}
-    if outcome.cancellation_db > 70:
-        return Finding("precision", "numerical precision: rx has no noise to speak of")
-    if (echo := residual.echo) and echo.lag and echo.share > 0.1:
-        text = (
-            f"an echo {echo.lag:+} samples from the main path that is not fully cancelled; "
-            "record for longer, with tracking on"
-        )
-        return present.get("echo", Finding("echo", text))
-    if residual.phase_share > 0.25:
-        return present["phase_noise"]
-    if residual.gain_share > 0.5:
-        text = (
-            "the channel, which is not yet learnt wherever tx hops or sweeps to, or changes too "
-            "fast; record for longer, or send a wider signal"
-        )
-        return Finding("channel", text)
-    if residual.peak_share > 0.35:
-        text = "distortion or noise that grows with tx's peaks; lower the transmit level"
-        return Finding("distortion", text)
-    if noise and residual.power < 2 * noise.power:
-        return Finding("noise", "the noise floor, which is within 3 dB")
-    if residual.floor is not None and residual.power < 2 * residual.floor:
-        text = "the noise floor, which is within 3 dB. It may be the transmitter's: to tell, "
-        text = "the noise floor, and what the canceller leaves" if noise else text + MEASURE_NOISE
-        return present.get("transmitter_noise", Finding("noise", text))
-    text = "a signal that tx does not explain: a remote transmitter, or noise"
-    if "moving_echoes" in present:
-        text += ", or what is left of the moving echoes"
-    return Finding("other_signal", text)
+def limit(residual: Residual, noise: Levels | None, at_jumps: float) -> Finding:
+    """`at_jumps` is the share of the residual that lies where the delay jumps."""
+    texts, shares = measured(residual), residual.shares | {"lost_samples": at_jumps}
+    shares["transmitter_noise"] = float("transmitter_noise" in texts)
+    shares["noise"] = (noise.power if noise else residual.floor or 0) / residual.power
+    if echo := residual.echo:
+        shares["echo"] = echo.power / residual.power
+        near = f"an echo {echo.lag:+} samples from the main path that is not fully cancelled"
+        remedy = "; lower the sample rate, or turn the antennas from what reflects"
+        texts["echo"] = texts["echo"] + remedy if "echo" in texts else near
+    whose = "" if noise else f". It may come with the transmitter: to tell, {MEASURE_NOISE}"
+    for cause, text in CAUSES.items():
+        if shares.get(cause, 0) > MOST:
+            return Finding(cause, text.format(whose=whose, **texts))
+    return Finding("unknown", UNKNOWN)

@@ -13,7 +13,7 @@ from fdsic_core.measurement.power import mean_power
 from ..extension import search_delay
 from .streams import Streams
 
-PROBE = 1 << 14  # rx samples that are searched for
+PROBE, SHORT_PROBE = 1 << 14, 2048  # rx samples that are searched for
 NEAR, FAR = 1 << 16, 1 << 21  # the largest delay of the first search, and of the second
 SHORTEST = 64
 TAPS = 8  # on each side
@@ -108,6 +108,8 @@ def find_match(streams: Streams, tx_levels: Levels, rx_levels: Levels) -> Match 
     searches = [(run, NEAR) for run in dict.fromkeys(runs)]
     if max(tx.length, rx.length) > NEAR:
         searches.append((runs[0], FAR))
+    if runs[0][1] > SHORT_PROBE:  # for a delay that does not hold still for long
+        searches.append(((runs[0][0], SHORT_PROBE), NEAR))
     for (start, length), reach in searches:
         if match := _best_match(streams, start, length, reach):
             return _check_frequency(streams, match) if match.correction.frequency else match

@@ -1,177 +1,191 @@
-"""What the canceller's output is made of, from an excerpt of the span that was scored."""
+"""What the canceller's output is made of: the share of it that each cause explains."""
 
+import math
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from fdsic_core.measurement.levels import (
-    Levels,
-    decibels,
-    finite,
-    measure_levels,
-    noise_floor,
-    power_spectrum,
-)
+from fdsic_core.filters.window import measure_bandwidth
+from fdsic_core.measurement.levels import Levels, decibels, finite, noise_floor, power_spectrum
 from fdsic_core.measurement.power import mean_power
 from fdsic_core.recordings import Recording
 
 from ..recorded_run import Outcome
-from .match import PROBE, search
+from .match import TAPS, search, tap_rows
 from .streams import Streams
 
 EARLIEST_ECHO, LATEST_ECHO = -64, 512  # the canceller's reach, in samples from the main path
 ECHO_SEARCH = 1 << 14
-NOTICEABLE = 0.023  # of the noise: 0.1 dB. The tracker's own farthest taps may leave less.
-EXCERPT = 1 << 16
-LINEAR_FIT = 1 << 13
-FEWEST = 256  # samples
-BLOCK = 32  # samples over which an oscillator's phase holds, and distortion averages out
-LONG_BLOCK = 1024  # the same for the gain of a channel, under a narrow tx
+EXCERPTS, EXCERPT, FEWEST = 8, 4096, 256  # the last two in samples
+STILL = 512  # samples over which a channel is taken to hold still
+INDEPENDENT = 20  # samples of tx over which a gain or a phase is, and distortion averages out
+
+
+class Run(NamedTuple):
+    """The canceller's work on some streams."""
+
+    streams: Streams
+    outcome: Outcome
+    out: Recording
+    first: int = 0  # the sample of the whole rx at which they begin
+
+    def read(self, middle: int, length: int) -> "Excerpt":
+        """Samples of the scored span, with no gap and no frequency offset."""
+        first, last = self.outcome.span
+        length = min(length, last - first)
+        start = min(max(middle - length // 2, first), last - length)
+        start, length = self.streams.longest_run(start, length)
+        received, out = self.streams.rx.read(start, length), self.out.read(start, length)
+        usable, correction = np.isfinite(received) & (received != 0), self.outcome.correction
+        removed, left = finite(received - out) * usable, finite(out) * usable
+        removed -= usable * removed.sum() / max(usable.sum(), 1)
+        turn = correction.turn(self.streams, start, length).conj()
+        return Excerpt(start, finite(received), removed * turn, left * turn, usable)
+
+
+class Excerpt(NamedTuple):
+    start: int
+    received: np.ndarray
+    removed: np.ndarray  # the canceller's prediction, without its DC
+    left: np.ndarray
+    usable: np.ndarray  # elsewhere those two are zero
 
 
 class Echo(NamedTuple):
     lag: int
-    share: float  # of the residual's power
-
-    @property
-    def within_reach(self) -> bool:
-        return EARLIEST_ECHO <= self.lag <= LATEST_ECHO
+    power: float
 
 
 @dataclass(frozen=True)
 class Residual:
-    """Powers are in rx's units. Shares are of the residual's power."""
+    """Powers are in rx's units, over the scored span."""
 
     power: float
-    interference: float  # the power that was removed
-    floor: float | None  # as white noise, from where tx is empty; None if tx fills the band
+    interference: float  # the power that was removed, where it is loudest
+    shares: dict[str, float]  # of `power`, by cause. They overlap
+    floor: float | None  # steady white noise; None if tx fills the band
     quiet: float | None  # the same with the transmitter off, where that is known
-    phase_share: float  # in quadrature with the interference, and slow
-    gain_share: float  # a slowly changing multiple of the interference
-    peak_share: float  # grows with the interference's envelope
     echo: Echo | None  # the strongest copy of tx
-    distortion: float | None  # the share of the interference that no linear filter removes
-    linear_spectrum: np.ndarray | None  # of what a linear filter would leave
-
-    def relative_db(self, power: float) -> float:
-        return decibels(power) - decibels(self.interference)
-
-    @property
-    def far_echo(self) -> Echo | None:
-        """One beyond the canceller's reach, if it raises the noise."""
-        if self.echo is None or self.echo.within_reach:
-            return None
-        least = NOTICEABLE * (self.floor or self.power)
-        return self.echo if self.echo.share * self.power > least else None
-
-    @property
-    def transmitter_noise(self) -> float | None:
-        """The floor that comes with the transmitter, if it is at least the receiver's own.
-
-        Less than that could be distortion, which spills into the empty band too.
-        """
-        if self.floor is None or self.quiet is None or self.floor < 2 * self.quiet:
-            return None
-        return self.floor - self.quiet
+    nonlinear: np.ndarray | None  # what a linear filter leaves of `interference`
+    linear_spectrum: np.ndarray | None  # of that and the residual
 
 
-def examine(
-    streams: Streams, outcome: Outcome, out: Recording, noise: Levels | None, timeable: bool
-) -> Residual | None:
-    """None when too little was scored.
-
-    Unless tx is `timeable`, an echo has no one delay, and may pass for phase noise.
-    """
-    first, last = outcome.span
-    length = min(EXCERPT, last - first)
-    if length < FEWEST or outcome.delay is None:
+def examine(run: Run, noise: Levels | None, rx_levels: Levels) -> Residual | None:
+    """None when too little was scored."""
+    outcome, scored = run.outcome, run.outcome.scored
+    edges, energies = outcome.out.edges[scored.start :], outcome.out.energies[scored]
+    middles, power = (edges[:-1] + edges[1:]) // 2, outcome.out.power(scored)
+    if outcome.delay is None or not power:
         return None
-    start = min(measure_levels(streams.rx, first, last).loud_at, last - length)
-    start, length = streams.longest_run(start, length)
-    received, left = streams.rx.read(start, length), out.read(start, length)
-    usable, correction = np.isfinite(received), outcome.correction
-    if np.count_nonzero(usable) < FEWEST:
+    # Each excerpt stands for an equal part of the residual's energy, so a burst is not missed.
+    marks = (np.arange(EXCERPTS) + 0.5) / EXCERPTS * energies.sum()
+    chosen = np.searchsorted(energies.cumsum(), marks)
+    excerpts = [run.read(int(middles[k]), EXCERPT) for k in chosen]
+    gone = (outcome.rx.variances() - outcome.out.powers())[scored]
+    width = 2 * EXCERPT * len(gone) // int(edges[len(gone)] - edges[0])  # in bins
+    loudest = np.argmax(np.convolve(gone, np.ones(min(max(width, 1), len(gone))), "same"))
+    loud = run.read(int(middles[loudest]), 2 * EXCERPT)
+    if min(np.count_nonzero(e.usable) for e in (loud, *excerpts)) < FEWEST:
         return None
-    removed = finite(received - left)
-    removed[usable] -= removed[usable].mean()
-    residual = finite(left)
-    if correction.frequency:
-        turn = correction.turn(streams, start, length).conj()
-        removed, residual = removed * turn, residual * turn
-    origin = streams.clock(start) - outcome.delay
-    sent = correction.sent(streams, origin - ECHO_SEARCH, length + 2 * ECHO_SEARCH)
-    tx_spectrum = power_spectrum(finite(sent[ECHO_SEARCH:-ECHO_SEARCH]))
-    # A short stretch, so that an echo that moves still adds up.
-    at = _loudest(removed, LINEAR_FIT)
-    peak = search(sent[at:], residual[at:][:PROBE], ECHO_SEARCH, -ECHO_SEARCH, ECHO_SEARCH)
-    beyond = _beyond_linear(sent[at:], removed[at:][:LINEAR_FIT], usable[at:][:LINEAR_FIT], outcome)
-    fitted = at + np.flatnonzero(usable[at:][:LINEAR_FIT])
-    share = None if beyond is None else mean_power(beyond) / (mean_power(removed[fitted]) or 1)
-    linear_spectrum = None if beyond is None else power_spectrum(beyond + residual[fitted])
-    removed, residual = removed[usable], residual[usable]
+    shares: dict[str, float] = defaultdict(float)
+    for k, excerpt in zip(chosen, excerpts, strict=True):
+        # An excerpt that is quieter than the longer bin around it speaks for only part of that.
+        covered = mean_power(excerpt.left) * max(edges[k + 1] - edges[k], EXCERPT) / energies[k]
+        for cause, share in _explain(excerpt, rx_levels).items():
+            shares[cause] += min(covered, 1) * share / EXCERPTS
+
+    origin = run.streams.clock(loud.start) - outcome.delay - ECHO_SEARCH
+    sent = finite(outcome.correction.sent(run.streams, origin, len(loud.left) + 2 * ECHO_SEARCH))
+    echo, left = None, loud.left[loud.usable]
+    peak = search(sent, loud.left, ECHO_SEARCH, -ECHO_SEARCH, ECHO_SEARCH)
+    if peak and not peak.ambiguous:
+        echo = Echo(peak.delay, peak.coherence * min(mean_power(left), power))
+    nonlinear = _beyond_linear(sent, loud, outcome.listed("echo_lags"))
+    linear = None if nonlinear is None else power_spectrum(nonlinear + left)
+    removed = mean_power(loud.removed[loud.usable]) or power
     return Residual(
-        power=mean_power(residual),
-        interference=mean_power(removed),
-        floor=noise_floor(power_spectrum(residual), tx_spectrum),
-        quiet=noise_floor(noise.spectrum, tx_spectrum) if noise else outcome.rx.lowest_variance(),
-        phase_share=_phase_share(removed, residual) if timeable else 0.0,
-        gain_share=_gain_share(removed, residual),
-        peak_share=_peak_share(removed, residual),
-        echo=Echo(peak.delay, peak.coherence) if peak and timeable else None,
-        distortion=share,
-        linear_spectrum=linear_spectrum,
+        power, removed, shares, *_floors(outcome, excerpts, noise), echo, nonlinear, linear
     )
 
 
-def _loudest(samples: np.ndarray, length: int) -> int:
-    """Where the loudest stretch of that length begins. A tx that is keyed may be off elsewhere."""
-    energy = np.r_[0, np.cumsum(np.abs(samples) ** 2)]
-    return int(np.argmax(energy[length:] - energy[:-length])) if len(samples) > length else 0
+def followed_phase_noise_deg(outcome: Outcome) -> float:
+    """The canceller's figure, if that much stands above what it leaves. Otherwise 0."""
+    degrees = float(outcome.status["phase_noise_deg"])
+    return degrees * (decibels(math.radians(degrees) ** 2) > -outcome.cancellation_db)
 
 
-def _beyond_linear(
-    sent: np.ndarray, removed: np.ndarray, usable: np.ndarray, outcome: Outcome
-) -> np.ndarray | None:
-    """What least squares leaves of `removed`, with taps at the main path and at each echo."""
-    near = {int(lag) + k for lag in outcome.listed("echo_lags") for k in range(-6, 7)}
-    lags = np.array(sorted(near | set(range(-32, 33))))
-    rows = np.flatnonzero(usable)
+def _floors(
+    outcome: Outcome, excerpts: list[Excerpt], noise: Levels | None
+) -> tuple[float | None, float | None]:
+    """White noise with the transmitter on and off: not what comes in pulses or varies with tx."""
+    spectra, steady = [], []
+    for excerpt in excerpts:
+        signals = excerpt.removed, excerpt.left
+        spectra.append([power_spectrum(np.where(excerpt.usable, v, np.nan)) for v in signals])
+        size, power = (np.abs(v[excerpt.usable]) ** 2 for v in signals)
+        quarters = np.array_split(power[np.argsort(size)], 4)
+        steady.append(min(map(np.median, quarters)) / np.log(2))  # the mean, if it is Gaussian
+    band, left = np.mean(spectra, axis=0)
+    quiet = noise_floor(noise.spectrum, band) if noise else outcome.rx.lowest_variance()
+    if floor := noise_floor(left, band):
+        powers = outcome.out.powers()[outcome.scored]
+        floor = min(floor, float(np.mean(steady)), float(np.median(powers[powers > 0])))
+        if followed_phase_noise_deg(outcome):
+            floor = quiet if quiet and quiet < floor else None  # what is left of that is white too
+    return floor, quiet
+
+
+def _explain(excerpt: Excerpt, rx_levels: Levels) -> dict[str, float]:
+    """Each cause makes the residual a certain function of the interference, which is fitted."""
+    left, total = excerpt.left, _energy(excerpt.left) or 1
+    x = excerpt.removed / (np.sqrt(mean_power(excerpt.removed)) or 1)
+    linear, size = tap_rows(np.pad(x, TAPS)), np.abs(x) / (np.abs(x).max() or 1)
+    cubic = tap_rows(np.pad(x * size**2, 2), 2)
+    curve = np.column_stack([linear, cubic, *(x * size**order for order in (1, 3, 4, 6))])
+
+    def share(columns: np.ndarray, given: int = 0, block: int = EXCERPT) -> float:
+        """What columns add to the first `given`, less what they add from another time."""
+        chance = np.column_stack([columns[:, :given], np.roll(columns[:, given:], len(x) // 3, 0)])
+        return (_energy(_fit(chance, left, block)) - _energy(_fit(columns, left, block))) / total
+
+    changing = _fit(curve, left)
+    # What real multiples of x explain, less imaginary ones. Chance gives both alike.
+    starts = np.arange(0, len(x), round(INDEPENDENT / max(measure_bandwidth(x), 1e-3)))
+    along, energy = (np.add.reduceat(x.conj() * v, starts) for v in (changing, x))
+    gain = float(np.sum((along**2).real / np.maximum(energy.real, 1e-9))) / total
+    parts = np.maximum(abs(excerpt.received.real), abs(excerpt.received.imag))
+    return {
+        "clipping": _energy(left[parts > 0.99 * rx_levels.peak]) / total * bool(rx_levels.clipped),
+        "distortion": share(curve, linear.shape[1]),
+        "image": share(np.column_stack([linear, linear.conj()]), linear.shape[1]),
+        "phase_noise": -gain,
+        "gain": gain,
+        "channel": share(linear, block=STILL),
+    }
+
+
+def _fit(columns: np.ndarray, target: np.ndarray, block: int | None = None) -> np.ndarray:
+    """What least squares leaves, with weights of its own for each block."""
+    remainder = []
+    for start in range(0, len(target), block or len(target)):
+        rows, part = (v[start:][:block] for v in (columns, target))
+        gram = rows.conj().T @ rows
+        gram += (1e-10 * gram.trace().real / len(gram) or 1) * np.eye(len(gram))
+        remainder.append(part - rows @ np.linalg.solve(gram, rows.conj().T @ part))
+    return np.concatenate(remainder)
+
+
+def _beyond_linear(sent: np.ndarray, loud: Excerpt, echo_lags: list[float]) -> np.ndarray | None:
+    """What least squares leaves of the interference, with taps at the main path and each echo."""
+    lags = np.union1d(np.add.outer(np.array(echo_lags, int), range(-6, 7)), range(-32, 33))
+    rows = np.flatnonzero(loud.usable)
     if len(rows) < 3 * len(lags):
         return None
-    x = finite(sent[: len(removed) + 2 * ECHO_SEARCH])
-    x /= np.sqrt(mean_power(x[ECHO_SEARCH:-ECHO_SEARCH])) or 1
-    design = np.column_stack([x[rows[:, None] + ECHO_SEARCH - lags], np.ones(len(rows))])
-    adjoint = design.conj().T
-    gram = adjoint @ design + 1e-10 * len(rows) * np.eye(len(adjoint))
-    left = removed[rows] - design @ np.linalg.solve(gram, adjoint @ removed[rows])
+    x = sent[rows[:, None] + ECHO_SEARCH - lags] / (np.sqrt(mean_power(sent)) or 1)
+    left = _fit(np.column_stack([x, np.ones(len(rows))]), loud.removed[rows])
     return left * np.sqrt(len(rows) / (len(rows) - len(lags)))  # the fit took that much by chance
 
 
-def _phase_share(removed: np.ndarray, residual: np.ndarray) -> float:
-    """Anything else in the residual lies as much in phase with the interference as across it.
-
-    Only changes from one block to a later one count: a steady error is the tracker's lag.
-    """
-    p, r = (v[: len(v) // BLOCK * BLOCK].reshape(-1, BLOCK) for v in (removed, residual))
-    energy, along = np.sum(np.abs(p) ** 2, axis=1), np.sum(p.conj() * r, axis=1)
-    scaled = along / np.sqrt(np.where(energy > 0, energy, 1))
-    change = (scaled[8:] - scaled[:-8]) / np.sqrt(2)
-    return max(float(np.sum(change.imag**2 - change.real**2) / (np.vdot(r, r).real or 1)), 0.0)
-
-
-def _gain_share(removed: np.ndarray, residual: np.ndarray) -> float:
-    whole = len(removed) // LONG_BLOCK * LONG_BLOCK
-    p, r = (v[:whole].reshape(-1, LONG_BLOCK) for v in (removed, residual))
-    energy, along = np.sum(np.abs(p) ** 2, axis=1), np.sum(p.conj() * r, axis=1)
-    explained = np.sum(np.abs(along) ** 2 / np.where(energy > 0, energy, 1))
-    return float(explained / (np.vdot(r, r).real or 1))
-
-
-def _peak_share(removed: np.ndarray, residual: np.ndarray) -> float:
-    """Among the samples at which the transmitter is on."""
-    level = np.convolve(np.abs(removed) ** 2, np.ones(BLOCK), "same")
-    on = level > 0.01 * level.mean()
-    power = np.abs(residual[on][np.argsort(np.abs(removed[on]))]) ** 2
-    if len(power) < 2:
-        return 0.0
-    return max(1 - float(power[: len(power) // 2].mean() / (power.mean() or 1)), 0.0)
+def _energy(values: np.ndarray) -> float:
+    return float(np.vdot(values, values).real)

@@ -109,14 +109,14 @@ def power_spectrum(samples: np.ndarray, bins: int = BINS) -> np.ndarray:
 
 
 def noise_floor(residual_spectrum: np.ndarray, tx_spectrum: np.ndarray) -> float | None:
-    """The power of white noise at the level that the residual has where tx is empty.
+    """The most white noise that the residual can hold, judged where tx is empty and overall.
 
-    Leftover distortion spills there too, so a low quantile is nearer the truth than the mean.
+    Leftover distortion and other stations lie there too, so a low quantile is nearer the truth.
     """
     empty = tx_spectrum < 1e-2 * tx_spectrum.mean()
     if empty.mean() < 0.05:
         return None
-    return float(min(np.quantile(residual_spectrum[empty], 0.3), residual_spectrum.mean()))
+    return float(min(np.quantile(s, 0.3) for s in (residual_spectrum[empty], residual_spectrum)))
 
 
 def _clipped_share(parts: np.ndarray) -> float:
