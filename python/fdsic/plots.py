@@ -48,12 +48,12 @@ def plot_diagnosis(path: Path, title: str, diagnosis: Diagnosis) -> None:
             "tx, at rx's power": (tx.spectrum * rx.power / (tx.power or 1), REFERENCE),
             "rx": (rx.spectrum, BEFORE),
         }
-        run, residual = diagnosis.run, diagnosis.residual
-        if residual and residual.linear_spectrum is not None:
-            curves[f"linear, {diagnosis.linear_db:.1f} dB"] = residual.linear_spectrum, LINEAR
-        if run and run.outcome.cancelled:
-            left = measure_levels(run.out, *run.outcome.span).spectrum
-            curves[f"cancelled, {run.outcome.cancellation_db:.1f} dB"] = left, AFTER
+        run = diagnosis.run
+        tried = (("linear", diagnosis.linear_run, LINEAR), ("cancelled", run, AFTER))
+        for label, done, colour in tried:
+            if done and done.outcome.cancelled:
+                left = measure_levels(done.out, *done.outcome.span).spectrum
+                curves[f"{label}, {done.outcome.cancellation_db:.1f} dB"] = left, colour
         if diagnosis.noise:
             curves["transmitter off"] = diagnosis.noise.spectrum, "black"
         _draw_spectra(spectrum, curves, rate_hz)

@@ -187,12 +187,12 @@ def test_whatever_is_named_for_a_planted_fault_is_true(fault, noise_known):
     tx, rx, noise, true_causes = planted.plant(fault, seed, **WAVEFORMS[seed % len(WAVEFORMS)])
     levels = measure_levels(from_array(noise)) if noise_known else None
     diagnosis = Diagnosis(Streams(from_array(tx), from_array(rx), 25e6), levels)
-    report, outcome = diagnosis.report(), diagnosis.run.outcome
+    outcome = diagnosis.run.outcome
     allowed = true_causes | {"unknown" if outcome.cancelled else "not_cancelled"}
     if outcome.out.power(outcome.scored) < 2.2 * np.var(noise):  # the canceller coped
         allowed |= {"noise"}
-    named = [report["limit"], *report["faults"], *report["impairments"]]
-    assert {finding["cause"] for finding in named} <= allowed
+    named = [diagnosis.limit(), *diagnosis.faults(), *diagnosis.impairments()]
+    assert {finding.cause for finding in named} <= allowed
 
 
 @pytest.mark.parametrize(

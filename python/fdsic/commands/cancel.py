@@ -290,16 +290,6 @@ def _explain(diagnosis: "Diagnosis", outcome: "Outcome") -> list[str]:
     return lines
 
 
-def cancellation_text(report: dict[str, Any]) -> str:
-    """The span's figure, and the whole file's beside it."""
-    if not report["cancelled"] and report["whole_db"] == 0:
-        return "none"
-    figure = f"{report['cancellation_db']:.1f} dB" if report["cancelled"] else "none"
-    return "{} over samples {:,} to {:,}, {:.1f} dB over the whole file".format(
-        figure, *report["span"], report["whole_db"]
-    )
-
-
 def _print(report: dict[str, Any]) -> None:
     from ..diagnosis.limits import MEASURE_NOISE
 
@@ -308,7 +298,7 @@ def _print(report: dict[str, Any]) -> None:
     unknown = None if asked else f"not measured; {MEASURE_NOISE}"
     options.print_rows(
         [
-            ("cancellation", cancellation_text(report)),
+            ("cancellation", options.cancellation_text(report)),
             ("noise rise", unknown if rise is None else f"{rise:.1f} dB"),
             ("delay", None if report["delay"] is None else f"{report['delay']:,} samples"),
             ("speed", options.speed_text(report) if report["cancelled"] else None),

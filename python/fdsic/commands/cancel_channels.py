@@ -28,7 +28,6 @@ from ..diagnosis.streams import Streams
 from ..offline import Write
 from ..recorded_run import Outcome, cancel_channels
 from . import calibration_files, options
-from .cancel import cancellation_text
 from .spectrum import least_cancelled, save_spectrum
 
 
@@ -158,7 +157,7 @@ def _report(pairs: Sequence[Pair], outcomes: Sequence[Outcome], outs: list[Path]
 def _print(report: dict[str, Any]) -> None:
     rows: list[tuple[str, str | Path | None]] = []
     for index, facts in enumerate(report["receivers"]):
-        parts = [cancellation_text(facts), facts["reason"], facts["note"]]
+        parts = [options.cancellation_text(facts), facts["reason"], facts["note"]]
         rows.append((f"receiver {index}", "; ".join(filter(None, parts))))
     delays = ("none" if delay is None else f"{delay:,}" for delay in report["delays"])
     rows.append(("delays", f"{' and '.join(delays)} samples"))

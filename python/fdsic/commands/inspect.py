@@ -10,10 +10,6 @@ from . import options
 
 PLOT = "fdsic-inspect.png"
 ECHO_ROWS = 6
-CANCELS = (
-    "cancels {nonlinear_db:.1f} dB over samples {span[0]:,} to {span[1]:,}, "
-    "{whole_db:.1f} dB over all {tried_samples:,} tried"
-)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -93,8 +89,8 @@ def _print(report: dict[str, Any], plot: Path | None) -> None:
                 "noise floor",
                 row("noise_floor_db", "at most about {noise_floor_db:.1f} dB, from the empty band"),
             ),
-            ("linear", row("linear_db", "would cancel {linear_db:.1f} dB")),
-            ("nonlinear", row("nonlinear_db", CANCELS)),
+            ("linear", row("linear_db", "cancels {linear_db:.1f} dB")),
+            ("nonlinear", row("nonlinear_db", options.TRIAL_TEXT)),
             *(("echo", _echo(echo)) for echo in _strongest(report["echoes"])),
             *(("fault", fault["message"]) for fault in report["faults"] if fault != limit),
             *(("found", found["message"]) for found in report["impairments"] if found != limit),

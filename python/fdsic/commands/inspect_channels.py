@@ -15,7 +15,6 @@ from ..diagnosis.streams import Streams
 from ..echoes import list_echoes
 from ..recorded_run import Outcome
 from . import options
-from .inspect import CANCELS
 from .spectrum import least_cancelled, save_spectrum
 
 
@@ -73,7 +72,7 @@ def _print(report: dict[str, Any]) -> None:
         rows.append(
             (
                 "  together",
-                CANCELS.format(**facts)
+                options.TRIAL_TEXT.format(**facts)
                 if figure
                 else f"nothing is cancelled; {facts['reason']}".rstrip("; "),
             )

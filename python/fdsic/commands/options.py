@@ -15,6 +15,10 @@ if TYPE_CHECKING:
     from fdsic_core.recordings import Pair
 
 PLOT_SUFFIXES = (".png", ".svg", ".pdf")
+TRIAL_TEXT = (
+    "cancels {nonlinear_db:.1f} dB over samples {span[0]:,} to {span[1]:,}, "
+    "{whole_db:.1f} dB over all {tried_samples:,} tried"
+)
 
 
 def add_pair(
@@ -168,6 +172,16 @@ def print_rows(rows: Iterable[tuple[str, str | Path | None]]) -> None:
 def describe_recording(side: dict[str, Any]) -> str:
     level = "silent" if side["power_db"] is None else f"power {side['power_db']:.1f} dB"
     return "{file} ({format}), {samples:,} samples, {0}, peak {peak:.4g}".format(level, **side)
+
+
+def cancellation_text(report: dict[str, Any]) -> str:
+    """The span's figure, and the whole file's beside it."""
+    if not report["cancelled"] and report["whole_db"] == 0:
+        return "none"
+    figure = f"{report['cancellation_db']:.1f} dB" if report["cancelled"] else "none"
+    return "{} over samples {:,} to {:,}, {:.1f} dB over the whole file".format(
+        figure, *report["span"], report["whole_db"]
+    )
 
 
 def speed_text(report: dict[str, Any]) -> str:

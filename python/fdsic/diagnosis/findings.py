@@ -2,14 +2,13 @@
 
 import io
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from fdsic_core.filters.window import choose_stride, measure_bandwidth
 from fdsic_core.measurement.levels import Levels, decibels, finite, power_spectrum, survey
-from fdsic_core.measurement.power import mean_power
 from fdsic_core.recordings import Recording
 from fdsic_core.recordings.recording import from_array
 
@@ -17,20 +16,12 @@ from ..echoes import EchoPath, list_echoes
 from ..recorded_run import cancel_recordings
 from . import limits
 from . import match as matching
-from .drift import (
-    Drift,
-    Probe,
-    Timing,
-    measure_drift,
-    measure_phase_noise_deg,
-    measure_timing,
-    predict_probes,
-    without_false_gaps,
-)
+from .drift import Drift, Probe, measure_drift, measure_phase_noise_deg, predict_probes
 from .limits import Finding
 from .match import Correction, Match
 from .residual import Residual, Run, examine, followed_phase_noise_deg
 from .streams import Streams
+from .timing import Timing, measure_timing, without_false_gaps
 
 TRIAL_SAMPLES = 1 << 22
 CERTAIN = 100  # a peak's significance; chance gives about 12, and the search asks for 30
@@ -80,16 +71,23 @@ class Diagnosis:
     @cached_property
     def run(self) -> Run | None:
         """What `fdsic cancel` would do. One that has just done it puts its own run here."""
+        return self._try()
+
+    @cached_property
+    def linear_run(self) -> Run | None:
+        """The same with no model of the amplifier."""
+        return self._try(model="linear") if self.run and self.run.outcome.cancelled else None
+
+    def _try(self, **options: Any) -> Run | None:
         if not (self.tx_levels.power and self.rx_levels.power):
             return None
         streams, output, first = self.streams, io.BytesIO(), 0
         if (spare := streams.rx.length - TRIAL_SAMPLES) > 0:
-            first, delay = (
-                (min(self.match.start, spare), self.match.delay) if self.match else (0, 0)
-            )
+            start, delay = (self.match.start, self.match.delay) if self.match else (0, 0)
+            first = min(start, spare)
             streams = streams.excerpt(first, TRIAL_SAMPLES, delay)
         outcome = cancel_recordings(
-            streams, lambda samples: output.write(samples.data), self.correction
+            streams, lambda samples: output.write(samples.data), self.correction, **options
         )
         out = from_array(np.frombuffer(output.getbuffer(), np.complex64))
         return Run(streams, outcome, out, first)
@@ -103,9 +101,8 @@ class Diagnosis:
     def residual(self) -> Residual | None:
         if self.run is None or not self.run.outcome.cancelled:
             return None
-        residual = examine(self.run, self.noise, self.rx_levels)
-        timed = self.holds_still and self.match and not self.match.ambiguous
-        return residual if timed or residual is None else replace(residual, echo=None)
+        timed = self.holds_still and self.match is not None and not self.match.ambiguous
+        return examine(self.run, self.noise, self.rx_levels, timed)
 
     @property
     def phase_noise_deg(self) -> float:
@@ -121,12 +118,7 @@ class Diagnosis:
 
     @property
     def linear_db(self) -> float | None:
-        """The canceller's figure, had it left all that is not linear in tx."""
-        if self.run is None or self.residual is None or self.residual.nonlinear is None:
-            return None
-        left = 10 ** (-self.run.outcome.cancellation_db / 10)
-        share = mean_power(self.residual.nonlinear) / (self.residual.interference or 1)
-        return -decibels(left + share * (1 - left))
+        return self.linear_run.outcome.cancellation_db if self.linear_run else None
 
     def faults(self) -> list[Finding]:
         """What is wrong with the recordings themselves."""

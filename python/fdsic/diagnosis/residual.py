@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from fdsic_core.filters.window import measure_bandwidth
 from fdsic_core.measurement.levels import Levels, decibels, finite, noise_floor, power_spectrum
-from fdsic_core.measurement.power import mean_power
+from fdsic_core.measurement.power import energy, mean_power
 from fdsic_core.recordings import Recording
 
 from ..recorded_run import Outcome
@@ -30,10 +30,10 @@ class Run(NamedTuple):
     out: Recording
     first: int = 0  # the sample of the whole rx at which they begin
 
-    def read(self, middle: int, length: int) -> "Excerpt":
+    def read(self, middle: int) -> "Excerpt":
         """Samples of the scored span, with no gap and no frequency offset."""
         first, last = self.outcome.span
-        length = min(length, last - first)
+        length = min(EXCERPT, last - first)
         start = min(max(middle - length // 2, first), last - length)
         start, length = self.streams.longest_run(start, length)
         received, out = self.streams.rx.read(start, length), self.out.read(start, length)
@@ -67,12 +67,10 @@ class Residual:
     floor: float | None  # steady white noise; None if tx fills the band
     quiet: float | None  # the same with the transmitter off, where that is known
     echo: Echo | None  # the strongest copy of tx
-    nonlinear: np.ndarray | None  # what a linear filter leaves of `interference`
-    linear_spectrum: np.ndarray | None  # of that and the residual
 
 
-def examine(run: Run, noise: Levels | None, rx_levels: Levels) -> Residual | None:
-    """None when too little was scored."""
+def examine(run: Run, noise: Levels | None, rx_levels: Levels, timed: bool) -> Residual | None:
+    """None when too little was scored. Unless tx has one delay, `timed`, no echo can be placed."""
     outcome, scored = run.outcome, run.outcome.scored
     edges, energies = outcome.out.edges[scored.start :], outcome.out.energies[scored]
     middles, power = (edges[:-1] + edges[1:]) // 2, outcome.out.power(scored)
@@ -81,12 +79,8 @@ def examine(run: Run, noise: Levels | None, rx_levels: Levels) -> Residual | Non
     # Each excerpt stands for an equal part of the residual's energy, so a burst is not missed.
     marks = (np.arange(EXCERPTS) + 0.5) / EXCERPTS * energies.sum()
     chosen = np.searchsorted(energies.cumsum(), marks)
-    excerpts = [run.read(int(middles[k]), EXCERPT) for k in chosen]
-    gone = (outcome.rx.variances() - outcome.out.powers())[scored]
-    width = 2 * EXCERPT * len(gone) // int(edges[len(gone)] - edges[0])  # in bins
-    loudest = np.argmax(np.convolve(gone, np.ones(min(max(width, 1), len(gone))), "same"))
-    loud = run.read(int(middles[loudest]), 2 * EXCERPT)
-    if min(np.count_nonzero(e.usable) for e in (loud, *excerpts)) < FEWEST:
+    excerpts = [run.read(int(middles[k])) for k in chosen]
+    if min(np.count_nonzero(excerpt.usable) for excerpt in excerpts) < FEWEST:
         return None
     shares: dict[str, float] = defaultdict(float)
     for k, excerpt in zip(chosen, excerpts, strict=True):
@@ -95,18 +89,14 @@ def examine(run: Run, noise: Levels | None, rx_levels: Levels) -> Residual | Non
         for cause, share in _explain(excerpt, rx_levels).items():
             shares[cause] += min(covered, 1) * share / EXCERPTS
 
+    loud = max(excerpts, key=lambda excerpt: mean_power(excerpt.removed))
     origin = run.streams.clock(loud.start) - outcome.delay - ECHO_SEARCH
-    sent = finite(outcome.correction.sent(run.streams, origin, len(loud.left) + 2 * ECHO_SEARCH))
-    echo, left = None, loud.left[loud.usable]
-    peak = search(sent, loud.left, ECHO_SEARCH, -ECHO_SEARCH, ECHO_SEARCH)
-    if peak and not peak.ambiguous:
-        echo = Echo(peak.delay, peak.coherence * min(mean_power(left), power))
-    nonlinear = _beyond_linear(sent, loud, outcome.listed("echo_lags"))
-    linear = None if nonlinear is None else power_spectrum(nonlinear + left)
+    sent = outcome.correction.sent(run.streams, origin, len(loud.left) + 2 * ECHO_SEARCH)
+    echo, peak = None, search(sent, loud.left, ECHO_SEARCH, -ECHO_SEARCH, ECHO_SEARCH)
+    if peak and timed and not peak.ambiguous:
+        echo = Echo(peak.delay, peak.coherence * min(mean_power(loud.left), power))
     removed = mean_power(loud.removed[loud.usable]) or power
-    return Residual(
-        power, removed, shares, *_floors(outcome, excerpts, noise), echo, nonlinear, linear
-    )
+    return Residual(power, removed, shares, *_floors(outcome, excerpts, noise), echo)
 
 
 def followed_phase_noise_deg(outcome: Outcome) -> float:
@@ -138,7 +128,7 @@ def _floors(
 
 def _explain(excerpt: Excerpt, rx_levels: Levels) -> dict[str, float]:
     """Each cause makes the residual a certain function of the interference, which is fitted."""
-    left, total = excerpt.left, _energy(excerpt.left) or 1
+    left, total = excerpt.left, energy(excerpt.left) or 1
     x = excerpt.removed / (np.sqrt(mean_power(excerpt.removed)) or 1)
     linear, size = tap_rows(np.pad(x, TAPS)), np.abs(x) / (np.abs(x).max() or 1)
     cubic = tap_rows(np.pad(x * size**2, 2), 2)
@@ -147,16 +137,16 @@ def _explain(excerpt: Excerpt, rx_levels: Levels) -> dict[str, float]:
     def share(columns: np.ndarray, given: int = 0, block: int = EXCERPT) -> float:
         """What columns add to the first `given`, less what they add from another time."""
         chance = np.column_stack([columns[:, :given], np.roll(columns[:, given:], len(x) // 3, 0)])
-        return (_energy(_fit(chance, left, block)) - _energy(_fit(columns, left, block))) / total
+        return (energy(_fit(chance, left, block)) - energy(_fit(columns, left, block))) / total
 
     changing = _fit(curve, left)
     # What real multiples of x explain, less imaginary ones. Chance gives both alike.
     starts = np.arange(0, len(x), round(INDEPENDENT / max(measure_bandwidth(x), 1e-3)))
-    along, energy = (np.add.reduceat(x.conj() * v, starts) for v in (changing, x))
-    gain = float(np.sum((along**2).real / np.maximum(energy.real, 1e-9))) / total
+    along, weight = (np.add.reduceat(x.conj() * v, starts) for v in (changing, x))
+    gain = float(np.sum((along**2).real / np.maximum(weight.real, 1e-9))) / total
     parts = np.maximum(abs(excerpt.received.real), abs(excerpt.received.imag))
     return {
-        "clipping": _energy(left[parts > 0.99 * rx_levels.peak]) / total * bool(rx_levels.clipped),
+        "clipping": energy(left[parts > 0.99 * rx_levels.peak]) / total * bool(rx_levels.clipped),
         "distortion": share(curve, linear.shape[1]),
         "image": share(np.column_stack([linear, linear.conj()]), linear.shape[1]),
         "phase_noise": -gain,
@@ -165,27 +155,12 @@ def _explain(excerpt: Excerpt, rx_levels: Levels) -> dict[str, float]:
     }
 
 
-def _fit(columns: np.ndarray, target: np.ndarray, block: int | None = None) -> np.ndarray:
+def _fit(columns: np.ndarray, target: np.ndarray, block: int = EXCERPT) -> np.ndarray:
     """What least squares leaves, with weights of its own for each block."""
     remainder = []
-    for start in range(0, len(target), block or len(target)):
+    for start in range(0, len(target), block):
         rows, part = (v[start:][:block] for v in (columns, target))
         gram = rows.conj().T @ rows
         gram += (1e-10 * gram.trace().real / len(gram) or 1) * np.eye(len(gram))
         remainder.append(part - rows @ np.linalg.solve(gram, rows.conj().T @ part))
     return np.concatenate(remainder)
-
-
-def _beyond_linear(sent: np.ndarray, loud: Excerpt, echo_lags: list[float]) -> np.ndarray | None:
-    """What least squares leaves of the interference, with taps at the main path and each echo."""
-    lags = np.union1d(np.add.outer(np.array(echo_lags, int), range(-6, 7)), range(-32, 33))
-    rows = np.flatnonzero(loud.usable)
-    if len(rows) < 3 * len(lags):
-        return None
-    x = sent[rows[:, None] + ECHO_SEARCH - lags] / (np.sqrt(mean_power(sent)) or 1)
-    left = _fit(np.column_stack([x, np.ones(len(rows))]), loud.removed[rows])
-    return left * np.sqrt(len(rows) / (len(rows) - len(lags)))  # the fit took that much by chance
-
-
-def _energy(values: np.ndarray) -> float:
-    return float(np.vdot(values, values).real)

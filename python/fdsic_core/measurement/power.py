@@ -7,6 +7,10 @@ import numpy as np
 SILENCE = 1e-30  # the power given to a silent signal, so that its level is a number
 
 
+def energy(x: np.ndarray) -> float:
+    return float(np.vdot(x, x).real)
+
+
 def mean_power(x: np.ndarray) -> float:
     return float(np.mean(x.real**2 + x.imag**2, dtype=np.float64))
 
