@@ -227,6 +227,11 @@ def test_slips_and_a_slide_are_told_apart(fault, cause, seed):
     assert causes(diagnose(tx, rx)) == [cause]
 
 
+def test_slips_too_small_for_a_narrow_tx_to_time_are_no_slide():
+    tx, rx, *_ = planted.plant(planted.underflows, 34, bandwidth=0.03)
+    assert "sample_rates" not in causes(diagnose(tx, rx))
+
+
 def test_a_late_echo_in_a_pause_of_tx_is_no_jump():
     heard = simulate(Link(tx_duty=0.5, tx_period=9000), planted.LENGTH)
     assert not causes(diagnose(heard.tx, heard.rx + 0.2 * np.roll(heard.interference, 4500)))

@@ -72,7 +72,7 @@ def predict_probes(streams: Streams, match: Match, timing: Timing) -> list[Probe
     except NoFilterError:
         return []
     probes: list[Probe] = []
-    spoilt, delay, jumps, slides = set(), match.delay, timing.jumps, timing.clock_offset_ppm
+    spoilt, delay, jumps, slides = set(), match.delay, timing.jumps, timing.slide
     for start, length in place_probes(streams, match, GAIN_PROBE):
         if jumps or slides:
             nearest = np.argmin(abs(timing.sample - start - length // 2))

@@ -95,7 +95,7 @@ class Diagnosis:
     @property
     def holds_still(self) -> bool:
         """Whether rx has tx at one delay throughout. If not, tx at another is no echo."""
-        return not (self.timing and (self.timing.jumps or self.timing.clock_offset_ppm))
+        return not (self.timing and (self.timing.jumps or self.timing.slide))
 
     @cached_property
     def residual(self) -> Residual | None:
@@ -178,7 +178,7 @@ class Diagnosis:
             return Finding("not_cancelled", f"nothing is cancelled: {reason}")
         if self.match is None and (faults := self.faults()):
             return faults[0]
-        return Finding("too_short", "the recordings share too few usable samples to say more")
+        return Finding("too_short", "too few samples were scored to say more")
 
     def _share_at_jumps(self, run: Run) -> float:
         """Of the residual, that which is hardly cancelled and within a probe of a jump."""
@@ -197,6 +197,7 @@ class Diagnosis:
         heard = len(sent) > 1 and self.tx_levels.power > 0
         outcome = self.run.outcome if self.run and (match or self.run.outcome.cancelled) else None
         first = self.run.first if self.run else 0
+        timed = timing and len(timing.delay) and (timing.clock_offset_ppm or not timing.slide)
         return {
             "tx": describe_levels(self.streams.tx, self.tx_levels),
             "rx": describe_levels(self.streams.rx, self.rx_levels),
@@ -210,7 +211,7 @@ class Diagnosis:
             "frequency_offset_hz": match and rate_hz and match.correction.frequency * rate_hz,
             "gain_drift_db": drift and drift.gain_range_db,
             "phase_drift_deg": drift and drift.phase_range_deg,
-            "clock_offset_ppm": timing.clock_offset_ppm if timing and len(timing.delay) else None,
+            "clock_offset_ppm": timing.clock_offset_ppm if timing and timed else None,
             "linear_db": self.linear_db,
             "nonlinear_db": outcome and outcome.cancellation_db,
             "span": outcome and [first + sample for sample in outcome.span],

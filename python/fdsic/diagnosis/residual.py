@@ -74,7 +74,7 @@ def examine(run: Run, noise: Levels | None, rx_levels: Levels, timed: bool) -> R
     outcome, scored = run.outcome, run.outcome.scored
     edges, energies = outcome.out.edges[scored.start :], outcome.out.energies[scored]
     middles, power = (edges[:-1] + edges[1:]) // 2, outcome.out.power(scored)
-    if outcome.delay is None or not power:
+    if not power:
         return None
     # Each excerpt stands for an equal part of the residual's energy, so a burst is not missed.
     marks = (np.arange(EXCERPTS) + 0.5) / EXCERPTS * energies.sum()
@@ -90,10 +90,10 @@ def examine(run: Run, noise: Levels | None, rx_levels: Levels, timed: bool) -> R
             shares[cause] += min(covered, 1) * share / EXCERPTS
 
     loud = max(excerpts, key=lambda excerpt: mean_power(excerpt.removed))
-    origin = run.streams.clock(loud.start) - outcome.delay - ECHO_SEARCH
+    origin = run.streams.clock(loud.start) - (outcome.delay or 0) - ECHO_SEARCH
     sent = outcome.correction.sent(run.streams, origin, len(loud.left) + 2 * ECHO_SEARCH)
     echo, peak = None, search(sent, loud.left, ECHO_SEARCH, -ECHO_SEARCH, ECHO_SEARCH)
-    if peak and timed and not peak.ambiguous:
+    if peak and timed and outcome.delay is not None and not peak.ambiguous:
         echo = Echo(peak.delay, peak.coherence * min(mean_power(loud.left), power))
     removed = mean_power(loud.removed[loud.usable]) or power
     return Residual(power, removed, shares, *_floors(outcome, excerpts, noise), echo)

@@ -36,8 +36,8 @@ class Timing:
         return steps * (abs(steps) > np.maximum(self.resolution[1:], self.resolution[:-1]))
 
     @property
-    def clock_offset_ppm(self) -> float:
-        """Zero unless the delay slides from each probe to the next. A stair of slips does not."""
+    def slide(self) -> float:
+        """Samples a sample. Zero unless the delay moves alike from each probe to the next."""
         if len(self.delay) < 6:
             return 0.0
         slopes = np.diff(self.delay) / np.diff(self.sample)
@@ -48,11 +48,19 @@ class Timing:
         # A probe cannot be timed at all if the delay slides far within it.
         possible = resolution / np.ptp(self.sample) < abs(slope) < 4 * resolution / SHORT_PROBE
         steady = np.mean(smooth & (abs(slopes - slope) < abs(slope))) > 2 / 3
-        return float(slope * 1e6) if possible and steady else 0.0
+        return float(slope) if possible and steady else 0.0
+
+    @property
+    def clock_offset_ppm(self) -> float:
+        """The slide, if it is too even to be a stair of slips that tx cannot resolve."""
+        if not (slide := self.slide):
+            return 0.0
+        uneven = np.quantile(abs(np.diff(self.delay - slide * self.sample)), 2 / 3)
+        return slide * 1e6 if uneven < np.median(self.resolution) / 4 else 0.0
 
     @property
     def jumps(self) -> list[Jump]:
-        steps = self._jumps(self.clock_offset_ppm * 1e-6)
+        steps = self._jumps(self.slide)
         return [
             Jump(int(self.sample[k]), int(self.sample[k + 1]), round(steps[k]))
             for k in np.flatnonzero(steps)
