@@ -87,10 +87,10 @@ def _print(report: dict[str, Any], plot: Path | None) -> None:
             ),
             (
                 "noise floor",
-                row("noise_floor_db", "about {noise_floor_db:.1f} dB, from the empty band"),
+                row("noise_floor_db", "at most about {noise_floor_db:.1f} dB, from the empty band"),
             ),
-            ("linear", row("linear_db", "would cancel {linear_db:.1f} dB")),
-            ("nonlinear", row("nonlinear_db", "cancels {nonlinear_db:.1f} dB")),
+            ("linear", row("linear_db", "cancels {linear_db:.1f} dB")),
+            ("nonlinear", row("nonlinear_db", options.TRIAL_TEXT)),
             *(("echo", _echo(echo)) for echo in _strongest(report["echoes"])),
             *(("fault", fault["message"]) for fault in report["faults"] if fault != limit),
             *(("found", found["message"]) for found in report["impairments"] if found != limit),
