@@ -118,8 +118,8 @@ public:
         for (auto first = tags.begin(); done < rx_count && done + FRAME <= space;) {
             const auto next = std::find_if(
                 first, tags.end(), [=](auto& t) { return int(t.offset) > done; });
-            int count = next_frame_length(
-                first, next, tags.end(), done, d_estimator->frame());
+            int count =
+                next_frame_length(first, next, tags.end(), done, d_estimator->frame());
             if (rx_ended)
                 count = std::min(count, rx_count - done);
             if (done + count > rx_count ||
@@ -206,8 +206,7 @@ private:
                 static_cast<const gr_complex*>(in[d_tx_channels + j]) + BEFORE + first;
             out[j] = static_cast<gr_complex*>(outputs[j]) + first;
         }
-        d_stream.frozen =
-            d_frozen && (!d_track || d_taught >= FIRST_LESSON);
+        d_stream.frozen = d_frozen && (!d_track || d_taught >= FIRST_LESSON);
         d_stream.bypassed = d_bypassed;
         const auto& frames = d_estimator->process(tx, rx, out, count, mode());
         d_stream.position += count;
@@ -273,7 +272,8 @@ private:
         if (t.key == tag::DUE) {
             // A longer window could teach the tracker nothing that the stream has not.
             if (const int j = d_ids.receiver(pmt::to_long(t.value));
-                d_track && t.srcid == tag::AUTOMATIC && d_estimator->receiver(j).state.is_known())
+                d_track && t.srcid == tag::AUTOMATIC &&
+                d_estimator->receiver(j).state.is_known())
                 request(j, "relax", { { "id", t.value } });
             if (may_postpone(t))
                 d_postponed.add(pmt::to_long(t.value), d_stream.position);
@@ -340,7 +340,8 @@ private:
         const kernel::filter_design design = read_design(message, d_tx_channels);
         const bool automatic = pmt::to_bool(field(message, "automatic"));
         receiver.offer(std::make_unique<kernel::calibrated_filter>(design),
-                       punctual && !automatic, mode());
+                       punctual && !automatic,
+                       mode());
         d_estimator->set_linear(has_field(message, "linear") &&
                                 pmt::to_bool(field(message, "linear")));
         d_reports[j].predicted_residual_db =

@@ -57,11 +57,14 @@ const std::vector<frame_report>& estimator::process(const sample* const* tx,
         floor = std::min(floor, r->decisions().floor());
     const auto find_due = [&](bool risen) {
         for (int a = 0; a < inputs; a++)
-            d_due[a] = m == mode::adaptive && !d_linear && d_amplifiers[a].is_due(d_tx[a], floor, risen);
+            d_due[a] = m == mode::adaptive && !d_linear &&
+                       d_amplifiers[a].is_due(d_tx[a], floor, risen);
     };
     find_due(false);
-    const frame_context context{ d_tx, count, m, active, spoilt, any(d_due, [](bool due) { return due; }) };
-    d_workers.run(outputs, [&](int j) { d_receivers[j]->listen(context, rx[j], out[j]); });
+    const frame_context context{ d_tx,   count,  m,
+                                 active, spoilt, any(d_due, [](bool due) { return due; }) };
+    d_workers.run(outputs,
+                  [&](int j) { d_receivers[j]->listen(context, rx[j], out[j]); });
 
     // The amplifiers may be what was wrong, unless another receiver still bears them out.
     if (any(d_receivers, [](auto& r) { return r->last_verdict().lost; }) &&
@@ -82,7 +85,8 @@ const std::vector<frame_report>& estimator::process(const sample* const* tx,
         d_workers.run(outputs, [&](int j) { d_receivers[j]->repeat(d_tx); });
         learn_amplifiers(true);
     }
-    d_workers.run(outputs, [&](int j) { d_reports[j] = d_receivers[j]->finish(context); });
+    d_workers.run(outputs,
+                  [&](int j) { d_reports[j] = d_receivers[j]->finish(context); });
     return d_reports;
 }
 
@@ -108,7 +112,8 @@ void estimator::learn_amplifiers(bool all)
             kernel::receiver& r = *d_receivers[j];
             if (r.learning.epoch() && r.state.is_known() &&
                 (r.learning.may_spend() || r.last_lesson().known_noise))
-                d_amplifiers[a].learn(d_tx[a], j, r.state, r.learning, r.last_lesson()), learnt = true;
+                d_amplifiers[a].learn(d_tx[a], j, r.state, r.learning, r.last_lesson()),
+                    learnt = true;
         }
     }
     if (!learnt)
@@ -118,7 +123,8 @@ void estimator::learn_amplifiers(bool all)
     share_images();
 }
 
-// Every mixer is tuned alike, so the receivers' images turn as the first transmitter's does.
+// Every mixer is tuned alike, so the receivers' images turn as the first transmitter's
+// does.
 void estimator::share_images()
 {
     for (size_t j = 0; j < d_receivers.size(); j++) {

@@ -13,7 +13,8 @@ constexpr double PLAUSIBLE = 3;    // for a tap beside one that is known
 constexpr double HIGHEST_FLOOR = 1e-5;
 // Single precision hides any residual further below the interference than this.
 constexpr double LOWEST_FLOOR = 1e-11;
-// Shares of that floor: an error that needs no more learning, and a term that is left out.
+// Shares of that floor: an error that needs no more learning, and a term that is left
+// out.
 constexpr double TOLERATED = 1e-2, NEGLIGIBLE = 2e-4;
 
 // For each unit of information that comes in, this much of the old is forgotten. Early

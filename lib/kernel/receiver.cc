@@ -58,7 +58,9 @@ bool receiver::begin_teaching(const transmitters& tx)
     if (!d_teacher)
         return false;
     channel_pointers samples{};
-    std::transform(tx.begin(), tx.end(), samples.begin(), [](auto& t) { return t.samples() + BEFORE; });
+    std::transform(tx.begin(), tx.end(), samples.begin(), [](auto& t) {
+        return t.samples() + BEFORE;
+    });
     d_teacher->predict(samples, FRAME, d_mended.data());
     learning.drop_epoch(), d_taught = false;
     return true;
@@ -71,7 +73,9 @@ void receiver::teach(const transmitters& tx, double softness)
     if (std::exchange(d_taught, true))
         return learning.repeat(state, tx, d_lesson);
     state.predict(spectra_of(tx), FRAME, 0, d_prediction.data());
-    predicted_frame frame{ d_mended.data(), 0, d_prediction.data(), d_scratch.data(), FRAME };
+    predicted_frame frame{
+        d_mended.data(), 0, d_prediction.data(), d_scratch.data(), FRAME
+    };
     frame.compare();
     learning.learn(state, tx, frame.rx, 0, frame.residual, FRAME, d_lesson);
 }
@@ -88,7 +92,9 @@ sample receiver::dc() const
 {
     if (d_fixed)
         return d_fixed->dc;
-    return d_quiet_dc ? *d_quiet_dc : d_filter_dc && !d_dc.is_mature() ? *d_filter_dc : d_dc.value();
+    return d_quiet_dc                         ? *d_quiet_dc
+           : d_filter_dc && !d_dc.is_mature() ? *d_filter_dc
+                                              : d_dc.value();
 }
 
 void receiver::predict(const frame_context& c)
@@ -101,7 +107,8 @@ void receiver::predict(const frame_context& c)
         });
         d_fixed->predict(samples, c.count, y);
     } else {
-        state.predict(spectra_of(c.tx), c.count, T(41, 0.3) * TOLERATED * d_supervisor.floor(), y);
+        state.predict(
+            spectra_of(c.tx), c.count, T(41, 0.3) * TOLERATED * d_supervisor.floor(), y);
     }
     d_frame = { d_given, dc(), y, d_frame.residual, c.count };
     d_frame.compare();
@@ -121,15 +128,20 @@ void receiver::remove_phase_noise(const frame_context& c, bool measure)
 {
     const bool fits = state.is_known() && !d_frame.whole().misfit;
     if (fits && measure &&
-        (++d_learnt_frames <= 32 || d_learnt_frames % (d_smoother.is_on() ? 8 : 16) == 0)) {
+        (++d_learnt_frames <= 32 ||
+         d_learnt_frames % (d_smoother.is_on() ? 8 : 16) == 0)) {
         const bool repeats = any_repeats(c.tx);
         if (repeats)
             c.tx[0].new_samples(d_scratch.data());
-        d_smoother.measure(
-            d_frame.rx, d_frame.dc, d_frame.residual, repeats ? d_scratch.data() : nullptr, c.count);
+        d_smoother.measure(d_frame.rx,
+                           d_frame.dc,
+                           d_frame.residual,
+                           repeats ? d_scratch.data() : nullptr,
+                           c.count);
     }
     if ((d_smoothed = fits && c.active && d_smoother.is_on()))
-        d_smoother.remove(d_frame.rx, d_frame.dc, d_frame.residual, c.count, learning.bandwidth());
+        d_smoother.remove(
+            d_frame.rx, d_frame.dc, d_frame.residual, c.count, learning.bandwidth());
 }
 
 void receiver::listen(const frame_context& c, const sample* rx, sample* out)
@@ -155,7 +167,10 @@ void receiver::listen(const frame_context& c, const sample* rx, sample* out)
         std::copy_n(out, c.count, d_scratch.begin());
         d_smoother.restore_mean(d_scratch.data(), c.count);
     }
-    d_lesson = { d_supervisor.floor(), d_verdict.risen, {}, d_smoothed ? d_smoother.mean_variance() : 0 };
+    d_lesson = { d_supervisor.floor(),
+                 d_verdict.risen,
+                 {},
+                 d_smoothed ? d_smoother.mean_variance() : 0 };
     learning.learn(state, c.tx, d_frame.rx, d_frame.dc, residual, c.count, d_lesson);
 }
 
@@ -177,8 +192,30 @@ frame_report receiver::finish(const frame_context& c)
     const bool transmitting = c.active || whole.prediction > 2 * whole.residual;
     if (c.adaptation == mode::adaptive && transmitting && !c.spoilt)
         d_supervisor.observe(d_frame, state, learning);
-    LOG("frame %d: out %.1f dB pred %.1f learn %d risen %d rev %d bw %.4f gains %d err %.1f/%.1f turn %g\n", c.count, 10*std::log10(whole.residual/c.count), 10*std::log10(whole.prediction/c.count), d_verdict.learn, d_verdict.risen, learning.has_revised(), learning.bandwidth(), state.gains.size(), 10*std::log10(state.still.expected_error()), 10*std::log10(learning.gain_error(state)), state.turn);
-    if (T(99,0) > 1) for (int k = 0; k < state.gains.size(); k++) LOG("     g%d type %d lag %d |a| %.2g |v| %.2g sd %.2g dop %.1f sig %.1f\n", k, int(state.motions[k].type), state.motions[k].shape ? state.motions[k].shape->lag() : 0, std::abs(state.gains.value(k)), std::abs(state.gains.velocity(k)), std::sqrt(state.gains.velocity_variance(k)), state.gains.doppler(k) * d_rate_hz / 2 / M_PI, state.motions[k].significance);
+    LOG("frame %d: out %.1f dB pred %.1f learn %d risen %d rev %d bw %.4f gains %d err "
+        "%.1f/%.1f turn %g\n",
+        c.count,
+        10 * std::log10(whole.residual / c.count),
+        10 * std::log10(whole.prediction / c.count),
+        d_verdict.learn,
+        d_verdict.risen,
+        learning.has_revised(),
+        learning.bandwidth(),
+        state.gains.size(),
+        10 * std::log10(state.still.expected_error()),
+        10 * std::log10(learning.gain_error(state)),
+        state.turn);
+    if (T(99, 0) > 1)
+        for (int k = 0; k < state.gains.size(); k++)
+            LOG("     g%d type %d lag %d |a| %.2g |v| %.2g sd %.2g dop %.1f sig %.1f\n",
+                k,
+                int(state.motions[k].type),
+                state.motions[k].shape ? state.motions[k].shape->lag() : 0,
+                std::abs(state.gains.value(k)),
+                std::abs(state.gains.velocity(k)),
+                std::sqrt(state.gains.velocity_variance(k)),
+                state.gains.doppler(k) * d_rate_hz / 2 / M_PI,
+                state.motions[k].significance);
     d_was_known |= state.is_known();
     if (!d_fixed && !state.is_known()) {
         std::copy_n(d_given, c.count, out);
@@ -193,9 +230,8 @@ frame_report receiver::finish(const frame_context& c)
     }
     if (d_smoothed)
         d_smoother.restore_level(out, c.count, learning.bandwidth() < NARROW);
-    frame_report report{
-        whole.rx_ac, whole.residual, whole.prediction, 0, transmitting, learning.bandwidth()
-    };
+    frame_report report{ whole.rx_ac, whole.residual, whole.prediction,
+                         0,           transmitting,   learning.bandwidth() };
     if (!d_fixed)
         report.passed = d_guard.protect(c.tx, d_frame, learning.bandwidth());
     if (report.passed || d_smoothed || mended)

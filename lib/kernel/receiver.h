@@ -32,8 +32,9 @@ public:
     void restart();
     void release() { d_supervisor.trust(false), d_quiet_dc.reset(); }
 
-    // A filter enters the state as a lesson: its own prediction of the last FRAME samples,
-    // at the noise that it expects. Returns false if there is none that knows more.
+    // A filter enters the state as a lesson: its own prediction of the last FRAME
+    // samples, at the noise that it expects. Returns false if there is none that knows
+    // more.
     bool begin_teaching(const transmitters& tx);
     // `softness` multiplies that noise, while the amplifier is still being learnt.
     void teach(const transmitters& tx, double softness);
@@ -78,7 +79,8 @@ private:
     verdict d_verdict;
     lesson d_lesson{};
     bool d_smoothed = false;
-    spectrum d_prediction = spectrum(FRAME), d_mended = spectrum(FRAME), d_scratch = spectrum(FRAME);
+    spectrum d_prediction = spectrum(FRAME), d_mended = spectrum(FRAME),
+             d_scratch = spectrum(FRAME);
 };
 
 } // namespace gr::fdsic::kernel

@@ -13,12 +13,15 @@ void fill_delay(spectrum& out, complex samples, complex gain)
 {
     const complex turn = -2 * M_PI / BINS * samples;
     fill_phasor(out.data(), BINS / 2, gain, turn);
-    fill_phasor(&out[BINS / 2], BINS / 2, gain * std::exp(complex(0, M_PI) * samples), turn);
+    fill_phasor(
+        &out[BINS / 2], BINS / 2, gain * std::exp(complex(0, M_PI) * samples), turn);
 }
 
 void differentiate(spectrum& bins)
 {
-    each(BINS, [x = bins.data()](int i) { put(x, i, at(x, i) * cx{ 0, -radians_of(i) }); });
+    each(BINS, [x = bins.data()](int i) {
+        put(x, i, at(x, i) * cx{ 0, -radians_of(i) });
+    });
 }
 
 void to_response(const Eigen::VectorXcd& taps, int first_lag, spectrum& out)
@@ -43,7 +46,8 @@ void project_out(const spectrum& direction, const std::vector<sample*>& signals)
             for (size_t k = 0; own > 1e-20f && k < signals.size(); k++) {
                 const pack share = pack::all(along(signals[k]) * (1 / own));
                 for (int i = first; i < first + BAND_BINS; i += pack::SIZE)
-                    (pack::at(signals[k], i) - pack::at(direction.data(), i) * share).put(signals[k], i);
+                    (pack::at(signals[k], i) - pack::at(direction.data(), i) * share)
+                        .put(signals[k], i);
             }
         }
     });
@@ -58,8 +62,8 @@ Eigen::MatrixXcd gram(const std::vector<const sample*>& signals)
     vectorised([&] {
         pack own[BLOCK / pack::SIZE], turned[BLOCK / pack::SIZE];
         for (int first = 0; first < BINS; first += BLOCK) {
-            
-            for (int i = 0; i < n ; i++) {
+
+            for (int i = 0; i < n; i++) {
                 for (int p = 0; p < BLOCK / pack::SIZE; p++) {
                     own[p] = pack::at(signals[i], first + p * pack::SIZE);
                     turned[p] = own[p].times_j();
@@ -76,7 +80,8 @@ Eigen::MatrixXcd gram(const std::vector<const sample*>& signals)
                     }
                     const auto sum = [](const pack::floats* parts) {
                         const auto v = (parts[0] + parts[1]) + (parts[2] + parts[3]);
-                        return (v[0] + v[4] + (v[1] + v[5])) + (v[2] + v[6] + (v[3] + v[7]));
+                        return (v[0] + v[4] + (v[1] + v[5])) +
+                               (v[2] + v[6] + (v[3] + v[7]));
                     };
                     total(i, k) += complex(sum(re), i == k ? 0 : sum(im));
                 }

@@ -5,7 +5,6 @@
 #include "kernel/vectorised.h"
 #include <Eigen/Core>
 
-
 namespace gr::fdsic::kernel {
 
 struct bin_range {
@@ -13,7 +12,8 @@ struct bin_range {
 };
 
 // out = a·b
-inline void multiply(spectrum& out, const spectrum& a, const spectrum& b, bin_range r = {})
+inline void
+multiply(spectrum& out, const spectrum& a, const spectrum& b, bin_range r = {})
 {
     each_pack(r.first, r.end, [o = out.data(), x = a.data(), y = b.data()](int i) {
         (pack::at(x, i) * pack::at(y, i)).put(o, i);

@@ -86,7 +86,10 @@ struct pack {
         return { floats{ v[1], v[0], v[3], v[2], v[5], v[4], v[7], v[6] } *
                  floats{ -1, 1, -1, 1, -1, 1, -1, 1 } };
     }
-    sample total() const { return { v[0] + v[4] + (v[2] + v[6]), v[1] + v[5] + (v[3] + v[7]) }; }
+    sample total() const
+    {
+        return { v[0] + v[4] + (v[2] + v[6]), v[1] + v[5] + (v[3] + v[7]) };
+    }
     floats re() const { return floats{ v[0], v[0], v[2], v[2], v[4], v[4], v[6], v[6] }; }
     floats im() const { return floats{ v[1], v[1], v[3], v[3], v[5], v[5], v[7], v[7] }; }
 };
@@ -201,7 +204,8 @@ inline sample correlation(const sample* a, const sample* b, int count)
 }
 
 // out[n] = first·exp(j·turn·n)
-inline void fill_phasor(sample* out, int count, std::complex<double> first, std::complex<double> turn)
+inline void
+fill_phasor(sample* out, int count, std::complex<double> first, std::complex<double> turn)
 {
     constexpr int ROW = 64;
     sample row[ROW];

@@ -45,14 +45,15 @@ bool status_report::add(const kernel::frame_report& frame,
         const double fresh = 1 - std::exp(-count / MEMORY), kept = 1 - fresh;
         d_passed_share = kept * d_passed_share + fresh * frame.passed / count;
         d_passing = d_passed_share > (d_passing ? 0.25 : 0.5);
-        // Page's test, between a prediction that removes its own power and one that removes
-        // none. However loud a remote signal is, it only slows the test.
+        // Page's test, between a prediction that removes its own power and one that
+        // removes none. However loud a remote signal is, it only slows the test.
         const double nats = frame.predicted > 0
                                 ? (frame.predicted / 2 - (frame.rx - frame.out)) / 2 /
                                       (frame.out + 1e-300) * count * frame.bandwidth
                                 : kernel::CERTAIN;
         const double most = kernel::CERTAIN * count / MEMORY * 2;
-        d_doubt = std::clamp(d_doubt + std::clamp(nats, -most, most), 0.0, kernel::CERTAIN);
+        d_doubt =
+            std::clamp(d_doubt + std::clamp(nats, -most, most), 0.0, kernel::CERTAIN);
         d_mismatched = d_doubt == kernel::CERTAIN || (d_mismatched && d_doubt > 0);
         d_has_transmitted = true;
     }
@@ -115,14 +116,12 @@ std::string status_report::note(kernel::estimator& estimator) const
         add("tx is a tone or a loop, and what repeats with it in rx is taken for a "
             "remote "
             "station; recalibrate if the radio has changed instead");
-    else if (std::any_of(tx.begin(), tx.end(), [](auto& t) {
-                 return t.repeats().nothing_new();
-             }))
+    else if (std::any_of(
+                 tx.begin(), tx.end(), [](auto& t) { return t.repeats().nothing_new(); }))
         add("tx is a sweep, a tone or a loop, so a remote station that sent the same "
             "would be cancelled too");
-    else if (std::any_of(tx.begin(), tx.end(), [](auto& t) {
-                 return t.repeats().has_carrier();
-             }))
+    else if (std::any_of(
+                 tx.begin(), tx.end(), [](auto& t) { return t.repeats().has_carrier(); }))
         add("tx has a carrier, so a remote station's carrier on the same frequency would "
             "be cancelled too");
     if (estimator.receiver(d_receiver).leaves_a_carrier())
@@ -169,15 +168,16 @@ pmt::pmt_t status_report::message(const stream_status& stream,
           { "late_filters", pmt::from_long(late_filters) },
           { "tx_faults", pmt::from_long(stream.tx_faults) },
           { "prediction",
-            pmt::mp(fixed ? "filter" : receiver.is_ready() ? "tracker" : "none") },
+            pmt::mp(fixed                 ? "filter"
+                    : receiver.is_ready() ? "tracker"
+                                          : "none") },
           { "taps", pmt::from_long(taps) },
           { "echo_lags", list_of(echoes, [](auto& e) { return pmt::from_long(e.lag); }) },
           { "echo_db",
             list_of(echoes, [](auto& e) { return pmt::from_double(e.level_db); }) },
           { "echo_doppler_hz",
-            list_of(
-                echoes,
-                [&](auto& e) { return pmt::from_double(e.doppler * d_rate_hz); }) },
+            list_of(echoes,
+                    [&](auto& e) { return pmt::from_double(e.doppler * d_rate_hz); }) },
           { "phase_noise_deg",
             pmt::from_double(receiver.smoother().rms_radians() * 180 / M_PI) } });
 }

@@ -25,8 +25,8 @@ inline bool is_ours(const tag_t& t)
 
 // The tags at `done` are from `first` to `next`. The samples whose tx reaches across a
 // break get frames of their own, which are too short to be learnt from.
-inline int
-next_frame_length(tag_iterator first, tag_iterator next, tag_iterator end, int done, int usual)
+inline int next_frame_length(
+    tag_iterator first, tag_iterator next, tag_iterator end, int done, int usual)
 {
     const auto is_break = [](const tx_tag& t) { return t.key == tag::LOST; };
     int count = std::any_of(first, next, is_break) ? kernel::SHORTEST_FRAME - 1 : usual;

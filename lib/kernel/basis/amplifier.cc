@@ -4,7 +4,8 @@ namespace gr::fdsic::kernel {
 
 namespace {
 // Half of a Kaiser-windowed sinc, β = 3.5, that interpolates half a sample.
-constexpr float INTERPOLATOR[] = { 0.6332f, -0.2022f, 0.1111f, -0.0693f, 0.0446f, -0.0283f, 0.0172f, -0.0095f };
+constexpr float INTERPOLATOR[] = { 0.6332f, -0.2022f, 0.1111f, -0.0693f,
+                                   0.0446f, -0.0283f, 0.0172f, -0.0095f };
 
 // Bounded, so a peak that was never seen cannot explode; and odd powers of the amplitude
 // count too, which real amplifiers need at low levels.
@@ -113,7 +114,9 @@ void amplifier_input::with_memory_terms(int i, Use use) const
     use(6, d_x[i + 1], t[i + 1]), use(7, d_x[i + 1], t[i]);
 }
 
-void amplifier_input::send(const amplifier_curve& curve, sample* whole, sample* half) const
+void amplifier_input::send(const amplifier_curve& curve,
+                           sample* whole,
+                           sample* half) const
 {
     each(d_count, [=, p = curve.whole](int i) {
         put(whole, i, d_x[i] * evaluate(p, d_t[REACH + i]));
@@ -134,7 +137,10 @@ void amplifier_input::send(const amplifier_curve& curve, sample* whole, sample* 
 
 // The image goes through the amplifier, whose gain for a small signal beside x is
 // p + |x|·p'/2. Without the second part it could not be told from the receiver's image.
-void amplifier_input::add_image(const amplifier_curve& curve, const float* window, float factor, sample* out) const
+void amplifier_input::add_image(const amplifier_curve& curve,
+                                const float* window,
+                                float factor,
+                                sample* out) const
 {
     amplifier_curve::polynomial p, slope{};
     for (int k = 0; k <= ORDERS; k++)
@@ -143,7 +149,8 @@ void amplifier_input::add_image(const amplifier_curve& curve, const float* windo
         slope[k] = p[k + 1] * float(k + 1);
     each(d_count, [=](int i) {
         const float t = d_t[REACH + i], a = std::sqrt(d_x[i].norm());
-        const cx gain = evaluate(p, t) + evaluate(slope, t) * (8.4f * a / ((a + 2) * (a + 2)));
+        const cx gain =
+            evaluate(p, t) + evaluate(slope, t) * (8.4f * a / ((a + 2) * (a + 2)));
         put(out, i, at(out, i) + d_x[i].conj() * gain * (window[i] * factor));
     });
 }
@@ -162,8 +169,9 @@ void amplifier_input::add_term(int term,
         chosen[term - MEMORY_TERM] = 1;
         return add([=](int i) {
             cx sum{ 0, 0 };
-            with_memory_terms(
-                i, [&](int k, cx carrier, float f) { sum = sum + carrier * (f * chosen[k]); });
+            with_memory_terms(i, [&](int k, cx carrier, float f) {
+                sum = sum + carrier * (f * chosen[k]);
+            });
             return sum;
         });
     }

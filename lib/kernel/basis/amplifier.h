@@ -50,7 +50,10 @@ public:
     // out += factor·window·term
     void add_term(int term, const float* window, float factor, sample* out) const;
     // The same with what a unit of image adds to the curve's output, but for its phasor.
-    void add_image(const amplifier_curve& curve, const float* window, float factor, sample* out) const;
+    void add_image(const amplifier_curve& curve,
+                   const float* window,
+                   float factor,
+                   sample* out) const;
 
 private:
     template <typename Use>

@@ -18,7 +18,7 @@ constexpr int GAP = 32;         // silent samples between two bursts
 // The earlier signal must lie beyond the taps' reach. Any nearer, it is an echo of tx as
 // far as they can tell, and the difference turns their gradient away from the error.
 constexpr int SHORTEST_PERIOD = 2 * TAPS;
-constexpr int PREAMBLE = 32;    // samples that must match at the start of a burst
+constexpr int PREAMBLE = 32; // samples that must match at the start of a burst
 
 // Each lag's correlation coefficient, up to three quarters of the length.
 std::vector<sample> autocorrelation(const std::vector<sample>& tx)
@@ -65,7 +65,9 @@ bool is_keyed_loop(const std::vector<sample>& tx, int period)
     const auto [re, im, all] = sums(tx.size() - period, [=, x = tx.data()](int i) {
         const cx now = at(x, i + period), then = at(x, i), product = now * then.conj();
         const float both = now.norm() > 0 && then.norm() > 0;
-        return std::array{ product.re, product.im, both * (now.norm() + then.norm()) / 2 };
+        return std::array{ product.re,
+                           product.im,
+                           both * (now.norm() + then.norm()) / 2 };
     });
     return std::hypot(re, im) > EXACT * all;
 }
@@ -134,7 +136,8 @@ void repetition::search(int ahead)
         const bool peak = own >= rho[lag - 1].real() && own >= rho[lag + 1].real();
         const int into_loop = loop < lags ? lag % loop : lag;
         const int distance = loop < lags ? std::min(into_loop, loop - into_loop) : lag;
-        return peak && distance >= SHORTEST_PERIOD ? std::min({ own, rho[2 * lag].real(), rho[3 * lag].real() })
+        return peak && distance >= SHORTEST_PERIOD
+                   ? std::min({ own, rho[2 * lag].real(), rho[3 * lag].real() })
                    : 0;
     };
     // Chance passes three of these at once less than once in 1e9.
@@ -175,10 +178,12 @@ void repetition::follow(const sample* tx, int count, sample* earlier)
     for (int done = 0; done < count;) {
         const int run = std::min(count - done, d_period - d_period_index);
         if (by_frames) // where either is silent, all of tx is new
-            each(run, [now = tx + done, then = &d_frame[d_period_index], out = earlier + done](int i) {
-                const float both = at(now, i).norm() > 0 && at(then, i).norm() > 0;
-                put(out, i, at(then, i) * both - at(now, i) * (1 - both));
-            });
+            each(run,
+                 [now = tx + done, then = &d_frame[d_period_index], out = earlier + done](
+                     int i) {
+                     const float both = at(now, i).norm() > 0 && at(then, i).norm() > 0;
+                     put(out, i, at(then, i) * both - at(now, i) * (1 - both));
+                 });
         std::copy_n(tx + done, run, &d_frame[d_period_index]);
         done += run;
         d_period_index = (d_period_index + run) % d_period;

@@ -100,10 +100,11 @@ float transmitter::energy_at(int first, int count) const
 
 bool transmitter::exceeds(float peak) const
 {
-    return sums(d_count,
-                [x = samples() + END - d_count, bar = peak * d_level.unit_power()](int i) {
-                    return std::array{ at(x, i).norm() > bar ? 1.0f : 0.0f };
-                })[0] > 0;
+    return sums(
+               d_count,
+               [x = samples() + END - d_count, bar = peak * d_level.unit_power()](int i) {
+                   return std::array{ at(x, i).norm() > bar ? 1.0f : 0.0f };
+               })[0] > 0;
 }
 
 float transmitter::peak(int count) const
@@ -118,10 +119,11 @@ float transmitter::peak(int count) const
 // for a modem, and for any tx it keeps the gradient in step with the information.
 sample transmitter::difference_gain(int first, int count) const
 {
-    const auto [re, im, own] = sums(count, [x = &d_now.tx[first], then = &d_earlier.tx[first]](int i) {
-        const cx change = at(x, i) - at(then, i), product = at(x, i) * change.conj();
-        return std::array{ product.re, product.im, change.norm() };
-    });
+    const auto [re, im, own] =
+        sums(count, [x = &d_now.tx[first], then = &d_earlier.tx[first]](int i) {
+            const cx change = at(x, i) - at(then, i), product = at(x, i) * change.conj();
+            return std::array{ product.re, product.im, change.norm() };
+        });
     return own > 0 ? sample(re, im) / own : 0;
 }
 
@@ -149,15 +151,17 @@ void transmitter::new_part(const time_window& window, int lag, branch_spectra& o
 void transmitter::new_terms(const time_window& window, int lag, spectrum* out) const
 {
     for (int term = 0; term <= TERMS; term++)
- std::fill(out[term].begin(), out[term].end(), 0);
+        std::fill(out[term].begin(), out[term].end(), 0);
     amplifier_input input;
     const auto add = [&](const chain& signals, float factor) {
         for (int first = window.first(); first < END; first += TILE) {
             const int count = std::min(TILE, END - first);
             input.load(signals.tx.data(), first - lag, count, d_level.scale(), d_image);
             for (int term = 0; term < TERMS; term++)
-                input.add_term(term, &window.weight[first], factor, &out[term][first - lag]);
- input.add_image(d_curve, &window.weight[first], factor, &out[TERMS][first - lag]);
+                input.add_term(
+                    term, &window.weight[first], factor, &out[term][first - lag]);
+            input.add_image(
+                d_curve, &window.weight[first], factor, &out[TERMS][first - lag]);
         }
     };
     add(d_now, 1);

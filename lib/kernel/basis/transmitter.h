@@ -17,7 +17,10 @@ namespace gr::fdsic::kernel {
 constexpr int BRANCHES_PER_TX = 2;
 constexpr bin_range EDGE_BINS{ BINS / 2 - 384, BINS / 2 + 384 };
 constexpr bool is_edge(int branch) { return branch % BRANCHES_PER_TX; }
-constexpr bin_range bins_of(int branch) { return is_edge(branch) ? EDGE_BINS : bin_range{}; }
+constexpr bin_range bins_of(int branch)
+{
+    return is_edge(branch) ? EDGE_BINS : bin_range{};
+}
 using branch_spectra = std::array<spectrum, BRANCHES_PER_TX>;
 
 // The responses that take the second phase into each branch.

@@ -50,7 +50,8 @@ bool tx_level::take(sample* tx, int count, bool may_rescale)
     // Damage to tx is over within two frames, and a louder signal is not.
     const bool loud = level > HEADROOM * d_unit_power;
     d_loud_frames = std::max(d_loud_frames + (loud ? 1 : -1.0f / 1024), 0.0f);
-    const bool young = d_energy < BLOCK; // the scale may be that of a burst's first samples
+    const bool young =
+        d_energy < BLOCK; // the scale may be that of a burst's first samples
     const double units = std::min<double>(level / d_unit_power, TOO_LOUD);
     const double samples = total / level, kept = std::exp(-samples / (1 << 16));
     d_energy = kept * d_energy + samples * units;

@@ -18,8 +18,8 @@ public:
     // Throws std::invalid_argument for a design of the wrong shape, or one not finite.
     explicit calibrated_filter(const filter_design& design);
 
-    // Without DC. Each tx is read for MARGIN samples on either side, and `out` has room for
-    // whole tiles.
+    // Without DC. Each tx is read for MARGIN samples on either side, and `out` has room
+    // for whole tiles.
     void predict(const channel_pointers& tx, int count, sample* out) const;
     int taps() const;
 

@@ -5,11 +5,11 @@
 namespace gr::fdsic::kernel {
 
 namespace {
-constexpr double GROSS = 0.25;  // the square of an error that no remote signal fakes
-constexpr double SUDDEN = 16;   // times the usual residual
-constexpr double DOMINANT = 4;  // times what a step leaves unexplained
-constexpr double MUTED = 1e-6;  // of the prediction: less is no step, but silence
-constexpr double ALIKE = 0.3;   // the share by which two turns may differ
+constexpr double GROSS = 0.25;   // the square of an error that no remote signal fakes
+constexpr double SUDDEN = 16;    // times the usual residual
+constexpr double DOMINANT = 4;   // times what a step leaves unexplained
+constexpr double MUTED = 1e-6;   // of the prediction: less is no step, but silence
+constexpr double ALIKE = 0.3;    // the share by which two turns may differ
 constexpr double FAMILIAR = 0.9; // of tx's power
 
 enum class fault { none, step, misfit };
@@ -25,8 +25,9 @@ fault classify(const tile_fit& run, double bandwidth, double usual, bool stays)
                    ? fault::step
                    : fault::none;
     const double held = std::norm(1.0 + run.error()) * run.prediction;
-    const bool heard = held > DOMINANT * run.count * run.noise() ||
-                       (run.noise() < 2 * usual && held * bandwidth > 4 * CERTAIN * run.noise());
+    const bool heard =
+        held > DOMINANT * run.count * run.noise() ||
+        (run.noise() < 2 * usual && held * bandwidth > 4 * CERTAIN * run.noise());
     return heard && held > MUTED * run.prediction ? fault::step : fault::misfit;
 }
 
@@ -45,7 +46,8 @@ bool shows_in_new_part(const tile_fit& run,
     spectrum predicted(FRAME);
     state.predict(sent, frame.count, HIGHEST_FLOOR, predicted.data());
 
-    const sample *y = frame.prediction + first, *z = &predicted[first], *e = frame.residual + first;
+    const sample *y = frame.prediction + first, *z = &predicted[first],
+                 *e = frame.residual + first;
     const complex overlap = correlation(y, z, run.count),
                   error = complex(correlation(e, z, run.count)) / overlap;
     // The noise is that beside z, which in a burst may be only a few samples.
@@ -65,7 +67,8 @@ bool shows_in_new_part(const tile_fit& run,
 bool is_familiar(const channel& state, const transmitters& tx)
 {
     for (size_t a = 0; a < tx.size(); a++)
-        if (tx[a].is_active() && state.still.bands(a).familiar_share(tx[a].sent()[0]) < FAMILIAR)
+        if (tx[a].is_active() &&
+            state.still.bands(a).familiar_share(tx[a].sent()[0]) < FAMILIAR)
             return false;
     return true;
 }
@@ -77,18 +80,20 @@ complex jumps::follow(predicted_frame& frame,
                       double usual)
 {
     complex steps = 1;
-    
+
     d_since += frame.count;
     for (int t = 0; t < frame.tile_count(); t++) {
         tile_fit run;
-        for (int k = t; k < frame.tile_count() && bandwidth * run.count < ENOUGH_FOR_A_GAIN; k++)
+        for (int k = t;
+             k < frame.tile_count() && bandwidth * run.count < ENOUGH_FOR_A_GAIN;
+             k++)
             run.pool(frame.tiles[k]);
         if (bandwidth * run.count < ENOUGH_FOR_A_GAIN / 2)
             break;
         const fault found = classify(run, bandwidth, usual, state.has_staying_tx());
         // No remote signal cancels the interference so deeply as an underflow does.
         const bool silent = run.rx_ac < 1e-3 * run.prediction;
-        if ( found == fault::none || !is_familiar(state, tx) ||
+        if (found == fault::none || !is_familiar(state, tx) ||
             (any_repeats(tx) && !silent &&
              !shows_in_new_part(run, t * TILE, frame, state, tx, bandwidth)))
             continue;
@@ -101,7 +106,12 @@ complex jumps::follow(predicted_frame& frame,
         const double turn = change.imag() / (d_since + time);
         const bool turns = std::abs(turn - d_turn) < ALIKE * std::abs(turn) &&
                            std::abs(change.real()) < std::abs(change.imag()) / 2;
-        LOG("  step at tile %d: %.3f %.3f turns %d %g\n", t, change.real(), change.imag(), turns, turn);
+        LOG("  step at tile %d: %.3f %.3f turns %d %g\n",
+            t,
+            change.real(),
+            change.imag(),
+            turns,
+            turn);
         state.jump(factor,
                    turns ? turn : 0,
                    time,
@@ -110,7 +120,9 @@ complex jumps::follow(predicted_frame& frame,
 
         spectrum predicted(FRAME);
         state.predict(spectra_of(tx), frame.count, LOWEST_FLOOR, predicted.data());
-        std::copy(&predicted[t * TILE], predicted.data() + frame.count, frame.prediction + t * TILE);
+        std::copy(&predicted[t * TILE],
+                  predicted.data() + frame.count,
+                  frame.prediction + t * TILE);
         frame.compare(t);
     }
     return steps;

@@ -17,7 +17,9 @@ double periodic_share(const sample* x, int count, int period)
 }
 } // namespace
 
-void loop_watch::measure(const transmitter& tx, const predicted_frame& frame, bool was_still)
+void loop_watch::measure(const transmitter& tx,
+                         const predicted_frame& frame,
+                         bool was_still)
 {
     const tile_fit whole = frame.whole();
     const int period = tx.repeats().loop_length();

@@ -17,7 +17,9 @@ void output_guard::judge(double nats)
     d_passing = d_evidence == CERTAIN || (d_passing && d_evidence > 0);
 }
 
-int output_guard::protect(const transmitters& tx, const predicted_frame& frame, double bandwidth)
+int output_guard::protect(const transmitters& tx,
+                          const predicted_frame& frame,
+                          double bandwidth)
 {
     const sample *rx = frame.rx, dc = frame.dc;
     sample* out = frame.residual;

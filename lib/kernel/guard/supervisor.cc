@@ -5,10 +5,11 @@
 namespace gr::fdsic::kernel {
 
 namespace {
-constexpr double CHANGED = 2; // times the usual residual power
-constexpr double WORSE = 4;   // times that of the proved state
+constexpr double CHANGED = 2;       // times the usual residual power
+constexpr double WORSE = 4;         // times that of the proved state
 constexpr double LARGE_STEP = 0.05; // squared: the tiles before it no longer fit
-// In frames: between lessons when nothing moves and when something does, and between trials of the proved state.
+// In frames: between lessons when nothing moves and when something does, and between
+// trials of the proved state.
 constexpr int STILL_GAP = 32, MOVING_GAP = 4, TRIAL_GAP = 16;
 constexpr int HOPELESS = 16 * FRAME; // samples: longer than align takes to notice a slip
 // In samples: between two proved states, at most, and after which one is out of date.
@@ -50,7 +51,9 @@ void supervisor::try_return(const frame_context& c,
     predicted_frame trial{ frame.rx, frame.dc, predicted.data(), left.data(), c.count };
     trial.compare();
     const double ratio = frame.whole().residual / (trial.whole().residual + 1e-300);
-    if (!(ratio > CHANGED && std::max(bandwidth * c.count, 4.0) * std::log(ratio) > CERTAIN) || (state.is_known() && !is_familiar(state, c.tx)))
+    if (!(ratio > CHANGED &&
+          std::max(bandwidth * c.count, 4.0) * std::log(ratio) > CERTAIN) ||
+        (state.is_known() && !is_familiar(state, c.tx)))
         return;
     LOG("  return\n");
     state = *d_proved;
@@ -58,7 +61,9 @@ void supervisor::try_return(const frame_context& c,
     frame.compare();
 }
 
-bool supervisor::is_worth_learning(const channel& state, const learner& learning, double power) const
+bool supervisor::is_worth_learning(const channel& state,
+                                   const learner& learning,
+                                   double power) const
 {
     const double chance = std::sqrt(CERTAIN / (learning.bandwidth() * FRAME));
     return d_frame < FRAME || !state.is_known() || !learning.is_calm() ||
@@ -81,19 +86,24 @@ verdict supervisor::judge(const frame_context& c,
 
     double power = whole.residual / c.count;
     const bool changed = power > CHANGED * d_usual || CHANGED * power < d_usual;
-    if (d_proved && power > WORSE * d_proved_residual && (changed || ++d_untried >= TRIAL_GAP))
+    if (d_proved && power > WORSE * d_proved_residual &&
+        (changed || ++d_untried >= TRIAL_GAP))
         d_untried = 0, try_return(c, frame, state, learning.bandwidth());
     const complex step =
-        state.is_known() ? d_jumps.follow(frame, state, c.tx, learning.bandwidth(), d_usual) : 1;
+        state.is_known()
+            ? d_jumps.follow(frame, state, c.tx, learning.bandwidth(), d_usual)
+            : 1;
     whole = frame.whole(), power = whole.residual / c.count;
 
     // In an underflow rx lacks the interference, and the channel is not to blame.
     const bool missing = std::any_of(frame.tiles.begin(), frame.tiles.end(), [](auto& t) {
         return t.misfit && WORSE * t.rx_ac < t.prediction;
     });
-    // A prediction that has long done harm is given up, and the proved state stays in reserve.
+    // A prediction that has long done harm is given up, and the proved state stays in
+    // reserve.
     const bool harms = whole.misfit || !(whole.residual < CHANGED * whole.rx_ac);
-    d_harmful = std::clamp(d_harmful + (harms && state.is_known() ? c.count : -c.count), 0, HOPELESS);
+    d_harmful = std::clamp(
+        d_harmful + (harms && state.is_known() ? c.count : -c.count), 0, HOPELESS);
     if (d_harmful == HOPELESS || !state.is_sound()) {
         LOG("  afresh\n");
         state.clear(), d_harmful = 0;
@@ -101,26 +111,31 @@ verdict supervisor::judge(const frame_context& c,
     }
     const bool stepped = std::norm(step - 1.0) > LARGE_STEP;
     d_unlearnt++;
-    if (stepped || missing ||
-        (c.count < SHORTEST_FRAME && d_frame == FRAME) ||
+    if (stepped || missing || (c.count < SHORTEST_FRAME && d_frame == FRAME) ||
         !(c.amplifier_due || is_worth_learning(state, learning, power)))
         return { false, false, stepped };
     d_unlearnt = 0;
     return { true, power > CHANGED * d_usual && state.is_known() };
 }
 
-void supervisor::observe(const predicted_frame& frame, const channel& state, const learner& learning)
+void supervisor::observe(const predicted_frame& frame,
+                         const channel& state,
+                         const learner& learning)
 {
     const tile_fit whole = frame.whole();
     if (whole.misfit || whole.count < SHORTEST_FRAME / 2 || !(whole.residual > 0))
         return;
     const double power = whole.residual / whole.count;
     const bool changed = power > CHANGED * d_usual || CHANGED * power < d_usual;
-    d_usual += (power - d_usual) / (d_usual == 0 || WORSE * WORSE * power < d_usual ? 1 : changed ? 2 : 32);
-    d_interference += (whole.prediction / whole.count - d_interference) /
-                      (whole.prediction > CHANGED * whole.count * d_interference ? 1 : 32);
+    d_usual += (power - d_usual) / (d_usual == 0 || WORSE * WORSE * power < d_usual ? 1
+                                    : changed                                       ? 2
+                                                                                    : 32);
+    d_interference +=
+        (whole.prediction / whole.count - d_interference) /
+        (whole.prediction > CHANGED * whole.count * d_interference ? 1 : 32);
 
-    // One that leaves far more may have been learnt from a fault, or under a remote signal.
+    // One that leaves far more may have been learnt from a fault, or under a remote
+    // signal.
     if (!state.is_known() || !learning.is_calm() || changed || d_proved_age < d_proving ||
         (d_proved && d_usual > WORSE * d_proved_residual && d_proved_age < STALE))
         return;

@@ -26,7 +26,7 @@ struct verdict {
     bool learn = false;
     bool risen = false;   // the residual is louder than it has been
     bool stepped = false; // the gain has changed grossly
-    bool lost = false; // the state has been given up, though rx is loud
+    bool lost = false;    // the state has been given up, though rx is loud
 };
 
 class supervisor
@@ -35,10 +35,13 @@ public:
     explicit supervisor(int frame) : d_frame(frame) {}
 
     // May mend the state, and the frame with it.
-    verdict
-    judge(const frame_context& c, predicted_frame& frame, channel& state, const learner& learning);
+    verdict judge(const frame_context& c,
+                  predicted_frame& frame,
+                  channel& state,
+                  const learner& learning);
     // What is left of the frame, once it has been learnt from.
-    void observe(const predicted_frame& frame, const channel& state, const learner& learning);
+    void
+    observe(const predicted_frame& frame, const channel& state, const learner& learning);
     void advance(double samples) { d_proved_age += samples; }
     void shift(int input, int by);
     // The state has been taught by a filter that leaves this power.
@@ -52,9 +55,15 @@ public:
     bool holds_for_a_loop() const { return d_loop.holds(); }
 
 private:
-    bool is_loop_held(const frame_context& c, const predicted_frame& frame, const channel& state);
-    void try_return(const frame_context& c, predicted_frame& frame, channel& state, double bandwidth);
-    bool is_worth_learning(const channel& state, const learner& learning, double power) const;
+    bool is_loop_held(const frame_context& c,
+                      const predicted_frame& frame,
+                      const channel& state);
+    void try_return(const frame_context& c,
+                    predicted_frame& frame,
+                    channel& state,
+                    double bandwidth);
+    bool
+    is_worth_learning(const channel& state, const learner& learning, double power) const;
 
     int d_frame;
     jumps d_jumps;
@@ -65,12 +74,12 @@ private:
     std::optional<channel> d_proved;
     double d_proved_residual = 0;
     double d_proved_age = 0, d_proved_advanced = 0; // samples
-    double d_proving = 0; // samples until the next is kept
+    double d_proving = 0;                           // samples until the next is kept
 
     int d_harmful = 0; // samples
 
     // Counts of frames.
-    int d_unlearnt = 0,  d_untried = 0;
+    int d_unlearnt = 0, d_untried = 0;
 };
 
 } // namespace gr::fdsic::kernel

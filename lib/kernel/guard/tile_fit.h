@@ -62,8 +62,10 @@ struct predicted_frame {
             const int length = std::min(TILE, count - first);
             const auto [all, ac, predicted, left, re, im] = sums(
                 length,
-                [r = rx + first, y = prediction + first, e = residual + first, offset = cx(dc)](
-                    int i) {
+                [r = rx + first,
+                 y = prediction + first,
+                 e = residual + first,
+                 offset = cx(dc)](int i) {
                     const cx heard = at(r, i) - offset, error = heard - at(y, i),
                              cross = error * at(y, i).conj();
                     put(e, i, error);

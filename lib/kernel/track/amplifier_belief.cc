@@ -1,19 +1,21 @@
 #include "kernel/track/amplifier_belief.h"
 
 #include "kernel/priors.h"
-#include <Eigen/Cholesky>
 #include "kernel/track/image_search.h"
 #include "kernel/tune.h"
+#include <Eigen/Cholesky>
 
 namespace gr::fdsic::kernel {
 
 using Eigen::MatrixXcd, Eigen::VectorXcd;
 
 namespace {
-// The parameters follow the terms, but as the mean of the two phases and their difference.
+// The parameters follow the terms, but as the mean of the two phases and their
+// difference.
 
 constexpr int LINEAR_PART = 0, MEAN = WHOLE_TERM, DIFFERENCE = HALF_TERM;
-constexpr int TX_IMAGE = TERMS, IMAGE_RATE = TERMS + 1, RX_IMAGE = TERMS + 2; // rate: a FRAME
+constexpr int TX_IMAGE = TERMS, IMAGE_RATE = TERMS + 1,
+              RX_IMAGE = TERMS + 2; // rate: a FRAME
 
 // Prior variances, against the linear part.
 constexpr double FIRST_ORDER = 1e-2, EACH_ORDER = 0.3, MEMORY_VARIANCE = 1e-4;
@@ -35,10 +37,9 @@ constexpr double ALIKE = 1e-3;
 constexpr float BESIDE = 0.1; // of the first order and the image, at unit weight
 constexpr double SECONDS_A_LESSON = 0.5e-3;
 
-
 Eigen::LDLT<MatrixXcd> factorise(MatrixXcd information, const Eigen::VectorXd& precision)
 {
-    
+
     information.diagonal() += precision;
     return information.ldlt();
 }
@@ -48,14 +49,15 @@ amplifier_belief::amplifier_belief(int input, int receivers)
     : d_input(input),
       d_mean(VectorXcd::Unit(RX_IMAGE + receivers, LINEAR_PART)),
       d_applied(d_mean),
-      
+
       d_precision(Eigen::VectorXd::Constant(d_mean.size(), 1 / IMAGE_VARIANCE)),
-      d_past(d_mean.size()), d_recent(d_past)
+      d_past(d_mean.size()),
+      d_recent(d_past)
 {
-    
+
     d_precision[LINEAR_PART] = 1;
     for (int k = 0; k < ORDERS; k++)
- d_precision[MEAN + k] = d_precision[DIFFERENCE + k] =
+        d_precision[MEAN + k] = d_precision[DIFFERENCE + k] =
             1 / (FIRST_ORDER * std::pow(T(30, EACH_ORDER), k));
     d_precision.segment(MEMORY_TERM, MEMORY_TERMS).setConstant(1 / MEMORY_VARIANCE);
 }
@@ -70,7 +72,8 @@ bool amplifier_belief::is_due(const transmitter& tx, double floor, bool risen)
     const int wait = d_error > TOLERATED * floor || d_lessons < 4
                          ? std::min<int>(d_lessons / T(31, 24), LONGEST_WAIT)
                          : LONGEST_WAIT;
-    d_wanted = d_wanted || d_elapsed >= (risen ? std::min(wait, WAIT_AFTER_A_RISE) : wait) * FRAME ||
+    d_wanted = d_wanted ||
+               d_elapsed >= (risen ? std::min(wait, WAIT_AFTER_A_RISE) : wait) * FRAME ||
                tx.exceeds(NEAR_THE_PEAK * d_peak);
     return d_wanted && tx.is_active();
 }
@@ -85,40 +88,48 @@ void amplifier_belief::form_signals(const transmitter& tx,
     const int main = BRANCHES_PER_TX * d_input;
     state.response(d_input, epoch.time, whole);
     multiply(half, whole, half_sample_responses()[0]);
-    add_product(half, state.still.response()[main + 1], half_sample_responses()[1], 1, EDGE_BINS);
+    add_product(
+        half, state.still.response()[main + 1], half_sample_responses()[1], 1, EDGE_BINS);
     for (spectrum* response : { &whole, &half })
         state.carry(d_input, epoch.time, epoch.whitening, *response);
 
     const int lag = state.apparent_lag(d_input, state.still.lag(d_input));
     tx.new_terms(epoch.window, lag, signals.data());
-    
+
     fill_phasor(scratch.data(), BINS, tx.image().phasor(0), tx.image().turn);
     multiply(signals[TX_IMAGE], signals[TX_IMAGE], scratch);
     each(BINS, [x = signals[TX_IMAGE].data(), ramp = signals[IMAGE_RATE].data()](int i) {
         put(ramp, i, at(x, i) * (float(i - END) / FRAME));
     });
     // A line counts once two lessons in a row have shown it.
-    const auto line = search ? find_turning_image(epoch, signals[TX_IMAGE], whole) : std::nullopt;
+    const auto line =
+        search ? find_turning_image(epoch, signals[TX_IMAGE], whole) : std::nullopt;
     if (const auto before = std::exchange(d_line, line);
         line && before && std::abs(*line - *before) < std::abs(*line) / 8)
         return turn_image(*line);
-    
 
     for (int k = 0; k < RX_IMAGE; k++) {
         forward_fft(signals[k], scratch);
         multiply(signals[k], scratch, k >= HALF_TERM && k < MEMORY_TERM ? half : whole);
     }
     for (int k = 0; k < ORDERS; k++)
-        each_pack(0, BINS, [a = signals[MEAN + k].data(), b = signals[DIFFERENCE + k].data()](int i) {
-            const pack on = pack::at(a, i) * 0.5f, between = pack::at(b, i) * 0.5f;
-            (on + between).put(a, i), (on - between).put(b, i);
-        });
+        each_pack(
+            0,
+            BINS,
+            [a = signals[MEAN + k].data(), b = signals[DIFFERENCE + k].data()](int i) {
+                const pack on = pack::at(a, i) * 0.5f, between = pack::at(b, i) * 0.5f;
+                (on + between).put(a, i), (on - between).put(b, i);
+            });
 
     thread_local std::array<spectrum, 3> gains;
     gains[0] = signals[MEAN];
     for (int b = 0; b < BRANCHES_PER_TX; b++) {
         gains[1 + b].assign(BINS, 0);
-        add_product(gains[1 + b], epoch.branch(main + b), state.still.response()[main + b], 1, bins_of(b));
+        add_product(gains[1 + b],
+                    epoch.branch(main + b),
+                    state.still.response()[main + b],
+                    1,
+                    bins_of(b));
     }
 
     // The receiver's image mirrors every transmitter's echoes.
@@ -143,13 +154,17 @@ void amplifier_belief::form_signals(const transmitter& tx,
     leave_to_taps(signals, gains, epoch.error);
 }
 
-// Where tx has sent only distortion and its image, only their product with the taps shows,
-// and the two could drift apart together. So each such band's gain is left to the taps.
-void amplifier_belief::leave_to_taps(std::vector<spectrum>& signals, std::array<spectrum, 3>& gains, spectrum& error)
+// Where tx has sent only distortion and its image, only their product with the taps
+// shows, and the two could drift apart together. So each such band's gain is left to the
+// taps.
+void amplifier_belief::leave_to_taps(std::vector<spectrum>& signals,
+                                     std::array<spectrum, 3>& gains,
+                                     spectrum& error)
 {
     for (int run = 0; run < BINS / RUN; run++) {
         const auto level = [&](int k) { return energy(&signals[k][run * RUN], RUN); };
-        d_sounded[run] += level(LINEAR_PART) - T(33, BESIDE) * (level(MEAN) + level(TX_IMAGE));
+        d_sounded[run] +=
+            level(LINEAR_PART) - T(33, BESIDE) * (level(MEAN) + level(TX_IMAGE));
         for (size_t k = 0; k < gains.size() && d_sounded[run] > 0; k++)
             std::fill_n(&gains[k][run * RUN], RUN, 0);
     }
@@ -169,7 +184,8 @@ void amplifier_belief::turn_image(double turn)
     LOG("  image turns %g\n", turn);
     const int count = d_mean.size() - TX_IMAGE;
     for (equations* part : { &d_past, &d_recent }) {
-        part->information.bottomRows(count).setZero(), part->information.rightCols(count).setZero();
+        part->information.bottomRows(count).setZero(),
+            part->information.rightCols(count).setZero();
         part->gradient.tail(count).setZero();
     }
     d_mean.tail(count).setZero();
@@ -198,16 +214,19 @@ void amplifier_belief::learn(const transmitter& tx,
     const MatrixXcd products = gram(columns);
     if (!(products(0, 0).real() > 0 && products.allFinite()))
         return;
-    // What is uncertain in this epoch's own gain is no evidence about the amplifier. But the
-    // taps have been fitted to that gain, so the information keeps the amplifier from changing it.
+    // What is uncertain in this epoch's own gain is no evidence about the amplifier. But
+    // the taps have been fitted to that gain, so the information keeps the amplifier from
+    // changing it.
     const int n = signals.size();
-    const MatrixXcd rest = products - products.col(0) * products.row(0) / (products(0, 0) + 1 / learning.gain_variance());
+    const MatrixXcd rest = products - products.col(0) * products.row(0) /
+                                          (products(0, 0) + 1 / learning.gain_variance());
     equations fresh(d_mean.size());
     fresh.information(places, places) = products.topLeftCorner(n, n);
     fresh.information.diagonal()(places) += ROUNDING * products.diagonal().head(n);
     fresh.gradient(places) = rest.topRightCorner(n, 1);
     fresh.signal = products(0, 0).real();
-    fresh.gradient -= fresh.information * (d_mean - d_applied); // another receiver has taught
+    fresh.gradient -=
+        fresh.information * (d_mean - d_applied); // another receiver has taught
 
     // The image's value is now that of a later time.
     const double frames = std::exchange(d_unshifted, 0) / FRAME;
@@ -218,29 +237,43 @@ void amplifier_belief::learn(const transmitter& tx,
     }
     take(fresh, epoch.bandwidth * epoch.samples, !how.known_noise);
     const MatrixXcd covariance = solve(NEGLIGIBLE * how.floor);
-    d_error = covariance.cwiseProduct(fresh.information.transpose()).sum().real() / products(0, 0).real();
+    d_error = covariance.cwiseProduct(fresh.information.transpose()).sum().real() /
+              products(0, 0).real();
     d_peak = std::max(d_peak, tx.peak(epoch.window.count));
     d_lessons++, d_elapsed = 0, d_wanted = d_line.has_value();
 
     const double before = epoch.error_energy();
     for (int k = 0; k < n; k++)
         add_scaled(epoch.error, signals[k], d_applied[places[k]] - d_mean[places[k]]);
-    LOG("  lesson %d: left %.2f error %.1f dB w1 %.4f diff %.4f mem %.4f image %.4f rx %.4f lin %.3f\n", d_lessons, epoch.error_energy() / before, 10*std::log10(d_error), std::abs(d_mean[1]), std::abs(d_mean[8]), std::abs(d_mean[15]), std::abs(d_mean[TX_IMAGE]), std::abs(d_mean[RX_IMAGE]), std::abs(d_mean[0]));
+    LOG("  lesson %d: left %.2f error %.1f dB w1 %.4f diff %.4f mem %.4f image %.4f rx "
+        "%.4f lin %.3f\n",
+        d_lessons,
+        epoch.error_energy() / before,
+        10 * std::log10(d_error),
+        std::abs(d_mean[1]),
+        std::abs(d_mean[8]),
+        std::abs(d_mean[15]),
+        std::abs(d_mean[TX_IMAGE]),
+        std::abs(d_mean[RX_IMAGE]),
+        std::abs(d_mean[0]));
     learning.note_progress(epoch, before, epoch.error_energy(), ORDERS);
 }
 
-// Lessons contradict the belief by what they could explain alone and cannot explain with it.
-// Under a narrow tx it takes several to show that.
+// Lessons contradict the belief by what they could explain alone and cannot explain with
+// it. Under a narrow tx it takes several to show that.
 void amplifier_belief::take(const equations& fresh, double independent, bool test)
 {
     const auto explained = [&](const MatrixXcd& known) {
-        return d_recent.gradient.dot(factorise(known, d_precision).solve(d_recent.gradient)).real();
+        return d_recent.gradient
+            .dot(factorise(known, d_precision).solve(d_recent.gradient))
+            .real();
     };
     const double old = d_past.signal;
     d_past.scale(old / (old + T(32, TURNOVER) * fresh.signal));
     d_recent.add(fresh), d_independent += independent;
-    const double ratio =
-        (explained(d_recent.information) - explained(d_recent.information + d_past.information)) / RX_IMAGE;
+    const double ratio = (explained(d_recent.information) -
+                          explained(d_recent.information + d_past.information)) /
+                         RX_IMAGE;
     const bool surprised = test && excess_nats(ratio, RX_IMAGE) > SIGNIFICANT;
     if (surprised) {
         LOG("  amplifier surprised %.1f\n", ratio);
@@ -259,17 +292,20 @@ MatrixXcd amplifier_belief::solve(double least_share)
     // Where the channel is flat the two images are alike to within the accuracy of their
     // signals, and the transmitter's stands for both.
     Eigen::VectorXd precision = d_precision;
-    precision.tail(size - RX_IMAGE) += T(34, ALIKE) * all.information.diagonal().tail(size - RX_IMAGE).real();
+    precision.tail(size - RX_IMAGE) +=
+        T(34, ALIKE) * all.information.diagonal().tail(size - RX_IMAGE).real();
     VectorXcd pull = precision.cwiseProduct(d_mean);
     pull[LINEAR_PART] = 0;
-    const MatrixXcd covariance = factorise(all.information, precision).solve(MatrixXcd::Identity(size, size));
+    const MatrixXcd covariance =
+        factorise(all.information, precision).solve(MatrixXcd::Identity(size, size));
     const VectorXcd free = d_mean + covariance * (all.gradient - pull);
 
     std::vector<int> held;
     for (const auto& [first, count] : OPTIONAL) {
         const VectorXcd values = free.segment(first, count);
         const double nats =
-            values.dot(covariance.block(first, first, count, count).ldlt().solve(values)).real();
+            values.dot(covariance.block(first, first, count, count).ldlt().solve(values))
+                .real();
         const bool there = excess_nats(nats / count, count) > SIGNIFICANT &&
                            nats > count * least_share * all.signal;
         if (first == IMAGE_RATE && (d_turns |= there))
@@ -279,16 +315,18 @@ MatrixXcd amplifier_belief::solve(double least_share)
     }
     VectorXcd step = free - d_mean;
     if (!held.empty())
-        step -= covariance(Eigen::all, held) * MatrixXcd(covariance(held, held)).ldlt().solve(VectorXcd(free(held)));
+        step -= covariance(Eigen::all, held) *
+                MatrixXcd(covariance(held, held)).ldlt().solve(VectorXcd(free(held)));
     if (!step.allFinite())
- return covariance;
+        return covariance;
 
     // The image's rate becomes a turn, which goes on between lessons.
     const complex image = d_mean[TX_IMAGE] + step[TX_IMAGE];
     const bool plain = std::norm(image) > CERTAIN * covariance(TX_IMAGE, TX_IMAGE).real();
-    const double turn = d_turns && plain ? std::clamp((step[IMAGE_RATE] / image).imag(), -1.0, 1.0) : 0;
+    const double turn =
+        d_turns && plain ? std::clamp((step[IMAGE_RATE] / image).imag(), -1.0, 1.0) : 0;
     step[IMAGE_RATE] = complex(0, turn) * image;
-    
+
     d_mean += step;
     for (equations* part : { &d_past, &d_recent })
         part->gradient -= part->information * step;

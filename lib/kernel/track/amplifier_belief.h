@@ -35,12 +35,14 @@ public:
 private:
     struct equations {
         explicit equations(int size)
-            : information(Eigen::MatrixXcd::Zero(size, size)), gradient(Eigen::VectorXcd::Zero(size))
+            : information(Eigen::MatrixXcd::Zero(size, size)),
+              gradient(Eigen::VectorXcd::Zero(size))
         {
         }
         void add(const equations& other)
         {
-            information += other.information, gradient += other.gradient, signal += other.signal;
+            information += other.information, gradient += other.gradient,
+                signal += other.signal;
         }
         void scale(double kept) { information *= kept, gradient *= kept, signal *= kept; }
 
@@ -50,7 +52,6 @@ private:
     };
     static constexpr int RUN = 8; // bins
 
-
     // Leaves the whitened signal of each parameter in `signals`.
     void form_signals(const transmitter& tx,
                       const channel& state,
@@ -58,7 +59,9 @@ private:
                       std::vector<spectrum>& signals,
                       bool search);
     void turn_image(double turn);
-    void leave_to_taps(std::vector<spectrum>& signals, std::array<spectrum, 3>& gains, spectrum& error);
+    void leave_to_taps(std::vector<spectrum>& signals,
+                       std::array<spectrum, 3>& gains,
+                       spectrum& error);
     void take(const equations& fresh, double independent, bool test);
     // Returns the covariance.
     Eigen::MatrixXcd solve(double least_share);
@@ -68,12 +71,14 @@ private:
     Eigen::VectorXd d_precision; // of the prior
     equations d_past, d_recent; // before the last test that had enough samples, and since
     double d_independent = 0;   // samples in the latter
-    std::array<double, BINS / RUN> d_sounded{}; // above zero where tx itself has been sent
+    std::array<double, BINS / RUN>
+        d_sounded{};       // above zero where tx itself has been sent
     double d_new_turn = 0; // of the image, that the transmitter has yet to be given
     bool d_turns = false;
     std::optional<double> d_line; // a turn that the last lesson showed
 
-    double d_elapsed = 0, d_unshifted = 0; // samples since a lesson, and since the image's time
+    double d_elapsed = 0,
+           d_unshifted = 0; // samples since a lesson, and since the image's time
     double d_error = 1;
     int d_lessons = 0; // since the last surprise
     float d_peak = 0;  // the highest that has been learnt from

@@ -9,7 +9,7 @@ namespace gr::fdsic::kernel {
 using kind = gains::kind;
 
 namespace {
-constexpr double AT_REST = 2;      // variances of a velocity; chance gives 1
+constexpr double AT_REST = 2;                 // variances of a velocity; chance gives 1
 constexpr double LEAST_PATIENCE = 64 * FRAME; // samples
 constexpr double FURTHEST_SLIDE = SLACK - 2 * amplifier_input::REACH;
 // The variance that a gain is allowed, against its path. More is a change of the taps.
@@ -33,7 +33,8 @@ std::optional<int> channel::find(int input, kind type) const
 
 channel::course channel::common(int input, kind type, double time) const
 {
-    const complex held = type == kind::level ? d_paths[input].level : d_paths[input].delay;
+    const complex held =
+        type == kind::level ? d_paths[input].level : d_paths[input].delay;
     const auto k = find(input, type);
     return k ? course{ held + gains.value(*k, time), gains.velocity(*k, time) }
              : course{ held, 0 };
@@ -43,9 +44,10 @@ motion_views channel::moving() const
 {
     motion_views views(inputs());
     for (const motion& m : motions)
-        views[m.input].push_back(
-            { m.type,
-              m.shape ? &m.shape->response() : &still.response()[BRANCHES_PER_TX * m.input] });
+        views[m.input].push_back({ m.type,
+                                   m.shape
+                                       ? &m.shape->response()
+                                       : &still.response()[BRANCHES_PER_TX * m.input] });
     return views;
 }
 
@@ -67,7 +69,8 @@ bool channel::is_sound() const
     for (int a = 0; a < inputs(); a++) {
         const complex delay = common(a, kind::delay, 0).value;
         if (!(std::abs(common(a, kind::level, 0).value.real()) < FURTHEST_LEVEL &&
-              std::abs(delay.real()) < FURTHEST_SLIDE && std::abs(delay.imag()) < STEEPEST_TILT))
+              std::abs(delay.real()) < FURTHEST_SLIDE &&
+              std::abs(delay.imag()) < STEEPEST_TILT))
             return false;
     }
     return true;
@@ -85,7 +88,7 @@ void channel::advance(double samples)
         gains.halt();
         gains.shift(k, gains.velocity(k) * (samples - trusted));
     }
-    
+
     rotor *= std::polar(1.0, std::remainder(turn * samples, 2 * M_PI));
     for (motion& m : motions)
         m.shape_age += samples;
@@ -114,7 +117,8 @@ void channel::settle()
             gains.shift(k, 0, { 0, -more });
         const double now = std::norm(gains.velocity(k) + complex(0, level * turn)) /
                            (gains.velocity_variance(k) + 1e-300);
-        m.significance += (std::min(now, 4 * CERTAIN) - m.significance) * elapsed / m.patience;
+        m.significance +=
+            (std::min(now, 4 * CERTAIN) - m.significance) * elapsed / m.patience;
         if (m.significance < T(25, AT_REST))
             remove(k);
     }
@@ -135,16 +139,20 @@ void channel::remove(int k)
     const motion& m = motions[k];
     LOG("  remove %d type %d\n", k, int(m.type));
     if (m.shape)
-        still.take_over(
-            m.input, m.shape->taps(), m.shape->first_lag(), m.shape->response(), gains.value(k));
+        still.take_over(m.input,
+                        m.shape->taps(),
+                        m.shape->first_lag(),
+                        m.shape->response(),
+                        gains.value(k));
     else if (m.type == kind::level)
         d_paths[m.input].level += gains.value(k);
     else
         d_paths[m.input].delay += gains.value(k);
     motions.erase(motions.begin() + k);
     gains.remove(k);
-    if (std::none_of(
-            motions.begin(), motions.end(), [](auto& o) { return o.type == kind::level; }))
+    if (std::none_of(motions.begin(), motions.end(), [](auto& o) {
+            return o.type == kind::level;
+        }))
         turn = 0;
 }
 
@@ -152,7 +160,8 @@ void channel::remove(int k)
 void channel::forget_motion()
 {
     for (int k = motions.size() - 1; k >= 0; k--)
-        if (motions[k].type != kind::level || std::abs(turn) < 2 * M_PI * FASTEST_DOPPLER_HZ / d_rate_hz)
+        if (motions[k].type != kind::level ||
+            std::abs(turn) < 2 * M_PI * FASTEST_DOPPLER_HZ / d_rate_hz)
             remove(k);
 }
 
@@ -170,7 +179,8 @@ void channel::jump(complex factor, double more_turn, double time, double varianc
         const int k = known ? *known : add(a, kind::level, 0);
         gains.allow_jump(k, variance);
         if (more_turn != 0)
-            gains.loosen(Eigen::VectorXcd::Unit(gains.size(), k) * std::sqrt(variance), TILE);
+            gains.loosen(Eigen::VectorXcd::Unit(gains.size(), k) * std::sqrt(variance),
+                         TILE);
     }
 }
 
@@ -181,7 +191,8 @@ bool channel::follow(const finding& found, double samples)
     for (size_t k = 0; k < motions.size(); k++)
         if (motions[k].input == found.input)
             own.push_back(k), movers += motions[k].shape.has_value();
-    if (!still.bands(found.input).stays() || (found.type == kind::echo && movers == MOST_MOVERS))
+    if (!still.bands(found.input).stays() ||
+        (found.type == kind::echo && movers == MOST_MOVERS))
         return false;
     if (found.type)
         own.push_back(add(found.input, *found.type, samples));

@@ -1,6 +1,7 @@
 // One receiver's state, and the only prediction.
 //
-//   y = rotor(t) · Σ_a e^{level_a(t)} · (still_a + Σ_k gain_k(t)·shape_k) ∗ s_a(t − delay_a(t))
+//   y = rotor(t) · Σ_a e^{level_a(t)} · (still_a + Σ_k gain_k(t)·shape_k) ∗ s_a(t −
+//   delay_a(t))
 //
 // and its I/Q image. Level, delay and echoes have a place in the Kalman filter only while
 // they are seen to move, so a channel that holds still takes in no noise by them.
@@ -16,8 +17,8 @@ struct motion {
     gains::kind type;
     int input;
     std::optional<echo_shape> shape;
-    double patience;     // samples over which its significance is averaged
-    double significance; // of its velocity, in variances
+    double patience;      // samples over which its significance is averaged
+    double significance;  // of its velocity, in variances
     double shape_age = 0; // samples since that was solved
 };
 
@@ -33,11 +34,13 @@ public:
     bool is_known() const { return still.count() > 0; }
 
     // The last `count` samples. A slope that adds less than `least_share` is left out.
-    void predict(const sent_spectra& sent, int count, double least_share, sample* out) const;
+    void
+    predict(const sent_spectra& sent, int count, double least_share, sample* out) const;
     // out = in / rotor(t), for the last `count` samples.
     void derotate(const sample* in, int count, sample* out) const;
     // Multiplies by one path's level and delay, and whitens.
-    void carry(int input, double time, const per_band<float>& whitening, spectrum& bins) const;
+    void
+    carry(int input, double time, const per_band<float>& whitening, spectrum& bins) const;
     // Of the main branch, without those two.
     void response(int input, double time, spectrum& out) const;
     // Where tx is to be looked for, for an echo that has this lag in the taps.
@@ -85,7 +88,8 @@ private:
     int add(int input, gains::kind type, double samples);
     void remove(int k);
     course common(int input, gains::kind type, double time) const;
-    bool add_path(const branch_spectra&, int input, int count, double least, bool sloped) const;
+    bool add_path(
+        const branch_spectra&, int input, int count, double least, bool sloped) const;
 
     double d_rate_hz;
     std::vector<path> d_paths;

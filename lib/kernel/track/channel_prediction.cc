@@ -84,14 +84,19 @@ bool channel::add_path(
         (input > 0 ? y + pack::at(middle, i) : y).put(middle, i);
         if (!slopes)
             return;
-        const pack common = slides ? pack::all(drift) + pack::at(derivative, i) * pack::all(slide) : pack::all(drift);
+        const pack common =
+            slides ? pack::all(drift) + pack::at(derivative, i) * pack::all(slide)
+                   : pack::all(drift);
         const pack v = signal * rate + y * common;
         (sloped ? v + pack::at(slope, i) : v).put(slope, i);
     });
     return sloped || slopes;
 }
 
-void channel::predict(const sent_spectra& sent, int count, double least, sample* out) const
+void channel::predict(const sent_spectra& sent,
+                      int count,
+                      double least,
+                      sample* out) const
 {
     if (!is_known())
         return void(std::fill_n(out, count, 0));
@@ -110,7 +115,8 @@ void channel::predict(const sent_spectra& sent, int count, double least, sample*
     complex gain = rotor / double(BINS);
     if (turn != 0) {
         fill_phasor(other, count, gain * std::polar(1.0, -turn * count), turn);
-        each_pack(0, count, [=](int i) { (pack::at(y, i) * pack::at(other, i)).put(y, i); });
+        each_pack(
+            0, count, [=](int i) { (pack::at(y, i) * pack::at(other, i)).put(y, i); });
         gain = 1;
     }
     const complex mirror = image.gain * image.phasor(END - count) * std::conj(gain);
@@ -129,7 +135,8 @@ void channel::predict(const sent_spectra& sent, int count, double least, sample*
 void channel::derotate(const sample* in, int count, sample* out) const
 {
     if (turn == 0)
-        return each(count, [=, f = cx(1.0 / rotor)](int i) { put(out, i, at(in, i) * f); });
+        return each(count,
+                    [=, f = cx(1.0 / rotor)](int i) { put(out, i, at(in, i) * f); });
     sample* phasor = own_scratch().other.data();
     fill_phasor(phasor, count, std::polar(1.0, turn * count) / rotor, -turn);
     each(count, [=](int i) { put(out, i, at(in, i) * at(phasor, i)); });

@@ -13,7 +13,8 @@ constexpr float SOUNDED = 1e-2; // of the information in the best band
 // would have sidelobes that pass for echoes.
 std::vector<float> band_window(const per_band<float>& information)
 {
-    const float least = SOUNDED * *std::max_element(information.begin(), information.end());
+    const float least =
+        SOUNDED * *std::max_element(information.begin(), information.end());
     int first = 0, widest = 0;
     for (int start = BANDS / 2; start < BANDS / 2 + BANDS; start++) {
         int run = 0;
@@ -51,7 +52,8 @@ public:
     {
         const auto level = [&](int k) { return std::log(power(lag + k) + 1e-30); };
         const double curve = 2 * level(0) - level(-1) - level(1);
-        return std::exp(level(0) + std::pow(level(1) - level(-1), 2) / (8 * curve + 1e-9));
+        return std::exp(level(0) +
+                        std::pow(level(1) - level(-1), 2) / (8 * curve + 1e-9));
     }
 
 private:
@@ -66,7 +68,8 @@ void list_path(const channel& state, int input, std::vector<echo>& echoes)
     double noise = 0; // of one tap, after that window
     for (int i = 0; i < BINS; i++)
         if (window[i] > 0)
-            noise += std::pow(window[i] / BINS, 2) * BAND_BINS / information[i / BAND_BINS];
+            noise +=
+                std::pow(window[i] / BINS, 2) * BAND_BINS / information[i / BAND_BINS];
 
     spectrum still;
     state.response(input, 0, still);
@@ -77,15 +80,19 @@ void list_path(const channel& state, int input, std::vector<echo>& echoes)
             continue;
         const profile own(shape->response(), window);
         int lag = shape->lag();
-        for (int other = shape->first_lag(); other < shape->first_lag() + shape->SIZE; other++)
+        for (int other = shape->first_lag(); other < shape->first_lag() + shape->SIZE;
+             other++)
             lag = own.power(other) > own.power(lag) ? other : lag;
-        // What turns is the velocity over the Doppler. A slow turn is too uncertain for that.
+        // What turns is the velocity over the Doppler. A slow turn is too uncertain for
+        // that.
         const complex turning = state.gains.velocity(k) / complex(0, doppler);
         const double power = std::norm(turning) * own.peak_power(lag);
-        if (!(power < 4 * profile(still, window).power(lag) + 4 * std::norm(state.gains.value(k))))
+        if (!(power < 4 * profile(still, window).power(lag) +
+                          4 * std::norm(state.gains.value(k))))
             continue;
         add_scaled(still, shape->response(), -turning);
-        echoes.push_back({ input, state.apparent_lag(input, lag), power, doppler / (2 * M_PI) });
+        echoes.push_back(
+            { input, state.apparent_lag(input, lag), power, doppler / (2 * M_PI) });
     }
     const profile held(still, window);
     const size_t movers = echoes.size();

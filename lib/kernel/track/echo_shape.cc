@@ -1,14 +1,14 @@
 #include "kernel/track/echo_shape.h"
 
 #include "kernel/priors.h"
-#include <Eigen/Cholesky>
 #include "kernel/tune.h"
+#include <Eigen/Cholesky>
 
 namespace gr::fdsic::kernel {
 
 namespace {
-constexpr double UNLIKE = 0.03; // the variance of the nearest taps about a pure delay
-constexpr double DUE = 0.5;     // of the old information
+constexpr double UNLIKE = 0.03;  // the variance of the nearest taps about a pure delay
+constexpr double DUE = 0.5;      // of the old information
 constexpr int LONGEST_WAIT = 64; // frames
 } // namespace
 
@@ -19,7 +19,8 @@ echo_shape::echo_shape(double lag)
 {
     for (int i = 0; i < SIZE; i++) {
         const double x = first_lag() + i - lag;
-        const double window = std::cos(M_PI / 2 * std::min(std::abs(x) / (REACH + 1), 1.0));
+        const double window =
+            std::cos(M_PI / 2 * std::min(std::abs(x) / (REACH + 1), 1.0));
         d_taps[i] = (x == 0 ? 1 : std::sin(M_PI * x) / (M_PI * x)) * window * window;
         d_precision[i] = std::pow(1 + x * x / 4, 2) / T(22, UNLIKE);
     }
@@ -51,7 +52,8 @@ void echo_shape::add(const spectrum& sent,
 
 bool echo_shape::is_due() const
 {
-    return d_news > std::max(T(23, DUE) * d_known, SIGNIFICANT) || d_frames >= LONGEST_WAIT;
+    return d_news > std::max(T(23, DUE) * d_known, SIGNIFICANT) ||
+           d_frames >= LONGEST_WAIT;
 }
 
 void echo_shape::solve(double kept)

@@ -1,5 +1,5 @@
-// The taps that one mover's gain multiplies. An echo carries the radio's own filters, so it
-// starts as a pure delay and is then learnt by least squares.
+// The taps that one mover's gain multiplies. An echo carries the radio's own filters, so
+// it starts as a pure delay and is then learnt by least squares.
 #pragma once
 
 #include "kernel/spectra.h"
@@ -15,7 +15,8 @@ public:
 
     // `sent` and `error` are whitened. `gain` is what multiplied the shape in that frame,
     // and `information` what the frame holds of the gain.
-    void add(const spectrum& sent, const spectrum& error, complex gain, double information);
+    void
+    add(const spectrum& sent, const spectrum& error, complex gain, double information);
     bool is_due() const;
     // Only the gain's changes tell the shape from the still taps. So before a solve, they
     // must take over this mean, which is then zero.

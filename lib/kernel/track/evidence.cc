@@ -1,12 +1,12 @@
 #include "kernel/track/evidence.h"
-#include "kernel/tune.h"
 #include "kernel/track/local_gains.h"
+#include "kernel/tune.h"
 
 namespace gr::fdsic::kernel {
 
 namespace {
 constexpr int MOST_PARTS = 24, SHORTEST_PART = 32; // of a window, each with its own level
-constexpr double LOUDER = 2;     // than the quiet parts: chance does not make a part so
+constexpr double LOUDER = 2;       // than the quiet parts: chance does not make a part so
 constexpr double INDEPENDENT = 12; // samples that a band's noise is averaged over
 constexpr double DEEPEST_FADE = 32; // a band that falls further has gone quiet
 // The window leaks less than this into each next band. Without this floor, the leakage of
@@ -53,14 +53,16 @@ double evidence::weigh_time(const spectrum& residual,
     for (int p = 0; p < parts; p++) {
         const int count = start(p + 1) - start(p);
         const float from = knots[p], rise = knots[p + 1] - from;
-        const auto [square, fourth] = sums(
-            count, [=, w = &window.weight[start(p)], step = 1.0f / count](int i) {
-                const float u = (i + 0.5f) * step, weight = from + rise * u * u * (3 - 2 * u);
+        const auto [square, fourth] =
+            sums(count, [=, w = &window.weight[start(p)], step = 1.0f / count](int i) {
+                const float u = (i + 0.5f) * step,
+                            weight = from + rise * u * u * (3 - 2 * u);
                 w[i] = weight;
                 return std::array{ weight * weight, weight * weight * weight * weight };
             });
         samples += square, in_a_bin += square * level[p];
-        heard += square * power[p] / count, variance += fourth * power[p] / count * level[p];
+        heard += square * power[p] / count,
+            variance += fourth * power[p] / count * level[p];
         moment += square * power[p] / count * (start(p) + (count - 1) / 2.0 - END);
     }
     if (!(heard > 0))
@@ -74,7 +76,8 @@ per_band<double> evidence::measure_bands(double per_bin)
 {
     alignas(64) float power[BINS]{};
     for (const branch_spectra& branches : sent)
-        each(BINS, [&power, z = branches[0].data()](int i) { power[i] += at(z, i).norm(); });
+        each(BINS,
+             [&power, z = branches[0].data()](int i) { power[i] += at(z, i).norm(); });
     per_band<std::array<float, 4>> parts;
     vectorised([&, e = error.data(), unit = float(per_bin)] {
         for (int band = 0; band < BANDS; band++)
@@ -108,13 +111,16 @@ per_band<double> evidence::measure_bands(double per_bin)
     for (int apart = 0; apart < BANDS; apart++) {
         const float bands = std::max(std::min(apart, BANDS - apart) / float(group), 1.0f);
         const float square = bands * bands;
-        reach[apart] = apart == 0 ? 0 : T(60, TX_LEAKAGE) / group / (square * square * bands);
+        reach[apart] =
+            apart == 0 ? 0 : T(60, TX_LEAKAGE) / group / (square * square * bands);
     }
     std::array<float, 2 * BANDS> twice;
     for (int band = 0; band < 2 * BANDS; band++)
         twice[band] = d_power[band % BANDS] = parts[band % BANDS][1];
     for (int band = 0; band < BANDS; band++)
-        d_sounded[band] = twice[band] > sums(BANDS, [&](int k) { return std::array{ twice[band + k] * reach[k] }; })[0];
+        d_sounded[band] = twice[band] > sums(BANDS, [&](int k) {
+                              return std::array{ twice[band + k] * reach[k] };
+                          })[0];
 
     // A bin's power is exponentially distributed, and the window itself is 2 bins wide.
     bandwidth = std::clamp(
@@ -125,7 +131,8 @@ per_band<double> evidence::measure_bands(double per_bin)
     for (int i = 1; i < 2 * BANDS; i++)
         noise[i % BANDS] = std::max(noise[i % BANDS], leakage * noise[(i - 1) % BANDS]);
     for (int i = 2 * BANDS - 1; i > 0; i--)
-        noise[(i - 1) % BANDS] = std::max(noise[(i - 1) % BANDS], leakage * noise[i % BANDS]);
+        noise[(i - 1) % BANDS] =
+            std::max(noise[(i - 1) % BANDS], leakage * noise[i % BANDS]);
     return noise;
 }
 
@@ -143,40 +150,46 @@ bool evidence::measure(const spectrum& residual,
     const int first = window.first();
     std::fill_n(d_scratch.begin(), first, 0);
     each(count,
-         [out = &d_scratch[first], e = &residual[first], w = &window.weight[first]](int i) {
-             put(out, i, at(e, i) * w[i]);
-         });
+         [out = &d_scratch[first], e = &residual[first], w = &window.weight[first]](
+             int i) { put(out, i, at(e, i) * w[i]); });
     forward_fft(d_scratch, error);
     for (size_t a = 0; a < tx.size(); a++)
         tx[a].new_part(window, lags[a], sent[a]);
 
     per_band<double> noise = measure_bands(per_bin);
-    // The state's own error is no noise. Under a narrow tx, counting it as noise would hide
-    // it from every test.
+    // The state's own error is no noise. Under a narrow tx, counting it as noise would
+    // hide it from every test.
     double share = 1;
     for (size_t a = 0; a < tx.size() && !known; a++)
         if (!tx[a].is_partly_repeated())
-            share = std::min(share, local_gains(&residual[first], tx[a].samples() + first - lags[a], count, bandwidth).left());
+            share = std::min(
+                share,
+                local_gains(
+                    &residual[first], tx[a].samples() + first - lags[a], count, bandwidth)
+                    .left());
     if (share < 1) {
         const double white = share * energy(&residual[first], count) / count;
         for (double& level : noise)
             level = std::max(share * level, std::min(level, white));
     }
     if (known)
- noise.fill(*known / bandwidth), d_noise = {};
+        noise.fill(*known / bandwidth), d_noise = {};
     // A band with only distortion in it can be far quieter than tx's own. At full weight,
     // any error of the amplifier's there would bend the taps under tx.
     const float best = *std::max_element(d_power.begin(), d_power.end());
     double power = 0, information = 1e-300;
     for (int band = 0; band < BANDS; band++)
         if (d_power[band] > FAINT * best)
-            power += d_power[band], information += d_power[band] / std::max(noise[band], least);
+            power += d_power[band],
+                information += d_power[band] / std::max(noise[band], least);
     for (int band = 0; band < BANDS; band++) {
-        const double capped = d_power[band] > FAINT * best ? 0 : T(61, QUIETEST) * power / information;
+        const double capped =
+            d_power[band] > FAINT * best ? 0 : T(61, QUIETEST) * power / information;
         if (!std::isfinite(noise[band]))
             return d_noise = {}, false;
         whitening[band] = 1 / std::sqrt(BINS * std::max(noise[band], least));
-        tx_whitening[band] = d_sounded[band] / std::sqrt(BINS * std::max({ noise[band], least, capped }));
+        tx_whitening[band] =
+            d_sounded[band] / std::sqrt(BINS * std::max({ noise[band], least, capped }));
         whitening[band] = 1 / std::sqrt(BINS * std::max({ noise[band], least, capped }));
     }
     scale_bands(error, whitening);

@@ -1,8 +1,8 @@
 // A stretch of the residual and of tx, weighted by the noise: the only estimate of it.
 //
-// The noise is the residual's power, whatever causes it. Both signals get the same weights
-// in time and in frequency, so each update is an exact least-squares problem on them. Its
-// step can then explain no more than the residual holds, and cannot overshoot.
+// The noise is the residual's power, whatever causes it. Both signals get the same
+// weights in time and in frequency, so each update is an exact least-squares problem on
+// them. Its step can then explain no more than the residual holds, and cannot overshoot.
 #pragma once
 
 #include "kernel/basis/transmitter.h"
@@ -19,8 +19,9 @@ public:
     explicit evidence(int inputs);
 
     // `residual` is a buffer, of which the last `count` samples before END are used. Each
-    // tx is seen at its lag. The noise is at least `least`, or is `known` and in tx's band. Returns false
-    // if there is nothing to learn from. `sent` is left for the caller to whiten.
+    // tx is seen at its lag. The noise is at least `least`, or is `known` and in tx's
+    // band. Returns false if there is nothing to learn from. `sent` is left for the
+    // caller to whiten.
     bool measure(const spectrum& residual,
                  int count,
                  const transmitters& tx,
@@ -50,7 +51,7 @@ private:
                       const transmitters& tx,
                       const std::vector<int>& lags,
                       bool even);
-    
+
     per_band<double> measure_bands(double per_bin);
 
     per_band<float> d_power{}, d_sounded{};

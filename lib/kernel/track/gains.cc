@@ -1,8 +1,8 @@
 #include "kernel/track/gains.h"
 
 #include "kernel/priors.h"
-#include <Eigen/LU>
 #include "kernel/tune.h"
+#include <Eigen/LU>
 
 namespace gr::fdsic::kernel {
 
@@ -40,7 +40,8 @@ void gains::loosen(const VectorXcd& direction, double samples)
             for (int n = 0; n < 3; n++)
                 d_covariance(3 * i + n, 3 * k + n) +=
                     direction[i] * std::conj(direction[k]) * std::pow(deviations[n], 2);
-        d_each[i].process_noise += T(2, 0.01) * std::norm(direction[i]) / std::pow(samples, 5);
+        d_each[i].process_noise +=
+            T(2, 0.01) * std::norm(direction[i]) / std::pow(samples, 5);
     }
 }
 
@@ -57,7 +58,7 @@ void gains::halt()
         const complex kept = d_each[k].type == kind::level   ? J * v.imag()
                              : d_each[k].type == kind::delay ? v.real()
                                                              : complex();
- d_covariance(3 * k + 1, 3 * k + 1) += std::norm(v - kept);
+        d_covariance(3 * k + 1, 3 * k + 1) += std::norm(v - kept);
         v = kept, d_mean[3 * k + 2] = 0;
     }
 }
@@ -78,7 +79,8 @@ void gains::transform(int k, const Matrix3cd& by)
     for (int i = 0; i < 3 * size(); i++)
         d_covariance.block<3, 1>(3 * k, i) = by * d_covariance.block<3, 1>(3 * k, i);
     for (int i = 0; i < 3 * size(); i++)
-        d_covariance.block<1, 3>(i, 3 * k) = d_covariance.block<1, 3>(i, 3 * k) * by.adjoint();
+        d_covariance.block<1, 3>(i, 3 * k) =
+            d_covariance.block<1, 3>(i, 3 * k) * by.adjoint();
 }
 
 void gains::limit(int k)
@@ -86,7 +88,8 @@ void gains::limit(int k)
     const double share = d_each[k].most / d_covariance(3 * k, 3 * k).real();
     if (!(share > 0 && share < 1))
         return;
-    d_covariance.middleRows<3>(3 * k) *= std::sqrt(share), d_covariance.middleCols<3>(3 * k) *= std::sqrt(share);
+    d_covariance.middleRows<3>(3 * k) *= std::sqrt(share),
+        d_covariance.middleCols<3>(3 * k) *= std::sqrt(share);
     d_each[k].process_noise *= share;
 }
 
@@ -122,13 +125,18 @@ double gains::velocity_variance(int k) const
 double gains::expected_error(const MatrixXcd& information) const
 {
     const auto values = Eigen::seqN(0, size(), 3);
-    return d_covariance(values, values).cwiseProduct(information.transpose()).sum().real();
+    return d_covariance(values, values)
+        .cwiseProduct(information.transpose())
+        .sum()
+        .real();
 }
 
-VectorXcd gains::update(const MatrixXcd& information, const VectorXcd& gradient, double time)
+VectorXcd
+gains::update(const MatrixXcd& information, const VectorXcd& gradient, double time)
 {
     const int n = size();
-    d_interval += (std::max<double>(d_unseen, SHORTEST_FRAME) - d_interval) / 4, d_unseen = 0;
+    d_interval += (std::max<double>(d_unseen, SHORTEST_FRAME) - d_interval) / 4,
+        d_unseen = 0;
     MatrixXcd seen = MatrixXcd::Zero(n, 3 * n);
     for (int k = 0; k < n; k++)
         seen.block<1, 3>(k, 3 * k) = transition(k, time).row(0);
@@ -139,7 +147,7 @@ VectorXcd gains::update(const MatrixXcd& information, const VectorXcd& gradient,
     const auto factors = (MatrixXcd::Identity(n, n) + loaded * before).partialPivLu();
     const VectorXcd step = cross * factors.solve(gradient);
     const MatrixXcd learnt = cross * factors.solve(loaded) * cross.adjoint();
-    
+
     if (!step.allFinite())
         return VectorXcd::Zero(n);
     d_mean += step;
@@ -166,13 +174,14 @@ void gains::adapt(int k, complex step, double before, double after)
     complex innovation = step / std::sqrt(share * before);
     m.dispersion += (std::norm(innovation) - m.dispersion) * share / 8;
     innovation /= std::sqrt(std::max(m.dispersion, T(3, 1e-3)));
-    const double lag = T(4, 2) * std::sqrt(share) * (innovation * std::conj(m.trend)).real();
+    const double lag =
+        T(4, 2) * std::sqrt(share) * (innovation * std::conj(m.trend)).real();
     m.trend = (1 - share) * m.trend + std::sqrt(share * (2 - share)) * innovation;
     const double acceleration = std::abs(d_covariance(3 * k + 2, 3 * k + 2));
-    m.process_noise =
-        std::min(std::max(m.process_noise * std::exp(std::clamp(lag - T(5, 0) * share, -1.0, 1.0)),
-                          T(6, 1e-3) * acceleration * share / d_interval),
-                 T(7, 4) * after / std::pow(d_interval, 5));
+    m.process_noise = std::min(
+        std::max(m.process_noise * std::exp(std::clamp(lag - T(5, 0) * share, -1.0, 1.0)),
+                 T(6, 1e-3) * acceleration * share / d_interval),
+        T(7, 4) * after / std::pow(d_interval, 5));
     if (m.type == kind::echo)
         follow_doppler(k, share);
 }
@@ -181,9 +190,11 @@ void gains::adapt(int k, complex step, double before, double after)
 void gains::follow_doppler(int k, double share)
 {
     motion& m = d_each[k];
-    const complex v = d_mean[3 * k + 1], acceleration = J * m.doppler * v + d_mean[3 * k + 2];
+    const complex v = d_mean[3 * k + 1],
+                  acceleration = J * m.doppler * v + d_mean[3 * k + 2];
     m.turning += ((acceleration * std::conj(v)).imag() - m.turning) * share * T(8, 0.25);
-    m.speed += (std::norm(v) + T(9, 4) * velocity_variance(k) - m.speed) * share * T(8, 0.25);
+    m.speed +=
+        (std::norm(v) + T(9, 4) * velocity_variance(k) - m.speed) * share * T(8, 0.25);
     const double fastest = FASTEST_TURN / d_interval;
     const double doppler = std::clamp(m.turning / (m.speed + 1e-300), -fastest, fastest);
     Matrix3cd split = Matrix3cd::Identity();

@@ -34,10 +34,11 @@ public:
     void halt();
 
     void advance(double samples);
-    // From Pᴴ·P and Pᴴ·e, for whitened signals P that the gains multiply, and a residual e
-    // that stands for `time`. Returns the step in each value at that time.
-    Eigen::VectorXcd
-    update(const Eigen::MatrixXcd& information, const Eigen::VectorXcd& gradient, double time);
+    // From Pᴴ·P and Pᴴ·e, for whitened signals P that the gains multiply, and a residual
+    // e that stands for `time`. Returns the step in each value at that time.
+    Eigen::VectorXcd update(const Eigen::MatrixXcd& information,
+                            const Eigen::VectorXcd& gradient,
+                            double time);
 
     // `time` samples from now.
     complex value(int k, double time = 0) const;

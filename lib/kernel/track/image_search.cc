@@ -26,22 +26,26 @@ find_turning_image(const evidence& epoch, const spectrum& image, const spectrum&
             peak = bin;
     // Under a narrow tx the product of any residual is narrow, so only tx's independent
     // samples count.
-    const double ratio = std::norm(bins[bin_of(peak)]) / (energy(product.data(), BINS) + 1e-30);
+    const double ratio =
+        std::norm(bins[bin_of(peak)]) / (energy(product.data(), BINS) + 1e-30);
     if (!(ratio * epoch.bandwidth > CERTAIN))
         return {};
 
     // The phase between the two halves of the window refines it.
     const int half = epoch.window.count / 2;
-    const auto first = std::find_if(image.begin(), image.end(), [](sample s) { return s != 0.0f; });
+    const auto first =
+        std::find_if(image.begin(), image.end(), [](sample s) { return s != 0.0f; });
     const int start = std::min<int>(first - image.begin(), BINS - 2 * half);
     double turn = 2 * M_PI * peak / BINS;
     for (int round = 0; round < 2; round++) {
         fill_phasor(bins.data(), 2 * half, 1, turn);
-        turn += std::arg(complex(correlation(&product[start + half], &bins[half], half)) *
-                         std::conj(complex(correlation(&product[start], &bins[0], half)))) /
-                half;
+        turn +=
+            std::arg(complex(correlation(&product[start + half], &bins[half], half)) *
+                     std::conj(complex(correlation(&product[start], &bins[0], half)))) /
+            half;
     }
-    return std::abs(turn) * epoch.window.count > SLOW ? std::optional(turn) : std::nullopt;
+    return std::abs(turn) * epoch.window.count > SLOW ? std::optional(turn)
+                                                      : std::nullopt;
 }
 
 } // namespace gr::fdsic::kernel

@@ -8,7 +8,8 @@ namespace gr::fdsic::kernel {
 
 // `image` holds the windowed samples of conj(tx), turning as they are believed to, and
 // `response` takes them to the whitened residual. Returns radians a sample to add.
-std::optional<double>
-find_turning_image(const evidence& epoch, const spectrum& image, const spectrum& response);
+std::optional<double> find_turning_image(const evidence& epoch,
+                                         const spectrum& image,
+                                         const spectrum& response);
 
 } // namespace gr::fdsic::kernel

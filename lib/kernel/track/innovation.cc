@@ -1,8 +1,8 @@
 #include "kernel/track/innovation.h"
 
 #include "kernel/priors.h"
-#include <Eigen/Cholesky>
 #include "kernel/tune.h"
+#include <Eigen/Cholesky>
 #include <numeric>
 
 namespace gr::fdsic::kernel {
@@ -12,10 +12,10 @@ using kind = gains::kind;
 
 namespace {
 constexpr int WIDE_BANDS = 16, WIDTH = BANDS / WIDE_BANDS; // that are tested for a change
-constexpr int SPREAD = 4;     // taps on each side of one in use
+constexpr int SPREAD = 4; // taps on each side of one in use
 // Motions that are more alike than this are given no larger errors for it.
 constexpr double DISTINCT = 1e-2;
-constexpr double SIMPLER = 0.8; // a common motion is preferred if it explains this share
+constexpr double SIMPLER = 0.8;  // a common motion is preferred if it explains this share
 constexpr double SOUNDED = 0.05; // of the information in the best band
 
 // The fit of the first `count` signals of a Gram matrix to its last, the error.
@@ -36,12 +36,14 @@ public:
     {
         const VectorXcd shared = products.block(0, index, d_count, 1);
         const VectorXcd along = d_factors.solve(shared);
-        const complex gradient = products(index, products.cols() - 1) - shared.dot(fitted);
-        
+        const complex gradient =
+            products(index, products.cols() - 1) - shared.dot(fitted);
+
         const double own =
             (1 + 1e-4) * products(index, index).real() - shared.dot(along).real() + 1e-30;
         finding found{ std::norm(gradient) / own, 0, type, 0, VectorXcd(d_count + 1) };
-        const complex error = gradient / std::max(own, T(50, DISTINCT) * products(index, index).real());
+        const complex error =
+            gradient / std::max(own, T(50, DISTINCT) * products(index, index).real());
         found.error << -along * error, error;
         return found;
     }
@@ -86,7 +88,10 @@ void test_bands(const spectrum& error,
     // Each band that tx sounds holds this many of the watched lags' degrees of freedom.
     const double each = double(std::count(watched.begin(), watched.end(), true)) / BANDS;
     const auto freedom = [&](int first, int bands) {
-        return std::max(each * std::count_if(&fresh[first], &fresh[first] + bands, [](float f) { return f > 0; }), 1.0);
+        return std::max(each * std::count_if(&fresh[first],
+                                             &fresh[first] + bands,
+                                             [](float f) { return f > 0; }),
+                        1.0);
     };
     const double count = freedom(0, BANDS);
     const double all = energy(bins.data(), BINS) / count;
@@ -98,7 +103,8 @@ void test_bands(const spectrum& error,
             return std::accumulate(&levels[first], &levels[first] + WIDTH, 0.0);
         };
         const double expected = freedom(first, WIDTH);
-        const double ratio = energy(&bins[first * BAND_BINS], WIDTH * BAND_BINS) / expected;
+        const double ratio =
+            energy(&bins[first * BAND_BINS], WIDTH * BAND_BINS) / expected;
         const bool changed = excess_nats(ratio, expected) > SIGNIFICANT ||
                              (everywhere && ratio > 1 && sum(fresh) > SOUNDED * best);
         result.forgets |= changed;
@@ -115,7 +121,8 @@ innovation test_innovation(const spectrum& gradient,
                            const per_band<float>& old,
                            const spectrum& response,
                            const VectorXcd& taps,
-                           const std::vector<motion_view>& moving, double gain_error)
+                           const std::vector<motion_view>& moving,
+                           double gain_error)
 {
     // An innovation holds the old belief's error as well as the new frames' noise.
     per_band<float> trust;
@@ -128,7 +135,8 @@ innovation test_innovation(const spectrum& gradient,
           g = gradient.data(),
           to_root = root.data(),
           to_error = error.data()](int i) {
-             const float own = std::sqrt(std::max(at(r, i).re, 0.0f) * trust[i / BAND_BINS]);
+             const float own =
+                 std::sqrt(std::max(at(r, i).re, 0.0f) * trust[i / BAND_BINS]);
              put(to_root, i, { own, 0 });
              put(to_error, i, at(g, i) * (own / (at(r, i).re + 1e-30f)));
          });
@@ -155,7 +163,9 @@ innovation test_innovation(const spectrum& gradient,
     const double expected = count + gain_error * result.information;
     if (count > 0 && excess_nats(present.nats / expected, count) > SIGNIFICANT) {
         result.excess = present.nats - expected;
-        result.strongest = { result.excess, 0, {}, 0, projection(products, count, T(50, DISTINCT)).fitted };
+        result.strongest = {
+            result.excess, 0, {}, 0, projection(products, count, T(50, DISTINCT)).fitted
+        };
     }
     scratch = error;
     for (int k = 0; k < count; k++)
@@ -191,9 +201,11 @@ innovation test_innovation(const spectrum& gradient,
         const kind type = views[k].type;
         const finding common = present.with(products, k, type);
         // Under a narrow tx an echo looks like a slide, and is the safer guess.
-        const double rival = type == kind::level ? T(51, SIMPLER) * best.nats : best.nats / SIMPLER;
+        const double rival =
+            type == kind::level ? T(51, SIMPLER) * best.nats : best.nats / SIMPLER;
         if (common.nats > std::max(SIGNIFICANT, rival) &&
-            std::none_of(moving.begin(), moving.end(), [=](auto& m) { return m.type == type; }))
+            std::none_of(
+                moving.begin(), moving.end(), [=](auto& m) { return m.type == type; }))
             best = common;
     }
     result.excess = std::max(result.excess, best.nats);

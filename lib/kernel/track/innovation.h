@@ -1,7 +1,8 @@
 // What new frames show that the belief did not expect.
 //
-// Errors in the gains that already move are set aside first. What remains is tested in two
-// ways: band by band, for taps that have changed, and lag by lag, for something that moves.
+// Errors in the gains that already move are set aside first. What remains is tested in
+// two ways: band by band, for taps that have changed, and lag by lag, for something that
+// moves.
 #pragma once
 
 #include "kernel/track/gains.h"
@@ -31,17 +32,20 @@ struct innovation {
     double information = 0; // that the new frames hold of the whole path, in nats
 };
 
-// For one transmitter. `gradient` is of its main branch, and `taps` says which are in use.
-// `gain_error` is what the motions are expected to leave in these frames, as a share.
+// For one transmitter. `gradient` is of its main branch, and `taps` says which are in
+// use. `gain_error` is what the motions are expected to leave in these frames, as a
+// share.
 innovation test_innovation(const spectrum& gradient,
                            const spectrum& information,
                            const per_band<float>& fresh,
                            const per_band<float>& old,
                            const spectrum& response,
                            const Eigen::VectorXcd& taps,
-                           const std::vector<motion_view>& moving, double gain_error);
+                           const std::vector<motion_view>& moving,
+                           double gain_error);
 
-// The log-likelihood ratio for `count` normalised innovations whose mean power is `ratio`.
+// The log-likelihood ratio for `count` normalised innovations whose mean power is
+// `ratio`.
 inline double excess_nats(double ratio, double count)
 {
     return ratio > 1 ? count * (ratio - 1 - std::log(ratio)) : 0;

@@ -10,7 +10,8 @@ using kind = gains::kind;
 namespace {
 constexpr int SHORTEST_EPOCH = 1792;
 constexpr int REVIEW_FRAMES = 8, LONGEST_REVIEW_FRAMES = 32;
-// Reviews: within which a second finding confirms the first, and for a new shape to settle.
+// Reviews: within which a second finding confirms the first, and for a new shape to
+// settle.
 constexpr int SUSPICION = 16, REST = 2;
 constexpr double SECONDS_A_MULTIPLICATION = 0.5e-9;
 } // namespace
@@ -55,7 +56,8 @@ void learner::learn(channel& state,
     state.derotate(residual, count, roll(d_residual, count));
     d_pending = std::min(d_pending + count, FRAME);
 
-    const bool ends = d_pending >= std::clamp<double>(d_learnt, SHORTEST_FRAME, SHORTEST_EPOCH);
+    const bool ends =
+        d_pending >= std::clamp<double>(d_learnt, SHORTEST_FRAME, SHORTEST_EPOCH);
     const bool alone = ends && d_pending == count;
     if (alone)
         d_has_epoch = measure(state, tx, d_epoch, count, how);
@@ -96,17 +98,20 @@ bool learner::measure(const channel& state,
         lags.push_back(state.apparent_lag(a, state.still.lag(a)));
     const double unit = 1 / std::norm(state.rotor);
     const double least = LOWEST_FLOOR * unit * energy(&d_rx[END - count], count) / count;
-    const auto known = how.known_noise ? std::optional(*how.known_noise * unit) : std::nullopt;
+    const auto known =
+        how.known_noise ? std::optional(*how.known_noise * unit) : std::nullopt;
     if (!frame.measure(d_residual, count, tx, lags, least + 1e-20, known))
         return false;
     for (int b = 0; b < BRANCHES_PER_TX * state.inputs(); b++)
         state.carry(b / BRANCHES_PER_TX, frame.time, frame.tx_whitening, frame.branch(b));
-    // Phase noise is noise along the prediction alone, so that part is whitened once more.
+    // Phase noise is noise along the prediction alone, so that part is whitened once
+    // more.
     d_along_kept = 1;
     if (how.gain_noise > 0) {
         std::fill(d_along.begin(), d_along.end(), 0);
         for (int b = 0; b < BRANCHES_PER_TX * state.inputs(); b++)
-            add_product(d_along, frame.branch(b), state.still.response()[b], 1, bins_of(b));
+            add_product(
+                d_along, frame.branch(b), state.still.response()[b], 1, bins_of(b));
         d_along_kept = 1 / std::sqrt(1 + how.gain_noise * energy(d_along.data(), BINS));
         whiten_along(frame.error);
     }
@@ -116,8 +121,10 @@ bool learner::measure(const channel& state,
 void learner::whiten_along(spectrum& signal) const
 {
     if (d_along_kept < 1)
-        add_scaled(signal, d_along,
-                   complex(correlation(signal.data(), d_along.data(), BINS)) * (d_along_kept - 1) / double(energy(d_along.data(), BINS)));
+        add_scaled(signal,
+                   d_along,
+                   complex(correlation(signal.data(), d_along.data(), BINS)) *
+                       (d_along_kept - 1) / double(energy(d_along.data(), BINS)));
 }
 
 void learner::learn_gains(channel& state, const transmitters& tx, evidence& frame)
@@ -131,8 +138,8 @@ void learner::learn_gains(channel& state, const transmitters& tx, evidence& fram
         const motion& m = state.motions[k];
         sent[k] = &frame.sent[m.input][0];
         // The window must lie where this echo is, to within a small share of its length.
-        if (m.shape &&
-            16 * std::abs(m.shape->lag() - state.still.lag(m.input)) > frame.window.count) {
+        if (m.shape && 16 * std::abs(m.shape->lag() - state.still.lag(m.input)) >
+                           frame.window.count) {
             for (spectrum& bins : d_shifted[k])
                 bins.resize(BINS);
             tx[m.input].new_part(
@@ -149,7 +156,8 @@ void learner::learn_gains(channel& state, const transmitters& tx, evidence& fram
         columns.push_back(d_signals[k].data());
     }
     columns.push_back(frame.error.data());
-    const Eigen::MatrixXcd products = gram(columns), information = products.topLeftCorner(n, n);
+    const Eigen::MatrixXcd products = gram(columns),
+                           information = products.topLeftCorner(n, n);
     const double expected = state.gains.expected_error(information);
     const Eigen::VectorXcd step =
         state.gains.update(information, products.topRightCorner(n, 1), frame.time);
@@ -164,12 +172,16 @@ void learner::learn_gains(channel& state, const transmitters& tx, evidence& fram
     for (int a = 0; a < state.inputs(); a++)
         interference += state.still.taps(BRANCHES_PER_TX * a).squaredNorm() *
                         energy(frame.sent[a][0].data(), BINS);
-    d_gain_information = information / interference, d_prior_gain_error = expected / interference;
+    d_gain_information = information / interference,
+    d_prior_gain_error = expected / interference;
     for (int k = 0; k < n; k++) {
         std::optional<echo_shape>& shape = state.motions[k].shape;
         if (!shape)
             continue;
-        shape->add(*sent[k], frame.error, state.gains.value(k, frame.time), information(k, k).real());
+        shape->add(*sent[k],
+                   frame.error,
+                   state.gains.value(k, frame.time),
+                   information(k, k).real());
         if (shape->is_due())
             state.refine_shape(k);
     }
@@ -180,21 +192,36 @@ void learner::learn_gains(channel& state, const transmitters& tx, evidence& fram
 bool learner::review(channel& state, const lesson& how)
 {
     const double elapsed = std::exchange(d_since_review, 0);
-    const review_result found = state.still.review({ state.moving(), d_prior_gain_error, d_frame_samples, 4 * NEGLIGIBLE * how.floor });
+    const review_result found = state.still.review({ state.moving(),
+                                                     d_prior_gain_error,
+                                                     d_frame_samples,
+                                                     4 * NEGLIGIBLE * how.floor });
     d_excess += (found.excess - d_excess) / (found.excess > d_excess ? 1 : 2);
     d_calm = found.excess == 0;
     d_suspicion = std::max(d_suspicion - 1, 0), d_rest = std::max(d_rest - 1, 0);
     const finding& f = found.strongest;
     if (!d_calm)
-        LOG("  review %g samples: excess %.1f dB forgot %d nats %.0f input %d type %d lag %.2f susp %d rest %d\n", found.samples, 10*std::log10(found.excess), found.forgot, f.nats, f.input, f.type ? int(*f.type) : -1, f.lag, d_suspicion, d_rest);
+        LOG("  review %g samples: excess %.1f dB forgot %d nats %.0f input %d type %d "
+            "lag %.2f susp %d rest %d\n",
+            found.samples,
+            10 * std::log10(found.excess),
+            found.forgot,
+            f.nats,
+            f.input,
+            f.type ? int(*f.type) : -1,
+            f.lag,
+            d_suspicion,
+            d_rest);
     if (f.nats == 0)
         return found.forgot;
     const double samples =
-        std::max(found.samples, std::min<double>(elapsed, LONGEST_REVIEW_FRAMES * d_frame_samples));
+        std::max(found.samples,
+                 std::min<double>(elapsed, LONGEST_REVIEW_FRAMES * d_frame_samples));
     if (!f.type)
         return state.follow(f, samples), found.forgot;
     // A round that is repeated shows nothing of time.
-    if ( elapsed > 0 && d_suspicion > 0 && d_rest == 0 && state.is_known() && state.follow(f, samples))
+    if (elapsed > 0 && d_suspicion > 0 && d_rest == 0 && state.is_known() &&
+        state.follow(f, samples))
         d_rest = T(27, REST) + 1;
     d_suspicion = elapsed > 0 ? SUSPICION : 0;
     return true;
@@ -203,10 +230,12 @@ bool learner::review(channel& state, const lesson& how)
 void learner::learn_still(channel& state, const lesson& how)
 {
     still_taps& still = state.still;
-    d_bandwidth += (d_epoch.bandwidth - d_bandwidth) / (d_epoch.bandwidth < d_bandwidth / 2 ? 1 : 4);
+    d_bandwidth +=
+        (d_epoch.bandwidth - d_bandwidth) / (d_epoch.bandwidth < d_bandwidth / 2 ? 1 : 4);
     if (still.add(d_epoch))
         state.forget_motion();
-    d_gain_variance = how.gain_noise + d_excess + (state.gains.size() > 0 ? d_prior_gain_error : 0) + 1e-30;
+    d_gain_variance = how.gain_noise + d_excess +
+                      (state.gains.size() > 0 ? d_prior_gain_error : 0) + 1e-30;
     for (int a = 0; a < state.inputs(); a++)
         d_gain_variance += T(43, 1) * still.doubt(a);
     d_must_solve |= still.is_due() || how.known_noise;
@@ -222,18 +251,30 @@ void learner::learn_still(channel& state, const lesson& how)
     d_must_solve = false;
     const auto add_prediction = [&](float factor) {
         for (int b = 0; b < BRANCHES_PER_TX * state.inputs(); b++)
-            add_product(d_epoch.error, d_epoch.branch(b), still.response()[b], factor, bins_of(b));
+            add_product(d_epoch.error,
+                        d_epoch.branch(b),
+                        still.response()[b],
+                        factor,
+                        bins_of(b));
     };
     const double before = d_epoch.error_energy();
     add_prediction(1);
     spend(SECONDS_A_MULTIPLICATION * still.solve(NEGLIGIBLE * how.floor));
     add_prediction(-1);
-    LOG("  solve: %d taps, error %.1f dB, left %.2f credit %.3f\n", still.count(), 10*std::log10(still.expected_error()), d_epoch.error_energy()/before, d_credit);
-    note_progress(d_epoch, before, d_epoch.error_energy(), still.freedom(d_epoch.bandwidth));
+    LOG("  solve: %d taps, error %.1f dB, left %.2f credit %.3f\n",
+        still.count(),
+        10 * std::log10(still.expected_error()),
+        d_epoch.error_energy() / before,
+        d_credit);
+    note_progress(
+        d_epoch, before, d_epoch.error_energy(), still.freedom(d_epoch.bandwidth));
 }
 
 // So many parameters could not have taken that much from a remote signal by chance.
-void learner::note_progress(const evidence& frame, double before, double after, int parameters)
+void learner::note_progress(const evidence& frame,
+                            double before,
+                            double after,
+                            int parameters)
 {
     const double independent = frame.bandwidth * frame.samples;
     const double spare = independent - std::min(2.0 * parameters, independent / 2);

@@ -1,7 +1,8 @@
 // Updates one receiver's channel from its residual.
 //
 // Gains and shapes learn from each frame. The still taps and the amplifiers learn from
-// epochs, which are long enough to hold the latest echo: one long frame, or several short.
+// epochs, which are long enough to hold the latest echo: one long frame, or several
+// short.
 #pragma once
 
 #include "kernel/track/channel.h"
@@ -9,8 +10,8 @@
 namespace gr::fdsic::kernel {
 
 struct lesson {
-    double floor;  // the noise against the interference, as far as it is the receiver's
-    bool urgent;   // the residual has just risen
+    double floor; // the noise against the interference, as far as it is the receiver's
+    bool urgent;  // the residual has just risen
     std::optional<double> known_noise; // of a filter's prediction, which is not tested
     double gain_noise = 0; // the variance that phase noise gives one frame's gain
 };
@@ -39,7 +40,8 @@ public:
     void close_epoch() { d_has_epoch = false; }
     bool is_within_epoch() const { return d_pending > 0; }
     // Notes that `parameters` have brought a residual from one energy to another.
-    void note_progress(const evidence& frame, double before, double after, int parameters);
+    void
+    note_progress(const evidence& frame, double before, double after, int parameters);
     // This frame's prediction, or the last round's, was mostly error that is now known.
     bool has_revised() const { return d_revised; }
     bool has_progressed() const { return d_progressed; }
@@ -56,7 +58,8 @@ public:
     double gain_variance() const { return d_gain_variance; }
 
 private:
-    bool measure(const channel&, const transmitters&, evidence&, int count, const lesson&);
+    bool
+    measure(const channel&, const transmitters&, evidence&, int count, const lesson&);
     void whiten_along(spectrum& signal) const;
     void learn_gains(channel& state, const transmitters& tx, evidence& frame);
     void learn_still(channel& state, const lesson& how);

@@ -1,8 +1,8 @@
 #include "kernel/track/local_gains.h"
 
 #include "kernel/priors.h"
-#include "kernel/vectorised.h"
 #include "kernel/tune.h"
+#include "kernel/vectorised.h"
 
 namespace gr::fdsic::kernel {
 
@@ -11,20 +11,28 @@ constexpr double STRETCH = 6; // independent samples, at least
 constexpr double MOST_LEFT = 0.5;
 } // namespace
 
-local_gains::local_gains(const sample* residual, const sample* signal, int count, double bandwidth)
-    : d_count(count), d_stretches(std::min<int>(bandwidth * count / STRETCH, count * MOST / FRAME))
+local_gains::local_gains(const sample* residual,
+                         const sample* signal,
+                         int count,
+                         double bandwidth)
+    : d_count(count),
+      d_stretches(std::min<int>(bandwidth * count / STRETCH, count * MOST / FRAME))
 {
     double before = 1e-300, after = 1e-300, nats = 0;
     for (int k = 0; k < d_stretches; k++) {
         const int length = start(k + 1) - start(k);
-        const auto [all, power, re, im] = sums(length, [e = residual + start(k), x = signal + start(k)](int i) {
-            const cx product = at(e, i) * at(x, i).conj();
-            return std::array{ at(e, i).norm(), at(x, i).norm(), product.re, product.im };
-        });
+        const auto [all, power, re, im] =
+            sums(length, [e = residual + start(k), x = signal + start(k)](int i) {
+                const cx product = at(e, i) * at(x, i).conj();
+                return std::array{
+                    at(e, i).norm(), at(x, i).norm(), product.re, product.im
+                };
+            });
         before += all, after += all;
         if (!(all > 0 && power > 0))
             continue;
-        const double explained = std::min(std::norm(complex(re, im)) / power, (1 - 1e-6) * all);
+        const double explained =
+            std::min(std::norm(complex(re, im)) / power, (1 - 1e-6) * all);
         d_gains[k] = sample(re, im) / power, after -= explained;
         // The bandwidth of so few samples may be out by a factor of two.
         nats -= (bandwidth * length / 2 - 1) * std::log1p(-explained / all) + T(47, 1);
@@ -36,9 +44,9 @@ local_gains::local_gains(const sample* residual, const sample* signal, int count
 void local_gains::subtract(const sample* signal, sample* residual) const
 {
     for (int k = 0; k < d_stretches && d_left < 1; k++)
-        each(start(k + 1) - start(k), [e = residual + start(k), x = signal + start(k), gain = cx(d_gains[k])](int i) {
-            put(e, i, at(e, i) - at(x, i) * gain);
-        });
+        each(start(k + 1) - start(k),
+             [e = residual + start(k), x = signal + start(k), gain = cx(d_gains[k])](
+                 int i) { put(e, i, at(e, i) - at(x, i) * gain); });
 }
 
 } // namespace gr::fdsic::kernel

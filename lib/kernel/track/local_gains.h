@@ -1,5 +1,5 @@
-// One gain on a signal for each short stretch of a residual. Where these explain most of it,
-// beyond chance, that is the state's error: no remote signal follows tx so.
+// One gain on a signal for each short stretch of a residual. Where these explain most of
+// it, beyond chance, that is the state's error: no remote signal follows tx so.
 #pragma once
 
 #include "kernel/frame.h"
@@ -10,7 +10,10 @@ class local_gains
 {
 public:
     // `signal` has `bandwidth` independent samples for each sample.
-    local_gains(const sample* residual, const sample* signal, int count, double bandwidth);
+    local_gains(const sample* residual,
+                const sample* signal,
+                int count,
+                double bandwidth);
 
     // The share of the residual that they leave, or 1 if they show nothing.
     double left() const { return d_left; }

@@ -22,8 +22,11 @@ void normal_equations::add(evidence& frame, const responses& now)
     for (int b = 0; b < branches(); b++) {
         add_cross(d_target[b], frame.branch(b), whole, 1, bins_of(b));
         for (int a = 0; a <= b; a++)
-            add_cross(
-                d_information[index(a, b)], frame.branch(a), frame.branch(b), 1, shared_bins(a, b));
+            add_cross(d_information[index(a, b)],
+                      frame.branch(a),
+                      frame.branch(b),
+                      1,
+                      shared_bins(a, b));
     }
     d_samples += frame.window.count;
     measure_levels();
@@ -32,7 +35,8 @@ void normal_equations::add(evidence& frame, const responses& now)
 void normal_equations::measure_levels()
 {
     for (size_t tx = 0; tx < d_levels.size(); tx++) {
-        const sample* own = information(BRANCHES_PER_TX * tx, BRANCHES_PER_TX * tx).data();
+        const sample* own =
+            information(BRANCHES_PER_TX * tx, BRANCHES_PER_TX * tx).data();
         vectorised([=, &levels = d_levels[tx]] {
             for (int band = 0; band < BANDS; band++) {
                 pack sum{};
@@ -53,7 +57,9 @@ void normal_equations::absorb(normal_equations& other)
     for (int b = 0; b < branches(); b++) {
         take(d_target[b], other.d_target[b], bins_of(b));
         for (int a = 0; a <= b; a++)
-            take(d_information[index(a, b)], other.d_information[index(a, b)], shared_bins(a, b));
+            take(d_information[index(a, b)],
+                 other.d_information[index(a, b)],
+                 shared_bins(a, b));
     }
     d_samples += std::exchange(other.d_samples, 0);
     other.d_levels.assign(d_levels.size(), {});

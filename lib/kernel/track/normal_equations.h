@@ -1,14 +1,14 @@
 // What some frames say of the still taps, bin by bin: information·response = target.
 //
-// The information is a Toeplitz matrix over the taps, so its spectrum holds all of it, and
-// one band can be forgotten without the others.
+// The information is a Toeplitz matrix over the taps, so its spectrum holds all of it,
+// and one band can be forgotten without the others.
 #pragma once
 
 #include "kernel/track/evidence.h"
 
 namespace gr::fdsic::kernel {
 
-using responses = std::vector<spectrum>; // for each branch
+using responses = std::vector<spectrum>;          // for each branch
 using band_levels = std::vector<per_band<float>>; // for each transmitter
 
 class normal_equations
@@ -22,7 +22,8 @@ public:
     void absorb(normal_equations& other);
     // The channel that they describe gains this response on one branch.
     void move(int branch, const spectrum& by, complex factor);
-    // Keeps these shares of each transmitter's information, and of its pull away from `now`.
+    // Keeps these shares of each transmitter's information, and of its pull away from
+    // `now`.
     void forget(const band_levels& kept, const responses& now);
 
     // out = target − information·now

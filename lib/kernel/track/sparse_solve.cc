@@ -34,8 +34,9 @@ struct column {
 precise_spectrum to_lags(const spectrum& bins, double factor = 1)
 {
     precise_spectrum precise(BINS), lags(BINS);
-    std::transform(
-        bins.begin(), bins.end(), precise.begin(), [=](sample s) { return factor * complex(s); });
+    std::transform(bins.begin(), bins.end(), precise.begin(), [=](sample s) {
+        return factor * complex(s);
+    });
     inverse_fft(precise, lags);
     return lags;
 }
@@ -49,7 +50,8 @@ public:
         // The loading covers the rounding of sums, which could make a matrix indefinite.
         for (int b = 0; b < equations.branches(); b++)
             for (int a = 0; a <= b; a++)
-                d_lags.push_back(to_lags(equations.information(a, b), a == b ? 1 + 1e-6 : 1));
+                d_lags.push_back(
+                    to_lags(equations.information(a, b), a == b ? 1 + 1e-6 : 1));
     }
 
     complex operator()(tap_place p, tap_place q) const
@@ -88,7 +90,8 @@ sparse_solution solve_sparse(const normal_equations& equations,
             prior = power, strongest = i;
     }
     for (int i = 0; i < size; i++)
-        own[i] += 1e-11 * own[i] + 1 / ((i == strongest ? 1 : T(10, 0.5)) * prior + 1e-300);
+        own[i] +=
+            1e-11 * own[i] + 1 / ((i == strongest ? 1 : T(10, 0.5)) * prior + 1e-300);
 
     sparse_solution solution;
     std::vector<column> factor;
@@ -98,7 +101,8 @@ sparse_solution solve_sparse(const normal_equations& equations,
         int best = -1;
         double most = 0;
         for (int i = 0; i < size; i++)
-            if (const double gain = std::norm(gradient[i]) / own[i] - threshold[i]; gain > most)
+            if (const double gain = std::norm(gradient[i]) / own[i] - threshold[i];
+                gain > most)
                 best = i, most = gain;
         if (best < 0 || most + threshold[best] < least_share * solution.explained)
             break;
@@ -114,7 +118,8 @@ sparse_solution solve_sparse(const normal_equations& equations,
         for (int i = 0; i < size; i++) {
             next.set(i, i == best ? root : next[i] / root);
             own[i] = std::max(own[i] - std::norm(next[i]), 1e-11 * own[i]);
-            if (candidates[i].branch / BRANCHES_PER_TX == pivot.branch / BRANCHES_PER_TX &&
+            if (candidates[i].branch / BRANCHES_PER_TX ==
+                    pivot.branch / BRANCHES_PER_TX &&
                 std::abs(candidates[i].lag - pivot.lag) <= T(11, NEIGHBOURS))
                 threshold[i] = std::min(threshold[i], T(12, PLAUSIBLE));
         }
@@ -134,8 +139,9 @@ sparse_solution solve_sparse(const normal_equations& equations,
         const tap_place p = candidates[chosen[k]];
         solution.taps[p.branch][EARLY_TAPS + p.lag] = weights[k];
     }
-    solution.multiplications = 0.5 * size * solution.count * solution.count +
-                               16.0 * BINS * equations.branches() * (equations.branches() + 3);
+    solution.multiplications =
+        0.5 * size * solution.count * solution.count +
+        16.0 * BINS * equations.branches() * (equations.branches() + 3);
     return solution;
 }
 

@@ -18,7 +18,8 @@ still_taps::still_taps(int inputs)
       d_recent(inputs),
       d_taps(BRANCHES_PER_TX * inputs, Eigen::VectorXcd::Zero(TAPS)),
       d_responses(d_taps.size(), spectrum(BINS)),
-      d_lags(inputs), d_bands(inputs)
+      d_lags(inputs),
+      d_bands(inputs)
 {
 }
 
@@ -56,13 +57,15 @@ review_result still_taps::test(const normal_equations& fresh,
             for (int band = 0; band < BANDS; band++)
                 known[band] += part->levels()[a][band];
         fresh.gradient(main, d_responses, gradient);
-        const innovation found = test_innovation(gradient,
-                                                 fresh.information(main, main),
-                                                 fresh.levels()[a],
-                                                 known,
-                                                 d_responses[main],
-                                                 d_taps[main],
-                                                 moving[a], expected.gain_error * expected.frame / fresh.samples());
+        const innovation found =
+            test_innovation(gradient,
+                            fresh.information(main, main),
+                            fresh.levels()[a],
+                            known,
+                            d_responses[main],
+                            d_taps[main],
+                            moving[a],
+                            expected.gain_error * expected.frame / fresh.samples());
         kept[a] = found.kept, result.forgot |= found.forgets;
         result.excess += found.excess, information += found.information;
         if (found.strongest.nats > result.strongest.nats)
@@ -82,7 +85,7 @@ review_result still_taps::test(const normal_equations& fresh,
 review_result still_taps::review(const expectation& expected)
 {
     const review_result recent = test(d_recent, { &d_past, &d_batch }, expected);
-    
+
     d_reviewed = std::max(d_reviewed, d_recent.samples());
     d_batch.absorb(d_recent);
     if (recent.excess > 0 || d_batch.samples() < 2 * d_reviewed)
@@ -97,7 +100,8 @@ bool still_taps::is_due() const
         double news = 0, all = 0;
         for (int band = 0; band < BANDS; band++) {
             const double fresh = d_batch.levels()[a][band] + d_recent.levels()[a][band];
-            news += fresh * fresh / (fresh + d_past.levels()[a][band] + 1e-300), all += fresh;
+            news += fresh * fresh / (fresh + d_past.levels()[a][band] + 1e-300),
+                all += fresh;
         }
         if (news > T(20, DUE) * all)
             return true;
@@ -143,7 +147,8 @@ std::vector<tap_place> still_taps::candidates() const
         for (int tap = 0; tap < TAPS && bar > 0; tap++)
             if (d_taps[b][tap] != 0.0 || std::norm(main[tap]) > strong ||
                 std::norm(complex(lags[bin_of(tap - EARLY_TAPS)])) > bar)
-                for (next = std::max(next, tap - REACH); next <= tap + REACH && next < TAPS;)
+                for (next = std::max(next, tap - REACH);
+                     next <= tap + REACH && next < TAPS;)
                     places.push_back({ int(b), next++ - EARLY_TAPS });
     }
     return places;
@@ -155,7 +160,8 @@ double still_taps::solve(double least_share)
     band_levels kept = d_past.levels();
     for (size_t a = 0; a < kept.size(); a++)
         for (int band = 0; band < BANDS; band++)
-            kept[a][band] /= kept[a][band] + T(21, TURNOVER) * d_batch.levels()[a][band] + 1e-30f;
+            kept[a][band] /=
+                kept[a][band] + T(21, TURNOVER) * d_batch.levels()[a][band] + 1e-30f;
     d_past.forget(kept, d_responses);
     d_past.absorb(d_batch), d_reviewed = 0;
 

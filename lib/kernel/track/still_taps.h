@@ -55,7 +55,8 @@ public:
     const band_levels& information() const { return d_past.levels(); }
     // Of the gain that the unsolved frames' tx sees, as a share: 1 in a band that is new.
     double doubt(int input) const;
-    // As a share of the interference. A tap that was chosen for its size errs twice as far.
+    // As a share of the interference. A tap that was chosen for its size errs twice as
+    // far.
     double expected_error() const { return 2.0 * d_count / (d_explained + 1e-300); }
 
 private:

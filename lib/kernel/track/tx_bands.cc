@@ -5,18 +5,18 @@
 namespace gr::fdsic::kernel {
 
 namespace {
-constexpr float REMEMBERED = 0.997; // of the highest power, from epoch to epoch
+constexpr float REMEMBERED = 0.997;  // of the highest power, from epoch to epoch
 constexpr int RECENT = 4, STAY = 32; // epochs
-constexpr float ARRIVED = 10; // times a band's recent power
-constexpr float MOVED = 0.25; // of tx's power, that has so arrived
+constexpr float ARRIVED = 10;        // times a band's recent power
+constexpr float MOVED = 0.25;        // of tx's power, that has so arrived
 } // namespace
 
 band_verdict tx_bands::take(const spectrum& sent, const per_band<float>& whitening)
 {
     per_band<float> level;
     for (int band = 0; band < BANDS; band++)
-        level[band] =
-            energy(&sent[band * BAND_BINS], BAND_BINS) / (whitening[band] * whitening[band]);
+        level[band] = energy(&sent[band * BAND_BINS], BAND_BINS) /
+                      (whitening[band] * whitening[band]);
     const float best = *std::max_element(level.begin(), level.end());
     band_verdict verdict;
     verdict.kept.fill(1), verdict.heeded.fill(1);
