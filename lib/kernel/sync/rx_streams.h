@@ -11,7 +11,7 @@ struct input_view {
     bool is_last = false;
 };
 
-// Samples are queued only while they are looked at, or held up.
+// Samples are queued only while a look needs more than the view, or they are held up.
 class rx_streams
 {
 public:
@@ -33,13 +33,15 @@ public:
             d_queues[j].push(heads[j] + (first - view.first), count);
     }
 
-    // The samples must all be queued, or none of them.
+    // From the queue as far as that goes, and then from the view.
     void read(int channel, int64_t first, int64_t count, sample* out) const
     {
-        if (first < end())
-            d_queues[channel].read(first, count, out);
-        else if (count > 0)
-            std::copy_n(heads[channel] + (first - view.first), count, out);
+        const int64_t queued = std::clamp<int64_t>(end() - first, 0, count);
+        d_queues[channel].read(first, queued, out);
+        if (queued < count)
+            std::copy_n(heads[channel] + (first + queued - view.first),
+                        count - queued,
+                        out + queued);
     }
 
     void drop_before(int64_t index)

@@ -131,10 +131,11 @@ std::optional<signal> stream_pair::await_rx(int64_t first, int64_t count)
     int64_t end = next_gap(first + count);
     if (rx.view.is_last)
         end = std::min(end, rx.view.end);
-    rx.take(end);
     waiting_for = need::rx_ahead;
-    if (rx.end() < end)
+    if (std::max(rx.end(), rx.view.end) < end) {
+        rx.take(end);
         return {};
+    }
     return read_rx(receiver, first, std::max<int64_t>(end - first, 0));
 }
 
