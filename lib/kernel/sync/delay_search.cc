@@ -13,7 +13,7 @@ constexpr double ALL_OF_RX = 0.95;
 constexpr double TIE = 0.98, EXACT_TIE = 0.999;
 // A peak halfway between two samples shows 0.4 of its height, if tx fills the band.
 constexpr double HIDDEN = 0.35;
-constexpr int MAIN_LOBE = 32;
+constexpr double LOUDEST_ECHO = 0.1; // beyond the main lobe, against the direct path
 // It keeps its peak under a frequency offset of up to 1/2048 of the sample rate.
 constexpr int GLIMPSE = 1024;
 constexpr double TURNED_AWAY = 0.05; // the most coherence left after a cycle or more
@@ -224,10 +224,13 @@ search_scaled(const signal& tx, const signal& rx, int64_t highest, prefer choice
         return { search_result::unrelated };
 
     // A relay sends what it has heard, so rx holds the remote signal before tx does.
-    if (const int64_t causal = std::min<int64_t>(highest + 1, lag - ECHO_TAIL);
+    // But a peak that is near and faint is rather an echo, in files that start apart.
+    if (const int64_t causal = std::min<int64_t>(highest + 1, lag - MAIN_LOBE);
         choice == prefer::causal && lag > highest && causal > 0) {
         const int other = std::max_element(&score[0], &score[causal]) - &score[0];
-        if (score[other] > SIGNIFICANT * all.chance && !patchy(other) &&
+        const bool echo =
+            lag - other <= ECHO_TAIL && score[other] < LOUDEST_ECHO * score[lag];
+        if (!echo && score[other] > SIGNIFICANT * all.chance && !patchy(other) &&
             stands_alone(&tx[other], &tx[lag], rx.data(), length))
             lag = other;
     }

@@ -8,6 +8,8 @@ namespace gr::fdsic::kernel {
 
 // A path's echoes lie from this many samples before it to this many after.
 constexpr int ECHO_LEAD = 64, ECHO_TAIL = 512;
+// The radio's own filters spread one path over this many samples on each side.
+constexpr int MAIN_LOBE = 32;
 
 struct search_result {
     enum { found, silent_tx, silent_rx, unrelated } outcome;
