@@ -23,6 +23,32 @@ moments total(const std::vector<moments>& parts)
     return sum;
 }
 
+// Limits what a few samples can weigh, since every sum here is a sum of squares. A signal
+// lasts for FEW samples at least, and its peaks are not 30 dB above one another.
+moments limit_outliers(signal& samples)
+{
+    constexpr int FEW = 16;
+    const auto sum = [&] {
+        return sum_moments(samples.data(), samples.data(), samples.size());
+    };
+    const moments m = sum();
+    const auto heavy = [most = float(m.xx / FEW / 2)](sample s) {
+        return !(std::norm(s) < most);
+    };
+    if (m.count < FEW || m.xx == 0 ||
+        !std::count_if(samples.begin(), samples.end(), heavy))
+        return m;
+    std::vector<float> powers;
+    for (const sample s : samples)
+        powers.push_back(is_usable(s, LARGEST) ? std::norm(s) : 0);
+    std::nth_element(powers.begin(), powers.end() - FEW, powers.end());
+    const float limit = 1e3f * powers.end()[-FEW];
+    for (sample& s : samples)
+        if (limit > 0 && std::norm(s) > limit && is_usable(s, LARGEST))
+            s *= std::sqrt(limit) / std::abs(s);
+    return sum();
+}
+
 // Sums of floats show at once that a stretch holds no unusable sample.
 bool all_usable(const moments& m) { return m.xx < double(LARGEST) * LARGEST; }
 
@@ -46,14 +72,14 @@ double sum_of_squares(const sample* samples, int count)
 
 void zero_unusable(signal& samples)
 {
-    if (!all_usable(sum_moments(samples.data(), samples.data(), samples.size())))
+    if (!all_usable(limit_outliers(samples)))
         for (sample& s : samples)
             s = is_usable(s, LARGEST) ? s : 0;
 }
 
 void centre(signal& samples)
 {
-    const moments m = sum_moments(samples.data(), samples.data(), samples.size());
+    const moments m = limit_outliers(samples);
     if (all_usable(m) && std::norm(m.x) <= 0.99 * m.count * m.xx) {
         const sample mean(m.x / std::max(m.count, 1.0));
         for (sample& s : samples)
