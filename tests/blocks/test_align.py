@@ -119,6 +119,8 @@ def test_live_streams_that_started_far_apart(delay):
     bench = Bench(fdsic.align(), tx[:1], rx[:1], rx_tags=[time_tag(0, "rx_time", 0)], tx_ends=False)
     sending, receiving = bench.sources
     receiving.ends = False
+    for source in bench.sources:  # rx's head start, if it came slowly, would mean that tx is idle
+        source.set_min_output_buffer(0, 1 << 21)
     bench.top.start()
     try:
         for now in range(1 << 20, 1 << 22, 1 << 16):  # a radio's pace, with tx 200,000 ahead
