@@ -25,6 +25,7 @@ lane::lane(const align_settings& settings, int index, kernel::rx_streams& rx)
       d_listens(settings.watch || !settings.delays[index]),
       d_alone(settings.delays.size() == 1)
 {
+    streams.limits.recorded = settings.recorded;
 }
 
 // A tag of ours on an input is from another canceller, and would mislead this one.
@@ -108,11 +109,31 @@ bool lane::follow_bursts()
     return outcome != event::waiting;
 }
 
+// Whether tx's timeline holds from the position to the rx sample `end`, with no burst to
+// be placed and no loss to be judged on the way. Nothing if that must wait for input.
+std::optional<bool> lane::runs_on_to(int64_t end)
+{
+    auto& s = streams;
+    const int64_t first = s.tx.index_at(tx_time()), last = first + end - s.position;
+    if (!s.await_tx_index(last) || !s.await_rx(end, 0))
+        return {};
+    return !s.seeking && s.next_gap(end) == end &&
+           s.bursts.lower_bound(first) == s.bursts.lower_bound(last) &&
+           !(s.rx.view.is_last && s.rx.view.end <= d_delay.next_start());
+}
+
 bool lane::track_delay()
 {
     using event = kernel::delay_tracker::event;
     const int64_t before = d_delay.delay().value_or(0);
     const int64_t end = d_delay.next_start() + d_delay.length();
+    if (streams.position < d_delay.next_start()) {
+        const auto clear = runs_on_to(end);
+        if (clear == false)
+            d_delay.keep_in_step();
+        if (clear != true)
+            return clear.has_value();
+    }
     if (!streams.await_heard_tx(streams.tx_time(end, d_delay.path_delay())))
         return false;
     const bool borrowed = d_delay.may_borrow();
@@ -155,15 +176,17 @@ int64_t lane::reach_tx(int64_t count)
 
 int64_t lane::next_look() const
 {
-    return d_listens ? d_bursts.next_look(streams, d_delay) : ENDLESS;
+    return d_listens
+               ? std::max(d_bursts.next_look(streams, d_delay), d_delay.resumes_at())
+               : ENDLESS;
 }
 
 void lane::read_tx(int64_t count, gr_complex* out) const
 {
-    if (d_delay.delay())
-        streams.tx.read(tx_time(), count, out);
-    else
-        std::fill_n(out, count, gr_complex{});
+    const int64_t from = d_delay.delay() ? d_delay.resumes_at() : ENDLESS;
+    const int64_t zeros = std::clamp<int64_t>(from - streams.position, 0, count);
+    std::fill_n(out, zeros, gr_complex{});
+    streams.tx.read(tx_time() + zeros, count - zeros, out + zeros);
 }
 
 // The tags of the next `count` outputs. Those of tx that never reaches them are dropped.

@@ -38,7 +38,7 @@ public:
     // After need::nothing: the MARGIN aligned tx samples that follow rx's last one.
     void read_tail(gr_complex* out) const { read_tx(kernel::MARGIN, out); }
     // The first rx sample that a look may yet read.
-    int64_t oldest_rx() const { return d_delay.next_start(); }
+    int64_t oldest_rx() const { return d_delay.oldest_rx(); }
 
     // How far tx's index trails rx's, once some receiver has heard it.
     std::optional<int64_t> heard_offset() const;
@@ -57,6 +57,7 @@ private:
     bool follow_bursts();
     bool track_delay();
 
+    std::optional<bool> runs_on_to(int64_t end);
     int64_t tx_time() const;
     int64_t reach_tx(int64_t count);
     int64_t next_look() const;

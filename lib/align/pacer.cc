@@ -28,7 +28,7 @@ void pacer::watch(stream_pair& s, clock::time_point time)
     const snapshot now{ time, s.tx_view.end, s.rx.view.end };
     if (d_last.time == clock::time_point{})
         d_last = d_last_tx = d_last_arrival = now;
-    if (s.rx.size() < BUFFERED)
+    if (s.rx.end() - s.position < BUFFERED)
         d_caught_up = time;
     if (d_live != false)
         watch_wait_for_tx(s, now);

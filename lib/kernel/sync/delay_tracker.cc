@@ -3,7 +3,9 @@
 namespace gr::fdsic::kernel {
 
 namespace {
-constexpr int CHECK_LENGTH = 1 << 10, CHECK_EVERY = 1 << 15;
+constexpr int CHECK_LENGTH = 1 << 10, CHECK_EVERY = 1 << 15, SHORT_SEARCH = 1 << 11;
+// A long check lasts until the path's gain is this many standard deviations.
+constexpr double CONCLUSIVE = 8;
 } // namespace
 
 // A search takes milliseconds, so those that change nothing are spaced ever wider.
@@ -21,26 +23,44 @@ delay_tracker::delay_tracker(std::optional<int64_t> given, int max_delay, bool w
 {
 }
 
-int64_t delay_tracker::history() const
+// There is no delay, or none that matches, so slow searches are worth their time.
+bool delay_tracker::is_sought() const
 {
     const bool hopeful = d_borrowed && d_borrowed_wide_searches < BORROWED_WIDE_SEARCHES;
-    const bool wide = d_missing_since != ENDLESS && (heard() || !d_delay || hopeful);
-    return ECHO_TAIL + SEARCH_LENGTH +
+    return d_missing_since != ENDLESS && (heard() || !d_delay || hopeful);
+}
+
+int64_t delay_tracker::history() const
+{
+    return ECHO_TAIL + std::max(length(), SEARCH_LENGTH) +
            (d_start >= ENDLESS ? 0
-            : wide             ? WIDEST
+            : is_sought()      ? WIDEST
                                : d_max_delay);
+}
+
+int64_t delay_tracker::oldest_rx() const
+{
+    const int64_t first =
+        std::max({ d_missing_since, d_unbroken_since, d_start - LONGEST });
+    return is_sought() ? std::min(first, d_start) : d_start;
 }
 
 int delay_tracker::length() const
 {
-    return d_stage == stage::listen  ? STEP
-           : d_stage == stage::check ? CHECK_LENGTH
-                                     : SEARCH_LENGTH;
+    return d_stage == stage::listen                                    ? STEP
+           : d_stage == stage::check                                   ? CHECK_LENGTH
+           : d_stage == stage::short_search                            ? SHORT_SEARCH
+           : d_stage == stage::search || d_stage == stage::wide_search ? SEARCH_LENGTH
+                                                                       : d_long_length;
 }
 
+// A recording's output stays at the last look that came to a result, so that a slip can
+// be undone from where it began. A stream's waits for one search's length at most.
 int64_t delay_tracker::next_look(const patience& limits) const
 {
-    return d_start + std::max(length() - limits.rx_ahead, 0);
+    if (may_look_ahead(limits))
+        return heard() ? std::clamp(d_settled, d_start - LONGEST, d_start) : d_start;
+    return d_start + std::max(length() - std::min(limits.rx_ahead, SEARCH_LENGTH), 0);
 }
 
 // The time of the tx that the look's first rx sample holds most strongly.
@@ -49,10 +69,21 @@ int64_t delay_tracker::path_time(const stream_pair& s) const
     return s.tx_time(d_start, path_delay());
 }
 
-void delay_tracker::go_on(stage next, int64_t samples)
+// That of the path, from the output's position to the rx sample `end`.
+usual_match::extent delay_tracker::extent(const stream_pair& s, int64_t end) const
 {
+    const int64_t count = std::max<int64_t>(end - s.position, 0);
+    return d_usual.extent_in(s.read_tx(s.tx_time(s.position, path_delay()), count),
+                             s.read_rx(s.receiver, s.position, count));
+}
+
+delay_tracker::event delay_tracker::go_on(stage next, int64_t samples, event outcome)
+{
+    if (next == stage::check && d_stage >= stage::short_search)
+        d_settled = d_start;
     d_stage = next;
     d_start = heard() && !d_watch ? ENDLESS : d_start + samples;
+    return outcome;
 }
 
 delay_tracker::event delay_tracker::look(stream_pair& s, int64_t horizon)
@@ -60,30 +91,33 @@ delay_tracker::event delay_tracker::look(stream_pair& s, int64_t horizon)
     auto rx = s.await_rx(d_start, std::clamp<int64_t>(horizon - d_start, 0, length()));
     if (!rx)
         return event::waiting;
-    if (d_start == 0 && !d_delay && int(rx->size()) < SHORTEST)
+    const int64_t count = rx->size(), end = d_start + count;
+    if (d_start == 0 && !d_delay && count < SHORTEST)
         d_reason = "rx is too short to find the delay in";
-    if (int(rx->size()) < SHORTEST)
-        go_on(d_stage,
-              horizon < ENDLESS ? RECHECK_AFTER : std::max<int64_t>(rx->size(), 1));
-    else if (d_stage == stage::listen)
-        listen(s, *rx);
-    else if (d_stage == stage::check || d_stage == stage::long_check)
-        return check(s, std::move(*rx));
-    else
-        return search(s, *rx);
-    return event::none;
+    if (count < SHORTEST)
+        return go_on(d_stage,
+                     horizon < ENDLESS ? RECHECK_AFTER : std::max<int64_t>(count, 1));
+    const event outcome = d_stage == stage::listen        ? listen(s, *rx)
+                          : d_stage < stage::short_search ? check(s, std::move(*rx))
+                                                          : search(s, *rx);
+    if (outcome == event::slipped) {
+        d_settled = d_resumes_at = s.position + extent(s, end).onset;
+        d_start = std::max(d_start, d_resumes_at);
+    }
+    if (outcome != event::waiting && d_stage != stage::long_search) // after looking back
+        d_start = std::max(d_start, s.position - SEARCH_LENGTH);
+    return outcome;
 }
 
 // Between searches for a first delay. If rx gets louder, tx has probably just begun.
-void delay_tracker::listen(const stream_pair& s, const signal& rx)
+delay_tracker::event delay_tracker::listen(const stream_pair& s, const signal& rx)
 {
     // Beside other transmitters, this one may begin without making rx much louder.
     if (d_borrowed && d_tx_was_silent && power(s.read_tx(path_time(s), rx.size())) > 0)
         d_searches.reset();
     if (power(rx) > 4 * d_loudest || d_searches.is_due(d_start))
-        go_on(stage::search, 0);
-    else
-        go_on(stage::listen, rx.size());
+        return go_on(stage::search, 0);
+    return go_on(stage::listen, rx.size());
 }
 
 delay_tracker::event delay_tracker::check(stream_pair& s, signal rx)
@@ -99,10 +133,8 @@ delay_tracker::event delay_tracker::check(stream_pair& s, signal rx)
 
     const match held = at(0);
     // The very edge of a burst says nothing of the path.
-    if (held.tx_energy <= sum_of_squares(tx.data(), tx.size()) / 8) {
-        go_on(stage::check, RECHECK_AFTER);
-        return event::none;
-    }
+    if (held.tx_energy <= sum_of_squares(tx.data(), tx.size()) / 8)
+        return go_on(stage::check, RECHECK_AFTER);
     match now = held;
     int step = 0;
     // A neighbour must be so much better that a peak between two samples does not flap,
@@ -113,7 +145,9 @@ delay_tracker::event delay_tracker::check(stream_pair& s, signal rx)
             other.gain - held.gain > 3 * other.deviation && d_usual.is_in(other))
             now = other, step = lag > 0 ? 1 : -1;
     }
-    if (d_former) {
+    // A path that has gone is searched for, but one that is a remote signal does not go.
+    const bool missing = d_usual.is_missing_from(now);
+    if (d_former && !missing) {
         const signal before =
             s.read_tx(s.tx_time(d_start, d_former->delay + d_path_lag), count);
         const match back = measure_match(before.data(), rx.data(), count);
@@ -121,51 +155,58 @@ delay_tracker::event delay_tracker::check(stream_pair& s, signal rx)
             stands_alone(before.data(), &tx[ECHO_TAIL], rx.data(), count)) {
             d_remote_peak = std::exchange(d_delay, d_former->delay);
             d_usual = std::exchange(d_former, {})->usual;
-            go_on(stage::check, RECHECK_AFTER);
-            return event::slipped;
+            return go_on(stage::check, RECHECK_AFTER, event::slipped);
         }
     }
     if (d_usual.is_in(now)) {
+        if (d_reason && s.position < d_start) // the output has yet to reach its return
+            return keep_in_step(), event::none;
         if (step == 0 && count <= CHECK_LENGTH)
             d_example = { std::move(tx), std::move(rx) };
         return passed(now, step);
     }
-    const bool missing = d_usual.is_missing_from(now);
-    if (missing)
-        d_missing_since = std::min(d_missing_since, d_start);
+    if (missing && d_missing_since == ENDLESS) {
+        // The search begins where the path ended. It is short if it can be, since the
+        // next slip may follow soon.
+        d_start = s.position + extent(s, d_start + count).lasts;
+        d_settled = d_missing_since = d_start;
+        if (d_searches.is_due(d_start) && shows_in(SHORT_SEARCH))
+            return go_on(stage::short_search, 0);
+    }
     const bool doubted =
         missing || (d_start < d_on_trial_until && d_stage != stage::check);
     if (doubted && d_searches.is_due(d_start))
-        go_on(stage::search, 0);
-    else if (!missing && d_stage == stage::check) // too faint, or under a remote signal
-        go_on(stage::long_check, 0);
-    else
-        go_on(stage::check, missing ? RECHECK_AFTER : CHECK_EVERY + RECHECK_AFTER);
-    return event::none;
+        return go_on(stage::search, 0);
+    if (missing || d_stage != stage::check)
+        return go_on(stage::check,
+                     RECHECK_AFTER + (missing ? 0 : std::max(CHECK_EVERY, count)));
+    // Too faint, or under a remote signal.
+    const double needed = count * std::pow(CONCLUSIVE * now.deviation / d_usual.gain, 2);
+    d_long_length = std::clamp<double>(needed, SEARCH_LENGTH, LONGEST);
+    return go_on(stage::long_check, 0);
 }
 
 delay_tracker::event delay_tracker::passed(const match& now, int step)
 {
     // Something new in rx is surveyed, since it may be a peak that must not be taken
     // later.
-    const bool survey =
-        (now.coherence < 0.6 * d_usual.coherence || d_start < d_on_trial_until) &&
-        d_surveys.is_due(d_start);
+    const bool survey = (now.coherence < SAME_COHERENCE * d_usual.coherence ||
+                         d_start < d_on_trial_until) &&
+                        d_surveys.is_due(d_start);
     d_usual.follow(now);
     d_reason = nullptr;
-    d_missing_since = ENDLESS;
+    d_missing_since = ENDLESS, d_settled = d_start;
     d_searches.relax(32), d_wide_searches.relax(32);
     if (step != 0) {
         const bool confirmed = std::exchange(d_last_step, step) == step;
         *d_delay += confirmed ? step : 0;
-        go_on(stage::check, RECHECK_AFTER);
-        return confirmed ? event::slid : event::none;
+        return go_on(stage::check, RECHECK_AFTER, confirmed ? event::slid : event::none);
     }
     d_last_step = 0;
     if (survey)
         d_surveys.used(d_start);
-    go_on(survey ? stage::search : stage::check, survey ? 0 : CHECK_EVERY);
-    return event::none;
+    return survey ? go_on(stage::search, 0)
+                  : go_on(stage::check, std::max(CHECK_EVERY, length()));
 }
 
 void delay_tracker::lock(int64_t delay, const match& found)
@@ -196,7 +237,7 @@ void delay_tracker::doubt(int64_t index)
     d_start = index + (d_start >= ENDLESS ? d_max_delay : 0);
     d_stage = stage::search;
     d_as_given = false;
-    d_missing_since = index;
+    d_missing_since = d_unbroken_since = index, d_settled = d_start;
     d_searches.reset(), d_wide_searches.reset();
 }
 

@@ -34,6 +34,7 @@ class delay_tracker
 public:
     static constexpr int SHORTEST = 64; // rx samples that a look needs
     static constexpr int SEARCH_LENGTH = 1 << 14;
+    static constexpr int LONGEST = 1 << 19; // a search this long takes about 0.1 s
     static constexpr int USUAL_MAX_DELAY = 1 << 16, WIDEST = 1 << 21;
 
     // `switched` is to another receiver, which still hears the path that one has lost.
@@ -58,11 +59,17 @@ public:
     const char* reason() const { return d_reason; }
     // How far behind the aligned tx a later look may read.
     int64_t history() const;
+    // The first rx sample that a later look may read.
+    int64_t oldest_rx() const;
+    // Until this rx sample, the last slip has left no tx on the air.
+    int64_t resumes_at() const { return d_resumes_at; }
 
     // The first rx sample of the next look, and the position at which it is due.
     int64_t next_start() const { return d_start; }
     int length() const;
     int64_t next_look(const patience& limits) const;
+    // The next look cannot be taken ahead of the output.
+    void keep_in_step() { d_settled = d_start; }
     // It reads no rx from `horizon` on.
     event look(stream_pair& s, int64_t horizon);
     std::optional<example> take_example() { return std::exchange(d_example, {}); }
@@ -79,7 +86,7 @@ public:
     // The streams may have slipped at `index`.
     void doubt(int64_t index);
     // No look begins before `index`.
-    void skip_to(int64_t index) { d_start = std::max(d_start, index); }
+    void skip_to(int64_t index) { d_start = std::max(d_start, d_unbroken_since = index); }
     void shift(int64_t samples);
 
 private:
@@ -88,29 +95,47 @@ private:
         3571;                               // prime, so it cannot keep step with frames
     static constexpr int SLIDE = 2;         // the largest move that is not a slip
     static constexpr int GIVEN_WITHIN = 32; // of the strongest path
-    // Each stalls the other transmitters, and a faint one is never found.
+    // Each stalls the other transmitters, and a very faint one is never found.
     static constexpr int BORROWED_WIDE_SEARCHES = 4;
 
-    enum class stage { listen, search, wide_search, check, long_check };
+    // The checks come before the searches.
+    enum class stage {
+        listen,
+        check,
+        long_check,
+        short_search,
+        search,
+        wide_search,
+        long_search
+    };
 
     static double power(const signal& rx)
     {
         return sum_of_squares(rx.data(), rx.size()) / rx.size();
     }
+    static bool may_look_ahead(const patience& limits)
+    {
+        return limits.recorded && limits.rx_ahead >= 2 * LONGEST;
+    }
     int64_t path_time(const stream_pair& s) const;
-    void listen(const stream_pair& s, const signal& rx);
+    bool is_sought() const;
+    // Whether a search this long is sure to find the path, even between two samples.
+    bool shows_in(int samples) const
+    {
+        return d_usual.coherence * samples > 8 * search_result::SIGNIFICANT;
+    }
+    usual_match::extent extent(const stream_pair& s, int64_t end) const;
+    event listen(const stream_pair& s, const signal& rx);
     event check(stream_pair& s, signal rx);
     event passed(const match& now, int step);
     event search(stream_pair& s, const signal& rx);
-    event first_heard_in_any(stream_pair& s, int count, const search_result& peak);
     void listen_to(stream_pair& s, const receiver_paths::path& path);
     search_result search_newest(stream_pair& s) const;
     event weigh(stream_pair& s, const signal& rx, const search_result& peak);
-    event failed(stream_pair& s, const search_result& result);
+    event failed(stream_pair& s, const search_result& result, int count);
     event first_heard(search_result peak);
-    void try_out(const search_result& peak);
-    void adopt(const search_result& peak);
-    void go_on(stage next, int64_t samples);
+    event adopt(const search_result& peak, bool is_first);
+    event go_on(stage next, int64_t samples, event outcome = event::none);
 
     std::optional<int64_t> d_delay;
     int d_max_delay;
@@ -129,13 +154,16 @@ private:
 
     stage d_stage = stage::search;
     int64_t d_start = 0;
+    int d_long_length = 0;
+    int64_t d_settled = 0; // a recording is output up to here before the next look
+    int64_t d_resumes_at = 0, d_unbroken_since = 0;
     back_off d_searches, d_wide_searches, d_surveys;
     int d_reach = 0;              // of the wide search under way
     int d_prompt_attempts;        // for a first delay, while tx may be on its way to rx
     double d_loudest = 0;         // rx's power in any search for a first delay
     bool d_heard_both = false;    // some search had both tx and rx to compare
     int64_t d_missing_since = 0;  // ENDLESS while the interference is heard
-    int64_t d_on_trial_until = 0; // a better peak may replace a first delay until then
+    int64_t d_on_trial_until = 0; // a better peak may replace the delay until then
     int d_last_step = 0;          // the way that the last check would have slid
 
     std::optional<int64_t> d_remote_peak; // seen beside ours, so not ours

@@ -6,7 +6,7 @@ namespace gr::fdsic::kernel {
 namespace {
 // Beside a borrowed delay, a path may be this late and keep most of the lags for echoes.
 constexpr int BORROWED_WITHIN = ECHO_TAIL / 4;
-// A first peak that explains less of rx than this must be seen twice.
+// A peak that explains less of rx than this must be seen twice.
 constexpr double WEAK = 0.1;
 constexpr double AS_COHERENT =
     0.95; // as the path was, for a peak that does not stand out
@@ -32,8 +32,7 @@ delay_tracker::event delay_tracker::search(stream_pair& s, const signal& rx)
         if (const auto path = d_paths.still_heard(s, *d_delay, d_start, count)) {
             listen_to(s, *path);
             d_reason = nullptr, d_missing_since = ENDLESS;
-            go_on(stage::check, RECHECK_AFTER);
-            return event::switched;
+            return go_on(stage::check, RECHECK_AFTER, event::switched);
         }
     }
 
@@ -56,8 +55,8 @@ delay_tracker::event delay_tracker::search(stream_pair& s, const signal& rx)
     };
     if (last - first >= count)
         result = search_in(rx);
-    // A first delay may show in any receiver. A wide search is too slow to try them all.
-    for (int k = 1; k < s.rx.channels() && !heard() && !wide &&
+    // A first delay may show in any receiver. The slow searches take turns instead.
+    for (int k = 1; k < s.rx.channels() && !heard() && d_stage == stage::search &&
                     result.outcome != search_result::found &&
                     result.outcome != search_result::silent_tx;
          k++) {
@@ -74,23 +73,25 @@ delay_tracker::event delay_tracker::search(stream_pair& s, const signal& rx)
         if (const auto newest = search_newest(s); newest.outcome == search_result::found)
             result = newest;
 
-    if (!d_delay && power(rx) > 4 * d_loudest)
-        d_wide_searches.reset();
-    d_loudest = std::max(d_loudest, power(rx));
-    d_tx_was_silent = !heard() && power(s.read_tx(time, count)) == 0;
+    // So little of rx may match a preamble, but only the path explains as much as it did.
+    if (d_stage == stage::short_search &&
+        result.coherence < SAME_COHERENCE * d_usual.coherence)
+        return go_on(stage::search, 0);
+    if (d_stage == stage::search) {
+        if (!d_delay && power(rx) > 4 * d_loudest)
+            d_wide_searches.reset();
+        d_loudest = std::max(d_loudest, power(rx));
+        d_tx_was_silent = !heard() && power(s.read_tx(time, count)) == 0;
+    }
     if (result.outcome != search_result::found)
-        return failed(s, result);
-    return heard() ? weigh(s, rx, result) : first_heard_in_any(s, count, result);
-}
-
-delay_tracker::event
-delay_tracker::first_heard_in_any(stream_pair& s, int count, const search_result& peak)
-{
-    const int64_t first = d_start;
-    const event outcome = first_heard(peak);
+        return failed(s, result, count);
+    if (heard())
+        return weigh(s, rx, result);
+    const int64_t start = d_start;
+    const event outcome = first_heard(result);
     if (s.rx.channels() > 1) {
-        const int64_t time = s.tx_time(first, path_delay());
-        survey(s, s.read_tx(time - d_paths.REACH, count + 2 * d_paths.REACH), first);
+        const int64_t from = s.tx_time(start, path_delay()) - d_paths.REACH;
+        survey(s, s.read_tx(from, count + 2 * d_paths.REACH), start);
         if (const auto path = d_paths.clearest())
             listen_to(s, *path);
     }
@@ -101,9 +102,8 @@ delay_tracker::first_heard_in_any(stream_pair& s, int count, const search_result
 void delay_tracker::survey(stream_pair& s, const signal& tx, int64_t first)
 {
     d_paths.survey(s, tx, first, d_path_lag);
-    const int by = d_may_move ? d_paths.earliest() : 0;
+    const int by = d_may_move ? d_paths.count_from_earliest() : 0;
     *d_delay += by, d_path_lag -= by;
-    d_paths.move_delay(by);
 }
 
 void delay_tracker::listen_to(stream_pair& s, const receiver_paths::path& path)
@@ -140,8 +140,12 @@ search_result delay_tracker::search_newest(stream_pair& s) const
     return result;
 }
 
-void delay_tracker::adopt(const search_result& peak)
+// After a slip, a delay says nothing of what is causal.
+delay_tracker::event delay_tracker::adopt(const search_result& peak, bool is_first)
 {
+    d_on_trial_until = is_first && peak.delay < -MAIN_LOBE ? d_start + ACAUSAL_TRIAL
+                       : peak.coherence < WEAK             ? ENDLESS
+                                                           : 0;
     d_delay = peak.delay;
     d_usual = { peak.gain, peak.coherence };
     d_ambiguous = peak.ambiguous();
@@ -149,15 +153,7 @@ void delay_tracker::adopt(const search_result& peak)
     d_missing_since = ENDLESS;
     d_last_step = 0;
     d_searches.reset(), d_wide_searches.reset();
-    go_on(stage::check, STEP);
-}
-
-void delay_tracker::try_out(const search_result& peak)
-{
-    d_on_trial_until = peak.delay < -ECHO_TAIL ? d_start + ACAUSAL_TRIAL
-                       : peak.coherence < WEAK ? ENDLESS
-                                               : 0;
-    adopt(peak);
+    return go_on(stage::check, std::min(STEP, length()), event::slipped);
 }
 
 delay_tracker::event delay_tracker::first_heard(search_result peak)
@@ -169,7 +165,9 @@ delay_tracker::event delay_tracker::first_heard(search_result peak)
     if (near)
         d_path_lag = std::exchange(peak.delay, *given) - *given;
     d_as_given = d_borrowed = false, d_may_move = !near;
-    given ? adopt(peak) : try_out(peak);
+    adopt(peak, true);
+    if (given)
+        d_on_trial_until = 0;
     return given && !near ? event::slipped : event::found;
 }
 
@@ -184,18 +182,18 @@ delay_tracker::weigh(stream_pair& s, const signal& rx, const search_result& peak
     const match held = measure_match(ours.data(), rx.data(), count);
     const bool apart = std::abs(move) > ECHO_TAIL;
     const bool both = apart && stands_alone(ours.data(), other.data(), rx.data(), count);
-    const bool missing = !both && d_usual.is_missing_from(held);
+    // A check may have needed more samples than these to miss a faint path.
+    const bool missing =
+        !both && (d_missing_since != ENDLESS ? !d_usual.is_in(held)
+                                             : d_usual.is_missing_from(held));
 
     if (d_on_trial_until == ENDLESS && std::abs(move) > SLIDE &&
-        (missing || peak.gain > 2 * held.gain) && !(both && peak.delay < 0)) {
-        try_out(peak);
-        return event::slipped;
-    }
-    if (d_start < d_on_trial_until && *d_delay < 0 && peak.delay >= 0 && apart &&
-        stands_alone(other.data(), ours.data(), rx.data(), count)) {
+        (missing || peak.gain > 2 * held.gain) && !(both && peak.delay < 0))
+        return adopt(peak, true);
+    if (d_start < d_on_trial_until && *d_delay < 0 && peak.delay >= 0 &&
+        move > MAIN_LOBE && stands_alone(other.data(), ours.data(), rx.data(), count)) {
         d_remote_peak = d_delay;
-        try_out(peak);
-        return event::slipped;
+        return adopt(peak, true);
     }
     if (d_on_trial_until == ENDLESS)
         d_on_trial_until = 0;
@@ -209,9 +207,7 @@ delay_tracker::weigh(stream_pair& s, const signal& rx, const search_result& peak
         d_former.reset();
         if (-move > ECHO_TAIL && -move <= d_max_delay)
             d_former = { *d_delay, d_usual };
-        d_on_trial_until = 0;
-        adopt(peak);
-        return event::slipped;
+        return adopt(peak, false);
     }
     if (both) {
         d_remote_peak = peak.delay;
@@ -221,40 +217,48 @@ delay_tracker::weigh(stream_pair& s, const signal& rx, const search_result& peak
         d_usual = both ? usual_match{ held.gain, held.coherence }
                        : usual_match{ peak.gain, peak.coherence };
     d_searches.used(d_start);
-    go_on(stage::check, RECHECK_AFTER);
-    return event::none;
+    return go_on(stage::check, RECHECK_AFTER);
 }
 
-delay_tracker::event delay_tracker::failed(stream_pair& s, const search_result& result)
+// A search that fails is widened, and then lengthened.
+delay_tracker::event
+delay_tracker::failed(stream_pair& s, const search_result& result, int count)
 {
     const bool unrelated = result.outcome == search_result::unrelated;
-    const bool hopeful = d_borrowed && !d_tx_was_silent &&
-                         d_borrowed_wide_searches < BORROWED_WIDE_SEARCHES;
-    const bool wanted = !d_delay || hopeful || (heard() && d_missing_since != ENDLESS);
-    // Whoever lowers max_delay knows where the delay lies, unless a live radio decides.
-    const bool may_widen = d_max_delay >= USUAL_MAX_DELAY || s.limits.live;
-    if (d_stage == stage::search)
-        d_reach = d_wide_searches.is_due(d_start) ? std::max(d_max_delay, USUAL_MAX_DELAY)
-                                                  : WIDEST;
-    if (wanted && may_widen && result.outcome != search_result::silent_rx &&
-        d_reach < WIDEST) {
-        d_reach = std::min(8 * d_reach, WIDEST);
-        go_on(stage::wide_search, 0);
-        return event::none;
-    }
-    if (d_stage == stage::wide_search) {
+    const bool wanted = is_sought() && !(d_borrowed && d_tx_was_silent);
+    const bool slow = d_stage != stage::search ||
+                      (wanted && result.outcome != search_result::silent_rx &&
+                       d_wide_searches.is_due(d_start));
+    if (slow && d_stage == stage::search) {
         d_wide_searches.used(d_start);
-        d_borrowed_wide_searches += d_borrowed;
-        if (!heard()) // another receiver may have more luck with the next
-            s.receiver = (s.receiver + 1) % s.rx.channels();
+        // Whoever lowers max_delay knows where the delay lies, unless a radio decides.
+        const bool may_widen = d_max_delay >= USUAL_MAX_DELAY || s.limits.live;
+        d_reach = may_widen ? std::max(d_max_delay, USUAL_MAX_DELAY) : WIDEST;
     }
+    if (slow && d_reach < WIDEST) {
+        d_reach = std::min(8 * d_reach, WIDEST);
+        return go_on(stage::wide_search, 0);
+    }
+    // A stream cannot wait for so much rx, so there a long search looks back.
+    const bool ahead = may_look_ahead(s.limits), whole = count == length();
+    if (!ahead)
+        d_start += length() - SEARCH_LENGTH;
+    if (slow && unrelated && whole && !shows_in(count)) {
+        const int64_t held =
+            SEARCH_LENGTH + d_start - std::max(oldest_rx(), s.rx.begin());
+        d_long_length = std::min<int64_t>({ 8 * count, LONGEST, ahead ? LONGEST : held });
+        if (d_long_length > count)
+            return go_on(stage::long_search, ahead ? 0 : SEARCH_LENGTH - d_long_length);
+    }
+    d_borrowed_wide_searches += slow && d_borrowed;
+    if (slow && !heard()) // another receiver may have more luck with the next
+        s.receiver = (s.receiver + 1) % s.rx.channels();
 
     if (d_delay) {
         if (wanted && heard() && d_start - d_missing_since > PASSING_FAULT)
             d_reason = "rx no longer matches tx at any delay in range";
         d_searches.used(d_start);
-        go_on(heard() ? stage::check : stage::listen, RECHECK_AFTER);
-        return event::none;
+        return go_on(heard() ? stage::check : stage::listen, RECHECK_AFTER);
     }
     if (unrelated)
         d_reason = "rx does not correlate with tx at any delay in range";
@@ -262,13 +266,10 @@ delay_tracker::event delay_tracker::failed(stream_pair& s, const search_result& 
         d_reason =
             result.outcome == search_result::silent_tx ? "tx is silent" : "rx is silent";
     d_heard_both |= unrelated;
-    if (!unrelated || d_prompt_attempts-- > 0) {
-        go_on(stage::search, unrelated ? STEP : SEARCH_LENGTH);
-    } else {
-        d_searches.used(d_start);
-        go_on(stage::listen, STEP);
-    }
-    return event::none;
+    if (!unrelated || d_prompt_attempts-- > 0)
+        return go_on(stage::search, unrelated ? STEP : SEARCH_LENGTH);
+    d_searches.used(d_start);
+    return go_on(stage::listen, STEP);
 }
 
 } // namespace gr::fdsic::kernel

@@ -10,8 +10,6 @@ using complex = std::complex<double>;
 
 constexpr float LARGEST = 1e15f;
 constexpr int PART = 64; // shorter than a preamble
-// Half a sample's error leaves 0.64 of the gain of a signal that fills the band.
-constexpr double SAME_GAIN = 0.6, SAME_COHERENCE = 0.6;
 
 moments total(const std::vector<moments>& parts)
 {
@@ -159,6 +157,39 @@ void usual_match::follow(const match& now)
 {
     gain += (now.gain - gain) / 4;
     coherence += (now.coherence - coherence) / 4;
+}
+
+// Sums the log-likelihood ratio of x at this gain against no x, which rises where y holds
+// x and falls elsewhere. The phase may drift, so each sample's is that of some 64
+// independent ones around it, and of more as the path is fainter.
+usual_match::extent usual_match::extent_in(const signal& x, const signal& y) const
+{
+    const int count = x.size();
+    if (count < 2)
+        return {};
+    const moments m = sum_moments(&x[0], &x[1], count - 1);
+    const double band = std::sqrt(std::fmax(1 - std::norm(m.yx) / (m.xx * m.yy), 0));
+    const double kept = 1 - band * coherence / 64;
+    const auto product = [&](int i) { return complex(y[i] * std::conj(x[i])); };
+    std::vector<complex> later(count + 1);
+    for (int i = count - 1; i >= 0; i--)
+        later[i] = kept * later[i + 1] + product(i);
+    extent result;
+    complex earlier = 0;
+    double sum = 0, highest = 0, lowest = 0, rise = 0;
+    for (int i = 0, lowest_at = 0; i < count; earlier = kept * earlier + product(i++)) {
+        const complex phase = earlier + later[i + 1];
+        sum += 2 * (product(i) * std::conj(phase)).real() /
+                   std::sqrt(std::norm(phase) + 1e-300) -
+               gain * std::norm(x[i]);
+        if (sum > highest)
+            highest = sum, result.lasts = i + 1;
+        if (sum < lowest)
+            lowest = sum, lowest_at = i + 1;
+        if (sum - lowest > rise)
+            rise = sum - lowest, result.onset = lowest_at;
+    }
+    return result;
 }
 
 bool is_patchy(const sample* x, const sample* y, int count)

@@ -7,7 +7,8 @@ namespace gr::fdsic::kernel {
 
 using signal = std::vector<sample>;
 
-// Sets samples that are not finite, or too large to be summed, to zero.
+// Sets samples that are not finite, or too large to be summed, to zero, and limits a few
+// that would outweigh all the others.
 void zero_unusable(signal& samples);
 // The same, and removes the mean of the others.
 void centre(signal& samples);
@@ -32,6 +33,9 @@ struct match {
 // or bursty remote signal too.
 match measure_match(const sample* x, const sample* y, int count);
 
+// Half a sample's error leaves 0.64 of the gain of a signal that fills the band.
+constexpr double SAME_GAIN = 0.6, SAME_COHERENCE = 0.6;
+
 // The interference as it was when it was last heard.
 struct usual_match {
     double gain = 0, coherence = 0;
@@ -42,6 +46,12 @@ struct usual_match {
     // Beyond doubt. A stretch that is too short or too noisy shows neither.
     bool is_missing_from(const match& now) const;
     void follow(const match& now);
+
+    struct extent {
+        int lasts = 0; // for so many samples from the first, y holds x
+        int onset = 0; // the likeliest stretch of x begins here
+    };
+    extent extent_in(const signal& x, const signal& y) const;
 };
 
 // True if x matches only now and then, as another station's preamble does.

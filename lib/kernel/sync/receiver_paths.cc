@@ -17,23 +17,14 @@ void receiver_paths::survey(stream_pair& s, const signal& tx, int64_t first, int
     });
 }
 
-std::optional<receiver_paths::path> receiver_paths::clearest() const
+int receiver_paths::count_from_earliest()
 {
-    return d_paths.empty() ? std::nullopt : std::optional(d_paths[0]);
-}
-
-int receiver_paths::earliest() const
-{
-    int lag = 0;
+    int earliest = 0;
     for (const path& p : d_paths)
-        lag = std::min(lag, p.lag);
-    return lag;
-}
-
-void receiver_paths::move_delay(int by)
-{
+        earliest = std::min(earliest, p.lag);
     for (path& p : d_paths)
-        p.lag -= by;
+        p.lag -= earliest;
+    return earliest;
 }
 
 std::optional<receiver_paths::path>

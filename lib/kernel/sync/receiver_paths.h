@@ -21,11 +21,9 @@ public:
     // Looks in every receiver, from rx sample `first` on, around a path at `lag`. `tx` is
     // what that path carries there, with REACH more samples on each side.
     void survey(stream_pair& s, const signal& tx, int64_t first, int lag);
-    std::optional<path> clearest() const;
-    // The lag of the first path to arrive, or 0 if none is earlier.
-    int earliest() const;
-    // The delay that is held has grown by this much, and the paths have not moved.
-    void move_delay(int by);
+    const path* clearest() const { return d_paths.empty() ? nullptr : &d_paths[0]; }
+    // Makes no lag negative, and returns by how much that changes the delay.
+    int count_from_earliest();
 
     // Another receiver's path that is still in its place, in these samples of rx.
     std::optional<path>

@@ -17,6 +17,7 @@ constexpr int64_t ENDLESS = tx_timeline::ENDLESS;
 struct patience {
     static constexpr int LEAST_AHEAD = 512;
 
+    bool recorded = false;    // nobody minds how far the output trails rx
     bool live = false;        // a wide search does not wait for tx
     bool waits_for_tx = true; // for tx beyond the output, which only a search needs
     int rx_ahead = 1 << 20;   // the most rx that may be waited for beyond the output
