@@ -10,8 +10,6 @@ using complex = std::complex<double>;
 
 constexpr float LARGEST = 1e15f;
 constexpr int PART = 64; // shorter than a preamble
-// Half a sample's error leaves 0.64 of the gain of a signal that fills the band.
-constexpr double SAME_GAIN = 0.6, SAME_COHERENCE = 0.6;
 
 moments total(const std::vector<moments>& parts)
 {
@@ -21,6 +19,32 @@ moments total(const std::vector<moments>& parts)
         sum.x += m.x, sum.y += m.y, sum.yx += m.yx;
     }
     return sum;
+}
+
+// Limits what a few samples can weigh, since every sum here is a sum of squares. A signal
+// lasts for FEW samples at least, and its peaks are not 30 dB above one another.
+moments limit_outliers(signal& samples)
+{
+    constexpr int FEW = 16;
+    const auto sum = [&] {
+        return sum_moments(samples.data(), samples.data(), samples.size());
+    };
+    const moments m = sum();
+    const auto heavy = [most = float(m.xx / FEW / 2)](sample s) {
+        return !(std::norm(s) < most);
+    };
+    if (m.count < FEW || m.xx == 0 ||
+        !std::count_if(samples.begin(), samples.end(), heavy))
+        return m;
+    std::vector<float> powers;
+    for (const sample s : samples)
+        powers.push_back(is_usable(s, LARGEST) ? std::norm(s) : 0);
+    std::nth_element(powers.begin(), powers.end() - FEW, powers.end());
+    const float limit = 1e3f * powers.end()[-FEW];
+    for (sample& s : samples)
+        if (limit > 0 && std::norm(s) > limit && is_usable(s, LARGEST))
+            s *= std::sqrt(limit) / std::abs(s);
+    return sum();
 }
 
 // Sums of floats show at once that a stretch holds no unusable sample.
@@ -46,14 +70,14 @@ double sum_of_squares(const sample* samples, int count)
 
 void zero_unusable(signal& samples)
 {
-    if (!all_usable(sum_moments(samples.data(), samples.data(), samples.size())))
+    if (!all_usable(limit_outliers(samples)))
         for (sample& s : samples)
             s = is_usable(s, LARGEST) ? s : 0;
 }
 
 void centre(signal& samples)
 {
-    const moments m = sum_moments(samples.data(), samples.data(), samples.size());
+    const moments m = limit_outliers(samples);
     if (all_usable(m) && std::norm(m.x) <= 0.99 * m.count * m.xx) {
         const sample mean(m.x / std::max(m.count, 1.0));
         for (sample& s : samples)
@@ -133,6 +157,39 @@ void usual_match::follow(const match& now)
 {
     gain += (now.gain - gain) / 4;
     coherence += (now.coherence - coherence) / 4;
+}
+
+// Sums the log-likelihood ratio of x at this gain against no x, which rises where y holds
+// x and falls elsewhere. The phase may drift, so each sample's is that of some 64
+// independent ones around it, and of more as the path is fainter.
+usual_match::extent usual_match::extent_in(const signal& x, const signal& y) const
+{
+    const int count = x.size();
+    if (count < 2)
+        return {};
+    const moments m = sum_moments(&x[0], &x[1], count - 1);
+    const double band = std::sqrt(std::fmax(1 - std::norm(m.yx) / (m.xx * m.yy), 0));
+    const double kept = 1 - band * coherence / 64;
+    const auto product = [&](int i) { return complex(y[i] * std::conj(x[i])); };
+    std::vector<complex> later(count + 1);
+    for (int i = count - 1; i >= 0; i--)
+        later[i] = kept * later[i + 1] + product(i);
+    extent result;
+    complex earlier = 0;
+    double sum = 0, highest = 0, lowest = 0, rise = 0;
+    for (int i = 0, lowest_at = 0; i < count; earlier = kept * earlier + product(i++)) {
+        const complex phase = earlier + later[i + 1];
+        sum += 2 * (product(i) * std::conj(phase)).real() /
+                   std::sqrt(std::norm(phase) + 1e-300) -
+               gain * std::norm(x[i]);
+        if (sum > highest)
+            highest = sum, result.lasts = i + 1;
+        if (sum < lowest)
+            lowest = sum, lowest_at = i + 1;
+        if (sum - lowest > rise)
+            rise = sum - lowest, result.onset = lowest_at;
+    }
+    return result;
 }
 
 bool is_patchy(const sample* x, const sample* y, int count)
