@@ -3,7 +3,6 @@
 #include "subtract/commands.h"
 #include "subtract/filter_inbox.h"
 #include "subtract/filter_message.h"
-#include "subtract/postponed_filters.h"
 #include "subtract/status_report.h"
 #include "subtract/tx_input.h"
 #include "subtract/tx_tags.h"
@@ -104,7 +103,7 @@ public:
         }
         const std::vector<tx_tag> tags = our_tags();
         while (const pmt::pmt_t missed =
-                   d_inbox.take_missed(d_stream.position, d_postponed))
+                   d_inbox.take_missed(d_stream.position))
             install(missed, false);
 
         const std::vector<tag_t> rx_tags = tags_between(d_tx_channels, 0, rx_count);
@@ -128,8 +127,8 @@ public:
                 }))
                 break;
             d_stamped |= first_stamp <= done;
-            if (!take_postponed() || !std::all_of(first, next, [this](auto& t) {
-                    return t.key != tag::DUE || may_postpone(t) ||
+            if ( !std::all_of(first, next, [this](auto& t) {
+                    return t.key != tag::DUE || is_optional(t) ||
                            d_inbox.may_pass(pmt::to_long(t.value));
                 }))
                 break;
@@ -161,7 +160,7 @@ private:
             std::make_unique<kernel::estimator>(d_tx_channels, d_rx_channels, d_rate_hz);
         d_tx.assign(d_tx_channels, {});
         d_stream = {}, d_inbox = {};
-        d_postponed = postponed_filters(d_rate_hz), d_stamped = false;
+         d_stamped = false;
         d_stream.tx.resize(d_tx_channels);
         d_skipped = d_taught = 0;
         d_reports.clear();
@@ -240,21 +239,10 @@ private:
                           { what, pmt::from_long(d_stream.position + ahead) } }));
     }
 
-    bool may_postpone(const tx_tag& due) const
+    // A radio is not kept waiting for an automatic filter, which the tracker can do without.
+    bool is_optional(const tx_tag& due) const
     {
         return due.srcid == tag::AUTOMATIC && d_track && d_live.value_or(d_stamped);
-    }
-
-    // False while the stream must wait for one.
-    bool take_postponed()
-    {
-        while (const auto id = d_postponed.due(d_stream.position)) {
-            if (!d_inbox.may_pass(*id))
-                return false;
-            d_postponed.remove(*id);
-            take_filter(*id);
-        }
-        return true;
     }
 
     void take_filter(long id)
@@ -275,8 +263,8 @@ private:
                 d_track && t.srcid == tag::AUTOMATIC &&
                 d_estimator->receiver(j).state.is_known())
                 request(j, "relax", { { "id", t.value } });
-            if (may_postpone(t))
-                d_postponed.add(pmt::to_long(t.value), d_stream.position);
+            if (is_optional(t))
+                d_inbox.forgo(pmt::to_long(t.value));
             else
                 take_filter(pmt::to_long(t.value));
         } else if (t.key == tag::LOST) {
@@ -332,6 +320,7 @@ private:
     try {
         if (has_field(message, "reason")) {
             d_reports[j].filter_reason = pmt::symbol_to_string(field(message, "reason"));
+ d_reports[j].model_failed = has_field(message, "failed");
             return;
         }
         kernel::receiver& receiver = d_estimator->receiver(j);
@@ -339,15 +328,18 @@ private:
             return;
         const kernel::filter_design design = read_design(message, d_tx_channels);
         const bool automatic = pmt::to_bool(field(message, "automatic"));
-        receiver.offer(std::make_unique<kernel::calibrated_filter>(design),
-                       punctual && !automatic,
-                       mode());
+        auto filter = std::make_unique<kernel::calibrated_filter>(design);
+        // When it comes is a matter of chance, which must not show in a tracker's output.
+        if (punctual || !automatic || !receiver.is_ready() || !d_track)
+            receiver.offer(std::move(filter), punctual && !automatic, mode());
+        d_reports[j].model_failed = false;
         d_estimator->set_linear(has_field(message, "linear") &&
                                 pmt::to_bool(field(message, "linear")));
         d_reports[j].predicted_residual_db =
             pmt::from_double(10 * std::log10(std::max(design.predicted_residual, 1e-30)));
     } catch (const std::exception& error) {
         d_reports[j].filter_reason = std::string("a filter was refused: ") + error.what();
+        d_reports[j].model_failed = true;
         d_logger->warn("{}", d_reports[j].filter_reason);
     }
 
@@ -390,7 +382,7 @@ private:
 
     std::unique_ptr<kernel::estimator> d_estimator;
     filter_inbox d_inbox;
-    postponed_filters d_postponed;
+    
     bool d_stamped = false; // rx has had a time stamp
     std::vector<tx_input> d_tx;
     int64_t d_skipped = 0, d_taught = 0; // samples

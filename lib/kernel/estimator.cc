@@ -71,7 +71,7 @@ const std::vector<frame_report>& estimator::process(const sample* const* tx,
         !any(d_receivers, [](auto& r) { return r->state.is_known(); }))
         for (amplifier_belief& amplifier : d_amplifiers)
             amplifier.doubt();
-    if (any(d_receivers, [](auto& r) { return r->last_verdict().risen; })) {
+    if (any(d_receivers, [](auto& r) { return r->last_verdict().risen || r->learning.has_forgotten(); })) {
         find_due(true);
         // tx may have become another signal, or a remote station may have joined in.
         for (transmitter& t : d_tx)
@@ -94,7 +94,10 @@ void estimator::teach(int j)
 {
     kernel::receiver& r = *d_receivers[j];
     if (!r.begin_teaching(d_tx))
-        return;
+ return;
+    if (!any(d_receivers, [](auto& other) { return other->state.is_known(); }))
+        for (amplifier_belief& amplifier : d_amplifiers)
+            amplifier.doubt();
     for (int round = TEACHING_ROUNDS - 1; round >= 0; round--) {
         r.teach(d_tx, std::pow(EACH_ROUND, round));
         learn_amplifiers(true);

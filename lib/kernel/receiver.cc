@@ -7,8 +7,8 @@ namespace gr::fdsic::kernel {
 
 namespace {
 constexpr float LARGEST = 1e14f; // a frame of larger samples would overflow its sums
-// A filter has to promise this much less residual than the state leaves.
-constexpr double BETTER = 2;
+// A filter's own error is taken to be this share of the residual that it expects.
+constexpr double BETTER = 0.5;
 // Its error is about that of a least-squares fit to a third of a frame.
 constexpr double FILTER_DOUBT = 3;
 } // namespace
@@ -24,8 +24,8 @@ receiver::receiver(int inputs, double rate_hz)
 void receiver::offer(std::unique_ptr<calibrated_filter> filter, bool quiet, mode m)
 {
     if (quiet)
-        d_quiet_dc = filter->dc, d_supervisor.trust(true);
-    d_filter_dc = filter->dc;
+        d_supervisor.trust(true);
+    d_teacher_is_quiet = quiet;
     d_installed++;
     (m == mode::fixed ? d_fixed : d_teacher) = std::move(filter);
 }
@@ -52,11 +52,18 @@ void receiver::restart()
 
 bool receiver::begin_teaching(const transmitters& tx)
 {
-    if (d_teacher && state.is_known() &&
-        d_supervisor.usual_residual() < BETTER * d_teacher->predicted_residual)
-        d_teacher.reset();
     if (!d_teacher)
         return false;
+    const bool better = !state.is_known() || learning.error(state) * d_supervisor.interference() > T(70, BETTER) * d_teacher->predicted_residual;
+    // A line of tx at DC is divided between the taps and DC as each fit happens to.
+    const bool line = std::any_of(tx.begin(), tx.end(), [](auto& t) { return t.has_dc(); });
+    if (better || (d_teacher_is_quiet && !line))
+        d_dc.restart(d_teacher->dc), d_quiet_dc.reset();
+    if (d_teacher_is_quiet)
+        d_quiet_dc = d_dc.value();
+    if (!better)
+        return d_teacher.reset(), false;
+    state.clear();
     channel_pointers samples{};
     std::transform(tx.begin(), tx.end(), samples.begin(), [](auto& t) {
         return t.samples() + BEFORE;
@@ -92,9 +99,7 @@ sample receiver::dc() const
 {
     if (d_fixed)
         return d_fixed->dc;
-    return d_quiet_dc                         ? *d_quiet_dc
-           : d_filter_dc && !d_dc.is_mature() ? *d_filter_dc
-                                              : d_dc.value();
+    return d_quiet_dc.value_or(d_dc.value());
 }
 
 void receiver::predict(const frame_context& c)
@@ -153,9 +158,8 @@ void receiver::listen(const frame_context& c, const sample* rx, sample* out)
 
     d_verdict = d_supervisor.judge(c, d_frame, state, learning);
     if (d_verdict.stepped)
-        d_dc.restart(), d_quiet_dc.reset(), d_filter_dc.reset();
-    else if (c.active && c.count >= SHORTEST_FRAME && !d_frame.whole().misfit &&
-             (d_verdict.learn || !d_dc.is_mature()))
+        d_dc.restart(dc()), d_quiet_dc.reset();
+    else if (c.active && c.count >= SHORTEST_FRAME && !d_frame.whole().misfit)
         d_dc.measure(out, c.count, d_frame.dc);
     remove_phase_noise(c, d_verdict.learn && c.active && c.count >= SHORTEST_FRAME);
     if (!d_verdict.learn)

@@ -69,9 +69,9 @@ private:
     phase_smoother d_smoother;
     output_guard d_guard;
     std::unique_ptr<calibrated_filter> d_fixed, d_teacher;
-    std::optional<sample> d_quiet_dc, d_filter_dc;
+    std::optional<sample> d_quiet_dc; // as an interval with no remote signal showed it
     long d_installed = 0, d_learnt_frames = 0;
-    bool d_was_known = false, d_taught = false;
+    bool d_was_known = false, d_taught = false, d_teacher_is_quiet = false;
 
     // Of this frame.
     const sample* d_given = nullptr;

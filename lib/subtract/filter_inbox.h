@@ -3,7 +3,7 @@
 #pragma once
 
 #include "messages.h"
-#include "subtract/postponed_filters.h"
+
 #include <chrono>
 #include <map>
 #include <optional>
@@ -18,7 +18,16 @@ public:
     void receive(long id, int64_t due, const pmt::pmt_t& message)
     {
         d_abandoned = false;
-        d_arrived[id] = { due, d_overdue.erase(id) > 0, message };
+        d_arrived[id] = { due, d_overdue.erase(id) + d_forgone.erase(id) > 0, message };
+    }
+
+    // The stream goes on without this one, which counts as late whenever it comes.
+    void forgo(long id)
+    {
+        if (const auto arrived = d_arrived.find(id); arrived != d_arrived.end())
+            arrived->second.late = true;
+        else
+            d_forgone.insert(id);
     }
 
     // The wait must end, since a radio cannot be kept waiting.
@@ -51,11 +60,10 @@ public:
 
     // One that came late, or whose tag unlock() has cleared; or else null. Any other that
     // no tag claims is left over from before a restart.
-    pmt::pmt_t take_missed(int64_t position, const postponed_filters& postponed)
+    pmt::pmt_t take_missed(int64_t position)
     {
         for (auto it = d_arrived.begin(); it != d_arrived.end(); ++it)
-            if ((it->second.late || (d_resumed && it->second.due < position)) &&
-                !postponed.holds(it->first))
+            if (it->second.late || (d_resumed && it->second.due < position))
                 return d_arrived.extract(it).mapped().message;
         return nullptr;
     }
@@ -75,7 +83,7 @@ private:
     };
 
     std::map<long, pending_filter> d_arrived; // by window id
-    std::set<long> d_overdue;
+    std::set<long> d_overdue, d_forgone;
     std::optional<clock::time_point> d_waiting_since;
     bool d_resumed = false, d_hurry = false, d_abandoned = false;
 };

@@ -50,6 +50,7 @@ public:
 
     // Of this receiver's filters.
     std::string filter_reason;
+    bool model_failed = false; // for that reason, and with no filter since
     long late_filters = 0;
     pmt::pmt_t predicted_residual_db = pmt::PMT_NIL;
 

@@ -19,12 +19,13 @@ from .predictor import icl_predictor
 Interval = tuple[int, int]
 Intervals = Interval | Sequence[Interval] | None
 Delays = int | Sequence[int | None] | None
+ModelName = str | os.PathLike | None
 Model = ModelChoice | JointCalibrator
 Models = Model | Sequence[Model]
 
 MAX_CHANNELS = 8
 WINDOW_SAMPLES, START_SAMPLES = 1 << 16, 512
-REFRESH_SECONDS = 5.0  # a jump or creep in the residual does not wait for this
+REFRESH_SECONDS = 5.0
 STATUS_SECONDS = 0.05
 
 
@@ -67,13 +68,13 @@ def _models(model: Models, rx_channels: int) -> list[Any]:
     if isinstance(model, list | tuple):
         if len(model) != rx_channels:
             raise InputError(f"Give one model, or {rx_channels}: one for each receiver.")
-        objects = [id(m) for m in model if not isinstance(m, str | os.PathLike | None)]
+        objects = [id(m) for m in model if not isinstance(m, ModelName)]
         if len(set(objects)) < len(objects):
             raise InputError("A calibrator remembers one receiver, so give each its own.")
         if 0 < model.count("linear") < rx_channels:
             raise InputError("Receivers share the amplifier's model, so all or none are linear.")
         return list(model)
-    if rx_channels > 1 and not isinstance(model, str | os.PathLike | None):
+    if rx_channels > 1 and not isinstance(model, ModelName):
         raise InputError("A calibrator remembers one receiver, so give a list with one for each.")
     return [model] * rx_channels
 
@@ -126,8 +127,10 @@ class canceller(HierBlock):
             )
             # At low rates that holds too few samples to be worth a refresh.
             period = max(math.ceil(REFRESH_SECONDS * samp_rate), 1 << 23)
-            # Several paths take the model long, so it only starts the tracker's work.
-            brief = track and tx_channels > 1
+            # The tracker carries on from one short window. Longer ones serve only the memory of
+            # a caller's own calibrator, and with several paths they take the model too long.
+            models = _models(model, rx_channels)
+            brief = track and (tx_channels > 1 or all(isinstance(m, ModelName) for m in models))
             self.capture = extension.calibration_capture(
                 intervals,
                 period=period if track and not brief else 0,
@@ -140,7 +143,7 @@ class canceller(HierBlock):
             self.subtract = extension.subtract(track, interval, samp_rate, **channels, live=live)
         except ValueError as error:
             raise InputError(str(error)) from None
-        self.predictors = [icl_predictor(m) for m in _models(model, rx_channels)]
+        self.predictors = [icl_predictor(m) for m in models]
 
         stages = [self.align, self.capture, self.subtract]
         for port in range(tx_channels + rx_channels):

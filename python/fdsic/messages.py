@@ -46,15 +46,13 @@ def _lacks(message: Message, name: str) -> bool:
     return not pmt.dict_has_key(message, pmt.intern(name))
 
 
-def filter_to_pmt(
-    filter_: Filter, bank: FirBank, automatic: bool = False, settled: bool = False
-) -> Message:
+def filter_to_pmt(filter_: Filter, bank: FirBank, automatic: bool = False) -> Message:
     """With no `id` added, subtract applies it as soon as it arrives."""
-    return paths_to_pmt([(filter_, bank)], automatic, settled)
+    return paths_to_pmt([(filter_, bank)], automatic)
 
 
 def paths_to_pmt(
-    paths: Sequence[tuple[Filter, FirBank] | None], automatic: bool, settled: bool
+    paths: Sequence[tuple[Filter, FirBank] | None], automatic: bool
 ) -> Message:
     """One for each transmitter: None where there is no filter."""
     filters, banks = zip(*filter(None, paths), strict=True)
@@ -64,7 +62,7 @@ def paths_to_pmt(
         "pruning_error": error,
         "predicted_residual": float(max(f.predicted_residual for f in filters)) + error,
         "automatic": automatic,
-        "settled": settled,
+        
         "linear": not any(f.coefficients[2 * f.shape.linear_reach + 1 : -1].any() for f in filters),
     }
     own = [path and _path_fields(*path) for path in paths]

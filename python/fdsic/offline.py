@@ -113,8 +113,9 @@ def run_channels(
     statuses = [block.status(index) for index in range(len(rx))]
     late = [end for end in map(sum, as_intervals(options.get("calibrate"))) if end >= length]
     for status in statuses:
-        if late and not status["filters"] and status["state"] == "calibrating":
-            status["reason"] = (
+        if late and not status["filters"]:
+            key = "reason" if status["state"] == "calibrating" else "model_fault"
+            status[key] = (
                 f"a calibration ends at sample {min(late)}, and rx is too short for it: "
                 f"it has {length} samples"
             )
@@ -211,6 +212,8 @@ def cancel(
     for index, status in enumerate(statuses):
         ready = status["prediction"] != "none"
         if ready and status["state"] in ("cancelling", "idle"):
+            if status["model_fault"]:
+                warnings.warn(f"the tracker ran alone: {status['model_fault']}", stacklevel=2)
             continue
         unchanged = received[index].astype(np.complex64, copy=False)
         cancelled = ready and not np.array_equal(cleaned[index], unchanged, equal_nan=True)

@@ -77,7 +77,7 @@ class icl_predictor(KeptWhileConnected, gr.basic_block):
         except BaseException as error:  # one that escaped would end this thread and hang wait()
             reason = f"the model failed with {type(error).__name__}: {error}"
             self.logger.error(reason)
-            answer = pmt.to_pmt({"reason": reason})
+            answer = pmt.to_pmt({"reason": reason, "failed": True})
         self._publish(window, answer)
         # The next window will report a failure.
         with contextlib.suppress(BaseException), blas.one_thread():
@@ -100,8 +100,7 @@ class icl_predictor(KeptWhileConnected, gr.basic_block):
         with blas.one_thread():
             filters = self._joint.calibrate(windows)
             paths = [(f, bank(f)) if f else None for f in filters]
-            settled = long and all(folding.is_settled(f, samples) for f in filters if f)
-        return paths_to_pmt(paths, automatic, settled)
+        return paths_to_pmt(paths, automatic)
 
     def _finish(self, message: Message) -> None:
         """The scheduler may deliver upstream's "done" ahead of its last window."""

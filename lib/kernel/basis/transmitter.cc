@@ -93,6 +93,12 @@ void transmitter::amplify(chain& signals, int fresh) const
     }
 }
 
+bool transmitter::has_dc() const
+{
+    constexpr float LINE = 16; // times a bin's mean power
+    return std::norm(d_sent[0][0]) * BINS > LINE * energy(d_sent[0].data(), BINS);
+}
+
 float transmitter::energy_at(int first, int count) const
 {
     return energy(samples() + first, count) * d_level.scale() * d_level.scale();

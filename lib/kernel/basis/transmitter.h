@@ -54,6 +54,8 @@ public:
     repetition& repeats() { return d_repetition; }
     // False in a gap between bursts.
     bool is_active() const { return d_power > 1e-4 * d_level.unit_power(); }
+    // A line at DC holds a part of its power.
+    bool has_dc() const;
     // Over `count` samples from an index, in unit powers.
     float energy_at(int first, int count) const;
     bool exceeds(float peak) const;

@@ -50,7 +50,14 @@ void supervisor::try_return(const frame_context& c,
     d_proved->predict(spectra_of(c.tx), c.count, TOLERATED * floor(), predicted.data());
     predicted_frame trial{ frame.rx, frame.dc, predicted.data(), left.data(), c.count };
     trial.compare();
-    const double ratio = frame.whole().residual / (trial.whole().residual + 1e-300);
+    // rx passes where it is the quieter, as before the end of an underflow.
+    const auto left_by = [](const predicted_frame& f) {
+        double sum = 1e-300;
+        for (const tile_fit& tile : f.tiles)
+            sum += std::min(tile.residual, tile.rx);
+        return sum;
+    };
+    const double ratio = left_by(frame) / left_by(trial);
     if (!(ratio > CHANGED &&
           std::max(bandwidth * c.count, 4.0) * std::log(ratio) > CERTAIN) ||
         (state.is_known() && !is_familiar(state, c.tx)))
@@ -115,7 +122,7 @@ verdict supervisor::judge(const frame_context& c,
         !(c.amplifier_due || is_worth_learning(state, learning, power)))
         return { false, false, stepped };
     d_unlearnt = 0;
-    return { true, power > CHANGED * d_usual && state.is_known() };
+    return { true, (power > CHANGED * d_usual || WORSE * power < d_usual) && state.is_known() };
 }
 
 void supervisor::observe(const predicted_frame& frame,

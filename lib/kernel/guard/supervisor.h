@@ -24,7 +24,7 @@ struct frame_context {
 
 struct verdict {
     bool learn = false;
-    bool risen = false;   // the residual is louder than it has been
+    bool risen = false;   // the residual is far louder or quieter than it has been
     bool stepped = false; // the gain has changed grossly
     bool lost = false;    // the state has been given up, though rx is loud
 };
@@ -49,7 +49,7 @@ public:
     // Whether a quiet interval has shown how the link is with no remote station.
     void trust(bool trusted) { d_trusted = trusted, d_loop = {}; }
 
-    double usual_residual() const { return d_usual; }
+    double interference() const { return d_interference; }
     // The noise against the interference, as far as it can be the receiver's own.
     double floor() const;
     bool holds_for_a_loop() const { return d_loop.holds(); }

@@ -29,7 +29,7 @@ constexpr group OPTIONAL[] = { { DIFFERENCE, ORDERS },
                                { MEMORY_TERM, MEMORY_TERMS },
                                { IMAGE_RATE, 1 } };
 
-constexpr int LONGEST_WAIT = 256, WAIT_AFTER_A_RISE = 8; // frames
+constexpr int LONGEST_WAIT = 256; // frames
 constexpr float NEAR_THE_PEAK = 0.9;
 constexpr double ROUNDING = 2e-6;         // of sums in single precision
 constexpr double ENOUGH_FOR_A_TEST = 512; // independent samples
@@ -73,7 +73,7 @@ bool amplifier_belief::is_due(const transmitter& tx, double floor, bool risen)
                          ? std::min<int>(d_lessons / T(31, 24), LONGEST_WAIT)
                          : LONGEST_WAIT;
     d_wanted = d_wanted ||
-               d_elapsed >= (risen ? std::min(wait, WAIT_AFTER_A_RISE) : wait) * FRAME ||
+               risen || d_elapsed >= wait * FRAME ||
                tx.exceeds(NEAR_THE_PEAK * d_peak);
     return d_wanted && tx.is_active();
 }

@@ -7,6 +7,7 @@ namespace gr::fdsic::kernel {
 
 namespace {
 constexpr int MEMORY_FRAMES = 4096;
+constexpr int LEAST_FRAMES = 2; // whose means show how far they scatter
 constexpr int BLOCK = 16,
               STEP_BLOCKS = 8; // frames in one, and those that a step must last
 // A carrier that is on for a share d of the time has d / (1 − d) times its sidebands'
@@ -14,11 +15,10 @@ constexpr int BLOCK = 16,
 constexpr double CARRIER_RATIO = 20;
 } // namespace
 
-void dc_tracker::restart()
+void dc_tracker::restart(sample expected)
 {
-    dc_tracker fresh;
-    fresh.d_value = d_value, fresh.d_restarted = d_restarted || is_mature();
-    *this = fresh;
+    *this = dc_tracker();
+    d_value = d_expected = expected;
 }
 
 void dc_tracker::measure(const sample* residual, int count, sample used)
@@ -50,8 +50,7 @@ void dc_tracker::measure(const sample* residual, int count, sample used)
     d_power += (spread + std::norm(mean) - d_power) * share;
     d_squared_shares = d_squared_shares * std::pow(1 - share, 2) + share * share;
     d_last = mean, d_frames = std::min(d_frames + 1, MEMORY_FRAMES);
-    if (is_mature() || !d_restarted)
-        conclude();
+    conclude();
 }
 
 // A receiver's DC steps and stays. A carrier comes and goes, and a narrow signal wanders.
@@ -70,7 +69,7 @@ void dc_tracker::watch_for_step(complex mean)
     else if (d_keyed_blocks > 0)
         d_keyed_blocks = away ? MEMORY_FRAMES / BLOCK : d_keyed_blocks - 1;
     if (d_keyed_blocks == 0 && d_away_blocks >= STEP_BLOCKS)
-        restart(), d_last_step = step;
+        restart(sample(level)), d_last_step = step;
 }
 
 void dc_tracker::conclude()
@@ -92,8 +91,9 @@ void dc_tracker::conclude()
     const double variance = scatter * d_squared_shares / (1.001 - d_squared_shares) *
                             (1 + likeness) / (1 - likeness);
     // The mean of a narrow signal is slow to vanish, so one within chance counts as none.
-    d_value = sample(
-        mean * std::max(0.0, 1 - std::pow(3 * variance / (std::norm(mean) + 1e-300), 2)));
+    const complex change = mean - complex(d_expected);
+    const double shown = d_frames < LEAST_FRAMES ? 0 : 1 - std::pow(3 * variance / (std::norm(change) + 1e-300), 2);
+    d_value = d_expected + sample(change * std::max(shown, 0.0));
 }
 
 } // namespace gr::fdsic::kernel

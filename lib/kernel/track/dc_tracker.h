@@ -10,12 +10,11 @@ class dc_tracker
 public:
     // `residual` has had `used` subtracted.
     void measure(const sample* residual, int count, sample used);
-    // The value stays until a new one is mature.
-    void restart();
+    // The value stays until the frames from now on show another beyond chance.
+    void restart(sample expected);
 
     sample value() const { return d_value; }
-    // A long calibration window knows more until then.
-    bool is_mature() const { return d_frames >= 16; }
+    
     // Some of the mean may be a remote station's carrier, and is left in.
     bool is_ambiguous() const { return d_ambiguous; }
 
@@ -32,8 +31,8 @@ private:
     complex d_block_sum, d_last_step;
     double d_block_power = 0;
     int d_block_frames = 0, d_away_blocks = 0, d_keyed_blocks = 0;
-    sample d_value;
-    bool d_ambiguous = false, d_restarted = false;
+    sample d_value, d_expected;
+    bool d_ambiguous = false;
 };
 
 } // namespace gr::fdsic::kernel

@@ -29,7 +29,7 @@ void learner::advance(double samples)
 {
     d_credit = std::min(d_credit + SOLVE_SHARE * samples / d_rate_hz, SOLVE_RESERVE);
     d_since_review += samples;
-    d_has_epoch = d_revised = d_progressed = false;
+    d_has_epoch = d_forgot = d_revised = d_progressed = false;
 }
 
 void learner::learn(channel& state,
@@ -197,7 +197,7 @@ bool learner::review(channel& state, const lesson& how)
                                                      d_frame_samples,
                                                      4 * NEGLIGIBLE * how.floor });
     d_excess += (found.excess - d_excess) / (found.excess > d_excess ? 1 : 2);
-    d_calm = found.excess == 0;
+    d_calm = found.excess == 0, d_forgot |= found.forgot;
     d_suspicion = std::max(d_suspicion - 1, 0), d_rest = std::max(d_rest - 1, 0);
     const finding& f = found.strongest;
     if (!d_calm)

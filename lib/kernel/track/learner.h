@@ -45,6 +45,8 @@ public:
     // This frame's prediction, or the last round's, was mostly error that is now known.
     bool has_revised() const { return d_revised; }
     bool has_progressed() const { return d_progressed; }
+    // The taps have just been found to have changed.
+    bool has_forgotten() const { return d_forgot; }
     bool may_spend() const { return d_credit > 0; }
     void spend(double seconds) { d_credit -= seconds; }
 
@@ -83,7 +85,7 @@ private:
     int d_suspicion = 0, d_rest = 0;         // reviews
     double d_credit, d_bandwidth = 1, d_excess = 0;
     bool d_has_epoch = false, d_revised = false, d_progressed = false, d_calm = false;
-    bool d_must_solve = false;
+    bool d_must_solve = false, d_forgot = false;
 };
 
 inline sent_spectra spectra_of(const transmitters& tx)

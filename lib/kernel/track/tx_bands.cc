@@ -35,6 +35,9 @@ band_verdict tx_bands::take(const spectrum& sent, const per_band<float>& whiteni
         recent += (now - recent) / (d_started ? RECENT : 1);
     }
     verdict.moved = std::exchange(d_started, true) && arrived > MOVED * all;
+    for (int band = 0; band < BANDS && verdict.moved; band++)
+        if (d_loudest[band] < FAINT)
+            verdict.kept[band] = 0, verdict.forgets = true;
     d_restless = verdict.moved ? T(46, STAY) : std::max(d_restless - 1, 0);
     return verdict;
 }

@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Sequence
+from typing import Any
 from pathlib import Path
 
 from fdsic_core import joint
@@ -34,9 +35,11 @@ def check(args: argparse.Namespace, outputs: list[Path], inputs: list[Path]) -> 
 
 def open_models(
     args: argparse.Namespace, transmitters: int = 1, receivers: int = 1
-) -> list[JointCalibrator]:
+) -> list[Any]:
+    if not paths(args):
+        return [args.model] * receivers
     models = [JointCalibrator(args.model) for _ in range(receivers)]
-    if paths(args) and not hasattr(models[0].paths[0], "known"):
+    if not hasattr(models[0].paths[0], "known"):
         raise InputError(f"{args.model} keeps no calibration; only a model of the prior kind does")
     if args.load_calibration:
         joint.load(args.load_calibration, models, transmitters)

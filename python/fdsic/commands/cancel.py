@@ -277,6 +277,8 @@ def _explain(diagnosis: "Diagnosis", outcome: "Outcome") -> list[str]:
         lines.append(f"the interference, or its cancellation, begins at sample {outcome.began:,}")
     if missed := outcome.describe_missed():
         lines.append(missed)
+    if status["model_fault"] and outcome.cancelled:
+        lines.append(f"the tracker ran alone: {status['model_fault']}")
     if status["note"]:
         lines.append(status["note"])
     if poor and outcome.cancelled and match is None:

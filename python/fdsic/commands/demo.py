@@ -82,7 +82,7 @@ def run(args: argparse.Namespace) -> int:
         "steady_msps": outcome.steady_msps,
         "plot": plot,
     }
-    if not outcome.status["filters"]:
+    if outcome.status["prediction"] == "none":
         options.print_notes([f"nothing was cancelled: {outcome.status['reason']}"])
     if plot:
         from .. import plots

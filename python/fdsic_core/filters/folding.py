@@ -90,11 +90,6 @@ def _reduce(shape: Shape, w: np.ndarray, metric: np.ndarray, allowed: float) -> 
     return _prune(terms, w, metric, allowed)
 
 
-def is_settled(filter_: Filter, samples: int) -> bool:
-    """True when more samples of the same radio could not improve the filter noticeably."""
-    return _fit_error(filter_, samples) < _negligible(filter_)
-
-
 def _fit_error(filter_: Filter, samples: int) -> float:
     fitted = filter_.shape.size // 3  # about as many coefficients as a prior leaves to the data
     return (filter_.noise_power or 0) * fitted / samples
