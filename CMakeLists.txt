@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.18)
 project(gr-fdsic VERSION 0.2.1 LANGUAGES C CXX)
 
 option(FDSIC_WERROR "Treat compiler warnings as errors" OFF)
+option(FDSIC_PROBE "Build the module through which tests/kernel reaches the C++" OFF)
 if(NOT CMAKE_BUILD_TYPE)
     set(CMAKE_BUILD_TYPE Release)
 endif()
@@ -22,5 +23,11 @@ pybind11_add_module(fdsic_python NO_EXTRAS
 target_include_directories(fdsic_python PRIVATE lib)
 target_link_libraries(fdsic_python PRIVATE gnuradio-fdsic)
 target_compile_definitions(fdsic_python PRIVATE ${FDSIC_PYBIND11_DEFINITIONS})
+
+if(FDSIC_PROBE)
+    pybind11_add_module(probe NO_EXTRAS tests/kernel/probe.cc)
+    target_link_libraries(probe PRIVATE fdsic-kernel)
+    target_compile_options(probe PRIVATE -O0) # it only passes calls on
+endif()
 
 include(cmake/install.cmake)

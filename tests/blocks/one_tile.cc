@@ -22,8 +22,9 @@ int main()
     static workspace w;
     sample out[TILE];
     predict(in.tx, { 1, 0 }, {}, { f }, false, w);
-    compare(in.rx, in.dc, 1, 0, w);
-    emit(0, out, w);
+    for (int i = 0; i < TILE; i++)
+        out[i] = in.rx[i] - in.dc -
+                 sample(w.prediction.re[MARGIN + i], w.prediction.im[MARGIN + i]);
     std::fwrite(out, sizeof out, 1, stdout);
     std::fputs(hwy::TargetName(HWY_STATIC_TARGET), stderr);
 }
