@@ -33,7 +33,7 @@ parameters:
 - {id: clock_offset_ppm, label: Clock Offset (ppm), category: Link, dtype: real, default: '0', hide: part}
 - {id: tuning_offset_hz, label: Digital Tuning (Hz), category: Link, dtype: real, default: '0', hide: part}
 - {id: rx_dc_db, label: Receiver DC (dB), category: Link, dtype: raw, default: None, hide: part}
-- {id: remote_waveform, label: Waveform, category: Remote Station, dtype: enum, default: gaussian, options: [gaussian, ofdm, qpsk, multitone, framed, hopping, chirp], option_labels: [Gaussian, OFDM, QPSK, Multitone, Framed OFDM, Hopping, Chirp], hide: part}
+- {id: remote_waveform, label: Waveform, category: Remote Station, dtype: enum, default: gaussian, options: [gaussian, ofdm, qpsk, multitone, framed, hopping, chirp, lora, fsk], option_labels: [Gaussian, OFDM, QPSK, Multitone, Framed OFDM, Hopping, Chirp, LoRa-like, FSK], hide: part}
 - {id: remote_bandwidth, label: Bandwidth, category: Remote Station, dtype: real, default: '0.65', hide: part}
 - {id: remote_offset_hz, label: Frequency Offset (Hz), category: Remote Station, dtype: real, default: '0', hide: part}
 - {id: remote_duty, label: Duty, category: Remote Station, dtype: real, default: '1', hide: part}

@@ -127,3 +127,32 @@ def test_hops_and_sweeps_are_narrow_at_a_time_and_cover_the_band(name):
     near = np.abs(fft.fftfreq(4096) - centres[:, None]) < 0.03
     assert spectra[near].sum() > 0.999 * spectra.sum()
     assert np.histogram(centres, 8, (-0.32, 0.32))[0].min() >= len(centres) // 8 - 1
+
+
+@pytest.mark.parametrize("name", ["lora", "fsk"])
+@pytest.mark.parametrize("bandwidth", [0.01, 0.2, 0.8])
+def test_lora_and_fsk_have_a_constant_envelope_and_keep_to_their_band(name, bandwidth):
+    x = waveforms.make(name, 1 << 16, bandwidth, seed=1)
+    np.testing.assert_allclose(np.abs(x), 1, atol=1e-5)
+    share = np.abs(fft.fft(x, norm="forward")) ** 2
+    offset = np.abs(fft.fftfreq(len(x))) * 2 / bandwidth
+    assert share[offset > 1.1].sum() < 0.01 < share[offset > 0.5].sum()
+
+
+@pytest.mark.parametrize("spreading_factor", [7, 10])
+def test_each_lora_symbol_dechirps_to_one_tone(spreading_factor):
+    chips = 1 << spreading_factor
+    x = waveforms.lora(4 * 32 * chips, 0.25, 1, spreading_factor)[3::4].reshape(-1, chips)
+    down = np.exp(-1j * np.pi * np.arange(1, chips + 1) ** 2 / chips)
+    spectra = np.abs(fft.fft(x * down, norm="forward"))
+    assert spectra.max(axis=1).min() > 0.95
+    assert len(set(spectra.argmax(axis=1))) > 16
+
+
+@pytest.mark.parametrize("levels", [2, 4])
+def test_fsk_rests_on_its_tones(levels):
+    """With an index of 1 and 32 samples a symbol, they are 1/32 apart."""
+    x = waveforms.fsk(32 * 512, levels / 32, 1, levels, index=1)
+    tones = np.angle(x * np.roll(x, 1).conj())[::32] * 32 / (2 * np.pi) + (levels - 1) / 2
+    assert set(np.rint(tones)) == set(range(levels))
+    assert np.abs(tones - np.rint(tones)).max() < 0.25

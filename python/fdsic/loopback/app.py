@@ -35,7 +35,7 @@ def make_parser() -> argparse.ArgumentParser:
         "--waveform",
         default="gaussian",
         metavar="NAME|FILE",
-        help="gaussian (default), ofdm, qpsk, multitone, framed, hopping, chirp, "
+        help="gaussian (default), ofdm, qpsk, multitone, framed, hopping, chirp, lora, fsk, "
         "or a recording to loop",
     )
     signal.add_argument(

@@ -19,6 +19,7 @@ DWELL = 1 << 15  # on each channel of `hopping`
 SWEEP = 1 << 19  # of `chirp`, up and down again
 _CARRIERS, _SYMBOL = 64, 80
 _HOPS = (0, 3, 6, 1, 4, 7, 2, 5)
+_FSK_BT = 0.5  # the Gaussian filter's 3 dB bandwidth, in symbol rates
 
 
 def gaussian(samples: int, bandwidth: float = 0.65, seed: Seed = 0) -> np.ndarray:
@@ -79,6 +80,35 @@ def chirp(samples: int, bandwidth: float = 0.65, seed: Seed = 0, sweep: int = SW
     return _swept(bandwidth * (2 * np.abs(progress % 1 - 0.5) - 0.5))
 
 
+def lora(
+    samples: int, bandwidth: float = 0.65, seed: Seed = 0, spreading_factor: int = 7
+) -> np.ndarray:
+    """LoRa's modulation, with no preamble: rising chirps that start where their symbols say.
+
+    A symbol has 2^spreading_factor chips, and a chip lasts 1 / bandwidth samples.
+    """
+    _check(samples, bandwidth)
+    chips = 1 << spreading_factor
+    time = (np.arange(samples) + 0.5) * (bandwidth / chips)  # in symbols
+    starts = np.random.default_rng(seed).integers(chips, size=int(time[-1]) + 1) / chips
+    return _swept(bandwidth * ((time + starts[time.astype(int)]) % 1 - 0.5))
+
+
+def fsk(
+    samples: int, bandwidth: float = 0.65, seed: Seed = 0, levels: int = 2, index: float = 0.5
+) -> np.ndarray:
+    """Gaussian FSK with BT = 0.5, whose `levels` tones are `index` symbol rates apart.
+
+    The symbol rate is such that Carson's rule gives `bandwidth`.
+    """
+    _check(samples, bandwidth)
+    symbols = max(1, round(samples * bandwidth / (1 + index * (levels - 1))))
+    tones = np.random.default_rng(seed).integers(levels, size=symbols) - (levels - 1) / 2
+    bins = np.arange(samples // 2 + 1)
+    pulse = np.sinc(bins / symbols) * 2 ** (-0.5 * (bins / symbols / _FSK_BT) ** 2)
+    return _swept(index * fft.irfft(fft.fft(tones)[bins % symbols] * pulse, samples))
+
+
 def multitone(
     samples: int, bandwidth: float = 0.65, seed: Seed = 0, period: int = 64
 ) -> np.ndarray:
@@ -114,6 +144,8 @@ WAVEFORMS: dict[str, Callable[[int, float, Seed], np.ndarray]] = {
     "framed": framed,
     "hopping": hopping,
     "chirp": chirp,
+    "lora": lora,
+    "fsk": fsk,
 }
 _PERIODS = {"framed": FRAME, "hopping": DWELL * len(_HOPS), "chirp": SWEEP}  # of their patterns
 
