@@ -1,0 +1,38 @@
+"""A few of the random links that benchmarks/survey.py draws. The canceller must have no cliffs."""
+
+import numpy as np
+import pytest
+from fdsic_core.link import Link, simulate
+from random_links import GROUPS, LENGTH, draw, score
+
+SEED = 0
+
+
+@pytest.mark.parametrize(
+    ("group", "count", "median_db", "worst_db"),
+    [("alone", 6, 0.3, 3), ("remote", 4, 0.6, 4), ("2x2", 2, 2, 4)],
+)
+def test_ordinary_links_end_near_the_noise(group, count, median_db, worst_db):
+    rises = []
+    for number in range(count):
+        case = draw(group, SEED, number)
+        result = score(case.simulate(), case.link.rate_hz)
+        again = f"benchmarks/survey.py {group} --seed {SEED} --link {number}: {case}"
+        assert result.rise_db < worst_db, again
+        assert not result.faults, again
+        rises.append(result.rise_db)
+    assert np.median(rises) < median_db, rises
+
+
+@pytest.mark.parametrize("bandwidth", [0.45, 0.55, 0.6, 0.7, 0.75])
+def test_the_room_is_cancelled_at_any_bandwidth(bandwidth):
+    """Release 0.2.1 diverged at these, though not at the default of 0.65."""
+    link = Link(scene="room", bandwidth=bandwidth)
+    assert score(simulate(link, LENGTH), link.rate_hz).rise_db < 0.7
+
+
+@pytest.mark.parametrize("group", GROUPS)
+def test_a_link_depends_only_on_its_seed_and_number(group):
+    links = [draw(group, seed, number).link for seed in range(2) for number in range(50)]
+    assert len(set(links)) == len(links)
+    assert draw(group, 1, 49).link == links[-1]
