@@ -50,7 +50,7 @@ const std::vector<frame_report>& estimator::process(const sample* const* tx,
     const bool active = any(d_tx, [](auto& t) { return t.is_active(); });
     const bool spoilt = any(d_tx, [](auto& t) { return t.level().is_too_loud(); });
     for (int j = 0; j < outputs && active && !spoilt; j++)
-        teach(j);
+        teach(j, rx[j], count);
 
     double floor = HIGHEST_FLOOR;
     for (auto& r : d_receivers)
@@ -90,10 +90,10 @@ const std::vector<frame_report>& estimator::process(const sample* const* tx,
     return d_reports;
 }
 
-void estimator::teach(int j)
+void estimator::teach(int j, const sample* rx, int count)
 {
     kernel::receiver& r = *d_receivers[j];
-    if (!r.begin_teaching(d_tx))
+    if (!r.begin_teaching(d_tx, rx, count))
  return;
     if (!any(d_receivers, [](auto& other) { return other->state.is_known(); }))
         for (amplifier_belief& amplifier : d_amplifiers)

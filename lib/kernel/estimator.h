@@ -37,7 +37,7 @@ public:
 private:
     void advance(double samples, bool lost);
     void restart(int input);
-    void teach(int receiver);
+    void teach(int receiver, const sample* rx, int count);
     void learn_amplifiers(bool all);
     void share_images();
     double bandwidth() const;

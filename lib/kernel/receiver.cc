@@ -47,14 +47,26 @@ void receiver::shift(int input, int by)
 void receiver::restart()
 {
     state.clear();
-    d_supervisor = supervisor(frame_length(d_rate_hz));
+    d_supervisor.forget_proved();
 }
 
-bool receiver::begin_teaching(const transmitters& tx)
+bool receiver::begin_teaching(const transmitters& tx, const sample* rx, int count)
 {
     if (!d_teacher)
         return false;
-    const bool better = !state.is_known() || learning.error(state) * d_supervisor.interference() > T(70, BETTER) * d_teacher->predicted_residual;
+    channel_pointers samples{};
+    std::transform(tx.begin(), tx.end(), samples.begin(), [](auto& t) {
+        return t.samples() + BEFORE;
+    });
+    d_teacher->predict(samples, FRAME, d_mended.data());
+    // An automatic filter may have fitted a remote signal, which only new samples show.
+    d_teacher_residual = d_teacher->predicted_residual;
+    if (!d_teacher_is_quiet) {
+        predicted_frame next{ rx, d_teacher->dc, &d_mended[FRAME - count], d_scratch.data(), count };
+        next.compare();
+        d_teacher_residual = std::max(d_teacher_residual, next.whole().residual / count);
+    }
+    const bool better = !state.is_known() || (d_teacher_is_quiet && learning.bandwidth() >= NARROW && d_last_power > 2 * d_teacher->predicted_residual) || learning.error(state) * d_supervisor.interference() > BETTER * d_teacher_residual;
     // A line of tx at DC is divided between the taps and DC as each fit happens to.
     const bool line = std::any_of(tx.begin(), tx.end(), [](auto& t) { return t.has_dc(); });
     if (better || (d_teacher_is_quiet && !line))
@@ -64,18 +76,14 @@ bool receiver::begin_teaching(const transmitters& tx)
     if (!better)
         return d_teacher.reset(), false;
     state.clear();
-    channel_pointers samples{};
-    std::transform(tx.begin(), tx.end(), samples.begin(), [](auto& t) {
-        return t.samples() + BEFORE;
-    });
-    d_teacher->predict(samples, FRAME, d_mended.data());
+    
     learning.drop_epoch(), d_taught = false;
     return true;
 }
 
 void receiver::teach(const transmitters& tx, double softness)
 {
-    const double noise = softness * FILTER_DOUBT * d_teacher->predicted_residual;
+    const double noise = softness * FILTER_DOUBT * d_teacher_residual;
     d_lesson = { LOWEST_FLOOR, false, noise };
     if (std::exchange(d_taught, true))
         return learning.repeat(state, tx, d_lesson);
@@ -90,7 +98,7 @@ void receiver::teach(const transmitters& tx, double softness)
 void receiver::end_teaching()
 {
     if (state.is_known())
-        d_supervisor.expect(d_teacher->predicted_residual);
+        d_supervisor.expect(d_teacher_residual);
     d_teacher.reset();
     learning.advance(0);
 }
@@ -162,8 +170,10 @@ void receiver::listen(const frame_context& c, const sample* rx, sample* out)
     else if (c.active && c.count >= SHORTEST_FRAME && !d_frame.whole().misfit)
         d_dc.measure(out, c.count, d_frame.dc);
     remove_phase_noise(c, d_verdict.learn && c.active && c.count >= SHORTEST_FRAME);
+    if (!d_verdict.learn || d_verdict.returned)
+ learning.drop_epoch();
     if (!d_verdict.learn)
-        return learning.drop_epoch();
+ return;
 
     const sample* residual = out;
     if (d_smoothed) {
@@ -180,7 +190,7 @@ void receiver::listen(const frame_context& c, const sample* rx, sample* out)
 
 void receiver::repeat(const transmitters& tx)
 {
-    if (learning.has_progressed())
+    if (learning.has_progressed() && !d_verdict.jumped)
         learning.repeat(state, tx, d_lesson);
     else
         learning.close_epoch();
@@ -189,22 +199,21 @@ void receiver::repeat(const transmitters& tx)
 frame_report receiver::finish(const frame_context& c)
 {
     // The frame has not been put out yet, so it gets what it has just taught.
-    if (learning.has_revised())
+    if (learning.has_revised() && !d_verdict.jumped)
         predict(c), remove_phase_noise(c, false);
     sample* out = d_frame.residual;
     const tile_fit whole = d_frame.whole();
     const bool transmitting = c.active || whole.prediction > 2 * whole.residual;
     if (c.adaptation == mode::adaptive && transmitting && !c.spoilt)
         d_supervisor.observe(d_frame, state, learning);
-    LOG("frame %d: out %.1f dB pred %.1f learn %d risen %d rev %d bw %.4f gains %d err "
+    LOG("frame %d: out %.1f dB pred %.1f learn %d risen %d rev %d dc %.2g bw %.4f gains %d err "
         "%.1f/%.1f turn %g\n",
         c.count,
         10 * std::log10(whole.residual / c.count),
         10 * std::log10(whole.prediction / c.count),
         d_verdict.learn,
         d_verdict.risen,
-        learning.has_revised(),
-        learning.bandwidth(),
+        learning.has_revised(), std::abs(dc()), learning.bandwidth(),
         state.gains.size(),
         10 * std::log10(state.still.expected_error()),
         10 * std::log10(learning.gain_error(state)),
@@ -221,6 +230,8 @@ frame_report receiver::finish(const frame_context& c)
                 state.gains.doppler(k) * d_rate_hz / 2 / M_PI,
                 state.motions[k].significance);
     d_was_known |= state.is_known();
+    const int last = std::min(c.count, 64);
+    d_last_power = energy(out + c.count - last, last) / last;
     if (!d_fixed && !state.is_known()) {
         std::copy_n(d_given, c.count, out);
         return { whole.rx, whole.rx, 0, 0, transmitting };
@@ -229,8 +240,8 @@ frame_report receiver::finish(const frame_context& c)
     // Under a tx that hops or sweeps, the taps are always a little behind what moves.
     bool mended = false;
     if (d_verdict.learn && !state.has_staying_tx() && !any_repeats(c.tx)) {
-        const local_gains errors(out, d_frame.prediction, c.count, learning.bandwidth());
-        errors.subtract(d_frame.prediction, out), mended = errors.left() < 1;
+        const local_gains errors(out, d_frame.prediction, c.count, learning.bandwidth(), true);
+ errors.subtract(d_frame.prediction, out), mended = errors.left() < 1;
     }
     if (d_smoothed)
         d_smoother.restore_level(out, c.count, learning.bandwidth() < NARROW);

@@ -35,7 +35,7 @@ public:
     // A filter enters the state as a lesson: its own prediction of the last FRAME
     // samples, at the noise that it expects. Returns false if there is none that knows
     // more.
-    bool begin_teaching(const transmitters& tx);
+    bool begin_teaching(const transmitters& tx, const sample* rx, int count);
     // `softness` multiplies that noise, while the amplifier is still being learnt.
     void teach(const transmitters& tx, double softness);
     void end_teaching();
@@ -71,6 +71,8 @@ private:
     std::unique_ptr<calibrated_filter> d_fixed, d_teacher;
     std::optional<sample> d_quiet_dc; // as an interval with no remote signal showed it
     long d_installed = 0, d_learnt_frames = 0;
+    double d_teacher_residual = 0;
+    double d_last_power = 0; // of the residual, at the end of the last frame
     bool d_was_known = false, d_taught = false, d_teacher_is_quiet = false;
 
     // Of this frame.

@@ -58,7 +58,7 @@ void differentiate(spectrum& bins);
 // The response of taps that begin at `first_lag`.
 void to_response(const Eigen::VectorXcd& taps, int first_lag, spectrum& out);
 
-// Takes from each of the signals its part along `direction`, band by band.
+// Whitens the signals against a gain of unit variance on `direction`, in each band.
 void project_out(const spectrum& direction, const std::vector<sample*>& signals);
 
 // Σ conj(signals[i])·signals[k] over the bins, for every pair.

@@ -61,6 +61,19 @@ cx evaluate(const amplifier_curve::polynomial& p, float t)
 }
 } // namespace
 
+std::array<double, ORDERS> orders_of(const std::function<double(double)>& gain)
+{
+    constexpr double STEP = 0.02;
+    std::array<double, ORDERS> weights{};
+    for (double a = STEP / 2; a < 6; a += STEP) {
+        double term = gain(a) * 2 * a * a * a * std::exp(-a * a) * STEP;
+        for (int power = 0; power <= ORDERS; power++, term *= envelope(a * a))
+            for (int k = 0; k < ORDERS; k++)
+                weights[k] += term * orthonormal_polynomials()[k + 1][power];
+    }
+    return weights;
+}
+
 amplifier_curve::amplifier_curve(const term_weights& weights)
 {
     const auto& orthonormal = orthonormal_polynomials();

@@ -8,6 +8,7 @@
 
 #include "kernel/frame.h"
 #include "kernel/vectorised.h"
+#include <functional>
 
 namespace gr::fdsic::kernel {
 
@@ -37,6 +38,9 @@ struct amplifier_curve {
     polynomial whole{}, half{};
     std::array<sample, MEMORY_TERMS> memory{};
 };
+
+// The weights of the orders that come closest to this gain against amplitude, for a Gaussian tx.
+std::array<double, ORDERS> orders_of(const std::function<double(double)>& gain);
 
 // One tile of tx, ready to be sent through any curve.
 class amplifier_input

@@ -81,7 +81,7 @@ complex jumps::follow(predicted_frame& frame,
 {
     complex steps = 1;
 
-    d_since += frame.count;
+    
     for (int t = 0; t < frame.tile_count(); t++) {
         tile_fit run;
         for (int k = t;

@@ -21,6 +21,8 @@ public:
                    double bandwidth,
                    double usual);
 
+    void advance(double samples) { d_since += samples; }
+
 private:
     double d_since = INFINITY; // samples from the last step to the end of the frame
     double d_turn = 0;         // radians a sample, that the last step made up for

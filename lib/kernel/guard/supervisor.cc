@@ -39,13 +39,15 @@ bool supervisor::is_loop_held(const frame_context& c,
     return d_loop.holds();
 }
 
-void supervisor::try_return(const frame_context& c,
+bool supervisor::try_return(const frame_context& c,
                             predicted_frame& frame,
                             channel& state,
                             double bandwidth)
 {
     thread_local spectrum predicted(FRAME), left(FRAME);
     d_proved->advance(d_proved_age - std::exchange(d_proved_advanced, d_proved_age));
+    if (!d_proved->is_sound())
+        return forget_proved(), false;
     d_proved->image = state.image;
     d_proved->predict(spectra_of(c.tx), c.count, TOLERATED * floor(), predicted.data());
     predicted_frame trial{ frame.rx, frame.dc, predicted.data(), left.data(), c.count };
@@ -61,11 +63,12 @@ void supervisor::try_return(const frame_context& c,
     if (!(ratio > CHANGED &&
           std::max(bandwidth * c.count, 4.0) * std::log(ratio) > CERTAIN) ||
         (state.is_known() && !is_familiar(state, c.tx)))
-        return;
+        return false;
     LOG("  return\n");
     state = *d_proved;
     std::copy_n(predicted.begin(), c.count, frame.prediction);
     frame.compare();
+    return true;
 }
 
 bool supervisor::is_worth_learning(const channel& state,
@@ -93,9 +96,10 @@ verdict supervisor::judge(const frame_context& c,
 
     double power = whole.residual / c.count;
     const bool changed = power > CHANGED * d_usual || CHANGED * power < d_usual;
+    verdict v;
     if (d_proved && power > WORSE * d_proved_residual &&
         (changed || ++d_untried >= TRIAL_GAP))
-        d_untried = 0, try_return(c, frame, state, learning.bandwidth());
+        d_untried = 0, v.returned = try_return(c, frame, state, learning.bandwidth());
     const complex step =
         state.is_known()
             ? d_jumps.follow(frame, state, c.tx, learning.bandwidth(), d_usual)
@@ -114,15 +118,18 @@ verdict supervisor::judge(const frame_context& c,
     if (d_harmful == HOPELESS || !state.is_sound()) {
         LOG("  afresh\n");
         state.clear(), d_harmful = 0;
-        return { false, false, false, !missing };
+        v.lost = !missing;
+        return v;
     }
-    const bool stepped = std::norm(step - 1.0) > LARGE_STEP;
+    v.jumped = step != 1.0, v.stepped = std::norm(step - 1.0) > LARGE_STEP;
     d_unlearnt++;
-    if (stepped || missing || (c.count < SHORTEST_FRAME && d_frame == FRAME) ||
+    if (v.stepped || missing || (c.count < SHORTEST_FRAME && d_frame == FRAME) ||
         !(c.amplifier_due || is_worth_learning(state, learning, power)))
-        return { false, false, stepped };
+        return v;
     d_unlearnt = 0;
-    return { true, (power > CHANGED * d_usual || WORSE * power < d_usual) && state.is_known() };
+    v.learn = true;
+    v.risen = (power > CHANGED * d_usual || WORSE * power < d_usual) && state.is_known();
+    return v;
 }
 
 void supervisor::observe(const predicted_frame& frame,

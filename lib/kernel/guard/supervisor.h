@@ -26,6 +26,8 @@ struct verdict {
     bool learn = false;
     bool risen = false;   // the residual is far louder or quieter than it has been
     bool stepped = false; // the gain has changed grossly
+    bool jumped = false; // it has changed at all within the frame
+    bool returned = false; // to the proved state
     bool lost = false;    // the state has been given up, though rx is loud
 };
 
@@ -42,8 +44,9 @@ public:
     // What is left of the frame, once it has been learnt from.
     void
     observe(const predicted_frame& frame, const channel& state, const learner& learning);
-    void advance(double samples) { d_proved_age += samples; }
+    void advance(double samples) { d_proved_age += samples, d_jumps.advance(samples); }
     void shift(int input, int by);
+    void forget_proved() { d_proved.reset(), d_proving = 0; }
     // The state has been taught by a filter that leaves this power.
     void expect(double residual) { d_usual = residual; }
     // Whether a quiet interval has shown how the link is with no remote station.
@@ -58,7 +61,7 @@ private:
     bool is_loop_held(const frame_context& c,
                       const predicted_frame& frame,
                       const channel& state);
-    void try_return(const frame_context& c,
+    bool try_return(const frame_context& c,
                     predicted_frame& frame,
                     channel& state,
                     double bandwidth);

@@ -37,11 +37,31 @@ constexpr double ALIKE = 1e-3;
 constexpr float BESIDE = 0.1; // of the first order and the image, at unit weight
 constexpr double SECONDS_A_LESSON = 0.5e-3;
 
-Eigen::LDLT<MatrixXcd> factorise(MatrixXcd information, const Eigen::VectorXd& precision)
+Eigen::LDLT<MatrixXcd> factorise(const MatrixXcd& information, const MatrixXcd& precision)
 {
 
-    information.diagonal() += precision;
-    return information.ldlt();
+    return (information + precision).ldlt();
+}
+
+// Amplifiers saturate smoothly, as Rapp's curves do, and that is how a peak that has never
+// been seen is predicted. Each order may also depart from those by a little of its own.
+MatrixXcd covariance_of_orders()
+{
+    Eigen::Matrix<double, ORDERS, ORDERS> sum = decltype(sum)::Zero();
+    int curves = 0;
+    for (const double smoothness : { 1, 2, 3 }) {
+        for (double saturation = 1; saturation < 8; saturation *= 1.25, curves++) {
+            const auto weights = orders_of([=](double a) {
+                return std::pow(1 + std::pow(a / saturation, 2 * smoothness), -0.5 / smoothness);
+            });
+            const Eigen::Map<const Eigen::Matrix<double, ORDERS, 1>> curve(weights.data());
+            sum += curve * curve.transpose();
+        }
+    }
+    sum /= curves;
+    for (int k = 0; k < ORDERS; k++)
+        sum(k, k) += T(35, 1e-4) * std::pow(T(30, 0.15), k);
+    return sum.cast<complex>();
 }
 } // namespace
 
@@ -50,16 +70,16 @@ amplifier_belief::amplifier_belief(int input, int receivers)
       d_mean(VectorXcd::Unit(RX_IMAGE + receivers, LINEAR_PART)),
       d_applied(d_mean),
 
-      d_precision(Eigen::VectorXd::Constant(d_mean.size(), 1 / IMAGE_VARIANCE)),
+      d_precision(MatrixXcd::Identity(d_mean.size(), d_mean.size()) / IMAGE_VARIANCE),
       d_past(d_mean.size()),
       d_recent(d_past)
 {
 
-    d_precision[LINEAR_PART] = 1;
-    for (int k = 0; k < ORDERS; k++)
-        d_precision[MEAN + k] = d_precision[DIFFERENCE + k] =
-            1 / (FIRST_ORDER * std::pow(T(30, EACH_ORDER), k));
-    d_precision.segment(MEMORY_TERM, MEMORY_TERMS).setConstant(1 / MEMORY_VARIANCE);
+    static const MatrixXcd orders = factorise(covariance_of_orders(), MatrixXcd::Zero(ORDERS, ORDERS)).solve(MatrixXcd::Identity(ORDERS, ORDERS));
+    d_precision(LINEAR_PART, LINEAR_PART) = 1;
+    for (const int first : { MEAN, DIFFERENCE })
+        d_precision.block(first, first, ORDERS, ORDERS) = orders;
+    d_precision.diagonal().segment(MEMORY_TERM, MEMORY_TERMS).setConstant(1 / MEMORY_VARIANCE);
 }
 
 complex amplifier_belief::rx_image(int receiver) const
@@ -122,7 +142,8 @@ void amplifier_belief::form_signals(const transmitter& tx,
             });
 
     thread_local std::array<spectrum, 3> gains;
-    gains[0] = signals[MEAN];
+    gains[0].assign(BINS, 0);
+    add_scaled(gains[0], signals[MEAN], T(36, 0.1));
     for (int b = 0; b < BRANCHES_PER_TX; b++) {
         gains[1 + b].assign(BINS, 0);
         add_product(gains[1 + b],
@@ -189,7 +210,7 @@ void amplifier_belief::turn_image(double turn)
         part->gradient.tail(count).setZero();
     }
     d_mean.tail(count).setZero();
-    d_line.reset(), d_new_turn = turn, d_turns = true, d_lessons = 0;
+    d_line.reset(), d_new_turn = turn, d_restarted = d_turns = true, d_lessons = 0;
 }
 
 void amplifier_belief::learn(const transmitter& tx,
@@ -198,14 +219,14 @@ void amplifier_belief::learn(const transmitter& tx,
                              learner& learning,
                              const lesson& how)
 {
-    if (d_new_turn != 0)
-        return;
+    if (d_restarted)
+ return;
     evidence& epoch = *learning.epoch();
     thread_local std::vector<spectrum> signals(RX_IMAGE + 1, spectrum(BINS));
     learning.spend(SECONDS_A_LESSON);
     form_signals(tx, state, epoch, signals, learning.is_calm() && !how.known_noise);
-    if (d_new_turn != 0)
-        return;
+    if (d_restarted)
+ return;
     std::vector<int> places(signals.size());
     std::vector<const sample*> columns;
     for (size_t k = 0; k < signals.size(); k++)
@@ -225,8 +246,9 @@ void amplifier_belief::learn(const transmitter& tx,
     fresh.information.diagonal()(places) += ROUNDING * products.diagonal().head(n);
     fresh.gradient(places) = rest.topRightCorner(n, 1);
     fresh.signal = products(0, 0).real();
-    fresh.gradient -=
-        fresh.information * (d_mean - d_applied); // another receiver has taught
+    VectorXcd taught = d_mean - d_applied;
+    taught[IMAGE_RATE] = complex(0, d_new_turn * FRAME) * d_mean[TX_IMAGE];
+    fresh.gradient -= fresh.information * taught; // another receiver has taught
 
     // The image's value is now that of a later time.
     const double frames = std::exchange(d_unshifted, 0) / FRAME;
@@ -291,10 +313,10 @@ MatrixXcd amplifier_belief::solve(double least_share)
     const int size = d_mean.size();
     // Where the channel is flat the two images are alike to within the accuracy of their
     // signals, and the transmitter's stands for both.
-    Eigen::VectorXd precision = d_precision;
-    precision.tail(size - RX_IMAGE) +=
-        T(34, ALIKE) * all.information.diagonal().tail(size - RX_IMAGE).real();
-    VectorXcd pull = precision.cwiseProduct(d_mean);
+    MatrixXcd precision = d_precision;
+    precision.diagonal().tail(size - RX_IMAGE) +=
+        T(34, ALIKE) * all.information.diagonal().tail(size - RX_IMAGE);
+    VectorXcd pull = precision * d_mean;
     pull[LINEAR_PART] = 0;
     const MatrixXcd covariance =
         factorise(all.information, precision).solve(MatrixXcd::Identity(size, size));
@@ -330,7 +352,7 @@ MatrixXcd amplifier_belief::solve(double least_share)
     d_mean += step;
     for (equations* part : { &d_past, &d_recent })
         part->gradient -= part->information * step;
-    d_mean[IMAGE_RATE] = 0, d_new_turn = turn / FRAME;
+    d_mean[IMAGE_RATE] = 0, d_new_turn += turn / FRAME;
     for (const int k : held)
         d_mean[k] = 0;
     return covariance;
@@ -350,7 +372,7 @@ void amplifier_belief::apply(transmitter& tx)
                      { d_mean[TX_IMAGE],
                        tx.image().phase,
                        tx.image().turn + std::exchange(d_new_turn, 0) });
-    d_applied = d_mean;
+    d_applied = d_mean, d_restarted = false;
 }
 
 } // namespace gr::fdsic::kernel

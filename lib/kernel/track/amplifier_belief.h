@@ -68,13 +68,14 @@ private:
 
     int d_input;
     Eigen::VectorXcd d_mean, d_applied;
-    Eigen::VectorXd d_precision; // of the prior
+    Eigen::MatrixXcd d_precision; // of the prior
     equations d_past, d_recent; // before the last test that had enough samples, and since
     double d_independent = 0;   // samples in the latter
     std::array<double, BINS / RUN>
         d_sounded{};       // above zero where tx itself has been sent
     double d_new_turn = 0; // of the image, that the transmitter has yet to be given
     bool d_turns = false;
+    bool d_restarted = false; // at a turn that no epoch has been predicted with yet
     std::optional<double> d_line; // a turn that the last lesson showed
 
     double d_elapsed = 0,

@@ -80,7 +80,7 @@ void channel::advance(double samples)
 {
     const double horizon = COHERENCE_SECONDS * d_rate_hz;
     const double trusted = std::clamp(horizon - d_unseen, 0.0, samples);
-    d_unseen += samples;
+    d_unseen = motions.empty() ? 0 : d_unseen + samples;
     if (trusted > 0)
         gains.advance(trusted);
     // Beyond the horizon only the clocks run on.
@@ -115,7 +115,8 @@ void channel::settle()
         const bool level = m.type == kind::level;
         if (level)
             gains.shift(k, 0, { 0, -more });
-        const double now = std::norm(gains.velocity(k) + complex(0, level * turn)) /
+        // A level moves if it differs from the rotor, or if the rotor's turn is its doing.
+        const double now = (std::norm(gains.velocity(k)) + (k == loudest) * turn * turn) /
                            (gains.velocity_variance(k) + 1e-300);
         m.significance +=
             (std::min(now, 4 * CERTAIN) - m.significance) * elapsed / m.patience;
@@ -157,11 +158,11 @@ void channel::remove(int k)
 }
 
 // A frequency offset is the same in every band, so the levels stay.
-void channel::forget_motion()
+void channel::forget_motion(int input)
 {
     for (int k = motions.size() - 1; k >= 0; k--)
-        if (motions[k].type != kind::level ||
-            std::abs(turn) < 2 * M_PI * FASTEST_DOPPLER_HZ / d_rate_hz)
+        if (motions[k].input == input && (motions[k].type != kind::level ||
+            std::abs(turn) < 2 * M_PI * FASTEST_DOPPLER_HZ / d_rate_hz))
             remove(k);
 }
 

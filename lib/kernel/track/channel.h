@@ -60,7 +60,7 @@ public:
     void settle();
     void halt();
     // tx has left the band in which the motion was seen.
-    void forget_motion();
+    void forget_motion(int input);
     // tx comes `by` samples later from now on. False if the taps cannot reach that far.
     bool shift(int input, int by);
     // The gain has jumped by this factor at `time`, and its rate of turn by this much.

@@ -72,6 +72,10 @@ void echo_shape::solve(double kept)
         std::fill(sum->begin(), sum->end(), 0);
     d_news = 0, d_frames = 0, d_mean = 0;
 
+    // The shape's size is the gain's to find. A noisy gain would otherwise shrink it.
+    const Eigen::VectorXcd along = d_information * d_taps;
+    d_gradient -= along * d_taps.dot(d_gradient) / (d_taps.dot(along).real() + 1e-300);
+
     Eigen::MatrixXcd posterior = d_information;
     posterior.diagonal() *= 1 + 1e-5; // it was summed in single precision
     posterior.diagonal() += d_precision;

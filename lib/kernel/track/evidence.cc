@@ -91,6 +91,7 @@ per_band<double> evidence::measure_bands(double per_bin)
     int group = 1;
     while (2 * group * window.count <= FRAME)
         group *= 2;
+    per_band<bool> sparse;
     double all = 0, all_squares = 1e-300;
     for (int first = 0; first < BANDS; first += group) {
         double left = 0, z = 1e-150, under_tx = 0, squares = 1e-300;
@@ -103,6 +104,7 @@ per_band<double> evidence::measure_bands(double per_bin)
         const double independent = std::max(1.5 * z * z / squares * samples / BINS, 1.0);
         const double before = d_noise[first] > 0 ? d_noise[first] : now * 4 / independent;
         const double share = std::min(independent / INDEPENDENT, 1.0);
+        std::fill_n(&sparse[first], group, share < 0.5);
         std::fill_n(&d_noise[first],
                     group,
                     std::min(before + (now - before) * share, DEEPEST_FADE * now));
@@ -126,7 +128,20 @@ per_band<double> evidence::measure_bands(double per_bin)
     bandwidth = std::clamp(
         2 * all * all / all_squares / BINS - 2.0 / window.count, 0.5 / window.count, 1.0);
 
+    // One line of a tx made of tones cannot tell its own error from noise. Those that happen
+    // to fit would take all the weight, so none counts as quieter than most.
     per_band<double> noise = d_noise;
+    std::vector<double> lines;
+    const float best = *std::max_element(d_power.begin(), d_power.end());
+    for (int band = 0; band < BANDS; band++)
+        if ((sparse[band] &= d_power[band] > FAINT * best))
+            lines.push_back(noise[band]);
+    const auto most = lines.begin() + std::min<size_t>(lines.size() * T(63, 0.75), lines.size());
+    if (lines.size() > 3) {
+        std::nth_element(lines.begin(), most, lines.end());
+        for (int band = 0; band < BANDS; band++)
+            noise[band] = std::max(noise[band], sparse[band] ? *most : 0);
+    }
     const double leakage = std::pow(LEAKAGE, 1.0 / group);
     for (int i = 1; i < 2 * BANDS; i++)
         noise[i % BANDS] = std::max(noise[i % BANDS], leakage * noise[(i - 1) % BANDS]);
@@ -141,7 +156,7 @@ bool evidence::measure(const spectrum& residual,
                        const transmitters& tx,
                        const std::vector<int>& lags,
                        double least,
-                       std::optional<double> known)
+                       std::optional<double> known, bool sweeping)
 {
     window.count = count;
     const double per_bin = weigh_time(residual, tx, lags, known.has_value());
@@ -165,7 +180,7 @@ bool evidence::measure(const spectrum& residual,
             share = std::min(
                 share,
                 local_gains(
-                    &residual[first], tx[a].samples() + first - lags[a], count, bandwidth)
+                    &residual[first], tx[a].samples() + first - lags[a], count, bandwidth, sweeping)
                     .left());
     if (share < 1) {
         const double white = share * energy(&residual[first], count) / count;

@@ -44,7 +44,7 @@ void learner::learn(channel& state,
     if (!state.is_known()) {
         const double rms = std::sqrt(energy(residual, count) / count);
         if (!(rms > 0))
-            return;
+ return drop_epoch();
         if (std::abs(std::log10(std::abs(state.rotor) / rms)) > 3) {
             state.clear(), state.rotor = rms;
             d_pending = 0, d_learnt = 0;
@@ -100,7 +100,7 @@ bool learner::measure(const channel& state,
     const double least = LOWEST_FLOOR * unit * energy(&d_rx[END - count], count) / count;
     const auto known =
         how.known_noise ? std::optional(*how.known_noise * unit) : std::nullopt;
-    if (!frame.measure(d_residual, count, tx, lags, least + 1e-20, known))
+    if (!frame.measure(d_residual, count, tx, lags, least + 1e-20, known, !state.has_staying_tx()))
         return false;
     for (int b = 0; b < BRANCHES_PER_TX * state.inputs(); b++)
         state.carry(b / BRANCHES_PER_TX, frame.time, frame.tx_whitening, frame.branch(b));
@@ -212,7 +212,8 @@ bool learner::review(channel& state, const lesson& how)
             f.lag,
             d_suspicion,
             d_rest);
-    if (f.nats == 0)
+    // A narrow tx cannot tell a slide from a turn.
+    if (f.nats == 0 || (f.type == kind::delay && d_bandwidth < NARROW))
         return found.forgot;
     const double samples =
         std::max(found.samples,
@@ -232,8 +233,8 @@ void learner::learn_still(channel& state, const lesson& how)
     still_taps& still = state.still;
     d_bandwidth +=
         (d_epoch.bandwidth - d_bandwidth) / (d_epoch.bandwidth < d_bandwidth / 2 ? 1 : 4);
-    if (still.add(d_epoch))
-        state.forget_motion();
+    for (const int input : still.add(d_epoch))
+        state.forget_motion(input);
     d_gain_variance = how.gain_noise + d_excess +
                       (state.gains.size() > 0 ? d_prior_gain_error : 0) + 1e-30;
     for (int a = 0; a < state.inputs(); a++)
@@ -270,7 +271,7 @@ void learner::learn_still(channel& state, const lesson& how)
         d_epoch, before, d_epoch.error_energy(), still.freedom(d_epoch.bandwidth));
 }
 
-// So many parameters could not have taken that much from a remote signal by chance.
+// Progress counts only if so many parameters could not have made it on a remote signal.
 void learner::note_progress(const evidence& frame,
                             double before,
                             double after,

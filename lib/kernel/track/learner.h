@@ -21,7 +21,7 @@ class learner
 public:
     learner(int inputs, double rate_hz);
 
-    // `rx` has had its DC taken out.
+    // `residual` is rx less `dc` and the prediction.
     void learn(channel& state,
                const transmitters& tx,
                const sample* rx,
@@ -37,7 +37,7 @@ public:
 
     // The epoch that ended with this frame, or null.
     evidence* epoch() { return d_has_epoch ? &d_epoch : nullptr; }
-    void close_epoch() { d_has_epoch = false; }
+    void close_epoch() { d_has_epoch = d_progressed = false; }
     bool is_within_epoch() const { return d_pending > 0; }
     // Notes that `parameters` have brought a residual from one energy to another.
     void

@@ -14,10 +14,12 @@ constexpr double MOST_LEFT = 0.5;
 local_gains::local_gains(const sample* residual,
                          const sample* signal,
                          int count,
-                         double bandwidth)
-    : d_count(count),
-      d_stretches(std::min<int>(bandwidth * count / STRETCH, count * MOST / FRAME))
+                         double bandwidth, bool sweeping)
+    : d_count(count)
 {
+    if (sweeping)
+        bandwidth = std::max(bandwidth, T(48, 8) * STRETCH / std::max(count, 2 * TILE));
+    d_stretches = std::min<int>(bandwidth * count / STRETCH, count * MOST / FRAME);
     double before = 1e-300, after = 1e-300, nats = 0;
     for (int k = 0; k < d_stretches; k++) {
         const int length = start(k + 1) - start(k);

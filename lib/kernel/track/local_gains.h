@@ -9,11 +9,11 @@ namespace gr::fdsic::kernel {
 class local_gains
 {
 public:
-    // `signal` has `bandwidth` independent samples for each sample.
+    // `signal` has `bandwidth` independent samples for each sample. If it is `sweeping`,
+    // however slowly, no remote signal stays with it for long.
     local_gains(const sample* residual,
                 const sample* signal,
-                int count,
-                double bandwidth);
+                int count, double bandwidth, bool sweeping = false);
 
     // The share of the residual that they leave, or 1 if they show nothing.
     double left() const { return d_left; }

@@ -92,9 +92,17 @@ void normal_equations::gradient(int branch, const responses& now, spectrum& out)
 
 void normal_equations::forget(const band_levels& kept, const responses& now)
 {
+    // The pull may shrink no less than the information in any direction, or it would overshoot.
+    per_band<float> least = kept[0];
+    for (const per_band<float>& own : kept)
+        for (int band = 0; band < BANDS; band++)
+            least[band] = std::min(least[band], own[band]);
     for (int a = 0; a < branches(); a++) {
+        per_band<float> pull;
+        for (int band = 0; band < BANDS; band++)
+            pull[band] = std::sqrt(kept[a / BRANCHES_PER_TX][band] * least[band]);
         gradient(a, now, d_target[a]);
-        scale_bands(d_target[a], kept[a / BRANCHES_PER_TX]);
+        scale_bands(d_target[a], pull);
     }
     for (int b = 0; b < branches(); b++) {
         for (int a = 0; a <= b; a++) {

@@ -23,13 +23,16 @@ still_taps::still_taps(int inputs)
 {
 }
 
-bool still_taps::add(evidence& frame)
+std::vector<int> still_taps::add(evidence& frame)
 {
     band_levels kept;
-    bool forgets = false, moved = false;
+    std::vector<int> moved;
+    bool forgets = false;
     for (size_t a = 0; a < d_bands.size(); a++) {
         const band_verdict verdict = d_bands[a].take(frame.sent[a][0], frame.whitening);
-        kept.push_back(verdict.kept), forgets |= verdict.forgets, moved |= verdict.moved;
+        kept.push_back(verdict.kept), forgets |= verdict.forgets;
+        if (verdict.moved)
+            moved.push_back(a);
         for (spectrum& branch : frame.sent[a])
             if (verdict.ignores)
                 scale_bands(branch, verdict.heeded);

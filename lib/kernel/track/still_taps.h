@@ -28,8 +28,8 @@ class still_taps
 public:
     explicit still_taps(int inputs);
 
-    // Returns whether a transmitter has moved to another band.
-    bool add(evidence& frame);
+    // Returns the transmitters that have moved to another band.
+    std::vector<int> add(evidence& frame);
     // Tests the frames since the last review, and forgets what they contradict.
     review_result review(const expectation& expected);
     // Enough has come in to be worth a solve.

@@ -6,7 +6,7 @@ namespace gr::fdsic::kernel {
 
 namespace {
 constexpr float REMEMBERED = 0.997;  // of the highest power, from epoch to epoch
-constexpr int RECENT = 4, STAY = 32; // epochs
+constexpr int RECENT = 32, STAY = 32; // epochs
 constexpr float ARRIVED = 10;        // times a band's recent power
 constexpr float MOVED = 0.25;        // of tx's power, that has so arrived
 } // namespace
@@ -26,15 +26,16 @@ band_verdict tx_bands::take(const spectrum& sent, const per_band<float>& whiteni
     for (int band = 0; band < BANDS; band++) {
         const float now = level[band] / best;
         float &loudest = d_loudest[band], &recent = d_recent[band];
-        if (now > FAINT && FAINT * now > loudest && d_started)
+        if (now > FAINT && FAINT * now > loudest  && d_epochs > 0)
             verdict.kept[band] = 0, verdict.forgets = true;
         if (now < FAINT * loudest && loudest > FAINT)
             verdict.heeded[band] = 0, verdict.ignores = true;
         arrived += now > ARRIVED * recent ? now : 0, all += now;
         loudest = std::max(now, REMEMBERED * loudest);
-        recent += (now - recent) / (d_started ? RECENT : 1);
+        recent += (now - recent) / std::min(d_epochs + 1, RECENT);
     }
-    verdict.moved = std::exchange(d_started, true) && arrived > MOVED * all;
+    verdict.moved = d_epochs > 0 && arrived > MOVED * all;
+    d_epochs = std::min(d_epochs + 1, RECENT);
     for (int band = 0; band < BANDS && verdict.moved; band++)
         if (d_loudest[band] < FAINT)
             verdict.kept[band] = 0, verdict.forgets = true;

@@ -28,7 +28,7 @@ private:
     // tx's power against its best band: at its highest lately, and its recent mean.
     per_band<float> d_loudest{}, d_recent{};
     int d_restless = 0; // epochs
-    bool d_started = false;
+    int d_epochs = 0;
 };
 
 } // namespace gr::fdsic::kernel
