@@ -31,11 +31,13 @@ struct column {
 };
 
 // Faint bands count too, so this needs double precision.
-precise_spectrum to_lags(const spectrum& bins, double factor = 1)
+precise_spectrum to_lags(const spectrum& bins, bool powers = false)
 {
+    // Rounding leaves powers a little complex, and a matrix of them a little indefinite.
+    constexpr double LOADING = 1 + 1e-6;
     precise_spectrum precise(BINS), lags(BINS);
     std::transform(bins.begin(), bins.end(), precise.begin(), [=](sample s) {
-        return factor * complex(s);
+        return powers ? complex(LOADING * s.real()) : complex(s);
     });
     inverse_fft(precise, lags);
     return lags;
@@ -47,11 +49,11 @@ class toeplitz_blocks
 public:
     explicit toeplitz_blocks(const normal_equations& equations)
     {
-        // The loading covers the rounding of sums, which could make a matrix indefinite.
+        
         for (int b = 0; b < equations.branches(); b++)
             for (int a = 0; a <= b; a++)
                 d_lags.push_back(
-                    to_lags(equations.information(a, b), a == b ? 1 + 1e-6 : 1));
+                    to_lags(equations.information(a, b), a == b));
     }
 
     complex operator()(tap_place p, tap_place q) const
@@ -93,7 +95,9 @@ sparse_solution solve_sparse(const normal_equations& equations,
         own[i] +=
             1e-11 * own[i] + 1 / ((i == strongest ? 1 : T(10, 0.5)) * prior + 1e-300);
 
-    sparse_solution solution;
+    const std::vector<double> whole = own;
+
+ sparse_solution solution;
     std::vector<column> factor;
     std::vector<int> chosen;
     std::vector<complex> weights;
@@ -117,8 +121,8 @@ sparse_solution solve_sparse(const normal_equations& equations,
             next.subtract(earlier, std::conj(earlier[best]));
         for (int i = 0; i < size; i++) {
             next.set(i, i == best ? root : next[i] / root);
-            own[i] = std::max(own[i] - std::norm(next[i]), 1e-11 * own[i]);
-            if (candidates[i].branch / BRANCHES_PER_TX ==
+            own[i] = std::max(own[i] - std::norm(next[i]), 1e-12 * whole[i]);
+ if (candidates[i].branch / BRANCHES_PER_TX ==
                     pivot.branch / BRANCHES_PER_TX &&
                 std::abs(candidates[i].lag - pivot.lag) <= T(11, NEIGHBOURS))
                 threshold[i] = std::min(threshold[i], T(12, PLAUSIBLE));

@@ -23,6 +23,7 @@ band_verdict tx_bands::take(const spectrum& sent, const per_band<float>& whiteni
     if (!(best > 0))
         return verdict;
     float arrived = 0, all = 0;
+    bool discovered = false;
     for (int band = 0; band < BANDS; band++) {
         const float now = level[band] / best;
         float &loudest = d_loudest[band], &recent = d_recent[band];
@@ -30,13 +31,14 @@ band_verdict tx_bands::take(const spectrum& sent, const per_band<float>& whiteni
             verdict.kept[band] = 0, verdict.forgets = true;
         if (now < FAINT * loudest && loudest > FAINT)
             verdict.heeded[band] = 0, verdict.ignores = true;
+        discovered |= now > MOVED && loudest < MOVED / 2;
         arrived += now > ARRIVED * recent ? now : 0, all += now;
         loudest = std::max(now, REMEMBERED * loudest);
         recent += (now - recent) / std::min(d_epochs + 1, RECENT);
     }
     verdict.moved = d_epochs > 0 && arrived > MOVED * all;
     d_epochs = std::min(d_epochs + 1, RECENT);
-    for (int band = 0; band < BANDS && verdict.moved; band++)
+    for (int band = 0; band < BANDS && verdict.moved && discovered; band++)
         if (d_loudest[band] < FAINT)
             verdict.kept[band] = 0, verdict.forgets = true;
     d_restless = verdict.moved ? T(46, STAY) : std::max(d_restless - 1, 0);
