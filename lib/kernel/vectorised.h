@@ -65,33 +65,37 @@ struct pack {
         const float re = z.real(), im = z.imag();
         return { floats{ re, im, re, im, re, im, re, im } };
     }
-    static pack at(const sample* p, int i)
+    // With fewer than SIZE numbers, the rest are zero.
+    static pack at(const sample* p, int i, int count = SIZE)
     {
-        pack loaded;
-        std::memcpy(&loaded.v, p + i, sizeof(floats));
+        pack loaded{};
+        std::memcpy(&loaded.v, p + i, count * sizeof(sample));
         return loaded;
     }
-    void put(sample* p, int i) const
+    void put(sample* p, int i, int count = SIZE) const
     {
-        std::memcpy(static_cast<void*>(p + i), &v, sizeof(floats));
+        std::memcpy(static_cast<void*>(p + i), &v, count * sizeof(sample));
     }
+    pack first(int count) const { return at(reinterpret_cast<const sample*>(&v), 0, count); }
 
     pack operator+(const pack& b) const { return { v + b.v }; }
     pack operator-(const pack& b) const { return { v - b.v }; }
     pack operator*(float b) const { return { v * b }; }
-    pack operator*(const pack& b) const { return { v * b.re() + times_j().v * b.im() }; }
-    pack times_conj(const pack& b) const { return { v * b.re() - times_j().v * b.im() }; }
-    pack times_j() const
-    {
-        return { floats{ v[1], v[0], v[3], v[2], v[5], v[4], v[7], v[6] } *
-                 floats{ -1, 1, -1, 1, -1, 1, -1, 1 } };
-    }
+    pack operator*(const pack& b) const { return { v * b.re() + swapped() * b.im() }; }
+    pack times_conj(const pack& b) const { return { v * b.re() - swapped() * b.im() }; }
+    pack times_j() const { return { swapped() * SIGNS }; }
+    
     sample total() const
     {
         return { v[0] + v[4] + (v[2] + v[6]), v[1] + v[5] + (v[3] + v[7]) };
     }
+    float sum() const { return total().real() + total().imag(); }
+    
+private:
+    static constexpr floats SIGNS{ -1, 1, -1, 1, -1, 1, -1, 1 };
+    floats swapped() const { return floats{ v[1], v[0], v[3], v[2], v[5], v[4], v[7], v[6] }; }
     floats re() const { return floats{ v[0], v[0], v[2], v[2], v[4], v[4], v[6], v[6] }; }
-    floats im() const { return floats{ v[1], v[1], v[3], v[3], v[5], v[5], v[7], v[7] }; }
+    floats im() const { return floats{ v[1], v[1], v[3], v[3], v[5], v[5], v[7], v[7] } * SIGNS; }
 };
 
 namespace dispatch {
@@ -155,6 +159,17 @@ void each_pack(int first, int end, Step step)
         for (int i = first; i < end; i += pack::SIZE)
             step(i);
     });
+}
+
+// step(i, n) for each pack of `count` numbers, of which only the last has n < SIZE.
+template <typename Step>
+void pack_loop(int count, Step step)
+{
+    const int whole = count / pack::SIZE * pack::SIZE;
+    for (int i = 0; i < whole; i += pack::SIZE)
+        step(i, pack::SIZE);
+    if (whole < count)
+        step(whole, count - whole);
 }
 
 // The sums over i of the numbers in the array that term(i) returns.

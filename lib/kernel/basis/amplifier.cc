@@ -106,14 +106,15 @@ void amplifier_input::load(
         fill_phasor(gains, count + 2 * REACH, gain, image.turn);
         each(count + 2 * REACH, [=, g = &gains[0]](int i) { store(i, at(g, i)); });
     }
-    each(count, [this](int i) {
-        cx sum{ 0, 0 };
+    for (const auto& [from, to] : { std::pair(+d_x.re, +d_half.re), { d_x.im, d_half.im } })
+        each(count, [x = from + REACH, half = to](int i) {
+            float sum = 0;
 #pragma GCC unroll 8
-        for (int k = 0; k < int(std::size(INTERPOLATOR)); k++)
-            sum = sum + (d_x[i - k] + d_x[i + k + 1]) * INTERPOLATOR[k];
-        d_half.set(i, sum);
-        d_half_t[i] = envelope(sum.norm());
-    });
+            for (int k = 0; k < int(std::size(INTERPOLATOR)); k++)
+                sum += (x[i - k] + x[i + k + 1]) * INTERPOLATOR[k];
+            half[i] = sum;
+        });
+    each(count, [this](int i) { d_half_t[i] = envelope(d_half[i].norm()); });
 }
 
 // use(k, carrier, factor) for each memory term at sample i: it is carrier·factor.

@@ -60,19 +60,7 @@ struct predicted_frame {
     {
         for (int first = from * TILE; first < count; first += TILE) {
             const int length = std::min(TILE, count - first);
-            const auto [all, ac, predicted, left, re, im] = sums(
-                length,
-                [r = rx + first,
-                 y = prediction + first,
-                 e = residual + first,
-                 offset = cx(dc)](int i) {
-                    const cx heard = at(r, i) - offset, error = heard - at(y, i),
-                             cross = error * at(y, i).conj();
-                    put(e, i, error);
-                    return std::array{ at(r, i).norm(), heard.norm(), at(y, i).norm(),
-                                       error.norm(),    cross.re,     cross.im };
-                });
-            tiles[first / TILE] = { all, ac, predicted, left, { re, im }, length };
+            tiles[first / TILE] = vectorised([=] { return compare(first, length); });
         }
     }
 
@@ -82,6 +70,23 @@ struct predicted_frame {
         for (const tile_fit& tile : tiles)
             sum.pool(tile);
         return sum;
+    }
+
+private:
+    tile_fit compare(int first, int length) const
+    {
+        const sample *r = rx + first, *y = prediction + first;
+        sample* e = residual + first;
+        pack all{}, ac{}, predicted{}, left{}, re{}, im{};
+        pack_loop(length, [&, offset = pack::all(dc)](int i, int count) {
+            const pack given = pack::at(r, i, count), expected = pack::at(y, i, count);
+            const pack heard = (given - offset).first(count), error = heard - expected;
+            error.put(e, i, count);
+            all.v += given.v * given.v, ac.v += heard.v * heard.v;
+            predicted.v += expected.v * expected.v, left.v += error.v * error.v;
+            re.v += error.v * expected.v, im.v += error.v * expected.times_j().v;
+        });
+        return { all.sum(),  ac.sum(), predicted.sum(), left.sum(), { re.sum(), im.sum() }, length };
     }
 };
 

@@ -30,7 +30,7 @@ const spectrum& delay_derivative()
 
 struct mover_term {
     const sample* response;
-    sample value, velocity;
+    pack value, velocity;
 };
 } // namespace
 
@@ -53,11 +53,11 @@ bool channel::add_path(
         const complex velocity = gains.velocity(k, time);
         change += std::norm(velocity);
         movers[moving++] = { motions[k].shape->response().data(),
-                             sample(gains.value(k, time)),
-                             sample(velocity) };
+                             pack::all(sample(gains.value(k, time))),
+                             pack::all(sample(velocity)) };
     }
     const bool slopes = change * count * count / 12 > least * power;
-    const bool delayed = delay.value != 0.0, slides = delay.velocity != 0.0;
+    const bool delayed = delay.value != 0.0, common_moves = delay.velocity != 0.0 || level.velocity != 0.0;
     const complex gain = std::exp(level.value);
     if (delayed)
         fill_delay(w.factor, delay.value, gain);
@@ -69,26 +69,38 @@ bool channel::add_path(
     sample *middle = w.middle.data(), *slope = w.slope.data();
     const sample flat(gain), drift(level.velocity);
     const sample slide(delay.velocity);
-    each_pack(0, BINS, [=, terms = &movers[0]](int i) {
-        const pack factor = delayed ? pack::at(factors, i) : pack::all(flat);
-        const pack signal = pack::at(s, i) * factor;
-        pack response = pack::at(held, i), rate{};
-        for (int k = 0; k < moving; k++) {
-            const pack shape = pack::at(terms[k].response, i);
-            response = response + shape * pack::all(terms[k].value);
-            rate = rate + shape * pack::all(terms[k].velocity);
+    // A few packs at a time, so that their sums over the movers stay in registers.
+    constexpr int RUN = 4;
+    vectorised([=, terms = &movers[0]] {
+        for (int first = 0; first < BINS; first += RUN * pack::SIZE) {
+            const auto each_of_run = [=](auto step) {
+#pragma GCC unroll 4
+                for (int p = 0; p < RUN; p++)
+                    step(p, first + p * pack::SIZE);
+            };
+            pack response[RUN], rate[RUN];
+            each_of_run([&](int p, int i) { response[p] = pack::at(held, i), rate[p] = pack{}; });
+            for (const mover_term* term = terms; term < terms + moving; term++)
+                each_of_run([&](int p, int i) {
+                    const pack shape = pack::at(term->response, i);
+                    response[p] = response[p] + shape * term->value;
+                    rate[p] = rate[p] + shape * term->velocity;
+                });
+            each_of_run([&](int p, int i) {
+                const pack factor = delayed ? pack::at(factors, i) : pack::all(flat);
+                const pack signal = pack::at(s, i) * factor;
+                pack y = signal * response[p];
+                if (first >= EDGE_BINS.first && first < EDGE_BINS.end)
+                    y = y + pack::at(edge, i) * factor * pack::at(held_edge, i);
+                (input > 0 ? y + pack::at(middle, i) : y).put(middle, i);
+                if (!slopes)
+                    return;
+                pack v = signal * rate[p];
+                if (common_moves)
+                    v = v + y * (pack::all(drift) + pack::at(derivative, i) * pack::all(slide));
+                (sloped ? v + pack::at(slope, i) : v).put(slope, i);
+            });
         }
-        pack y = signal * response;
-        if (i >= EDGE_BINS.first && i < EDGE_BINS.end)
-            y = y + pack::at(edge, i) * factor * pack::at(held_edge, i);
-        (input > 0 ? y + pack::at(middle, i) : y).put(middle, i);
-        if (!slopes)
-            return;
-        const pack common =
-            slides ? pack::all(drift) + pack::at(derivative, i) * pack::all(slide)
-                   : pack::all(drift);
-        const pack v = signal * rate + y * common;
-        (sloped ? v + pack::at(slope, i) : v).put(slope, i);
     });
     return sloped || slopes;
 }

@@ -23,11 +23,15 @@ void dc_tracker::restart(sample expected)
 
 void dc_tracker::measure(const sample* residual, int count, sample used)
 {
-    const auto [re, im, square_re, square_im, energy] = sums(count, [=](int i) {
-        const cx e = at(residual, i), square = e * e;
-        return std::array{ e.re, e.im, square.re, square.im, e.norm() };
+    const auto [total, squares, energy] = vectorised([=] {
+        pack sum{}, square{}, power{};
+        pack_loop(count, [&](int i, int n) {
+            const pack e = pack::at(residual, i, n);
+            sum = sum + e, square = square + e * e, power.v += e.v * e.v;
+        });
+        return std::tuple(complex(sum.total()), complex(square.total()), power.sum());
     });
-    const complex offset = complex(re, im) / double(count), mean = complex(used) + offset;
+    const complex offset = total / double(count), mean = complex(used) + offset;
     const double spread =
         std::max<double>(energy / count - std::norm(offset), 1e-6 * energy / count);
     if (!(spread > 0))
@@ -40,7 +44,7 @@ void dc_tracker::measure(const sample* residual, int count, sample used)
     d_weight = d_weight * (1 - 1.0 / MEMORY_FRAMES) + weight;
     const double share = weight / d_weight;
     const complex square =
-        complex(square_re, square_im) / double(count) - offset * offset;
+        squares / double(count) - offset * offset;
     d_lagged += (((mean - d_mean) * std::conj(d_last - d_mean)).real() * (d_frames > 1) -
                  d_lagged) *
                 share;

@@ -195,7 +195,7 @@ bool learner::review(channel& state, const lesson& how)
     const review_result found = state.still.review({ state.moving(),
                                                      d_prior_gain_error,
                                                      d_frame_samples,
-                                                     4 * NEGLIGIBLE * how.floor });
+                                                     T(70,0.5) * TOLERATED * how.floor });
     d_excess += (found.excess - d_excess) / (found.excess > d_excess ? 1 : 2);
     d_calm = found.excess == 0, d_forgot |= found.forgot;
     d_suspicion = std::max(d_suspicion - 1, 0), d_rest = std::max(d_rest - 1, 0);
