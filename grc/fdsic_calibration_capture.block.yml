@@ -35,14 +35,14 @@ templates:
 documentation: |-
   Cuts calibration windows from aligned tx and rx. Both streams pass through; connect them to Subtract, which learns from a tag when each filter takes effect.
 
-  trigger: any message starts a window now; a dict may give its start and length. Connect Subtract's trigger port to recalibrate when the residual jumps.
+  trigger: any message starts a window now; a dict may give its start and length. Connect Subtract's trigger port, so that its recalibrate command works.
   window: a dict of tx, rx, tx_power and start.
 
   Intervals: a list of (start, length), in rx samples.
   Period: samples between automatic windows; 0 for none.
   Length: of a window, in samples.
   Tag Key: a tag with this key, on either input, starts a window. An integer value is its length.
-  Warm Up: begin with short windows back to back, so that cancellation starts early.
+  Warm Up: begin with short windows back to back, so that the first filter comes early.
   TX Channels, RX Channels: each receiver has a window port, for a predictor of its own. Its windows hold every tx.
 
 file_format: 1

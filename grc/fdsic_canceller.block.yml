@@ -55,18 +55,18 @@ documentation: |-
 
   tx: the samples given to the transmitter. It may share a source with a USRP Sink; the block buffers up to 2^23 samples itself. Bursts, marked by tx_eob or a length tag, are placed by tx_time or found in rx.
   rx: the received samples. Losses marked by rx_time are followed exactly.
-  out: one sample for each rx sample, with rx's tags. Until the first filter it is rx unchanged.
+  out: one sample for each rx sample, with rx's tags. It is rx unchanged until the tracker has found a path from tx, or without Track until the first filter.
 
   control: the symbols recalibrate, freeze, unfreeze, bypass and resume, or a pair or dict such as (freeze . #t).
   async_msgs: connect the USRP Sink's port of that name.
-  status: a dict of state, reason, delay, cancellation_db, residual_db and more, 20 times a second of signal.
+  status: a dict of state, reason, delay, cancellation_db, residual_db, leftover_db, model_fault and more, 20 times a second of signal.
 
   Model: an ONNX file from fdsic-train; empty is the shipped model.
   Calibration Intervals: (start, length) in rx samples, or a list of them, with no remote signal.
   Delay: rx[n] holds tx[n - delay], in samples. None searches up to Max Delay on each side, and then up to 2097152 unless Max Delay was lowered.
-  Track: follow long and moving echoes, remove phase noise, and recover from faults.
-  Freeze: keep the filter as it is. Bypass: output rx, but keep learning.
-  Source: only a live radio's stream goes on without a late filter. Detect takes rx_time tags to mean one.
+  Track: follow long and moving echoes, remove phase noise, and recover from faults. The model's filter is then only a start. Without Track it is applied as it is.
+  Freeze: stop adapting, though not before 65536 samples of tx have been tracked. Bypass: output rx, but keep learning.
+  Source: only a live radio's stream goes on without a late filter, and with Track it waits for no automatic one. Detect takes rx_time tags to mean one.
   Bandwidth: the share of the sample rate that tx occupies; None measures it.
   TX Channels, RX Channels: up to 8 of each. A coupler on the amplifier is one more tx. Each rx has an output and its own status messages.
 

@@ -20,7 +20,7 @@ templates:
   make: fdsic.icl_predictor(model=${model})
 
 documentation: |-
-  Runs the transformer on each calibration window, on one thread, and publishes a filter for Subtract. A window that supports no filter is answered with the reason, and the old filter stays.
+  Runs the transformer on each calibration window, on one thread, and publishes a filter for Subtract. A window that supports no filter is answered with the reason, and Subtract carries on as it was.
 
   window: from Alpha Normalizer.
   filter: to Subtract.

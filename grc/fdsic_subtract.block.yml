@@ -39,15 +39,15 @@ templates:
   - set_bypass(${bypass})
 
 documentation: |-
-  Applies the filter to aligned tx and subtracts the result from rx. Take both streams from Calibration Capture. The output has one sample for each rx sample, with rx's tags, and is rx unchanged until the first filter.
+  Predicts the interference from aligned tx and subtracts it from rx. Take both streams from Calibration Capture. The output has one sample for each rx sample, with rx's tags, and is rx unchanged until the tracker has found a path from tx, or without Track until the first filter.
 
-  filter: from ICL Predictor. The stream waits for each at the sample that Calibration Capture tagged.
+  filter: from ICL Predictor. The stream waits for each at the sample that Calibration Capture tagged. With Track, a live stream waits for no automatic one.
   control: the symbols recalibrate, freeze, unfreeze, bypass and resume, or a pair or dict such as (freeze . #t).
   async_msgs: from the USRP Sink.
-  status: a dict of state, reason, delay, cancellation_db, residual_db and more.
-  trigger: to Calibration Capture, asking for new windows.
+  status: a dict of state, reason, delay, cancellation_db, residual_db, leftover_db, model_fault and more.
+  trigger: to Calibration Capture, asking for windows on recalibrate, and for fewer once the tracker has found a path.
 
-  Track: follow long and moving echoes, remove phase noise, try automatic filters out before using them, and pass rx through when subtraction would make it louder.
+  Track: follow long and moving echoes, remove phase noise, and pass rx through when subtraction would make it louder. A filter is then learnt from only if it knows more than the tracker. Without Track it is applied as it is.
   Status Interval: in samples.
   Sample Rate: in Hz. It sets how often the tracker is updated, and the unit of Doppler.
   TX Channels, RX Channels: each rx has an output and its own status messages.

@@ -10,8 +10,7 @@ namespace gr::fdsic {
  *
  * The sample at which each window's filter takes effect is tagged on output 0, for
  * subtract. With several channels the ports are every tx, then every rx, and the
- * receivers' windows leave by window0, window1 and so on. A window holds one tx, so with
- * several none is cut.
+ * receivers' windows leave by window0, window1 and so on. Each window holds every tx.
  */
 class FDSIC_API calibration_capture : virtual public gr::block
 {

@@ -6,14 +6,14 @@
 
 namespace gr::fdsic {
 
-//! \brief Subtracts filtered, aligned tx from rx. The inputs are every tx, then every rx.
+//! \brief Subtracts the interference from rx. The inputs are every tx, then every rx.
 class FDSIC_API subtract : virtual public gr::block
 {
 public:
     using sptr = std::shared_ptr<subtract>;
 
     /*!
-     * \param track follow the channel, try filters out, and never make rx louder
+     * \param track follow the channel, with or without filters, and never make rx louder
      * \param status_interval samples between status messages
      * \param samp_rate in Hz; it sets the length of a frame, and the unit of Doppler
      * \param tx_channels from 1 to 8
@@ -27,7 +27,7 @@ public:
                      int rx_channels = 1,
                      std::optional<bool> live = std::nullopt);
 
-    //! Keep the filter as it is.
+    //! Stop adapting, and take no new filters.
     virtual void set_freeze(bool freeze) = 0;
     virtual bool freeze() const = 0;
     //! Pass rx through, while still learning.
