@@ -32,7 +32,7 @@ def test_the_gains_are_a_kalman_filter(rng, size):
         gains.add(Kind.level, 1e9)
         gains.shift(k, 0, 1e-4)
         dense_filter.covariance[3 * k + 1, 3 * k + 1] = 1e-8
-    gains.halt()  # which turns those velocities into doubt
+    gains.coast(0)  # which turns those velocities into doubt
     for _ in range(6):
         k, variance, gap, time = rng.integers(size), rng.random(), *rng.uniform(256, FRAME, 2)
         gains.allow_jump(k, variance)
@@ -89,7 +89,7 @@ def test_halting_keeps_only_what_clocks_do():
     for k, kind in enumerate([Kind.level, Kind.delay, Kind.echo]):
         gains.add(kind, 1)
         gains.shift(k, k, 1e-3 + 2e-3j)
-    gains.halt()
+    gains.coast(0)
     np.testing.assert_allclose(values(gains, 1000), [2j, 2, 2])
     gains.remove(0)
     np.testing.assert_allclose(values(gains, 500), [1.5, 2])

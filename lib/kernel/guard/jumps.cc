@@ -14,13 +14,12 @@ constexpr double FAMILIAR = 0.9; // of tx's power
 
 enum class fault { none, step, misfit };
 
-// A small error counts only under a tx that stays: otherwise it may be one band's alone.
-fault classify(const tile_fit& run, double bandwidth, double usual, bool stays)
+fault classify(const tile_fit& run, double bandwidth, double usual)
 {
     if (run.evidence(bandwidth) <= CERTAIN)
         return fault::none;
     if (std::norm(run.error()) <= GROSS)
-        return stays && bandwidth >= NARROW && run.explained() > SUDDEN * usual &&
+        return  bandwidth >= NARROW && run.explained() > SUDDEN * usual &&
                        run.explained() > DOMINANT * run.noise()
                    ? fault::step
                    : fault::none;
@@ -90,14 +89,15 @@ complex jumps::follow(predicted_frame& frame,
             run.pool(frame.tiles[k]);
         if (bandwidth * run.count < ENOUGH_FOR_A_GAIN / 2)
             break;
-        const fault found = classify(run, bandwidth, usual, state.has_staying_tx());
+        const fault found = classify(run, bandwidth, usual);
         // No remote signal cancels the interference so deeply as an underflow does.
         const bool silent = run.rx_ac < 1e-3 * run.prediction;
         if (found == fault::none || !is_familiar(state, tx) ||
             (any_repeats(tx) && !silent &&
              !shows_in_new_part(run, t * TILE, frame, state, tx, bandwidth)))
             continue;
-        if ((frame.tiles[t].misfit = found == fault::misfit))
+        // Under a tx that moves on, the error may be one band's alone.
+        if ((frame.tiles[t].misfit = found == fault::misfit) || !state.has_staying_tx())
             continue;
 
         // Two steps in a row that make up for the same turn are a frequency offset.

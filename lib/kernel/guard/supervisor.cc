@@ -32,7 +32,7 @@ bool supervisor::is_loop_held(const frame_context& c,
                               const channel& state)
 {
     const int period = c.tx.size() == 1 ? c.tx[0].repeats().loop_length() : 0;
-    if (!d_trusted || period == 0 || 2 * period > d_frame)
+    if (!d_trusted || !state.is_known() || period == 0 || 2 * period > d_frame)
         d_loop = {};
     else
         d_loop.measure(c.tx[0], frame, !state.has_movers());

@@ -84,10 +84,8 @@ void channel::advance(double samples)
     if (trusted > 0)
         gains.advance(trusted);
     // Beyond the horizon only the clocks run on.
-    for (size_t k = 0; trusted < samples && k < motions.size(); k++) {
-        gains.halt();
-        gains.shift(k, gains.velocity(k) * (samples - trusted));
-    }
+    if (trusted < samples)
+        gains.coast(samples - trusted);
 
     rotor *= std::polar(1.0, std::remainder(turn * samples, 2 * M_PI));
     for (motion& m : motions)

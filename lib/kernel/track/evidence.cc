@@ -102,7 +102,8 @@ per_band<double> evidence::measure_bands(double per_bin)
         all += z, all_squares += squares;
         const double now = std::max(left / (group * BAND_BINS), under_tx / z);
         const double independent = std::max(1.5 * z * z / squares * samples / BINS, 1.0);
-        const double before = d_noise[first] > 0 ? d_noise[first] : now * 4 / independent;
+        // A new level is known from few samples, so it is taken to be higher.
+        const double before = T(71,DEEPEST_FADE) * d_noise[first] > now ? d_noise[first] : now * 4 / independent;
         const double share = std::min(independent / INDEPENDENT, 1.0);
         std::fill_n(&sparse[first], group, share < 0.5);
         std::fill_n(&d_noise[first],

@@ -50,16 +50,20 @@ void gains::shift(int k, complex value, complex velocity)
     d_mean[3 * k] += value, d_mean[3 * k + 1] += velocity;
 }
 
-// Offsets between clocks and oscillators go on for ever, so those rates stay.
-void gains::halt()
+// Offsets between clocks and oscillators go on for ever, so those rates stay if certain.
+void gains::coast(double t)
 {
     for (int k = 0; k < size(); k++) {
         complex& v = d_mean[3 * k + 1];
-        const complex kept = d_each[k].type == kind::level   ? J * v.imag()
+        complex kept = d_each[k].type == kind::level   ? J * v.imag()
                              : d_each[k].type == kind::delay ? v.real()
                                                              : complex();
+        if (std::norm(kept) < CERTAIN * velocity_variance(k))
+            kept = 0;
         d_covariance(3 * k + 1, 3 * k + 1) += std::norm(v - kept);
         v = kept, d_mean[3 * k + 2] = 0;
+        transform(k, Matrix3cd{ { 1, t, 0 }, { 0, 1, 0 }, { 0, 0, 1 } });
+        limit(k);
     }
 }
 

@@ -31,7 +31,7 @@ public:
     void allow_jump(int k, double variance) { d_covariance(3 * k, 3 * k) += variance; }
     void shift(int k, complex value, complex velocity = 0);
     // What has not been seen for long is no longer extrapolated.
-    void halt();
+    void coast(double samples);
 
     void advance(double samples);
     // From Pᴴ·P and Pᴴ·e, for whitened signals P that the gains multiply, and a residual

@@ -54,7 +54,7 @@ void learner::learn(channel& state,
         put(kept, i, at(rx, i) - offset);
     });
     state.derotate(residual, count, roll(d_residual, count));
-    d_pending = std::min(d_pending + count, FRAME);
+    d_pending = std::min(d_pending + count, FRAME), d_urgent |= how.urgent;
 
     const bool ends =
         d_pending >= std::clamp<double>(d_learnt, SHORTEST_FRAME, SHORTEST_EPOCH);
@@ -233,6 +233,9 @@ void learner::learn_still(channel& state, const lesson& how)
     still_taps& still = state.still;
     d_bandwidth +=
         (d_epoch.bandwidth - d_bandwidth) / (d_epoch.bandwidth < d_bandwidth / 2 ? 1 : 4);
+    
+    const bool urgent = std::exchange(d_urgent, false);
+ 
     for (const int input : still.add(d_epoch))
         state.forget_motion(input);
     d_gain_variance = how.gain_noise + d_excess +
@@ -242,10 +245,12 @@ void learner::learn_still(channel& state, const lesson& how)
     d_must_solve |= still.is_due() || how.known_noise;
     d_calm &= !how.known_noise;
     if (!how.known_noise &&
-        (how.urgent || d_must_solve || !d_calm ||
+        (urgent || d_must_solve || !d_calm ||
          still.unreviewed_samples() >= REVIEW_FRAMES * d_frame_samples ||
          d_since_review >= LONGEST_REVIEW_FRAMES * d_frame_samples))
         d_must_solve |= review(state, how);
+    // The quiet samples before a change outweigh those after it, so the next epoch is reviewed too.
+    d_calm &= !urgent;
     if (!d_must_solve || !(may_spend() || how.known_noise))
         return;
 

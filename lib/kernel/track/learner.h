@@ -85,7 +85,7 @@ private:
     int d_suspicion = 0, d_rest = 0;         // reviews
     double d_credit, d_bandwidth = 1, d_excess = 0;
     bool d_has_epoch = false, d_revised = false, d_progressed = false, d_calm = false;
-    bool d_must_solve = false, d_forgot = false;
+    bool d_must_solve = false, d_forgot = false, d_urgent = false;
 };
 
 inline sent_spectra spectra_of(const transmitters& tx)

@@ -10,7 +10,16 @@ constexpr double DUE = 0.4; // the new frames' share of the information, where t
 constexpr int REACH = 12;   // of the candidates around a tap in use, or a peak
 constexpr double STRONG = 1e-3; // of the strongest tap: the alias of a weaker one is lost
 
+per_band<float> levels_of(const std::vector<normal_equations*>& parts, int input)
+{
+    per_band<float> sum{};
+    for (const normal_equations* part : parts)
+        for (int band = 0; band < BANDS; band++)
+            sum[band] += part->levels()[input][band];
+    return sum;
+}
 } // namespace
+
 
 still_taps::still_taps(int inputs)
     : d_past(inputs),
@@ -29,7 +38,7 @@ std::vector<int> still_taps::add(evidence& frame)
     std::vector<int> moved;
     bool forgets = false;
     for (size_t a = 0; a < d_bands.size(); a++) {
-        const band_verdict verdict = d_bands[a].take(frame.sent[a][0], frame.whitening);
+        const band_verdict verdict = d_bands[a].take(frame.sent[a][0], frame.whitening, levels_of({ &d_past, &d_batch, &d_recent }, a));
         kept.push_back(verdict.kept), forgets |= verdict.forgets;
         if (verdict.moved)
             moved.push_back(a);
@@ -55,17 +64,13 @@ review_result still_taps::test(const normal_equations& fresh,
     double information = 1e-300;
     for (size_t a = 0; a < moving.size(); a++) {
         const int main = BRANCHES_PER_TX * a;
-        per_band<float> known{};
-        for (const normal_equations* part : old)
-            for (int band = 0; band < BANDS; band++)
-                known[band] += part->levels()[a][band];
+        
         fresh.gradient(main, d_responses, gradient);
         const innovation found =
             test_innovation(gradient,
                             fresh.information(main, main),
                             fresh.levels()[a],
-                            known,
-                            d_responses[main],
+                            levels_of(old, a), d_responses[main],
                             d_taps[main],
                             moving[a],
                             expected.gain_error * expected.frame / fresh.samples());
@@ -74,7 +79,7 @@ review_result still_taps::test(const normal_equations& fresh,
         if (found.strongest.nats > result.strongest.nats)
             result.strongest = found.strongest, result.strongest.input = a;
     }
-    result.excess = std::min(result.excess / information, 1.0);
+     result.excess = std::min(result.excess / information, 1.0);
     if (result.excess < expected.least_share)
         return {};
     for (normal_equations* part : old)

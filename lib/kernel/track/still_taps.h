@@ -30,6 +30,7 @@ public:
 
     // Returns the transmitters that have moved to another band.
     std::vector<int> add(evidence& frame);
+    
     // Tests the frames since the last review, and forgets what they contradict.
     review_result review(const expectation& expected);
     // Enough has come in to be worth a solve.

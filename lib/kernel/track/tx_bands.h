@@ -5,8 +5,9 @@
 
 namespace gr::fdsic::kernel {
 
-// tx's image and distortion show the taps only as well as they are known themselves. So a
-// band forgets them when tx comes to it, and does not heed them while it remembers tx.
+// Outside tx's band the taps are seen only through its image and distortion, which are
+// uncertain themselves. So what those taught in a band is forgotten when tx comes to it,
+// and after tx has left they are ignored there while tx moves on or far more is known.
 struct band_verdict {
     per_band<float> kept, heeded; // of the old information and of the new: 0 or 1
     bool forgets = false, ignores = false;
@@ -16,8 +17,8 @@ struct band_verdict {
 class tx_bands
 {
 public:
-    // From an epoch's main branch, and what it was whitened by.
-    band_verdict take(const spectrum& sent, const per_band<float>& whitening);
+    // From an epoch's main branch, what it was whitened by, and the information so far.
+    band_verdict take(const spectrum& sent, const per_band<float>& whitening, const per_band<float>& held);
 
     // Motion in one band says nothing of the next, so only then is any followed.
     bool stays() const { return d_restless == 0; }
