@@ -11,6 +11,8 @@ constexpr int MOST_ROUNDS = 8;
 constexpr int TEACHING_ROUNDS = 4;
 constexpr double EACH_ROUND = 16;
 
+constexpr float PEAKS[] = { 3, 5, 7, 9, 12 }; // in unit powers
+
 template <typename Items, typename Test>
 bool any(Items& items, Test test)
 {
@@ -19,7 +21,7 @@ bool any(Items& items, Test test)
 } // namespace
 
 estimator::estimator(int tx_channels, int rx_channels, double rate_hz)
-    : d_frame(frame_length(rate_hz)),
+    : d_rate_hz(rate_hz), d_frame(frame_length(rate_hz)),
       d_tx(tx_channels),
       d_reports(rx_channels),
       d_due(tx_channels),
@@ -93,7 +95,9 @@ const std::vector<frame_report>& estimator::process(const sample* const* tx,
 void estimator::teach(int j, const sample* rx, int count)
 {
     kernel::receiver& r = *d_receivers[j];
-    if (!r.begin_teaching(d_tx, rx, count))
+    if (r.knows_peaks() && !d_linear)
+ teach_peaks(j);
+ if (!r.begin_teaching(d_tx, rx, count))
  return;
     if (!any(d_receivers, [](auto& other) { return other->state.is_known(); }))
         for (amplifier_belief& amplifier : d_amplifiers)
@@ -103,6 +107,21 @@ void estimator::teach(int j, const sample* rx, int count)
         learn_amplifiers(true);
     }
     r.end_teaching();
+}
+
+void estimator::teach_peaks(int j)
+{
+    for (const float peak : PEAKS) {
+        transmitters louder = d_tx;
+        for (transmitter& t : louder)
+            t.stretch(peak);
+        channel copy = d_receivers[j]->state;
+        learner pupil(d_tx.size(), d_rate_hz);
+        const lesson how = d_receivers[j]->rehearse(louder, copy, pupil);
+        for (size_t a = 0; a < d_tx.size() && pupil.epoch(); a++)
+            d_amplifiers[a].learn(louder[a], j, copy, pupil, how), d_amplifiers[a].apply(d_tx[a]);
+        share_images();
+    }
 }
 
 // One after another, on what the last has left: transmitters that send the same would

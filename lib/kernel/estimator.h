@@ -38,11 +38,13 @@ private:
     void advance(double samples, bool lost);
     void restart(int input);
     void teach(int receiver, const sample* rx, int count);
-    void learn_amplifiers(bool all);
+    void teach_peaks(int receiver);
+ void learn_amplifiers(bool all);
     void share_images();
     double bandwidth() const;
 
-    int d_frame;
+    double d_rate_hz;
+ int d_frame;
     transmitters d_tx;
     std::vector<amplifier_belief> d_amplifiers;
     std::vector<std::unique_ptr<kernel::receiver>> d_receivers;

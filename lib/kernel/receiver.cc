@@ -11,7 +11,17 @@ constexpr float LARGEST = 1e14f; // a frame of larger samples would overflow its
 constexpr double BETTER = 0.5;
 // Its error is about that of a least-squares fit to a third of a frame.
 constexpr double FILTER_DOUBT = 3;
+
+channel_pointers samples_of(const transmitters& tx, int count)
+{
+    channel_pointers samples{};
+    std::transform(tx.begin(), tx.end(), samples.begin(), [=](auto& t) {
+        return t.samples() + END - count;
+    });
+    return samples;
+}
 } // namespace
+
 
 receiver::receiver(int inputs, double rate_hz)
     : state(inputs, rate_hz),
@@ -50,15 +60,31 @@ void receiver::restart()
     d_supervisor.forget_proved();
 }
 
+void receiver::predict_teacher(const transmitters& tx)
+{
+    d_teacher->predict(samples_of(tx, FRAME), FRAME, d_mended.data());
+}
+
+void receiver::give_lesson(const transmitters& tx, channel& to, learner& pupil, const lesson& how)
+{
+    to.predict(spectra_of(tx), FRAME, 0, d_prediction.data());
+    predicted_frame frame{ d_mended.data(), 0, d_prediction.data(), d_scratch.data(), FRAME };
+    frame.compare();
+    pupil.learn(to, tx, frame.rx, 0, frame.residual, FRAME, how);
+}
+
+lesson receiver::rehearse(const transmitters& tx, channel& copy, learner& pupil)
+{
+    const lesson how{ LOWEST_FLOOR, false,  d_teacher->predicted_residual };
+    predict_teacher(tx), give_lesson(tx, copy, pupil, how);
+    return how;
+}
+
 bool receiver::begin_teaching(const transmitters& tx, const sample* rx, int count)
 {
     if (!d_teacher)
         return false;
-    channel_pointers samples{};
-    std::transform(tx.begin(), tx.end(), samples.begin(), [](auto& t) {
-        return t.samples() + BEFORE;
-    });
-    d_teacher->predict(samples, FRAME, d_mended.data());
+    predict_teacher(tx);
     // An automatic filter may have fitted a remote signal, which only new samples show.
     d_teacher_residual = d_teacher->predicted_residual;
     if (!d_teacher_is_quiet) {
@@ -87,12 +113,7 @@ void receiver::teach(const transmitters& tx, double softness)
     d_lesson = { LOWEST_FLOOR, false, noise };
     if (std::exchange(d_taught, true))
         return learning.repeat(state, tx, d_lesson);
-    state.predict(spectra_of(tx), FRAME, 0, d_prediction.data());
-    predicted_frame frame{
-        d_mended.data(), 0, d_prediction.data(), d_scratch.data(), FRAME
-    };
-    frame.compare();
-    learning.learn(state, tx, frame.rx, 0, frame.residual, FRAME, d_lesson);
+    give_lesson(tx, state, learning, d_lesson);
 }
 
 void receiver::end_teaching()
@@ -114,11 +135,7 @@ void receiver::predict(const frame_context& c)
 {
     sample* y = d_prediction.data();
     if (d_fixed) {
-        channel_pointers samples{};
-        std::transform(c.tx.begin(), c.tx.end(), samples.begin(), [&](auto& t) {
-            return t.samples() + END - c.count;
-        });
-        d_fixed->predict(samples, c.count, y);
+        d_fixed->predict(samples_of(c.tx, c.count), c.count, y);
     } else {
         state.predict(
             spectra_of(c.tx), c.count, T(41, 0.3) * TOLERATED * d_supervisor.floor(), y);

@@ -237,7 +237,7 @@ void bind_state(py::module& m)
               for (const spectrum& mover : movers)
                   moving.push_back({ gains::kind::echo, &mover });
               return test_innovation(
-                  gradient, information, fresh, old, response, taps, moving, 0);
+                  gradient, information, fresh, old, response, taps, moving, 0, TAPS);
           });
 
     py::class_<still_taps>(m, "StillTaps")

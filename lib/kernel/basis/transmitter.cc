@@ -82,6 +82,15 @@ void transmitter::set_amplifier(const amplifier_curve& curve, const iq_image& im
     to_branches(d_now.whole, d_now.half, d_sent);
 }
 
+void transmitter::stretch(float to)
+{
+    const float factor = std::sqrt(to / std::max(peak(FRAME), 1e-4f));
+    for (sample& x : d_now.tx)
+        x *= factor;
+    d_repeated = false;
+    set_amplifier(d_curve, d_image);
+}
+
 // The last REACH samples wait for the next frame, since the filters read that far ahead.
 void transmitter::amplify(chain& signals, int fresh) const
 {

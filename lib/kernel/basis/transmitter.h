@@ -45,6 +45,9 @@ public:
     void skip(double samples);
     void set_amplifier(const amplifier_curve& curve, const iq_image& image);
 
+    // Makes the buffer as if tx had had this peak power, in unit powers.
+ void stretch(float peak);
+
     // The buffer of tx as given, with zeros for NaN.
     const sample* samples() const { return d_now.tx.data(); }
     const branch_spectra& sent() const { return d_sent; }

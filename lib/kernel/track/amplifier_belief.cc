@@ -261,7 +261,8 @@ void amplifier_belief::learn(const transmitter& tx,
     const MatrixXcd covariance = solve(NEGLIGIBLE * how.floor);
     d_error = covariance.cwiseProduct(fresh.information.transpose()).sum().real() /
               products(0, 0).real();
-    d_peak = std::max(d_peak, tx.peak(epoch.window.count));
+    if (!how.known_noise)
+ d_peak = std::max(d_peak, tx.peak(epoch.window.count));
     d_lessons++, d_elapsed = 0, d_wanted = d_line.has_value();
 
     const double before = epoch.error_energy();

@@ -9,6 +9,8 @@ namespace {
 constexpr int MOST_TAPS = 1024;
 constexpr int NEIGHBOURS = 2; // on each side: an echo between samples spreads over them
 
+constexpr double ECHO_POWER = 0.01; // against the strongest path, a priori
+
 using value = parts<double>;
 
 struct column {
@@ -82,7 +84,7 @@ sparse_solution solve_sparse(const normal_equations& equations,
     column gradient(size);
     std::vector<double> own(size), threshold(size, SIGNIFICANT);
     int strongest = 0;
-    double prior = 0; // the variance of a tap: that of the strongest path, and a margin
+    double prior = 0; // the strongest path's power, which spreads as a sinc's does
     for (int i = 0; i < size; i++) {
         const tap_place p = candidates[i];
         gradient.set(i, targets[p.branch][bin_of(p.lag)]);
@@ -91,9 +93,10 @@ sparse_solution solve_sparse(const normal_equations& equations,
         if (!is_edge(p.branch) && power > prior)
             prior = power, strongest = i;
     }
-    for (int i = 0; i < size; i++)
-        own[i] +=
-            1e-11 * own[i] + 1 / ((i == strongest ? 1 : T(10, 0.5)) * prior + 1e-300);
+    for (int i = 0; i < size; i++) {
+        const double apart = candidates[i].lag - candidates[strongest].lag;
+        own[i] += 1e-11 * own[i] + 1 / ((T(10, ECHO_POWER) + 1 / (1 + T(76,4) * apart * apart)) * prior + 1e-300);
+    }
 
     const std::vector<double> whole = own;
 

@@ -6,7 +6,7 @@
 namespace gr::fdsic::kernel {
 
 namespace {
-constexpr double DUE = 0.4; // the new frames' share of the information, where they sound
+constexpr double DUE = 0.4; // the unsolved share of the information, where tx is now
 constexpr int REACH = 12;   // of the candidates around a tap in use, or a peak
 constexpr double STRONG = 1e-3; // of the strongest tap: the alias of a weaker one is lost
 
@@ -49,7 +49,7 @@ std::vector<int> still_taps::add(evidence& frame)
     for (normal_equations* part : { &d_past, &d_batch, &d_recent })
         if (forgets)
             part->forget(kept, d_responses);
-    d_recent.add(frame, d_responses);
+    d_recent.add(frame, d_responses), d_shortest = std::min(d_shortest, frame.samples);
     return moved;
 }
 
@@ -73,7 +73,7 @@ review_result still_taps::test(const normal_equations& fresh,
                             levels_of(old, a), d_responses[main],
                             d_taps[main],
                             moving[a],
-                            expected.gain_error * expected.frame / fresh.samples());
+                            expected.gain_error * expected.frame / fresh.samples(), d_shortest / 2);
         kept[a] = found.kept, result.forgot |= found.forgets;
         result.excess += found.excess, information += found.information;
         if (found.strongest.nats > result.strongest.nats)
@@ -92,6 +92,7 @@ review_result still_taps::test(const normal_equations& fresh,
 // whole batch is tested too, each time that it has doubled.
 review_result still_taps::review(const expectation& expected)
 {
+    
     const review_result recent = test(d_recent, { &d_past, &d_batch }, expected);
 
     d_reviewed = std::max(d_reviewed, d_recent.samples());
@@ -107,11 +108,10 @@ bool still_taps::is_due() const
     for (size_t a = 0; a < d_lags.size(); a++) {
         double news = 0, all = 0;
         for (int band = 0; band < BANDS; band++) {
-            const double fresh = d_batch.levels()[a][band] + d_recent.levels()[a][band];
-            news += fresh * fresh / (fresh + d_past.levels()[a][band] + 1e-300),
-                all += fresh;
+            const double now = d_recent.levels()[a][band], fresh = d_batch.levels()[a][band] + now;
+            news += now * fresh / (fresh + d_past.levels()[a][band] + 1e-300), all += now;
         }
-        if (news > T(20, DUE) * all)
+        if (news > DUE * all)
             return true;
     }
     return false;
@@ -171,7 +171,7 @@ double still_taps::solve(double least_share)
             kept[a][band] /=
                 kept[a][band] + T(21, TURNOVER) * d_batch.levels()[a][band] + 1e-30f;
     d_past.forget(kept, d_responses);
-    d_past.absorb(d_batch), d_reviewed = 0;
+    d_past.absorb(d_batch), d_reviewed = 0, d_shortest = FRAME;
 
     sparse_solution solution = solve_sparse(d_past, candidates(), least_share);
     if (!std::isfinite(solution.explained)) {
