@@ -43,20 +43,20 @@ public:
                              const std::string& tag,
                              bool warm_up,
                              int tx_channels,
-                             int rx_channels)
+                             int rx_channels, int64_t automatic_length)
         : gr::block("calibration_capture",
                     channel_ports(tx_channels, rx_channels),
                     channel_ports(tx_channels, rx_channels)),
           d_intervals(intervals),
           d_period(period),
-          d_length(checked_length(length)),
+          d_length(checked_length(length)), d_automatic_length(automatic_length ? checked_length(automatic_length) : length),
           d_tag(tag.empty() ? pmt::PMT_NIL : pmt::mp(tag)),
           d_warm_up(warm_up),
           d_tx_channels(tx_channels),
           d_ids{ rx_channels },
           d_receivers(rx_channels)
     {
-        if (period != 0 && period < length)
+        if (period != 0 && period < d_automatic_length)
             throw std::invalid_argument("the period must be 0, or at least the length");
         for (const auto& [start, samples] : intervals) {
             checked_length(samples);
@@ -128,7 +128,7 @@ private:
             automatic_from = std::min(automatic_from, start + length);
         for (auto& [cutter, last_request] : d_receivers) {
             cutter.emplace(
-                kernel::refresh_schedule(d_length, d_period, d_warm_up, d_tx_channels),
+                kernel::refresh_schedule(d_automatic_length, d_period, d_warm_up, d_tx_channels),
                 is_automatic() ? automatic_from : kernel::NEVER,
                 cutter ? cutter->next_id() : 0,
                 d_tx_channels);
@@ -296,7 +296,7 @@ private:
     }
 
     const std::vector<interval> d_intervals;
-    const int64_t d_period, d_length;
+    const int64_t d_period, d_length, d_automatic_length;
     const pmt::pmt_t d_tag;
     const bool d_warm_up;
     const int d_tx_channels;
@@ -313,10 +313,10 @@ calibration_capture::make(const std::vector<interval>& intervals,
                           const std::string& tag,
                           bool warm_up,
                           int tx_channels,
-                          int rx_channels)
+                          int rx_channels, int64_t automatic_length)
 {
     return gnuradio::make_block_sptr<calibration_capture_impl>(
-        intervals, period, length, tag, warm_up, tx_channels, rx_channels);
+        intervals, period, length, tag, warm_up, tx_channels, rx_channels, automatic_length);
 }
 
 } // namespace gr::fdsic

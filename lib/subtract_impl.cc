@@ -324,10 +324,11 @@ private:
             return;
         }
         kernel::receiver& receiver = d_estimator->receiver(j);
-        if (d_frozen && receiver.is_ready())
-            return;
         const kernel::filter_design design = read_design(message, d_tx_channels);
         const bool automatic = pmt::to_bool(field(message, "automatic"));
+        // A frozen tracker still takes the first filter that was asked for.
+        if (d_frozen && receiver.is_ready() && (!d_track || automatic || receiver.decisions().is_trusted()))
+            return;
         auto filter = std::make_unique<kernel::calibrated_filter>(design);
         // When it comes is a matter of chance, which must not show in a tracker's output.
         if (punctual || !automatic || !receiver.is_ready() || !d_track)

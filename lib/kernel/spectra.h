@@ -5,6 +5,8 @@
 #include "kernel/vectorised.h"
 #include <Eigen/Core>
 
+static_assert(EIGEN_VERSION_AT_LEAST(3, 4, 0), "Eigen 3.4 or later is needed");
+
 namespace gr::fdsic::kernel {
 
 struct bin_range {

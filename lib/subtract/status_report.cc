@@ -99,7 +99,7 @@ std::string status_report::reason(const stream_status& stream) const
     case state::idle:
         return "tx is silent, so there is nothing to cancel";
     case state::mismatched:
-        return "little or none of what the filter predicts is in rx" + radio;
+        return "little or none of the predicted interference is in rx" + radio;
     default:
         return "";
     }
@@ -113,9 +113,7 @@ std::string status_report::note(kernel::estimator& estimator) const
     };
     const auto& tx = estimator.tx();
     if (estimator.receiver(d_receiver).decisions().holds_for_a_loop())
-        add("tx is a tone or a loop, and what repeats with it in rx is taken for a "
-            "remote "
-            "station; recalibrate if the radio has changed instead");
+        add("tx is a tone or a loop, and what repeats with it in rx is taken for a remote station; recalibrate if the radio has changed instead");
     else if (std::any_of(
                  tx.begin(), tx.end(), [](auto& t) { return t.repeats().nothing_new(); }))
         add("tx is a sweep, a tone or a loop, so a remote station that sent the same "

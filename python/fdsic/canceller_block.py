@@ -134,7 +134,8 @@ class canceller(HierBlock):
             self.capture = extension.calibration_capture(
                 intervals,
                 period=period if track and not brief else 0,
-                length=START_SAMPLES * tx_channels if brief else WINDOW_SAMPLES,
+                length=WINDOW_SAMPLES,
+                automatic_length=START_SAMPLES * tx_channels if brief else 0,
                 warm_up=track or not intervals,
                 **channels,
             )

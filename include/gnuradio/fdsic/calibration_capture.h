@@ -24,6 +24,7 @@ public:
      * \param length of automatic windows, and of triggered ones that name none
      * \param tag key of the stream tag that starts a window; empty for none
      * \param warm_up begin with short automatic windows, even if the period is 0
+     * \param automatic_length of automatic windows, if not `length`; 0 for that
      */
     static sptr make(const std::vector<interval>& intervals = {},
                      int64_t period = 0,
@@ -31,7 +32,7 @@ public:
                      const std::string& tag = "calibrate",
                      bool warm_up = false,
                      int tx_channels = 1,
-                     int rx_channels = 1);
+                     int rx_channels = 1, int64_t automatic_length = 0);
 };
 
 } // namespace gr::fdsic

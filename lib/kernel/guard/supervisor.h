@@ -50,7 +50,8 @@ public:
     // The state has been taught by a filter that leaves this power.
     void expect(double residual) { d_usual = residual; }
     // Whether a quiet interval has shown how the link is with no remote station.
-    void trust(bool trusted) { d_trusted = trusted, d_loop = {}; }
+    bool is_trusted() const { return d_trusted; }
+ void trust(bool trusted) { d_trusted = trusted, d_loop = {}; }
 
     double interference() const { return d_interference; }
     // The noise against the interference, as far as it can be the receiver's own.

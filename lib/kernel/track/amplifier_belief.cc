@@ -338,7 +338,7 @@ MatrixXcd amplifier_belief::solve(double least_share)
     }
     VectorXcd step = free - d_mean;
     if (!held.empty())
-        step -= covariance(Eigen::all, held) *
+        step -= covariance(Eigen::seqN(0, size), held) *
                 MatrixXcd(covariance(held, held)).ldlt().solve(VectorXcd(free(held)));
     if (!step.allFinite())
         return covariance;

@@ -95,16 +95,12 @@ void list_path(const channel& state, int input, std::vector<echo>& echoes)
             { input, state.apparent_lag(input, lag), power, doppler / (2 * M_PI) });
     }
     const profile held(still, window);
-    const size_t movers = echoes.size();
+    
     for (int lag = 1 - EARLY_TAPS; lag < LATE_TAPS - 1; lag++) {
-        const echo found{ input, state.apparent_lag(input, lag), held.power(lag), 0 };
-        const auto accounts_for_it = [&](const echo& e) {
-            return e.input == input && std::abs(e.lag - found.lag) <= 1 &&
-                   e.level_db > found.level_db;
-        };
-        if (held.peaks_at(lag) && found.level_db > CERTAIN * noise &&
-            std::none_of(echoes.begin(), echoes.begin() + movers, accounts_for_it))
-            echoes.push_back({ input, found.lag, held.peak_power(lag), 0 });
+        
+        
+        if (held.peaks_at(lag) && held.power(lag) > CERTAIN * noise )
+            echoes.push_back({ input, state.apparent_lag(input, lag), held.peak_power(lag), 0 });
     }
 }
 } // namespace
@@ -117,6 +113,10 @@ std::vector<echo> list_echoes(const channel& state)
     std::sort(echoes.begin(), echoes.end(), [](auto& a, auto& b) {
         return a.level_db > b.level_db;
     });
+    // A mover's shape may be shared with a weaker one, or with a still part, beside it.
+    for (size_t k = 0; k < echoes.size(); k++)
+        if (const echo e = echoes[k]; e.doppler != 0)
+            echoes.erase(std::remove_if(echoes.begin() + k + 1, echoes.end(), [=](auto& o) { return o.input == e.input && std::abs(o.lag - e.lag) <= 2; }), echoes.end());
     while (echoes.size() > MOST ||
            (!echoes.empty() && !(echoes.back().level_db > FAINTEST * echoes[0].level_db)))
         echoes.pop_back();
