@@ -43,13 +43,16 @@ public:
                              const std::string& tag,
                              bool warm_up,
                              int tx_channels,
-                             int rx_channels, int64_t automatic_length)
+                             int rx_channels,
+                             int64_t automatic_length)
         : gr::block("calibration_capture",
                     channel_ports(tx_channels, rx_channels),
                     channel_ports(tx_channels, rx_channels)),
           d_intervals(intervals),
           d_period(period),
-          d_length(checked_length(length)), d_automatic_length(automatic_length ? checked_length(automatic_length) : length),
+          d_length(checked_length(length)),
+          d_automatic_length(automatic_length ? checked_length(automatic_length)
+                                              : length),
           d_tag(tag.empty() ? pmt::PMT_NIL : pmt::mp(tag)),
           d_warm_up(warm_up),
           d_tx_channels(tx_channels),
@@ -127,11 +130,11 @@ private:
         for (const auto& [start, length] : d_intervals)
             automatic_from = std::min(automatic_from, start + length);
         for (auto& [cutter, last_request] : d_receivers) {
-            cutter.emplace(
-                kernel::refresh_schedule(d_automatic_length, d_period, d_warm_up, d_tx_channels),
-                is_automatic() ? automatic_from : kernel::NEVER,
-                cutter ? cutter->next_id() : 0,
-                d_tx_channels);
+            cutter.emplace(kernel::refresh_schedule(
+                               d_automatic_length, d_period, d_warm_up, d_tx_channels),
+                           is_automatic() ? automatic_from : kernel::NEVER,
+                           cutter ? cutter->next_id() : 0,
+                           d_tx_channels);
             for (const auto& [start, length] : d_intervals)
                 cutter->request(start, length);
             last_request = {};
@@ -313,10 +316,17 @@ calibration_capture::make(const std::vector<interval>& intervals,
                           const std::string& tag,
                           bool warm_up,
                           int tx_channels,
-                          int rx_channels, int64_t automatic_length)
+                          int rx_channels,
+                          int64_t automatic_length)
 {
-    return gnuradio::make_block_sptr<calibration_capture_impl>(
-        intervals, period, length, tag, warm_up, tx_channels, rx_channels, automatic_length);
+    return gnuradio::make_block_sptr<calibration_capture_impl>(intervals,
+                                                               period,
+                                                               length,
+                                                               tag,
+                                                               warm_up,
+                                                               tx_channels,
+                                                               rx_channels,
+                                                               automatic_length);
 }
 
 } // namespace gr::fdsic

@@ -102,8 +102,7 @@ public:
             return WORK_DONE;
         }
         const std::vector<tx_tag> tags = our_tags();
-        while (const pmt::pmt_t missed =
-                   d_inbox.take_missed(d_stream.position))
+        while (const pmt::pmt_t missed = d_inbox.take_missed(d_stream.position))
             install(missed, false);
 
         const std::vector<tag_t> rx_tags = tags_between(d_tx_channels, 0, rx_count);
@@ -127,7 +126,7 @@ public:
                 }))
                 break;
             d_stamped |= first_stamp <= done;
-            if ( !std::all_of(first, next, [this](auto& t) {
+            if (!std::all_of(first, next, [this](auto& t) {
                     return t.key != tag::DUE || is_optional(t) ||
                            d_inbox.may_pass(pmt::to_long(t.value));
                 }))
@@ -160,7 +159,7 @@ private:
             std::make_unique<kernel::estimator>(d_tx_channels, d_rx_channels, d_rate_hz);
         d_tx.assign(d_tx_channels, {});
         d_stream = {}, d_inbox = {};
-         d_stamped = false;
+        d_stamped = false;
         d_stream.tx.resize(d_tx_channels);
         d_skipped = d_taught = 0;
         d_reports.clear();
@@ -239,7 +238,8 @@ private:
                           { what, pmt::from_long(d_stream.position + ahead) } }));
     }
 
-    // A radio is not kept waiting for an automatic filter, which the tracker can do without.
+    // A radio is not kept waiting for an automatic filter, which the tracker can do
+    // without.
     bool is_optional(const tx_tag& due) const
     {
         return due.srcid == tag::AUTOMATIC && d_track && d_live.value_or(d_stamped);
@@ -320,14 +320,15 @@ private:
     try {
         if (has_field(message, "reason")) {
             d_reports[j].filter_reason = pmt::symbol_to_string(field(message, "reason"));
- d_reports[j].model_failed = has_field(message, "failed");
+            d_reports[j].model_failed = has_field(message, "failed");
             return;
         }
         kernel::receiver& receiver = d_estimator->receiver(j);
         const kernel::filter_design design = read_design(message, d_tx_channels);
         const bool automatic = pmt::to_bool(field(message, "automatic"));
         // A frozen tracker still takes the first filter that was asked for.
-        if (d_frozen && receiver.is_ready() && (!d_track || automatic || receiver.decisions().is_trusted()))
+        if (d_frozen && receiver.is_ready() &&
+            (!d_track || automatic || receiver.decisions().is_trusted()))
             return;
         auto filter = std::make_unique<kernel::calibrated_filter>(design);
         // When it comes is a matter of chance, which must not show in a tracker's output.
@@ -383,7 +384,7 @@ private:
 
     std::unique_ptr<kernel::estimator> d_estimator;
     filter_inbox d_inbox;
-    
+
     bool d_stamped = false; // rx has had a time stamp
     std::vector<tx_input> d_tx;
     int64_t d_skipped = 0, d_taught = 0; // samples

@@ -1,7 +1,5 @@
 #include "kernel/estimator.h"
 
-#include "kernel/tune.h"
-
 namespace gr::fdsic::kernel {
 
 namespace {
@@ -21,7 +19,8 @@ bool any(Items& items, Test test)
 } // namespace
 
 estimator::estimator(int tx_channels, int rx_channels, double rate_hz)
-    : d_rate_hz(rate_hz), d_frame(frame_length(rate_hz)),
+    : d_rate_hz(rate_hz),
+      d_frame(frame_length(rate_hz)),
       d_tx(tx_channels),
       d_reports(rx_channels),
       d_due(tx_channels),
@@ -73,7 +72,9 @@ const std::vector<frame_report>& estimator::process(const sample* const* tx,
         !any(d_receivers, [](auto& r) { return r->state.is_known(); }))
         for (amplifier_belief& amplifier : d_amplifiers)
             amplifier.doubt();
-    if (any(d_receivers, [](auto& r) { return r->last_verdict().risen || r->learning.has_forgotten(); })) {
+    if (any(d_receivers, [](auto& r) {
+            return r->last_verdict().risen || r->learning.has_forgotten();
+        })) {
         find_due(true);
         // tx may have become another signal, or a remote station may have joined in.
         for (transmitter& t : d_tx)
@@ -96,9 +97,9 @@ void estimator::teach(int j, const sample* rx, int count)
 {
     kernel::receiver& r = *d_receivers[j];
     if (r.knows_peaks() && !d_linear)
- teach_peaks(j);
- if (!r.begin_teaching(d_tx, rx, count))
- return;
+        teach_peaks(j);
+    if (!r.begin_teaching(d_tx, rx, count))
+        return;
     if (!any(d_receivers, [](auto& other) { return other->state.is_known(); }))
         for (amplifier_belief& amplifier : d_amplifiers)
             amplifier.doubt();
@@ -119,7 +120,8 @@ void estimator::teach_peaks(int j)
         learner pupil(d_tx.size(), d_rate_hz);
         const lesson how = d_receivers[j]->rehearse(louder, copy, pupil);
         for (size_t a = 0; a < d_tx.size() && pupil.epoch(); a++)
-            d_amplifiers[a].learn(louder[a], j, copy, pupil, how), d_amplifiers[a].apply(d_tx[a]);
+            d_amplifiers[a].learn(louder[a], j, copy, pupil, how),
+                d_amplifiers[a].apply(d_tx[a]);
         share_images();
     }
 }

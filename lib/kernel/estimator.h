@@ -39,12 +39,12 @@ private:
     void restart(int input);
     void teach(int receiver, const sample* rx, int count);
     void teach_peaks(int receiver);
- void learn_amplifiers(bool all);
+    void learn_amplifiers(bool all);
     void share_images();
     double bandwidth() const;
 
     double d_rate_hz;
- int d_frame;
+    int d_frame;
     transmitters d_tx;
     std::vector<amplifier_belief> d_amplifiers;
     std::vector<std::unique_ptr<kernel::receiver>> d_receivers;

@@ -1,7 +1,6 @@
 #include "kernel/receiver.h"
 
 #include "kernel/track/local_gains.h"
-#include "kernel/tune.h"
 
 namespace gr::fdsic::kernel {
 
@@ -9,6 +8,7 @@ namespace {
 constexpr float LARGEST = 1e14f; // a frame of larger samples would overflow its sums
 // A filter's own error is taken to be this share of the residual that it expects.
 constexpr double BETTER = 0.5;
+constexpr double SLOPE_ERROR = TOLERATED / 3; // of the floor: a smaller one is left out
 // Its error is about that of a least-squares fit to a third of a frame.
 constexpr double FILTER_DOUBT = 3;
 
@@ -21,7 +21,6 @@ channel_pointers samples_of(const transmitters& tx, int count)
     return samples;
 }
 } // namespace
-
 
 receiver::receiver(int inputs, double rate_hz)
     : state(inputs, rate_hz),
@@ -65,17 +64,22 @@ void receiver::predict_teacher(const transmitters& tx)
     d_teacher->predict(samples_of(tx, FRAME), FRAME, d_mended.data());
 }
 
-void receiver::give_lesson(const transmitters& tx, channel& to, learner& pupil, const lesson& how)
+void receiver::give_lesson(const transmitters& tx,
+                           channel& to,
+                           learner& pupil,
+                           const lesson& how)
 {
     to.predict(spectra_of(tx), FRAME, 0, d_prediction.data());
-    predicted_frame frame{ d_mended.data(), 0, d_prediction.data(), d_scratch.data(), FRAME };
+    predicted_frame frame{
+        d_mended.data(), 0, d_prediction.data(), d_scratch.data(), FRAME
+    };
     frame.compare();
     pupil.learn(to, tx, frame.rx, 0, frame.residual, FRAME, how);
 }
 
 lesson receiver::rehearse(const transmitters& tx, channel& copy, learner& pupil)
 {
-    const lesson how{ LOWEST_FLOOR, false,  d_teacher->predicted_residual };
+    const lesson how{ LOWEST_FLOOR, false, d_teacher->predicted_residual };
     predict_teacher(tx), give_lesson(tx, copy, pupil, how);
     return how;
 }
@@ -88,13 +92,20 @@ bool receiver::begin_teaching(const transmitters& tx, const sample* rx, int coun
     // An automatic filter may have fitted a remote signal, which only new samples show.
     d_teacher_residual = d_teacher->predicted_residual;
     if (!d_teacher_is_quiet) {
-        predicted_frame next{ rx, d_teacher->dc, &d_mended[FRAME - count], d_scratch.data(), count };
+        predicted_frame next{
+            rx, d_teacher->dc, &d_mended[FRAME - count], d_scratch.data(), count
+        };
         next.compare();
         d_teacher_residual = std::max(d_teacher_residual, next.whole().residual / count);
     }
-    const bool better = !state.is_known() || (d_teacher_is_quiet && learning.bandwidth() >= NARROW && d_last_power > 2 * d_teacher->predicted_residual) || learning.error(state) * d_supervisor.interference() > BETTER * d_teacher_residual;
+    const bool better =
+        !state.is_known() ||
+        (d_teacher_is_quiet && learning.bandwidth() >= NARROW &&
+         d_last_power > 2 * d_teacher->predicted_residual) ||
+        learning.error(state) * d_supervisor.interference() > BETTER * d_teacher_residual;
     // A line of tx at DC is divided between the taps and DC as each fit happens to.
-    const bool line = std::any_of(tx.begin(), tx.end(), [](auto& t) { return t.has_dc(); });
+    const bool line =
+        std::any_of(tx.begin(), tx.end(), [](auto& t) { return t.has_dc(); });
     if (better || (d_teacher_is_quiet && !line))
         d_dc.restart(d_teacher->dc), d_quiet_dc.reset();
     if (d_teacher_is_quiet)
@@ -102,7 +113,7 @@ bool receiver::begin_teaching(const transmitters& tx, const sample* rx, int coun
     if (!better)
         return d_teacher.reset(), false;
     state.clear();
-    
+
     learning.drop_epoch(), d_taught = false;
     return true;
 }
@@ -137,8 +148,7 @@ void receiver::predict(const frame_context& c)
     if (d_fixed) {
         d_fixed->predict(samples_of(c.tx, c.count), c.count, y);
     } else {
-        state.predict(
-            spectra_of(c.tx), c.count, T(41, 0.3) * TOLERATED * d_supervisor.floor(), y);
+        state.predict(spectra_of(c.tx), c.count, SLOPE_ERROR * d_supervisor.floor(), y);
     }
     d_frame = { d_given, dc(), y, d_frame.residual, c.count };
     d_frame.compare();
@@ -188,9 +198,9 @@ void receiver::listen(const frame_context& c, const sample* rx, sample* out)
         d_dc.measure(out, c.count, d_frame.dc);
     remove_phase_noise(c, d_verdict.learn && c.active && c.count >= SHORTEST_FRAME);
     if (!d_verdict.learn || d_verdict.returned)
- learning.drop_epoch();
+        learning.drop_epoch();
     if (!d_verdict.learn)
- return;
+        return;
 
     const sample* residual = out;
     if (d_smoothed) {
@@ -223,29 +233,7 @@ frame_report receiver::finish(const frame_context& c)
     const bool transmitting = c.active || whole.prediction > 2 * whole.residual;
     if (c.adaptation == mode::adaptive && transmitting && !c.spoilt)
         d_supervisor.observe(d_frame, state, learning);
-    LOG("frame %d: out %.1f dB pred %.1f learn %d risen %d rev %d dc %.2g bw %.4f gains %d err "
-        "%.1f/%.1f turn %g\n",
-        c.count,
-        10 * std::log10(whole.residual / c.count),
-        10 * std::log10(whole.prediction / c.count),
-        d_verdict.learn,
-        d_verdict.risen,
-        learning.has_revised(), std::abs(dc()), learning.bandwidth(),
-        state.gains.size(),
-        10 * std::log10(state.still.expected_error()),
-        10 * std::log10(learning.gain_error(state)),
-        state.turn);
-    if (T(99, 0) > 1)
-        for (int k = 0; k < state.gains.size(); k++)
-            LOG("     g%d type %d lag %d |a| %.2g |v| %.2g sd %.2g dop %.1f sig %.1f\n",
-                k,
-                int(state.motions[k].type),
-                state.motions[k].shape ? state.motions[k].shape->lag() : 0,
-                std::abs(state.gains.value(k)),
-                std::abs(state.gains.velocity(k)),
-                std::sqrt(state.gains.velocity_variance(k)),
-                state.gains.doppler(k) * d_rate_hz / 2 / M_PI,
-                state.motions[k].significance);
+
     d_was_known |= state.is_known();
     const int last = std::min(c.count, 64);
     d_last_power = energy(out + c.count - last, last) / last;
@@ -257,8 +245,9 @@ frame_report receiver::finish(const frame_context& c)
     // Under a tx that hops or sweeps, the taps are always a little behind what moves.
     bool mended = false;
     if (d_verdict.learn && !state.has_staying_tx() && !any_repeats(c.tx)) {
-        const local_gains errors(out, d_frame.prediction, c.count, learning.bandwidth(), true);
- errors.subtract(d_frame.prediction, out), mended = errors.left() < 1;
+        const local_gains errors(
+            out, d_frame.prediction, c.count, learning.bandwidth(), true);
+        errors.subtract(d_frame.prediction, out), mended = errors.left() < 1;
     }
     if (d_smoothed)
         d_smoother.restore_level(out, c.count, learning.bandwidth() < NARROW);

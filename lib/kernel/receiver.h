@@ -39,9 +39,13 @@ public:
     // `softness` multiplies that noise, while the amplifier is still being learnt.
     void teach(const transmitters& tx, double softness);
     void end_teaching();
-    // Under a narrow tx a frame holds few peaks, and the state learns them slowly. A quiet
-    // filter has seen more, and can show them to the amplifiers.
-    bool knows_peaks() const { return d_teacher && d_teacher_is_quiet && state.is_known() && learning.bandwidth() < NARROW; }
+    // Under a narrow tx a frame holds few peaks, and the state learns them slowly. A
+    // quiet filter has seen more, and can show them to the amplifiers.
+    bool knows_peaks() const
+    {
+        return d_teacher && d_teacher_is_quiet && state.is_known() &&
+               learning.bandwidth() < NARROW;
+    }
     // Gives the filter's lesson on any tx to a copy of the state.
     lesson rehearse(const transmitters& tx, channel& copy, learner& pupil);
 
@@ -65,8 +69,9 @@ public:
 
 private:
     sample dc() const;
- void predict_teacher(const transmitters& tx);
- void give_lesson(const transmitters& tx, channel& to, learner& pupil, const lesson& how);
+    void predict_teacher(const transmitters& tx);
+    void
+    give_lesson(const transmitters& tx, channel& to, learner& pupil, const lesson& how);
     void predict(const frame_context& c);
     void remove_phase_noise(const frame_context& c, bool measure);
 

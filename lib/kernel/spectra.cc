@@ -44,7 +44,8 @@ void project_out(const spectrum& direction, const std::vector<sample*>& signals)
             };
             const float own = along(direction.data()).real();
             for (size_t k = 0; own > 1e-20f && k < signals.size(); k++) {
-                const pack share = pack::all(along(signals[k]) * ((1 - 1 / std::sqrt(1 + own)) / own));
+                const pack share =
+                    pack::all(along(signals[k]) * ((1 - 1 / std::sqrt(1 + own)) / own));
                 for (int i = first; i < first + BAND_BINS; i += pack::SIZE)
                     (pack::at(signals[k], i) - pack::at(direction.data(), i) * share)
                         .put(signals[k], i);

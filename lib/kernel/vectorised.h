@@ -76,7 +76,10 @@ struct pack {
     {
         std::memcpy(static_cast<void*>(p + i), &v, count * sizeof(sample));
     }
-    pack first(int count) const { return at(reinterpret_cast<const sample*>(&v), 0, count); }
+    pack first(int count) const
+    {
+        return at(reinterpret_cast<const sample*>(&v), 0, count);
+    }
 
     pack operator+(const pack& b) const { return { v + b.v }; }
     pack operator-(const pack& b) const { return { v - b.v }; }
@@ -84,18 +87,24 @@ struct pack {
     pack operator*(const pack& b) const { return { v * b.re() + swapped() * b.im() }; }
     pack times_conj(const pack& b) const { return { v * b.re() - swapped() * b.im() }; }
     pack times_j() const { return { swapped() * SIGNS }; }
-    
+
     sample total() const
     {
         return { v[0] + v[4] + (v[2] + v[6]), v[1] + v[5] + (v[3] + v[7]) };
     }
     float sum() const { return total().real() + total().imag(); }
-    
+
 private:
     static constexpr floats SIGNS{ -1, 1, -1, 1, -1, 1, -1, 1 };
-    floats swapped() const { return floats{ v[1], v[0], v[3], v[2], v[5], v[4], v[7], v[6] }; }
+    floats swapped() const
+    {
+        return floats{ v[1], v[0], v[3], v[2], v[5], v[4], v[7], v[6] };
+    }
     floats re() const { return floats{ v[0], v[0], v[2], v[2], v[4], v[4], v[6], v[6] }; }
-    floats im() const { return floats{ v[1], v[1], v[3], v[3], v[5], v[5], v[7], v[7] } * SIGNS; }
+    floats im() const
+    {
+        return floats{ v[1], v[1], v[3], v[3], v[5], v[5], v[7], v[7] } * SIGNS;
+    }
 };
 
 namespace dispatch {

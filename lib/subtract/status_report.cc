@@ -113,7 +113,8 @@ std::string status_report::note(kernel::estimator& estimator) const
     };
     const auto& tx = estimator.tx();
     if (estimator.receiver(d_receiver).decisions().holds_for_a_loop())
-        add("tx is a tone or a loop, and what repeats with it in rx is taken for a remote station; recalibrate if the radio has changed instead");
+        add("tx is a tone or a loop, and what repeats with it in rx is taken for a "
+            "remote station; recalibrate if the radio has changed instead");
     else if (std::any_of(
                  tx.begin(), tx.end(), [](auto& t) { return t.repeats().nothing_new(); }))
         add("tx is a sweep, a tone or a loop, so a remote station that sent the same "
@@ -151,7 +152,7 @@ pmt::pmt_t status_report::message(const stream_status& stream,
           { "reason", pmt::mp(reason(stream)) },
           { "note", pmt::mp(note(estimator)) },
           { "model_fault", pmt::mp(model_failed ? filter_reason : "") },
-{ "sample", pmt::from_long(stream.position) },
+          { "sample", pmt::from_long(stream.position) },
           { "receiver", pmt::from_long(d_receiver) },
           { "delay", stream.tx[0].delay },
           { "delays", list_of(stream.tx, [](auto& t) { return t.delay; }) },

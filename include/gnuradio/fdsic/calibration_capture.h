@@ -32,7 +32,8 @@ public:
                      const std::string& tag = "calibrate",
                      bool warm_up = false,
                      int tx_channels = 1,
-                     int rx_channels = 1, int64_t automatic_length = 0);
+                     int rx_channels = 1,
+                     int64_t automatic_length = 0);
 };
 
 } // namespace gr::fdsic

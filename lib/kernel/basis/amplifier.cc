@@ -106,7 +106,8 @@ void amplifier_input::load(
         fill_phasor(gains, count + 2 * REACH, gain, image.turn);
         each(count + 2 * REACH, [=, g = &gains[0]](int i) { store(i, at(g, i)); });
     }
-    for (const auto& [from, to] : { std::pair(+d_x.re, +d_half.re), { d_x.im, d_half.im } })
+    for (const auto& [from, to] :
+         { std::pair(+d_x.re, +d_half.re), { d_x.im, d_half.im } })
         each(count, [x = from + REACH, half = to](int i) {
             float sum = 0;
 #pragma GCC unroll 8

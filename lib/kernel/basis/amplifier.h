@@ -39,7 +39,8 @@ struct amplifier_curve {
     std::array<sample, MEMORY_TERMS> memory{};
 };
 
-// The weights of the orders that come closest to this gain against amplitude, for a Gaussian tx.
+// The weights of the orders that come closest to this gain against amplitude, for a
+// Gaussian tx.
 std::array<double, ORDERS> orders_of(const std::function<double(double)>& gain);
 
 // One tile of tx, ready to be sent through any curve.

@@ -57,10 +57,11 @@ void transmitter::send(float bandwidth)
     if (continued)
         roll(d_earlier.tx, d_fresh);
     // Until there is an earlier signal, −tx stands for it: all of tx is then new.
-    std::transform(samples() + first, samples() + BINS, &d_earlier.tx[first], std::negate());
+    std::transform(
+        samples() + first, samples() + BINS, &d_earlier.tx[first], std::negate());
     d_repeated =
         d_repetition.push(samples() + first, d_fresh, bandwidth, &d_earlier.tx[first]);
-    if (d_repeated && !continued) 
+    if (d_repeated && !continued)
         std::transform(samples(), samples() + first, d_earlier.tx.begin(), std::negate());
     if (d_repeated)
         amplify(d_earlier, continued && !d_rescaled ? d_fresh : BINS);

@@ -46,10 +46,11 @@ public:
     void set_amplifier(const amplifier_curve& curve, const iq_image& image);
 
     // Makes the buffer as if tx had had this peak power, in unit powers.
- void stretch(float peak);
+    void stretch(float peak);
 
     // The buffer of tx as given, with zeros for NaN.
     const sample* samples() const { return d_now.tx.data(); }
+    // An edge branch holds values only in EDGE_BINS.
     const branch_spectra& sent() const { return d_sent; }
     const iq_image& image() const { return d_image; }
     const tx_level& level() const { return d_level; }

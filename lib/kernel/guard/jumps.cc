@@ -1,7 +1,5 @@
 #include "kernel/guard/jumps.h"
 
-#include "kernel/tune.h"
-
 namespace gr::fdsic::kernel {
 
 namespace {
@@ -19,7 +17,7 @@ fault classify(const tile_fit& run, double bandwidth, double usual)
     if (run.evidence(bandwidth) <= CERTAIN)
         return fault::none;
     if (std::norm(run.error()) <= GROSS)
-        return  bandwidth >= NARROW && run.explained() > SUDDEN * usual &&
+        return bandwidth >= NARROW && run.explained() > SUDDEN * usual &&
                        run.explained() > DOMINANT * run.noise()
                    ? fault::step
                    : fault::none;
@@ -80,7 +78,6 @@ complex jumps::follow(predicted_frame& frame,
 {
     complex steps = 1;
 
-    
     for (int t = 0; t < frame.tile_count(); t++) {
         tile_fit run;
         for (int k = t;
@@ -106,12 +103,6 @@ complex jumps::follow(predicted_frame& frame,
         const double turn = change.imag() / (d_since + time);
         const bool turns = std::abs(turn - d_turn) < ALIKE * std::abs(turn) &&
                            std::abs(change.real()) < std::abs(change.imag()) / 2;
-        LOG("  step at tile %d: %.3f %.3f turns %d %g\n",
-            t,
-            change.real(),
-            change.imag(),
-            turns,
-            turn);
         state.jump(factor,
                    turns ? turn : 0,
                    time,

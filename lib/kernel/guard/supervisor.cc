@@ -1,7 +1,5 @@
 #include "kernel/guard/supervisor.h"
 
-#include "kernel/tune.h"
-
 namespace gr::fdsic::kernel {
 
 namespace {
@@ -64,7 +62,6 @@ bool supervisor::try_return(const frame_context& c,
           std::max(bandwidth * c.count, 4.0) * std::log(ratio) > CERTAIN) ||
         (state.is_known() && !is_familiar(state, c.tx)))
         return false;
-    LOG("  return\n");
     state = *d_proved;
     std::copy_n(predicted.begin(), c.count, frame.prediction);
     frame.compare();
@@ -79,7 +76,7 @@ bool supervisor::is_worth_learning(const channel& state,
     return d_frame < FRAME || !state.is_known() || !learning.is_calm() ||
            power > (1 + chance) * d_usual || learning.bandwidth() < NARROW ||
            learning.error(state) > TOLERATED * floor() ||
-           d_unlearnt >= (state.gains.size() > 0 ? T(40, MOVING_GAP) : STILL_GAP);
+           d_unlearnt >= (state.gains.size() > 0 ? MOVING_GAP : STILL_GAP);
 }
 
 verdict supervisor::judge(const frame_context& c,
@@ -116,7 +113,6 @@ verdict supervisor::judge(const frame_context& c,
     d_harmful = std::clamp(
         d_harmful + (harms && state.is_known() ? c.count : -c.count), 0, HOPELESS);
     if (d_harmful == HOPELESS || !state.is_sound()) {
-        LOG("  afresh\n");
         state.clear(), d_harmful = 0;
         v.lost = !missing;
         return v;

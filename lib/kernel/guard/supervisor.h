@@ -24,11 +24,11 @@ struct frame_context {
 
 struct verdict {
     bool learn = false;
-    bool risen = false;   // the residual is far louder or quieter than it has been
-    bool stepped = false; // the gain has changed grossly
-    bool jumped = false; // it has changed at all within the frame
+    bool risen = false;    // the residual is far louder or quieter than it has been
+    bool stepped = false;  // the gain has changed grossly
+    bool jumped = false;   // it has changed at all within the frame
     bool returned = false; // to the proved state
-    bool lost = false;    // the state has been given up, though rx is loud
+    bool lost = false;     // the state has been given up, though rx is loud
 };
 
 class supervisor
@@ -51,7 +51,7 @@ public:
     void expect(double residual) { d_usual = residual; }
     // Whether a quiet interval has shown how the link is with no remote station.
     bool is_trusted() const { return d_trusted; }
- void trust(bool trusted) { d_trusted = trusted, d_loop = {}; }
+    void trust(bool trusted) { d_trusted = trusted, d_loop = {}; }
 
     double interference() const { return d_interference; }
     // The noise against the interference, as far as it can be the receiver's own.

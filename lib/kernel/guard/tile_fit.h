@@ -86,7 +86,8 @@ private:
             predicted.v += expected.v * expected.v, left.v += error.v * error.v;
             re.v += error.v * expected.v, im.v += error.v * expected.times_j().v;
         });
-        return { all.sum(),  ac.sum(), predicted.sum(), left.sum(), { re.sum(), im.sum() }, length };
+        return { all.sum(), ac.sum(), predicted.sum(), left.sum(), { re.sum(), im.sum() },
+                 length };
     }
 };
 

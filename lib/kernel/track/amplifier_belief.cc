@@ -2,7 +2,6 @@
 
 #include "kernel/priors.h"
 #include "kernel/track/image_search.h"
-#include "kernel/tune.h"
 #include <Eigen/Cholesky>
 
 namespace gr::fdsic::kernel {
@@ -18,8 +17,9 @@ constexpr int TX_IMAGE = TERMS, IMAGE_RATE = TERMS + 1,
               RX_IMAGE = TERMS + 2; // rate: a FRAME
 
 // Prior variances, against the linear part.
-constexpr double FIRST_ORDER = 1e-2, EACH_ORDER = 0.3, MEMORY_VARIANCE = 1e-4;
-constexpr double IMAGE_VARIANCE = 1e-3;
+constexpr double FIRST_ORDER = 1e-4, EACH_ORDER = 0.15; // beside Rapp's curves
+constexpr double MEMORY_VARIANCE = 1e-4;
+constexpr double IMAGE_VARIANCE = 1e-3, FIRST_ORDER_SPREAD = 1e-2;
 
 // Many radios have none of these, so each is held at zero until it is beyond chance.
 struct group {
@@ -30,6 +30,7 @@ constexpr group OPTIONAL[] = { { DIFFERENCE, ORDERS },
                                { IMAGE_RATE, 1 } };
 
 constexpr int LONGEST_WAIT = 256; // frames
+constexpr int EAGER_LESSONS = 24; // after each so many, the wait grows by a frame
 constexpr float NEAR_THE_PEAK = 0.9;
 constexpr double ROUNDING = 2e-6;         // of sums in single precision
 constexpr double ENOUGH_FOR_A_TEST = 512; // independent samples
@@ -39,12 +40,12 @@ constexpr double SECONDS_A_LESSON = 0.5e-3;
 
 Eigen::LDLT<MatrixXcd> factorise(const MatrixXcd& information, const MatrixXcd& precision)
 {
-
     return (information + precision).ldlt();
 }
 
-// Amplifiers saturate smoothly, as Rapp's curves do, and that is how a peak that has never
-// been seen is predicted. Each order may also depart from those by a little of its own.
+// Amplifiers saturate smoothly, as Rapp's curves do, and that is how a peak that has
+// never been seen is predicted. Each order may also depart from those by a little of its
+// own.
 MatrixXcd covariance_of_orders()
 {
     Eigen::Matrix<double, ORDERS, ORDERS> sum = decltype(sum)::Zero();
@@ -52,15 +53,17 @@ MatrixXcd covariance_of_orders()
     for (const double smoothness : { 1, 2, 3 }) {
         for (double saturation = 1; saturation < 8; saturation *= 1.25, curves++) {
             const auto weights = orders_of([=](double a) {
-                return std::pow(1 + std::pow(a / saturation, 2 * smoothness), -0.5 / smoothness);
+                return std::pow(1 + std::pow(a / saturation, 2 * smoothness),
+                                -0.5 / smoothness);
             });
-            const Eigen::Map<const Eigen::Matrix<double, ORDERS, 1>> curve(weights.data());
+            const Eigen::Map<const Eigen::Matrix<double, ORDERS, 1>> curve(
+                weights.data());
             sum += curve * curve.transpose();
         }
     }
     sum /= curves;
     for (int k = 0; k < ORDERS; k++)
-        sum(k, k) += T(35, 1e-4) * std::pow(T(30, 0.15), k);
+        sum(k, k) += FIRST_ORDER * std::pow(EACH_ORDER, k);
     return sum.cast<complex>();
 }
 } // namespace
@@ -74,12 +77,15 @@ amplifier_belief::amplifier_belief(int input, int receivers)
       d_past(d_mean.size()),
       d_recent(d_past)
 {
-
-    static const MatrixXcd orders = factorise(covariance_of_orders(), MatrixXcd::Zero(ORDERS, ORDERS)).solve(MatrixXcd::Identity(ORDERS, ORDERS));
+    static const MatrixXcd orders =
+        factorise(covariance_of_orders(), MatrixXcd::Zero(ORDERS, ORDERS))
+            .solve(MatrixXcd::Identity(ORDERS, ORDERS));
     d_precision(LINEAR_PART, LINEAR_PART) = 1;
     for (const int first : { MEAN, DIFFERENCE })
         d_precision.block(first, first, ORDERS, ORDERS) = orders;
-    d_precision.diagonal().segment(MEMORY_TERM, MEMORY_TERMS).setConstant(1 / MEMORY_VARIANCE);
+    d_precision.diagonal()
+        .segment(MEMORY_TERM, MEMORY_TERMS)
+        .setConstant(1 / MEMORY_VARIANCE);
 }
 
 complex amplifier_belief::rx_image(int receiver) const
@@ -90,10 +96,9 @@ complex amplifier_belief::rx_image(int receiver) const
 bool amplifier_belief::is_due(const transmitter& tx, double floor, bool risen)
 {
     const int wait = d_error > TOLERATED * floor || d_lessons < 4
-                         ? std::min<int>(d_lessons / T(31, 24), LONGEST_WAIT)
+                         ? std::min<int>(d_lessons / EAGER_LESSONS, LONGEST_WAIT)
                          : LONGEST_WAIT;
-    d_wanted = d_wanted ||
-               risen || d_elapsed >= wait * FRAME ||
+    d_wanted = d_wanted || risen || d_elapsed >= wait * FRAME ||
                tx.exceeds(NEAR_THE_PEAK * d_peak);
     return d_wanted && tx.is_active();
 }
@@ -143,7 +148,7 @@ void amplifier_belief::form_signals(const transmitter& tx,
 
     thread_local std::array<spectrum, 3> gains;
     gains[0].assign(BINS, 0);
-    add_scaled(gains[0], signals[MEAN], T(36, 0.1));
+    add_scaled(gains[0], signals[MEAN], std::sqrt(FIRST_ORDER_SPREAD));
     for (int b = 0; b < BRANCHES_PER_TX; b++) {
         gains[1 + b].assign(BINS, 0);
         add_product(gains[1 + b],
@@ -184,8 +189,7 @@ void amplifier_belief::leave_to_taps(std::vector<spectrum>& signals,
 {
     for (int run = 0; run < BINS / RUN; run++) {
         const auto level = [&](int k) { return energy(&signals[k][run * RUN], RUN); };
-        d_sounded[run] +=
-            level(LINEAR_PART) - T(33, BESIDE) * (level(MEAN) + level(TX_IMAGE));
+        d_sounded[run] += level(LINEAR_PART) - BESIDE * (level(MEAN) + level(TX_IMAGE));
         for (size_t k = 0; k < gains.size() && d_sounded[run] > 0; k++)
             std::fill_n(&gains[k][run * RUN], RUN, 0);
     }
@@ -202,7 +206,6 @@ void amplifier_belief::leave_to_taps(std::vector<spectrum>& signals,
 // Nothing that was learnt of the images holds at another rate.
 void amplifier_belief::turn_image(double turn)
 {
-    LOG("  image turns %g\n", turn);
     const int count = d_mean.size() - TX_IMAGE;
     for (equations* part : { &d_past, &d_recent }) {
         part->information.bottomRows(count).setZero(),
@@ -220,13 +223,13 @@ void amplifier_belief::learn(const transmitter& tx,
                              const lesson& how)
 {
     if (d_restarted)
- return;
+        return;
     evidence& epoch = *learning.epoch();
     thread_local std::vector<spectrum> signals(RX_IMAGE + 1, spectrum(BINS));
     learning.spend(SECONDS_A_LESSON);
     form_signals(tx, state, epoch, signals, learning.is_calm() && !how.known_noise);
     if (d_restarted)
- return;
+        return;
     std::vector<int> places(signals.size());
     std::vector<const sample*> columns;
     for (size_t k = 0; k < signals.size(); k++)
@@ -262,23 +265,12 @@ void amplifier_belief::learn(const transmitter& tx,
     d_error = covariance.cwiseProduct(fresh.information.transpose()).sum().real() /
               products(0, 0).real();
     if (!how.known_noise)
- d_peak = std::max(d_peak, tx.peak(epoch.window.count));
+        d_peak = std::max(d_peak, tx.peak(epoch.window.count));
     d_lessons++, d_elapsed = 0, d_wanted = d_line.has_value();
 
     const double before = epoch.error_energy();
     for (int k = 0; k < n; k++)
         add_scaled(epoch.error, signals[k], d_applied[places[k]] - d_mean[places[k]]);
-    LOG("  lesson %d: left %.2f error %.1f dB w1 %.4f diff %.4f mem %.4f image %.4f rx "
-        "%.4f lin %.3f\n",
-        d_lessons,
-        epoch.error_energy() / before,
-        10 * std::log10(d_error),
-        std::abs(d_mean[1]),
-        std::abs(d_mean[8]),
-        std::abs(d_mean[15]),
-        std::abs(d_mean[TX_IMAGE]),
-        std::abs(d_mean[RX_IMAGE]),
-        std::abs(d_mean[0]));
     learning.note_progress(epoch, before, epoch.error_energy(), ORDERS);
 }
 
@@ -292,14 +284,13 @@ void amplifier_belief::take(const equations& fresh, double independent, bool tes
             .real();
     };
     const double old = d_past.signal;
-    d_past.scale(old / (old + T(32, TURNOVER) * fresh.signal));
+    d_past.scale(old / (old + TURNOVER * fresh.signal));
     d_recent.add(fresh), d_independent += independent;
     const double ratio = (explained(d_recent.information) -
                           explained(d_recent.information + d_past.information)) /
                          RX_IMAGE;
     const bool surprised = test && excess_nats(ratio, RX_IMAGE) > SIGNIFICANT;
     if (surprised) {
-        LOG("  amplifier surprised %.1f\n", ratio);
         d_past.scale(share_kept(ratio, old, d_recent.signal));
         d_lessons = 0, d_peak = 0;
     }
@@ -316,7 +307,7 @@ MatrixXcd amplifier_belief::solve(double least_share)
     // signals, and the transmitter's stands for both.
     MatrixXcd precision = d_precision;
     precision.diagonal().tail(size - RX_IMAGE) +=
-        T(34, ALIKE) * all.information.diagonal().tail(size - RX_IMAGE);
+        ALIKE * all.information.diagonal().tail(size - RX_IMAGE);
     VectorXcd pull = precision * d_mean;
     pull[LINEAR_PART] = 0;
     const MatrixXcd covariance =

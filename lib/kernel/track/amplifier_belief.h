@@ -75,7 +75,7 @@ private:
         d_sounded{};       // above zero where tx itself has been sent
     double d_new_turn = 0; // of the image, that the transmitter has yet to be given
     bool d_turns = false;
-    bool d_restarted = false; // at a turn that no epoch has been predicted with yet
+    bool d_restarted = false;     // at a turn that no epoch has been predicted with yet
     std::optional<double> d_line; // a turn that the last lesson showed
 
     double d_elapsed = 0,

@@ -2,7 +2,6 @@
 #include "kernel/track/channel.h"
 
 #include "kernel/priors.h"
-#include "kernel/tune.h"
 
 namespace gr::fdsic::kernel {
 
@@ -113,12 +112,13 @@ void channel::settle()
         const bool level = m.type == kind::level;
         if (level)
             gains.shift(k, 0, { 0, -more });
-        // A level moves if it differs from the rotor, or if the rotor's turn is its doing.
+        // A level moves if it differs from the rotor, or if the rotor's turn is its
+        // doing.
         const double now = (std::norm(gains.velocity(k)) + (k == loudest) * turn * turn) /
                            (gains.velocity_variance(k) + 1e-300);
         m.significance +=
             (std::min(now, 4 * CERTAIN) - m.significance) * elapsed / m.patience;
-        if (m.significance < T(25, AT_REST))
+        if (m.significance < AT_REST)
             remove(k);
     }
 }
@@ -126,9 +126,9 @@ void channel::settle()
 int channel::add(int input, kind type, double samples)
 {
     motions.push_back(
-        { type, input, {}, std::max(T(26, 2) * samples, LEAST_PATIENCE), SIGNIFICANT });
+        { type, input, {}, std::max(2 * samples, LEAST_PATIENCE), SIGNIFICANT });
     const double power = still.taps(BRANCHES_PER_TX * input).squaredNorm();
-    gains.add(type, T(29, LARGEST_ERROR) * (type == kind::echo ? power : 1));
+    gains.add(type, LARGEST_ERROR * (type == kind::echo ? power : 1));
     return motions.size() - 1;
 }
 
@@ -136,7 +136,6 @@ int channel::add(int input, kind type, double samples)
 void channel::remove(int k)
 {
     const motion& m = motions[k];
-    LOG("  remove %d type %d\n", k, int(m.type));
     if (m.shape)
         still.take_over(m.input,
                         m.shape->taps(),
@@ -159,8 +158,9 @@ void channel::remove(int k)
 void channel::forget_motion(int input)
 {
     for (int k = motions.size() - 1; k >= 0; k--)
-        if (motions[k].input == input && (motions[k].type != kind::level ||
-            std::abs(turn) < 2 * M_PI * FASTEST_DOPPLER_HZ / d_rate_hz))
+        if (motions[k].input == input &&
+            (motions[k].type != kind::level ||
+             std::abs(turn) < 2 * M_PI * FASTEST_DOPPLER_HZ / d_rate_hz))
             remove(k);
 }
 

@@ -1,7 +1,7 @@
 // One receiver's state, and the only prediction.
 //
-//   y = rotor(t) · Σ_a e^{level_a(t)} · (still_a + Σ_k gain_k(t)·shape_k) ∗ s_a(t −
-//   delay_a(t))
+//   h_a = still_a + Σ_k gain_k(t)·shape_k
+//   y = rotor(t) · Σ_a e^{level_a(t)} · h_a ∗ s_a(t − delay_a(t))
 //
 // and its I/Q image. Level, delay and echoes have a place in the Kalman filter only while
 // they are seen to move, so a channel that holds still takes in no noise by them.
@@ -33,7 +33,8 @@ public:
     int inputs() const { return d_paths.size(); }
     bool is_known() const { return still.count() > 0; }
 
-    // The last `count` samples. A slope that adds less than `least_share` is left out.
+    // The last `count` samples, rounded up to whole packs. A slope that adds less than
+    // `least_share` is left out.
     void
     predict(const sent_spectra& sent, int count, double least_share, sample* out) const;
     // out = in / rotor(t), for the last `count` samples.

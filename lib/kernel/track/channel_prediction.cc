@@ -57,7 +57,8 @@ bool channel::add_path(
                              pack::all(sample(velocity)) };
     }
     const bool slopes = change * count * count / 12 > least * power;
-    const bool delayed = delay.value != 0.0, common_moves = delay.velocity != 0.0 || level.velocity != 0.0;
+    const bool delayed = delay.value != 0.0,
+               common_moves = delay.velocity != 0.0 || level.velocity != 0.0;
     const complex gain = std::exp(level.value);
     if (delayed)
         fill_delay(w.factor, delay.value, gain);
@@ -79,7 +80,8 @@ bool channel::add_path(
                     step(p, first + p * pack::SIZE);
             };
             pack response[RUN], rate[RUN];
-            each_of_run([&](int p, int i) { response[p] = pack::at(held, i), rate[p] = pack{}; });
+            each_of_run(
+                [&](int p, int i) { response[p] = pack::at(held, i), rate[p] = pack{}; });
             for (const mover_term* term = terms; term < terms + moving; term++)
                 each_of_run([&](int p, int i) {
                     const pack shape = pack::at(term->response, i);
@@ -97,7 +99,8 @@ bool channel::add_path(
                     return;
                 pack v = signal * rate[p];
                 if (common_moves)
-                    v = v + y * (pack::all(drift) + pack::at(derivative, i) * pack::all(slide));
+                    v = v + y * (pack::all(drift) +
+                                 pack::at(derivative, i) * pack::all(slide));
                 (sloped ? v + pack::at(slope, i) : v).put(slope, i);
             });
         }

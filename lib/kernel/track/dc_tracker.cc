@@ -43,8 +43,7 @@ void dc_tracker::measure(const sample* residual, int count, sample used)
     const double weight = count / spread;
     d_weight = d_weight * (1 - 1.0 / MEMORY_FRAMES) + weight;
     const double share = weight / d_weight;
-    const complex square =
-        squares / double(count) - offset * offset;
+    const complex square = squares / double(count) - offset * offset;
     d_lagged += (((mean - d_mean) * std::conj(d_last - d_mean)).real() * (d_frames > 1) -
                  d_lagged) *
                 share;
@@ -96,7 +95,10 @@ void dc_tracker::conclude()
                             (1 + likeness) / (1 - likeness);
     // The mean of a narrow signal is slow to vanish, so one within chance counts as none.
     const complex change = mean - complex(d_expected);
-    const double shown = d_frames < LEAST_FRAMES ? 0 : 1 - std::pow(3 * variance / (std::norm(change) + 1e-300), 2);
+    const double shown =
+        d_frames < LEAST_FRAMES
+            ? 0
+            : 1 - std::pow(3 * variance / (std::norm(change) + 1e-300), 2);
     d_value = d_expected + sample(change * std::max(shown, 0.0));
 }
 

@@ -14,7 +14,7 @@ public:
     void restart(sample expected);
 
     sample value() const { return d_value; }
-    
+
     // Some of the mean may be a remote station's carrier, and is left in.
     bool is_ambiguous() const { return d_ambiguous; }
 

@@ -95,12 +95,12 @@ void list_path(const channel& state, int input, std::vector<echo>& echoes)
             { input, state.apparent_lag(input, lag), power, doppler / (2 * M_PI) });
     }
     const profile held(still, window);
-    
+
     for (int lag = 1 - EARLY_TAPS; lag < LATE_TAPS - 1; lag++) {
-        
-        
-        if (held.peaks_at(lag) && held.power(lag) > CERTAIN * noise )
-            echoes.push_back({ input, state.apparent_lag(input, lag), held.peak_power(lag), 0 });
+
+        if (held.peaks_at(lag) && held.power(lag) > CERTAIN * noise)
+            echoes.push_back(
+                { input, state.apparent_lag(input, lag), held.peak_power(lag), 0 });
     }
 }
 } // namespace
@@ -116,7 +116,13 @@ std::vector<echo> list_echoes(const channel& state)
     // A mover's shape may be shared with a weaker one, or with a still part, beside it.
     for (size_t k = 0; k < echoes.size(); k++)
         if (const echo e = echoes[k]; e.doppler != 0)
-            echoes.erase(std::remove_if(echoes.begin() + k + 1, echoes.end(), [=](auto& o) { return o.input == e.input && std::abs(o.lag - e.lag) <= 2; }), echoes.end());
+            echoes.erase(std::remove_if(echoes.begin() + k + 1,
+                                        echoes.end(),
+                                        [=](auto& o) {
+                                            return o.input == e.input &&
+                                                   std::abs(o.lag - e.lag) <= 2;
+                                        }),
+                         echoes.end());
     while (echoes.size() > MOST ||
            (!echoes.empty() && !(echoes.back().level_db > FAINTEST * echoes[0].level_db)))
         echoes.pop_back();

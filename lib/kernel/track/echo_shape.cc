@@ -1,7 +1,6 @@
 #include "kernel/track/echo_shape.h"
 
 #include "kernel/priors.h"
-#include "kernel/tune.h"
 #include <Eigen/Cholesky>
 
 namespace gr::fdsic::kernel {
@@ -22,7 +21,7 @@ echo_shape::echo_shape(double lag)
         const double window =
             std::cos(M_PI / 2 * std::min(std::abs(x) / (REACH + 1), 1.0));
         d_taps[i] = (x == 0 ? 1 : std::sin(M_PI * x) / (M_PI * x)) * window * window;
-        d_precision[i] = std::pow(1 + x * x / 4, 2) / T(22, UNLIKE);
+        d_precision[i] = std::pow(1 + x * x / 4, 2) / UNLIKE;
     }
     d_start = d_taps;
     to_response(d_taps, first_lag(), d_response);
@@ -52,13 +51,12 @@ void echo_shape::add(const spectrum& sent,
 
 bool echo_shape::is_due() const
 {
-    return d_news > std::max(T(23, DUE) * d_known, SIGNIFICANT) ||
-           d_frames >= LONGEST_WAIT;
+    return d_news > std::max(DUE * d_known, SIGNIFICANT) || d_frames >= LONGEST_WAIT;
 }
 
 void echo_shape::solve(double kept)
 {
-    kept *= d_known / (d_known + T(24, TURNOVER) * d_news + 1e-300);
+    kept *= d_known / (d_known + TURNOVER * d_news + 1e-300);
     d_information *= kept, d_gradient *= kept, d_weight *= std::max(kept, 0.5);
     d_known = kept * d_known + d_news;
     spectrum gradient(BINS), information(BINS);

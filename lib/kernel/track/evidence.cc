@@ -1,6 +1,5 @@
 #include "kernel/track/evidence.h"
 #include "kernel/track/local_gains.h"
-#include "kernel/tune.h"
 
 namespace gr::fdsic::kernel {
 
@@ -71,7 +70,7 @@ double evidence::weigh_time(const spectrum& residual,
     return variance / heard / in_a_bin;
 }
 
-// A band's noise is that under tx, which may fill only a few of its bins.
+// Each band's noise, in the bins that tx fills.
 per_band<double> evidence::measure_bands(double per_bin)
 {
     alignas(64) float power[BINS]{};
@@ -103,7 +102,8 @@ per_band<double> evidence::measure_bands(double per_bin)
         const double now = std::max(left / (group * BAND_BINS), under_tx / z);
         const double independent = std::max(1.5 * z * z / squares * samples / BINS, 1.0);
         // A new level is known from few samples, so it is taken to be higher.
-        const double before = T(71,DEEPEST_FADE) * d_noise[first] > now ? d_noise[first] : now * 4 / independent;
+        const double before =
+            DEEPEST_FADE * d_noise[first] > now ? d_noise[first] : now * 4 / independent;
         const double share = std::min(independent / INDEPENDENT, 1.0);
         std::fill_n(&sparse[first], group, share < 0.5);
         std::fill_n(&d_noise[first],
@@ -114,8 +114,7 @@ per_band<double> evidence::measure_bands(double per_bin)
     for (int apart = 0; apart < BANDS; apart++) {
         const float bands = std::max(std::min(apart, BANDS - apart) / float(group), 1.0f);
         const float square = bands * bands;
-        reach[apart] =
-            apart == 0 ? 0 : T(60, TX_LEAKAGE) / group / (square * square * bands);
+        reach[apart] = apart == 0 ? 0 : TX_LEAKAGE / group / (square * square * bands);
     }
     std::array<float, 2 * BANDS> twice;
     for (int band = 0; band < 2 * BANDS; band++)
@@ -129,15 +128,16 @@ per_band<double> evidence::measure_bands(double per_bin)
     bandwidth = std::clamp(
         2 * all * all / all_squares / BINS - 2.0 / window.count, 0.5 / window.count, 1.0);
 
-    // One line of a tx made of tones cannot tell its own error from noise. Those that happen
-    // to fit would take all the weight, so none counts as quieter than most.
+    // Under a tx of separate tones, each band's noise rests on about one sample, and a
+    // band that fits by chance would take all the weight. So each gets at least the upper
+    // quartile.
     per_band<double> noise = d_noise;
     std::vector<double> lines;
     const float best = *std::max_element(d_power.begin(), d_power.end());
     for (int band = 0; band < BANDS; band++)
         if ((sparse[band] &= d_power[band] > FAINT * best))
             lines.push_back(noise[band]);
-    const auto most = lines.begin() + std::min<size_t>(lines.size() * T(63, 0.75), lines.size());
+    const auto most = lines.begin() + lines.size() * 3 / 4;
     if (lines.size() > 3) {
         std::nth_element(lines.begin(), most, lines.end());
         for (int band = 0; band < BANDS; band++)
@@ -157,7 +157,8 @@ bool evidence::measure(const spectrum& residual,
                        const transmitters& tx,
                        const std::vector<int>& lags,
                        double least,
-                       std::optional<double> known, bool sweeping)
+                       std::optional<double> known,
+                       bool sweeping)
 {
     window.count = count;
     const double per_bin = weigh_time(residual, tx, lags, known.has_value());
@@ -178,11 +179,13 @@ bool evidence::measure(const spectrum& residual,
     double share = 1;
     for (size_t a = 0; a < tx.size() && !known; a++)
         if (!tx[a].is_partly_repeated())
-            share = std::min(
-                share,
-                local_gains(
-                    &residual[first], tx[a].samples() + first - lags[a], count, bandwidth, sweeping)
-                    .left());
+            share = std::min(share,
+                             local_gains(&residual[first],
+                                         tx[a].samples() + first - lags[a],
+                                         count,
+                                         bandwidth,
+                                         sweeping)
+                                 .left());
     if (share < 1) {
         const double white = share * energy(&residual[first], count) / count;
         for (double& level : noise)
@@ -200,13 +203,11 @@ bool evidence::measure(const spectrum& residual,
                 information += d_power[band] / std::max(noise[band], least);
     for (int band = 0; band < BANDS; band++) {
         const double capped =
-            d_power[band] > FAINT * best ? 0 : T(61, QUIETEST) * power / information;
+            d_power[band] > FAINT * best ? 0 : QUIETEST * power / information;
         if (!std::isfinite(noise[band]))
             return d_noise = {}, false;
-        whitening[band] = 1 / std::sqrt(BINS * std::max(noise[band], least));
-        tx_whitening[band] =
-            d_sounded[band] / std::sqrt(BINS * std::max({ noise[band], least, capped }));
         whitening[band] = 1 / std::sqrt(BINS * std::max({ noise[band], least, capped }));
+        tx_whitening[band] = d_sounded[band] * whitening[band];
     }
     scale_bands(error, whitening);
     return true;

@@ -27,7 +27,8 @@ public:
                  const transmitters& tx,
                  const std::vector<int>& lags,
                  double least,
-                 std::optional<double> known = {}, bool sweeping = false);
+                 std::optional<double> known = {},
+                 bool sweeping = false);
 
     spectrum& branch(int b) { return sent[b / BRANCHES_PER_TX][b % BRANCHES_PER_TX]; }
     // Of the error, as if it had not been whitened.

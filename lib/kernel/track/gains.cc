@@ -1,7 +1,6 @@
 #include "kernel/track/gains.h"
 
 #include "kernel/priors.h"
-#include "kernel/tune.h"
 #include <Eigen/LU>
 
 namespace gr::fdsic::kernel {
@@ -10,6 +9,12 @@ using Eigen::Matrix3cd, Eigen::MatrixXcd, Eigen::VectorXcd;
 
 namespace {
 constexpr complex J(0, 1);
+// Process noise: at first against the error that was found, at least against the
+// acceleration's variance, and at most against the value's.
+constexpr double FIRST_NOISE = 0.01, LEAST_NOISE = 1e-3, MOST_NOISE = 4;
+constexpr double LEAST_DISPERSION = 1e-3; // of innovations, against what is expected
+// The speeds of the process noise and of the Doppler, against that of the value.
+constexpr double ADAPTATION = 2, DOPPLER_GAIN = 0.25;
 constexpr double FASTEST_TURN = 1; // radians between two updates
 } // namespace
 
@@ -34,14 +39,14 @@ void gains::remove(int k)
 
 void gains::loosen(const VectorXcd& direction, double samples)
 {
-    const double deviations[] = { 3, T(0, 3) / samples, T(1, 1) / (samples * samples) };
+    const double deviations[] = { 3, 3 / samples, 1 / (samples * samples) };
     for (int i = 0; i < size(); i++) {
         for (int k = 0; k < size(); k++)
             for (int n = 0; n < 3; n++)
                 d_covariance(3 * i + n, 3 * k + n) +=
                     direction[i] * std::conj(direction[k]) * std::pow(deviations[n], 2);
         d_each[i].process_noise +=
-            T(2, 0.01) * std::norm(direction[i]) / std::pow(samples, 5);
+            FIRST_NOISE * std::norm(direction[i]) / std::pow(samples, 5);
     }
 }
 
@@ -56,8 +61,8 @@ void gains::coast(double t)
     for (int k = 0; k < size(); k++) {
         complex& v = d_mean[3 * k + 1];
         complex kept = d_each[k].type == kind::level   ? J * v.imag()
-                             : d_each[k].type == kind::delay ? v.real()
-                                                             : complex();
+                       : d_each[k].type == kind::delay ? v.real()
+                                                       : complex();
         if (std::norm(kept) < CERTAIN * velocity_variance(k))
             kept = 0;
         d_covariance(3 * k + 1, 3 * k + 1) += std::norm(v - kept);
@@ -177,15 +182,15 @@ void gains::adapt(int k, complex step, double before, double after)
     const double share = std::clamp(1 - after / before, 1e-12, 1.0);
     complex innovation = step / std::sqrt(share * before);
     m.dispersion += (std::norm(innovation) - m.dispersion) * share / 8;
-    innovation /= std::sqrt(std::max(m.dispersion, T(3, 1e-3)));
+    innovation /= std::sqrt(std::max(m.dispersion, LEAST_DISPERSION));
     const double lag =
-        T(4, 2) * std::sqrt(share) * (innovation * std::conj(m.trend)).real();
+        ADAPTATION * std::sqrt(share) * (innovation * std::conj(m.trend)).real();
     m.trend = (1 - share) * m.trend + std::sqrt(share * (2 - share)) * innovation;
     const double acceleration = std::abs(d_covariance(3 * k + 2, 3 * k + 2));
-    m.process_noise = std::min(
-        std::max(m.process_noise * std::exp(std::clamp(lag - T(5, 0) * share, -1.0, 1.0)),
-                 T(6, 1e-3) * acceleration * share / d_interval),
-        T(7, 4) * after / std::pow(d_interval, 5));
+    m.process_noise =
+        std::min(std::max(m.process_noise * std::exp(std::clamp(lag, -1.0, 1.0)),
+                          LEAST_NOISE * acceleration * share / d_interval),
+                 MOST_NOISE * after / std::pow(d_interval, 5));
     if (m.type == kind::echo)
         follow_doppler(k, share);
 }
@@ -196,9 +201,9 @@ void gains::follow_doppler(int k, double share)
     motion& m = d_each[k];
     const complex v = d_mean[3 * k + 1],
                   acceleration = J * m.doppler * v + d_mean[3 * k + 2];
-    m.turning += ((acceleration * std::conj(v)).imag() - m.turning) * share * T(8, 0.25);
-    m.speed +=
-        (std::norm(v) + T(9, 4) * velocity_variance(k) - m.speed) * share * T(8, 0.25);
+    m.turning +=
+        ((acceleration * std::conj(v)).imag() - m.turning) * share * DOPPLER_GAIN;
+    m.speed += (std::norm(v) + 4 * velocity_variance(k) - m.speed) * share * DOPPLER_GAIN;
     const double fastest = FASTEST_TURN / d_interval;
     const double doppler = std::clamp(m.turning / (m.speed + 1e-300), -fastest, fastest);
     Matrix3cd split = Matrix3cd::Identity();

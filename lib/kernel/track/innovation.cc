@@ -1,7 +1,6 @@
 #include "kernel/track/innovation.h"
 
 #include "kernel/priors.h"
-#include "kernel/tune.h"
 #include <Eigen/Cholesky>
 #include <numeric>
 
@@ -43,7 +42,7 @@ public:
             (1 + 1e-4) * products(index, index).real() - shared.dot(along).real() + 1e-30;
         finding found{ std::norm(gradient) / own, 0, type, 0, VectorXcd(d_count + 1) };
         const complex error =
-            gradient / std::max(own, T(50, DISTINCT) * products(index, index).real());
+            gradient / std::max(own, DISTINCT * products(index, index).real());
         found.error << -along * error, error;
         return found;
     }
@@ -122,7 +121,8 @@ innovation test_innovation(const spectrum& gradient,
                            const spectrum& response,
                            const VectorXcd& taps,
                            const std::vector<motion_view>& moving,
-                           double gain_error, int reach)
+                           double gain_error,
+                           int reach)
 {
     // An innovation holds the old belief's error as well as the new frames' noise.
     per_band<float> trust;
@@ -164,7 +164,7 @@ innovation test_innovation(const spectrum& gradient,
     if (count > 0 && excess_nats(present.nats / expected, count) > SIGNIFICANT) {
         result.excess = present.nats - expected;
         result.strongest = {
-            result.excess, 0, {}, 0, projection(products, count, T(50, DISTINCT)).fitted
+            result.excess, 0, {}, 0, projection(products, count, DISTINCT).fitted
         };
     }
     scratch = error;
@@ -178,7 +178,9 @@ innovation test_innovation(const spectrum& gradient,
     std::array<bool, TAPS> watched{};
     int peak = 0;
     for (int tap = 0; tap < TAPS; tap++) {
-        const float power = std::abs(tap - EARLY_TAPS) > reach ? 0 : std::norm(lags[bin_of(tap - EARLY_TAPS)]);
+        const float power = std::abs(tap - EARLY_TAPS) > reach
+                                ? 0
+                                : std::norm(lags[bin_of(tap - EARLY_TAPS)]);
         if (power > std::norm(lags[bin_of(peak)]))
             peak = tap - EARLY_TAPS;
         if (power > bar || taps[tap] != 0.0)
@@ -202,7 +204,7 @@ innovation test_innovation(const spectrum& gradient,
         const finding common = present.with(products, k, type);
         // Under a narrow tx an echo looks like a slide, and is the safer guess.
         const double rival =
-            type == kind::level ? T(51, SIMPLER) * best.nats : best.nats / SIMPLER;
+            type == kind::level ? SIMPLER * best.nats : best.nats / SIMPLER;
         if (common.nats > std::max(SIGNIFICANT, rival) &&
             std::none_of(
                 moving.begin(), moving.end(), [=](auto& m) { return m.type == type; }))

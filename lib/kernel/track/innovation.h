@@ -42,7 +42,8 @@ innovation test_innovation(const spectrum& gradient,
                            const spectrum& response,
                            const Eigen::VectorXcd& taps,
                            const std::vector<motion_view>& moving,
-                           double gain_error, int reach);
+                           double gain_error,
+                           int reach);
 
 // The log-likelihood ratio for `count` normalised innovations whose mean power is
 // `ratio`.

@@ -1,7 +1,6 @@
 #include "kernel/track/learner.h"
 
 #include "kernel/priors.h"
-#include "kernel/tune.h"
 
 namespace gr::fdsic::kernel {
 
@@ -13,6 +12,7 @@ constexpr int REVIEW_FRAMES = 8, LONGEST_REVIEW_FRAMES = 32;
 // Reviews: within which a second finding confirms the first, and for a new shape to
 // settle.
 constexpr int SUSPICION = 16, REST = 2;
+constexpr double PROGRESS = 1.3; // by which a round must lower the residual, for another
 constexpr double SECONDS_A_MULTIPLICATION = 0.5e-9;
 } // namespace
 
@@ -44,7 +44,7 @@ void learner::learn(channel& state,
     if (!state.is_known()) {
         const double rms = std::sqrt(energy(residual, count) / count);
         if (!(rms > 0))
- return drop_epoch();
+            return drop_epoch();
         if (std::abs(std::log10(std::abs(state.rotor) / rms)) > 3) {
             state.clear(), state.rotor = rms;
             d_pending = 0, d_learnt = 0;
@@ -100,7 +100,8 @@ bool learner::measure(const channel& state,
     const double least = LOWEST_FLOOR * unit * energy(&d_rx[END - count], count) / count;
     const auto known =
         how.known_noise ? std::optional(*how.known_noise * unit) : std::nullopt;
-    if (!frame.measure(d_residual, count, tx, lags, least + 1e-20, known, !state.has_staying_tx()))
+    if (!frame.measure(
+            d_residual, count, tx, lags, least + 1e-20, known, !state.has_staying_tx()))
         return false;
     for (int b = 0; b < BRANCHES_PER_TX * state.inputs(); b++)
         state.carry(b / BRANCHES_PER_TX, frame.time, frame.tx_whitening, frame.branch(b));
@@ -195,23 +196,11 @@ bool learner::review(channel& state, const lesson& how)
     const review_result found = state.still.review({ state.moving(),
                                                      d_prior_gain_error,
                                                      d_frame_samples,
-                                                     T(70,0.5) * TOLERATED * how.floor });
+                                                     TOLERATED / 2 * how.floor });
     d_excess += (found.excess - d_excess) / (found.excess > d_excess ? 1 : 2);
     d_calm = found.excess == 0, d_forgot |= found.forgot;
     d_suspicion = std::max(d_suspicion - 1, 0), d_rest = std::max(d_rest - 1, 0);
     const finding& f = found.strongest;
-    if (!d_calm)
-        LOG("  review %g samples: excess %.1f dB forgot %d nats %.0f input %d type %d "
-            "lag %.2f susp %d rest %d\n",
-            found.samples,
-            10 * std::log10(found.excess),
-            found.forgot,
-            f.nats,
-            f.input,
-            f.type ? int(*f.type) : -1,
-            f.lag,
-            d_suspicion,
-            d_rest);
     // A narrow tx cannot tell a slide from a turn.
     if (f.nats == 0 || (f.type == kind::delay && d_bandwidth < NARROW))
         return found.forgot;
@@ -223,7 +212,7 @@ bool learner::review(channel& state, const lesson& how)
     // A round that is repeated shows nothing of time.
     if (elapsed > 0 && d_suspicion > 0 && d_rest == 0 && state.is_known() &&
         state.follow(f, samples))
-        d_rest = T(27, REST) + 1;
+        d_rest = REST + 1;
     d_suspicion = elapsed > 0 ? SUSPICION : 0;
     return true;
 }
@@ -233,15 +222,15 @@ void learner::learn_still(channel& state, const lesson& how)
     still_taps& still = state.still;
     d_bandwidth +=
         (d_epoch.bandwidth - d_bandwidth) / (d_epoch.bandwidth < d_bandwidth / 2 ? 1 : 4);
-    
+
     const bool urgent = std::exchange(d_urgent, false);
- 
+
     for (const int input : still.add(d_epoch))
         state.forget_motion(input);
     d_gain_variance = how.gain_noise + d_excess +
                       (state.gains.size() > 0 ? d_prior_gain_error : 0) + 1e-30;
     for (int a = 0; a < state.inputs(); a++)
-        d_gain_variance += T(43, 1) * still.doubt(a);
+        d_gain_variance += still.doubt(a);
     d_must_solve |= still.is_due() || how.known_noise;
     d_calm &= !how.known_noise;
     if (!how.known_noise &&
@@ -249,7 +238,8 @@ void learner::learn_still(channel& state, const lesson& how)
          still.unreviewed_samples() >= REVIEW_FRAMES * d_frame_samples ||
          d_since_review >= LONGEST_REVIEW_FRAMES * d_frame_samples))
         d_must_solve |= review(state, how);
-    // The quiet samples before a change outweigh those after it, so the next epoch is reviewed too.
+    // The quiet samples before a change outweigh those after it, so the next epoch is
+    // reviewed too.
     d_calm &= !urgent;
     if (!d_must_solve || !(may_spend() || how.known_noise))
         return;
@@ -267,11 +257,6 @@ void learner::learn_still(channel& state, const lesson& how)
     add_prediction(1);
     spend(SECONDS_A_MULTIPLICATION * still.solve(NEGLIGIBLE * how.floor));
     add_prediction(-1);
-    LOG("  solve: %d taps, error %.1f dB, left %.2f credit %.3f\n",
-        still.count(),
-        10 * std::log10(still.expected_error()),
-        d_epoch.error_energy() / before,
-        d_credit);
     note_progress(
         d_epoch, before, d_epoch.error_energy(), still.freedom(d_epoch.bandwidth));
 }
@@ -286,7 +271,7 @@ void learner::note_progress(const evidence& frame,
     const double spare = independent - std::min(2.0 * parameters, independent / 2);
     if (!(spare * std::log(before / after) > CERTAIN + parameters))
         return;
-    d_revised |= before > 2 * after, d_progressed |= before > T(42, 1.3) * after;
+    d_revised |= before > 2 * after, d_progressed |= before > PROGRESS * after;
 }
 
 double learner::gain_error(const channel& state) const

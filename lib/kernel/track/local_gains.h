@@ -13,7 +13,9 @@ public:
     // however slowly, no remote signal stays with it for long.
     local_gains(const sample* residual,
                 const sample* signal,
-                int count, double bandwidth, bool sweeping = false);
+                int count,
+                double bandwidth,
+                bool sweeping = false);
 
     // The share of the residual that they leave, or 1 if they show nothing.
     double left() const { return d_left; }

@@ -92,7 +92,8 @@ void normal_equations::gradient(int branch, const responses& now, spectrum& out)
 
 void normal_equations::forget(const band_levels& kept, const responses& now)
 {
-    // The pull may shrink no less than the information in any direction, or it would overshoot.
+    // The pull may shrink no less than the information in any direction, or it would
+    // overshoot.
     per_band<float> least = kept[0];
     for (const per_band<float>& own : kept)
         for (int band = 0; band < BANDS; band++)

@@ -1,7 +1,6 @@
 #include "kernel/track/sparse_solve.h"
 
 #include "kernel/priors.h"
-#include "kernel/tune.h"
 
 namespace gr::fdsic::kernel {
 
@@ -51,11 +50,9 @@ class toeplitz_blocks
 public:
     explicit toeplitz_blocks(const normal_equations& equations)
     {
-        
         for (int b = 0; b < equations.branches(); b++)
             for (int a = 0; a <= b; a++)
-                d_lags.push_back(
-                    to_lags(equations.information(a, b), a == b));
+                d_lags.push_back(to_lags(equations.information(a, b), a == b));
     }
 
     complex operator()(tap_place p, tap_place q) const
@@ -95,12 +92,13 @@ sparse_solution solve_sparse(const normal_equations& equations,
     }
     for (int i = 0; i < size; i++) {
         const double apart = candidates[i].lag - candidates[strongest].lag;
-        own[i] += 1e-11 * own[i] + 1 / ((T(10, ECHO_POWER) + 1 / (1 + T(76,4) * apart * apart)) * prior + 1e-300);
+        own[i] += 1e-11 * own[i] +
+                  1 / ((ECHO_POWER + 1 / (1 + std::pow(2 * apart, 2))) * prior + 1e-300);
     }
 
     const std::vector<double> whole = own;
 
- sparse_solution solution;
+    sparse_solution solution;
     std::vector<column> factor;
     std::vector<int> chosen;
     std::vector<complex> weights;
@@ -125,10 +123,10 @@ sparse_solution solve_sparse(const normal_equations& equations,
         for (int i = 0; i < size; i++) {
             next.set(i, i == best ? root : next[i] / root);
             own[i] = std::max(own[i] - std::norm(next[i]), 1e-12 * whole[i]);
- if (candidates[i].branch / BRANCHES_PER_TX ==
+            if (candidates[i].branch / BRANCHES_PER_TX ==
                     pivot.branch / BRANCHES_PER_TX &&
-                std::abs(candidates[i].lag - pivot.lag) <= T(11, NEIGHBOURS))
-                threshold[i] = std::min(threshold[i], T(12, PLAUSIBLE));
+                std::abs(candidates[i].lag - pivot.lag) <= NEIGHBOURS)
+                threshold[i] = std::min(threshold[i], PLAUSIBLE);
         }
         gradient.subtract(next, weight);
         own[best] = INFINITY;

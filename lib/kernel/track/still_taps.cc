@@ -1,13 +1,12 @@
 #include "kernel/track/still_taps.h"
 
 #include "kernel/priors.h"
-#include "kernel/tune.h"
 
 namespace gr::fdsic::kernel {
 
 namespace {
-constexpr double DUE = 0.4; // the unsolved share of the information, where tx is now
-constexpr int REACH = 12;   // of the candidates around a tap in use, or a peak
+constexpr double DUE = 0.4;     // the unsolved share of the information, where tx is now
+constexpr int REACH = 12;       // of the candidates around a tap in use, or a peak
 constexpr double STRONG = 1e-3; // of the strongest tap: the alias of a weaker one is lost
 
 per_band<float> levels_of(const std::vector<normal_equations*>& parts, int input)
@@ -19,7 +18,6 @@ per_band<float> levels_of(const std::vector<normal_equations*>& parts, int input
     return sum;
 }
 } // namespace
-
 
 still_taps::still_taps(int inputs)
     : d_past(inputs),
@@ -38,7 +36,10 @@ std::vector<int> still_taps::add(evidence& frame)
     std::vector<int> moved;
     bool forgets = false;
     for (size_t a = 0; a < d_bands.size(); a++) {
-        const band_verdict verdict = d_bands[a].take(frame.sent[a][0], frame.whitening, levels_of({ &d_past, &d_batch, &d_recent }, a));
+        const band_verdict verdict =
+            d_bands[a].take(frame.sent[a][0],
+                            frame.whitening,
+                            levels_of({ &d_past, &d_batch, &d_recent }, a));
         kept.push_back(verdict.kept), forgets |= verdict.forgets;
         if (verdict.moved)
             moved.push_back(a);
@@ -64,22 +65,24 @@ review_result still_taps::test(const normal_equations& fresh,
     double information = 1e-300;
     for (size_t a = 0; a < moving.size(); a++) {
         const int main = BRANCHES_PER_TX * a;
-        
+
         fresh.gradient(main, d_responses, gradient);
         const innovation found =
             test_innovation(gradient,
                             fresh.information(main, main),
                             fresh.levels()[a],
-                            levels_of(old, a), d_responses[main],
+                            levels_of(old, a),
+                            d_responses[main],
                             d_taps[main],
                             moving[a],
-                            expected.gain_error * expected.frame / fresh.samples(), d_shortest / 2);
+                            expected.gain_error * expected.frame / fresh.samples(),
+                            d_shortest / 2);
         kept[a] = found.kept, result.forgot |= found.forgets;
         result.excess += found.excess, information += found.information;
         if (found.strongest.nats > result.strongest.nats)
             result.strongest = found.strongest, result.strongest.input = a;
     }
-     result.excess = std::min(result.excess / information, 1.0);
+    result.excess = std::min(result.excess / information, 1.0);
     if (result.excess < expected.least_share)
         return {};
     for (normal_equations* part : old)
@@ -92,7 +95,6 @@ review_result still_taps::test(const normal_equations& fresh,
 // whole batch is tested too, each time that it has doubled.
 review_result still_taps::review(const expectation& expected)
 {
-    
     const review_result recent = test(d_recent, { &d_past, &d_batch }, expected);
 
     d_reviewed = std::max(d_reviewed, d_recent.samples());
@@ -108,7 +110,8 @@ bool still_taps::is_due() const
     for (size_t a = 0; a < d_lags.size(); a++) {
         double news = 0, all = 0;
         for (int band = 0; band < BANDS; band++) {
-            const double now = d_recent.levels()[a][band], fresh = d_batch.levels()[a][band] + now;
+            const double now = d_recent.levels()[a][band],
+                         fresh = d_batch.levels()[a][band] + now;
             news += now * fresh / (fresh + d_past.levels()[a][band] + 1e-300), all += now;
         }
         if (news > DUE * all)
@@ -169,7 +172,7 @@ double still_taps::solve(double least_share)
     for (size_t a = 0; a < kept.size(); a++)
         for (int band = 0; band < BANDS; band++)
             kept[a][band] /=
-                kept[a][band] + T(21, TURNOVER) * d_batch.levels()[a][band] + 1e-30f;
+                kept[a][band] + TURNOVER * d_batch.levels()[a][band] + 1e-30f;
     d_past.forget(kept, d_responses);
     d_past.absorb(d_batch), d_reviewed = 0, d_shortest = FRAME;
 

@@ -30,7 +30,7 @@ public:
 
     // Returns the transmitters that have moved to another band.
     std::vector<int> add(evidence& frame);
-    
+
     // Tests the frames since the last review, and forgets what they contradict.
     review_result review(const expectation& expected);
     // Enough has come in to be worth a solve.
@@ -69,8 +69,9 @@ private:
     // Up to the last solve, from there to the last review, and since then.
     normal_equations d_past, d_batch, d_recent;
     double d_reviewed = 0; // the samples in the batch, when it was last tested whole
-    // Of the windows since the last solve. One that loud samples have cut short understates the noise at distant lags.
- double d_shortest = FRAME;
+    // Of the windows since the last solve. One that loud samples have cut short
+    // understates the noise at distant lags.
+    double d_shortest = FRAME;
     std::vector<Eigen::VectorXcd> d_taps;
     responses d_responses;
     std::vector<int> d_lags;

@@ -1,17 +1,17 @@
 #include "kernel/track/tx_bands.h"
 
-#include "kernel/tune.h"
-
 namespace gr::fdsic::kernel {
 
 namespace {
-constexpr float REMEMBERED = 0.997;  // of the highest power, from epoch to epoch
+constexpr float REMEMBERED = 0.997;   // of the highest power, from epoch to epoch
 constexpr int RECENT = 32, STAY = 32; // epochs
-constexpr float ARRIVED = 10;        // times a band's recent power
-constexpr float MOVED = 0.25;        // of tx's power, that has so arrived
+constexpr float ARRIVED = 10;         // times a band's recent power
+constexpr float MOVED = 0.25;         // of tx's power, that has so arrived
 } // namespace
 
-band_verdict tx_bands::take(const spectrum& sent, const per_band<float>& whitening, const per_band<float>& held)
+band_verdict tx_bands::take(const spectrum& sent,
+                            const per_band<float>& whitening,
+                            const per_band<float>& held)
 {
     per_band<float> level;
     for (int band = 0; band < BANDS; band++)
@@ -24,7 +24,8 @@ band_verdict tx_bands::take(const spectrum& sent, const per_band<float>& whiteni
         return verdict;
     float arrived = 0, all = 0;
     for (int band = 0; band < BANDS; band++)
-        arrived += level[band] > ARRIVED * best * d_recent[band] ? level[band] : 0, all += level[band];
+        arrived += level[band] > ARRIVED * best * d_recent[band] ? level[band] : 0,
+            all += level[band];
     verdict.moved = d_epochs > 0 && arrived > MOVED * all;
     d_restless = verdict.moved ? STAY : std::max(d_restless - 1, 0);
 
@@ -32,12 +33,14 @@ band_verdict tx_bands::take(const spectrum& sent, const per_band<float>& whiteni
     for (int band = 0; band < BANDS; band++) {
         const float now = level[band] / best;
         float &loudest = d_loudest[band], &recent = d_recent[band];
-        if (now > FAINT && FAINT * now > loudest  && d_epochs > 0)
+        if (now > FAINT && FAINT * now > loudest && d_epochs > 0)
             verdict.kept[band] = 0, verdict.forgets = true;
-        if (now < FAINT * loudest && loudest > FAINT && (!stays() || T(72,FAINT) * held[band] > level[band] * whitening[band] * whitening[band]))
+        if (now < FAINT * loudest && loudest > FAINT &&
+            (!stays() ||
+             FAINT * held[band] > level[band] * whitening[band] * whitening[band]))
             verdict.heeded[band] = 0, verdict.ignores = true;
         discovered |= now > MOVED && loudest < MOVED / 2;
-        
+
         loudest = std::max(now, REMEMBERED * loudest);
         recent += (now - recent) / std::min(d_epochs + 1, RECENT);
     }
@@ -45,7 +48,7 @@ band_verdict tx_bands::take(const spectrum& sent, const per_band<float>& whiteni
     for (int band = 0; band < BANDS && verdict.moved && discovered; band++)
         if (d_loudest[band] < FAINT)
             verdict.kept[band] = 0, verdict.forgets = true;
-    
+
     return verdict;
 }
 

@@ -18,7 +18,9 @@ class tx_bands
 {
 public:
     // From an epoch's main branch, what it was whitened by, and the information so far.
-    band_verdict take(const spectrum& sent, const per_band<float>& whitening, const per_band<float>& held);
+    band_verdict take(const spectrum& sent,
+                      const per_band<float>& whitening,
+                      const per_band<float>& held);
 
     // Motion in one band says nothing of the next, so only then is any followed.
     bool stays() const { return d_restless == 0; }

@@ -46,7 +46,8 @@ PYBIND11_MODULE(fdsic_python, m)
              "tag"_a = "calibrate",
              "warm_up"_a = false,
              "tx_channels"_a = 1,
-             "rx_channels"_a = 1, "automatic_length"_a = 0);
+             "rx_channels"_a = 1,
+             "automatic_length"_a = 0);
 
     block_class<stride_decimator>(m, "stride_decimator", "Picks a window's examples.")
         .def(py::init(&stride_decimator::make), "bandwidth"_a = 0.0);
