@@ -350,6 +350,29 @@ def test_integers_of_the_wrong_sign_are_named(tmp_path, name, dtype, format, gai
     assert not recording.notes
 
 
+@pytest.mark.parametrize(
+    ("name", "dtype", "size", "noise"),
+    [
+        ("a.sc16", "<i2", 32_000, 0),
+        ("a.sc16", "<i2", 32_000, 100),
+        ("a.sc8", "i1", 125, 0),
+        ("a.sc8", "i1", 126, 0),
+        ("a.wav", "<i2", 32_440, 0),
+    ],
+)
+def test_unshaped_symbols_near_full_scale_are_read(tmp_path, name, dtype, size, noise):
+    rng, path = np.random.default_rng(0), tmp_path / name
+    values = rng.normal(size * rng.choice([-1, 1], (4000, 2)), noise).astype(dtype)
+    if name == "a.wav":
+        wavfile.write(path, 2_000_000, values)
+    else:
+        values.tofile(path)
+    recording = open_recording(path)
+    expected = values @ [1, 1j] / np.iinfo(dtype).max
+    np.testing.assert_allclose(recording.read(), expected, rtol=0.01)
+    assert not recording.notes
+
+
 def test_a_user_who_gives_the_wrong_sign_is_obeyed_and_told(tmp_path):
     quantised(COLUMNS, "u1").tofile(tmp_path / "a.bin")
     (note,) = open_recording(tmp_path / "a.bin", "sc8").notes

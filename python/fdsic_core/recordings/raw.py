@@ -85,7 +85,8 @@ def _sample(data: Bytes) -> np.ndarray:
 def _has_other_sign(data: Bytes, component: np.dtype) -> bool:
     """With the wrong sign, a signal's zero lies on the rails, and it jumps from one to the other.
 
-    A clipped signal is on the rails too, but passes through the middle on its way.
+    A clipped signal is on the rails too, but passes through the middle on its way. Unshaped
+    symbols near full scale jump too, but keep their distance from the rails.
     """
     if component.kind == "f" or component.itemsize > 4:
         return False
@@ -95,7 +96,11 @@ def _has_other_sign(data: Bytes, component: np.dtype) -> bool:
     if len(level) < 256:
         return False
     at_both_ends = min(np.mean(level < 1 / 32), np.mean(level > 31 / 32)) > 1 / 32
-    return bool(at_both_ends and np.mean(abs(level - 0.5) < 0.25) < 0.2)
+    if not at_both_ends or np.mean(abs(level - 0.5) < 0.25) >= 0.2:
+        return False
+    # Their sizes if the sign is wrong. Noise and carriers are under half the median for a quarter.
+    sizes = 0.5 + np.minimum(values.astype(float) - rails.min, rails.max - values.astype(float))
+    return bool(np.mean(sizes < np.median(sizes[sizes > 1]) / 2) > 0.1)
 
 
 def _other_sign(component: np.dtype) -> tuple[str, str]:
