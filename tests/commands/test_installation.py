@@ -31,6 +31,7 @@ def test_a_missing_extension_is_one_line_with_the_fix(tmp_path):
     assert re.fullmatch(
         r"fdsic: error: the compiled extension.*missing.*build again.*\n", result.stderr
     )
+    assert "libeigen3-dev" in result.stderr
 
 
 @pytest.mark.parametrize(
