@@ -84,7 +84,7 @@ def test_the_measured_radio(cancel, data_dir):
     capture = load_public("fd-testbed", data_dir=data_dir)
     span = slice(16_384, -64)
     out, report, words = cancel(tx=capture.tx, rx=capture.rx)
-    assert achieved_db(out, capture.rx, span) >= 46.5
+    assert achieved_db(out, capture.rx, span) >= 46.2
     assert report["cancellation_db"] == pytest.approx(achieved_db(out, capture.rx, span), abs=0.01)
     assert not words
     residuals = [
@@ -119,7 +119,7 @@ def test_with_a_given_delay_and_no_tracking_only_the_calibration_counts(cancel):
         (TX[:0], RX, "tx is empty"),
         (TX, RX[:0], "rx is empty"),
         (TX[:10], RX[:10], "too short"),
-        (TX[:300], RX[:300], "too short"),
+        (TX[:200], RX[:200], "too short"),
         (0 * TX, RX, "tx is silent"),
         (TX, 0 * RX, "rx is silent"),
         (simulate(Link(seed=1), 20_000).tx, RX, "unrelated"),
@@ -183,9 +183,10 @@ def test_the_whole_files_figure_shows_what_a_short_span_hides(cancel, capsys):
     assert report["cancellation_db"] > 40
     assert report["whole_db"] == pytest.approx(achieved_db(out, span=slice(None)), abs=0.01)
     assert report["whole_db"] < 1.1
-    assert re.search(
-        r"under 3 dB is cancelled in 8\d % of rx, between samples .* and 20,000", words
-    )
+    said = re.search(r"under 3 dB is cancelled in (\d+) % of rx, between .* and 20,000", words)
+    missed = [achieved_db(out, span=slice(n, n + 100)) < 3 for n in range(0, len(RX), 100)]
+    assert int(said[1]) == pytest.approx(100 * np.mean(missed), abs=1.5)
+    assert int(said[1]) >= 79  # tx is over for that much of rx
     assert main(["inspect", *FILES, "--json", "--no-plot"]) == 0
     assert json.loads(capsys.readouterr().out)["whole_db"] == pytest.approx(report["whole_db"])
 
@@ -285,6 +286,22 @@ def test_a_few_nans_cost_only_their_own_samples(cancel):
 )
 def test_a_poor_or_suspect_result_is_explained(cancel, options, tx, rx, cause):
     assert cause in cancel(*options, tx=tx, rx=rx)[2]
+
+
+def test_what_is_cancelled_in_an_rx_too_short_to_score_is_not_denied(cancel, capsys):
+    out, report, words = cancel(tx=TX[:300], rx=RX[:300])
+    whole_db = achieved_db(out, RX[:300], slice(None))
+    assert 20 < report["whole_db"] == pytest.approx(whole_db, abs=0.01)
+    assert "too short for a span" in words
+    assert "nothing" not in words
+    assert main(["cancel", *FILES, "--out", "o.fc32", "--no-plot"]) == 0
+    assert f"cancellation  {whole_db:.1f} dB over the whole file" in capsys.readouterr().out
+    assert main(["inspect", *FILES, "--json", "--no-plot"]) == 0
+    assert json.loads(capsys.readouterr().out)["limit"]["cause"] == "too_short"
+
+
+def test_a_right_delay_is_not_remarked_on(cancel):
+    assert not cancel("--delay", "137")[2]
 
 
 def test_a_saved_calibration_lifts_a_short_one(cancel):

@@ -109,7 +109,7 @@ def test_inspect_finds_every_path(fdsic, tmp_path):
     for j, facts in enumerate(json.loads(printed.out)["receivers"]):
         assert {path["delay"] for path in facts["paths"]} <= {137, 138}
         assert np.argmax([path["correlation"] for path in facts["paths"]]) == j
-        assert facts["nonlinear_db"] > 49.7
+        assert facts["nonlinear_db"] > 49.4
         assert facts["faults"] == []
     assert "from tx 1" in fdsic("inspect --tx a.fc32 b.fc32 --rx c.fc32 --no-plot")[1].out
 

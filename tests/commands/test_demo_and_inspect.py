@@ -23,7 +23,7 @@ def test_the_demo_cancels_and_what_it_saves_can_be_inspected(capsys, folder):
 
     assert main(["inspect", "--tx", "link/tx", "--rx", "link/rx"]) == 0
     printed = capsys.readouterr().out
-    for words in ("137 samples, certain", "stride 2", "25,000,000 Hz", "the noise floor"):
+    for words in ("137 samples, certain", "stride 2", "25,000,000 Hz", "something white"):
         assert words in printed
     assert (folder / "fdsic-inspect.png").stat().st_size > 10_000
 

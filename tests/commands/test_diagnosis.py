@@ -162,6 +162,8 @@ def test_phase_noise_is_measured_and_is_no_moving_echo(degrees, bandwidth_hz):
     report = diagnose(heard.tx, heard.rx).report()
     assert report["phase_noise_deg"] == pytest.approx(degrees, rel=0.15)
     assert [found["cause"] for found in report["impairments"]] == ["phase_noise"]
+    gained_db = report["nonlinear_db"] + 20 * np.log10(np.radians(report["phase_noise_deg"]))
+    assert ("followed" in report["impairments"][0]["message"]) == (gained_db > 1)
 
 
 def test_a_clock_offset_is_no_moving_echo():
@@ -235,6 +237,52 @@ def test_slips_too_small_for_a_narrow_tx_to_time_are_no_slide():
 def test_a_late_echo_in_a_pause_of_tx_is_no_jump():
     heard = simulate(Link(tx_duty=0.5, tx_period=9000), planted.LENGTH)
     assert not causes(diagnose(heard.tx, heard.rx + 0.2 * np.roll(heard.interference, 4500)))
+
+
+RAMP = TIME / LENGTH
+
+
+@pytest.mark.parametrize(
+    ("main", "echo", "lag"),
+    [
+        (1, 1.5 * RAMP, 10),
+        (1, 1.5 * RAMP, 40),
+        (1 - 0.7 * RAMP, 0.5, 10),
+        (1 - RAMP, RAMP, 40),
+        (1, 1.5 * (RAMP > 0.4), 10),
+        (1 - 0.7 * (RAMP > 0.4), 0.5, 10),
+    ],
+    ids=range(6),
+)
+def test_an_echo_that_outgrows_the_main_path_is_no_jump_and_hides_none(main, echo, lag):
+    rx = main * LINK.interference + echo * np.roll(LINK.interference, lag) + LINK.noise
+    assert not causes(diagnose(LINK.tx, rx))
+    (jump,) = diagnose(LINK.tx, np.delete(rx, slice(36_000, 36_100))).timing.jumps
+    assert jump.size == -100
+
+
+def test_a_noise_file_louder_than_the_output_is_no_noise_floor():
+    heard = simulate(Link(remote_db=20), LENGTH)
+    loud = measure_levels(from_array(100 * heard.noise))
+    limit = Diagnosis(Streams(from_array(heard.tx), from_array(heard.rx)), loud).limit()
+    assert limit.cause == "unknown"
+    assert "--noise is ignored" in limit.message
+
+
+def test_only_measured_noise_is_called_the_noise_floor():
+    rng = np.random.default_rng(1)
+    station = planted.level(planted.narrow(rng, 0.9), rng, -7, -7)[:LENGTH]
+    message = diagnose(LINK.tx, LINK.rx + station).limit().message
+    assert "wide station" in message
+    assert "noise floor" not in message
+    streams, noise = Streams(from_array(LINK.tx), from_array(LINK.rx)), from_array(LINK.noise)
+    limit = Diagnosis(streams, measure_levels(noise)).limit()
+    assert limit == ("noise", "the noise floor, which is within 3 dB")
+
+
+@pytest.mark.parametrize("phase", [0.3 * (RAMP > 0.5), 2 * RAMP**2], ids=["step", "turn"])
+def test_a_step_or_turn_of_the_phase_is_no_phase_noise(phase):
+    assert diagnose(LINK.tx, LINK.rx * np.exp(1j * phase)).phase_noise_deg == 0
 
 
 def test_an_unmarked_loss_is_no_drift():

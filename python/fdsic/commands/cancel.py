@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from ..recorded_run import Outcome
 
 POOR_DB = 30
-LOWEST_RISE_DB = -1  # chance gives this to a perfect canceller, from as few as 200 samples
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -130,7 +129,7 @@ def _cancel(args: argparse.Namespace) -> int:
     diagnosis.run = None if out is None else Run(streams, outcome, out)
     report = _report(args, diagnosis, outcome)
     report["noise_rise_db"] = _noise_rise_db(diagnosis, outcome, notes)
-    report["diagnosis"] = _explain(diagnosis, outcome)
+    report["diagnosis"] = _explain(diagnosis, outcome, args.delay is not None)
     notes += calibration_files.save(args, models)
     if out:
         report["plot"] = save_spectrum(
@@ -244,6 +243,8 @@ def _noise_rise_db(diagnosis: "Diagnosis", outcome: "Outcome", notes: list[str])
     """It takes --noise: nothing in tx and rx tells the receiver's noise from the transmitter's."""
     from fdsic_core.measurement.levels import decibels
 
+    from ..diagnosis.limits import LOWEST_RISE_DB
+
     if diagnosis.noise is None or not outcome.cancelled:
         return None
     rise_db = decibels(outcome.out.power(outcome.scored)) - decibels(diagnosis.noise.power)
@@ -256,8 +257,10 @@ def _noise_rise_db(diagnosis: "Diagnosis", outcome: "Outcome", notes: list[str])
     return None
 
 
-def _explain(diagnosis: "Diagnosis", outcome: "Outcome") -> list[str]:
+def _explain(diagnosis: "Diagnosis", outcome: "Outcome", delay_given: bool = False) -> list[str]:
     """What is wrong with the recordings and, when the result is poor, what else limits it."""
+    from ..diagnosis.residual import is_unscored
+
     status, match, poor = outcome.status, diagnosis.match, outcome.cancellation_db < POOR_DB
     correction = outcome.correction
     corrected = {"conjugated": correction.conjugated, "frequency_offset": correction.frequency}
@@ -265,7 +268,9 @@ def _explain(diagnosis: "Diagnosis", outcome: "Outcome") -> list[str]:
     lines = [
         message + ("; allowed for" if corrected.get(cause) else "") for cause, message in faults
     ]
-    if not outcome.cancelled:
+    if is_unscored(outcome):
+        lines.insert(0, "rx is too short for a span to be scored; see the whole file's figure")
+    elif not outcome.cancelled:
         reason = status["reason"] if match else lines.pop()
         what = "nothing was cancelled, and rx is passed through unchanged"
         if outcome.whole_db:
@@ -283,11 +288,11 @@ def _explain(diagnosis: "Diagnosis", outcome: "Outcome") -> list[str]:
         lines.append(status["note"])
     if poor and outcome.cancelled and match is None:
         lines.append("tx hardly shows in the excerpts of rx, so there may be little to cancel")
-    if poor and match:
+    if match and (poor or delay_given):
         moved = outcome.delay is not None and abs(outcome.delay - match.delay) > 8
         if moved and not match.ambiguous and "lost_samples" not in dict(faults):
             lines.append(f"the delay used was {outcome.delay}, but tx lies at {match.delay}")
-        if diagnosis.residual:
+        if poor and diagnosis.residual:
             lines.append(f"the limit is {diagnosis.limit().message}")
     return lines
 

@@ -178,6 +178,8 @@ def cancellation_text(report: dict[str, Any]) -> str:
     """The span's figure, and the whole file's beside it."""
     if not report["cancelled"] and report["whole_db"] == 0:
         return "none"
+    if report["span"][0] >= report["span"][1]:
+        return f"{report['whole_db']:.1f} dB over the whole file"
     figure = f"{report['cancellation_db']:.1f} dB" if report["cancelled"] else "none"
     return "{} over samples {:,} to {:,}, {:.1f} dB over the whole file".format(
         figure, *report["span"], report["whole_db"]

@@ -1,6 +1,7 @@
 """How the gain from tx to rx moves over a recording, from probes spread along it."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -111,16 +112,31 @@ def measure_drift(probes: list[Probe]) -> Drift | None:
     return Drift(*(np.array(column) for column in zip(*found, strict=True)))
 
 
-def measure_phase_noise_deg(probes: list[Probe]) -> float:
-    """RMS, within the probes. Anything else moves the gain as much as it moves the phase."""
-    excess = total = 0.0
+def _block_errors(probes: list[Probe]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """For each probe, its blocks' energies, and their gains' errors against the probe's."""
     for _, expected, received in probes:
         x, y = (v[: len(v) // BLOCK * BLOCK].reshape(-1, BLOCK) for v in (expected, received))
         sent, along = np.sum(np.abs(x) ** 2, axis=1), np.sum(x.conj() * y, axis=1)
         if along.sum():
-            error = along * sent.sum() / along.sum() - sent
-            excess += np.sum((error.imag**2 - error.real**2)[sent > 0] / sent[sent > 0])
-            total += sent.sum()
+            yield sent, (along * sent.sum() / along.sum() - sent) / np.where(sent > 0, sent, 1)
+
+
+def phase_wanders(probes: list[Probe]) -> bool:
+    """Whether the phase moves far more than the gain in most probes, and not in a steady turn."""
+    votes = []
+    for sent, error in _block_errors(probes):
+        time = np.arange(len(sent)) - np.average(np.arange(len(sent)), weights=sent)
+        left = error - time * np.sum(sent * time * error) / (sent @ time**2 or 1)
+        votes.append(sent @ left.imag**2 > 3 * sent @ left.real**2)
+    return len(votes) >= 4 and bool(np.mean(votes) > 2 / 3)
+
+
+def measure_phase_noise_deg(probes: list[Probe]) -> float:
+    """RMS, within the probes. Anything else moves the gain as much as it moves the phase."""
+    excess = total = 0.0
+    for sent, error in _block_errors(probes):
+        excess += sent @ (error.imag**2 - error.real**2)
+        total += sent.sum()
     return math.degrees(math.sqrt(max(excess, 0) / (total or 1)))
 
 

@@ -16,10 +16,17 @@ from ..echoes import EchoPath, list_echoes
 from ..recorded_run import cancel_recordings
 from . import limits
 from . import match as matching
-from .drift import Drift, Probe, measure_drift, measure_phase_noise_deg, predict_probes
+from .drift import (
+    Drift,
+    Probe,
+    measure_drift,
+    measure_phase_noise_deg,
+    phase_wanders,
+    predict_probes,
+)
 from .limits import Finding
 from .match import Correction, Match
-from .residual import Residual, Run, examine, followed_phase_noise_deg
+from .residual import Residual, Run, above_residual_db, examine, followed_phase_noise_deg
 from .streams import Streams
 from .timing import Timing, measure_timing, without_false_gaps
 
@@ -104,17 +111,23 @@ class Diagnosis:
         timed = self.holds_still and self.match is not None and not self.match.ambiguous
         return examine(self.run, self.noise, self.rx_levels, timed)
 
-    @property
+    @cached_property
     def phase_noise_deg(self) -> float:
-        """The canceller shows that there is some, but its tracker takes the slow part unseen."""
-        seen = followed_phase_noise_deg(self.run.outcome) if self.run and self.holds_still else 0.0
-        return seen and max(seen, measure_phase_noise_deg(self.probes))
+        """The canceller shows the fast part. Slow phase noise shows only in the probes."""
+        if self.run is None or not self.holds_still:
+            return 0.0
+        probed = measure_phase_noise_deg(self.probes)
+        if seen := followed_phase_noise_deg(self.run.outcome):
+            return max(seen, probed)
+        matters = above_residual_db(probed, self.run.outcome) > -10
+        return probed if matters and phase_wanders(self.probes) else 0.0
 
     @property
     def echoes(self) -> list[EchoPath]:
         if self.run is None or self.residual is None:
             return []
-        return list_echoes(self.run.outcome.status, not self.holds_still)
+        unsteady = not self.holds_still or self.phase_noise_deg > 0
+        return list_echoes(self.run.outcome.status, unsteady)
 
     @property
     def linear_db(self) -> float | None:
@@ -166,14 +179,15 @@ class Diagnosis:
                 f"{len(movers)} moving echo(es), up to {max(movers):.0f} dB, which are followed"
             )
         if degrees := self.phase_noise_deg:
-            texts["phase_noise"] = f"{degrees:.2g}° RMS of phase noise, which is followed"
+            followed = ", which is followed" * (above_residual_db(degrees, self.run.outcome) > 1)
+            texts["phase_noise"] = f"{degrees:.2g}° RMS of phase noise{followed}"
         return [Finding(cause, text) for cause, text in texts.items()]
 
     def limit(self) -> Finding:
         """What keeps cancellation from going further."""
         if self.run and self.residual:
             return limits.limit(self.residual, self.noise, self._share_at_jumps(self.run))
-        if self.run and not self.run.outcome.cancelled and self.match:
+        if self.run and self.match and not (self.run.outcome.cancelled or self.run.unscored):
             reason = self.run.outcome.status["reason"] or "the cause is not known"
             return Finding("not_cancelled", f"nothing is cancelled: {reason}")
         if self.match is None and (faults := self.faults()):

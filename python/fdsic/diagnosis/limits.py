@@ -8,6 +8,7 @@ from .residual import EARLIEST_ECHO, LATEST_ECHO, Residual
 
 MOST = 0.5
 NOTICEABLE = 0.023  # of the noise: 0.1 dB. The tracker's own farthest taps may leave less.
+LOWEST_RISE_DB = -1  # chance gives this to a perfect canceller, from as few as 200 samples
 MEASURE_NOISE = "record rx with the transmitter off, and give that as --noise"
 # Where several explain most of it, the earlier says more.
 CAUSES = {
@@ -21,8 +22,13 @@ CAUSES = {
     "echo": "{echo}",
     "transmitter_noise": "{transmitter_noise}; if no other station was on, it is the "
     "transmitter's noise or distortion, which more isolation lowers",
-    "noise": "the noise floor, which is within 3 dB{whose}",
+    "noise": "{noise}",
 }
+NOISE_FLOOR = "the noise floor, which is within 3 dB"
+WHITE = (
+    "something white, which may be the receiver's noise, the transmitter's or a wide station's "
+    f"signal: to tell, turn other stations off, {MEASURE_NOISE}"
+)
 UNKNOWN = (
     "not known: no test explains most of what is left. "
     "To measure the canceller alone, record with every other station off"
@@ -73,14 +79,17 @@ def limit(residual: Residual, noise: Levels | None, at_jumps: float) -> Finding:
     """`at_jumps` is the share of the residual that lies where the delay jumps."""
     texts, shares = measured(residual), residual.shares | {"lost_samples": at_jumps}
     shares["transmitter_noise"] = float("transmitter_noise" in texts)
+    ignored = ""
+    if noise and (rise_db := decibels(residual.power) - decibels(noise.power)) <= LOWEST_RISE_DB:
+        noise, ignored = None, f". --noise is ignored: it is {-rise_db:.1f} dB above the output"
+    texts["noise"] = NOISE_FLOOR if noise else WHITE
     shares["noise"] = (noise.power if noise else residual.floor or 0) / residual.power
     if echo := residual.echo:
         shares["echo"] = echo.power / residual.power
         near = f"an echo {echo.lag:+} samples from the main path that is not fully cancelled"
         remedy = "; lower the sample rate, or turn the antennas from what reflects"
         texts["echo"] = texts["echo"] + remedy if "echo" in texts else near
-    whose = "" if noise else f". It may come with the transmitter: to tell, {MEASURE_NOISE}"
     for cause, text in CAUSES.items():
         if shares.get(cause, 0) > MOST:
-            return Finding(cause, text.format(whose=whose, **texts))
-    return Finding("unknown", UNKNOWN)
+            return Finding(cause, text.format(**texts) + ignored)
+    return Finding("unknown", UNKNOWN + ignored)

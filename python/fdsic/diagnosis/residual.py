@@ -22,6 +22,12 @@ STILL = 512  # samples over which a channel is taken to hold still
 INDEPENDENT = 20  # samples of tx over which a gain or a phase is, and distortion averages out
 
 
+def is_unscored(outcome: Outcome) -> bool:
+    """Whether something was cancelled in an rx so short that its span is empty."""
+    first, last = outcome.span
+    return first >= last and outcome.whole_db > 0
+
+
 class Run(NamedTuple):
     """The canceller's work on some streams."""
 
@@ -29,6 +35,10 @@ class Run(NamedTuple):
     outcome: Outcome
     out: Recording
     first: int = 0  # the sample of the whole rx at which they begin
+
+    @property
+    def unscored(self) -> bool:
+        return is_unscored(self.outcome)
 
     def read(self, middle: int) -> "Excerpt":
         """Samples of the scored span, with no gap and no frequency offset."""
@@ -102,7 +112,12 @@ def examine(run: Run, noise: Levels | None, rx_levels: Levels, timed: bool) -> R
 def followed_phase_noise_deg(outcome: Outcome) -> float:
     """The canceller's figure, if that much stands above what it leaves. Otherwise 0."""
     degrees = float(outcome.status["phase_noise_deg"])
-    return degrees * (decibels(math.radians(degrees) ** 2) > -outcome.cancellation_db)
+    return degrees * (above_residual_db(degrees, outcome) > 0)
+
+
+def above_residual_db(degrees: float, outcome: Outcome) -> float:
+    """What so much phase noise would leave if it were not followed, against what is left."""
+    return decibels(math.radians(degrees) ** 2) + outcome.cancellation_db
 
 
 def _floors(

@@ -14,6 +14,7 @@ from .streams import Streams
 
 PROBES = 32
 WIDE_SEARCHES = 2  # each takes a tenth of a second
+UNCHANGED = 0.7  # of a path's gain. A probe that straddles a jump has under half at the old delay
 
 
 class Jump(NamedTuple):
@@ -107,6 +108,8 @@ def without_false_gaps(streams: Streams, match: Match) -> Streams:
 def measure_timing(streams: Streams, match: Match) -> Timing:
     delay, wide_searches = match.delay, 0
     found: list[tuple[int, float, float]] = []
+    last: tuple[int, np.ndarray] | None = None  # the clock and rx of the last probe in `found`
+    lag = 0.0  # of the strongest path, which is the one followed, behind the first
     for start, length in place_probes(streams, match, SHORT_PROBE):
         y = finite(match.correction.received(streams, start, length))
         for reach in (SHORT_PROBE, NEAR, FAR)[: 3 if wide_searches < WIDE_SEARCHES else 2]:
@@ -116,23 +119,41 @@ def measure_timing(streams: Streams, match: Match) -> Timing:
             peak = search(x, y, reach + 1, -reach, reach)
             if peak or not x[reach:-reach].any():
                 break
-        if not peak or peak.ambiguous or peak.coherence < 0.3 * match.coherence:
+        if not peak or peak.coherence < 0.3 * match.coherence:
             continue
         rows = tap_rows(finite(x[reach - peak.delay :][: length + 2]), 1)
-        later, at, earlier = np.abs((y - y.mean()) @ rows.conj())
+        if peak.ambiguous:  # Two strong paths can be timed. A tx that resembles itself cannot.
+            own = search(x, rows[:, 1], reach + 1, -reach, reach)
+            if not own or own.ambiguous:
+                continue
+        y = y - y.mean()
+        later, at, earlier = np.abs(y @ rows.conj())
         fraction = 0.5 * (earlier - later) / (earlier - 2 * at + later or 1)
         # About its own centre, since a hopping tx is narrow wherever it is.
         resolution = 0.5 / max(measure_bandwidth(rows[:, 1]), 1e-3)
         before = finite(x[reach + 1 :][:length])
-        if abs(peak.delay) > resolution and not _has_left(y - y.mean(), before, rows[:, 1]):
+        if abs(peak.delay) > resolution and not _is_weaker(y, before, rows[:, 1]):
             continue
-        delay += peak.delay
-        found.append((start + length // 2, delay + np.clip(fraction, -1, 1), resolution))
+        place = delay + peak.delay + np.clip(fraction, -1, 1)
+        if last and abs(peak.delay) > max(2 * resolution, 1):
+            old, new = (
+                _gain(finite(match.correction.sent(streams, last[0] - d, length)), last[1])
+                for d in (delay, delay + peak.delay)
+            )
+            # In a jump the old path goes and the new one comes. Otherwise an echo has taken over.
+            if _gain(before, y) > UNCHANGED * old or new > UNCHANGED * _gain(rows[:, 1], y):
+                lag = place - found[-1][1]
+        delay, last = delay + peak.delay, (streams.clock(start), y)
+        found.append((start + length // 2, place - lag, resolution))
     return Timing(*np.reshape(found, (-1, 3)).T)
 
 
-def _has_left(y: np.ndarray, before: np.ndarray, now: np.ndarray) -> bool:
+def _gain(x: np.ndarray, y: np.ndarray) -> float:
+    return float(abs(np.vdot(x, y)) / (energy(x) or 1))
+
+
+def _is_weaker(y: np.ndarray, before: np.ndarray, now: np.ndarray) -> bool:
     """Whether tx is weaker at its earlier delay. In a pause of tx, rx holds only late echoes."""
     if energy(before) < 0.1 * energy(now):
         return False
-    return abs(np.vdot(before, y)) / energy(before) < abs(np.vdot(now, y)) / energy(now)
+    return _gain(before, y) < _gain(now, y)
