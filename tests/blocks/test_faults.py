@@ -207,8 +207,8 @@ def test_a_live_stream_goes_on_without_a_late_filter():
         release.set()
         bench.top.stop()
         bench.top.wait()
-    np.testing.assert_array_equal(bench.sinks[0].data[:4_900_000], rx[:4_900_000])
-    assert bench.block.status()["late_filters"] >= 1
+    assert rise_db(bench.sinks[0].data, slice(4_500_000, 4_800_000)) < 0.5
+    assert bench.block.status()["filters"] == 0
 
 
 def test_the_channel_is_still_followed_under_clipping_that_lasts():

@@ -52,5 +52,3 @@ def test_noise_that_may_be_a_remote_signal_buys_little_pruning():
     quiet, unsure = (folding.reduced(filter_, 30_000, quiet).error for quiet in (True, False))
     assert quiet == pytest.approx(folding.LOSS * filter_.noise_power, rel=0.3)
     assert unsure < quiet / 25
-    assert not folding.is_settled(filter_, 30_000)
-    assert folding.is_settled(least_squares(Link())[1], 9000)

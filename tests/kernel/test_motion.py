@@ -116,7 +116,8 @@ def test_a_shape_learns_the_filters_that_its_echo_carries():
             error = sent * gain * (true - shape.response()) + white(rng, BINS)
             shape.add(sent, error, gain, np.sum(np.abs(sent * shape.response()) ** 2))
         shape.solve(1)
-    assert error_db(shape.response()[IN_BAND], true[IN_BAND]) < -50
+    learnt, true = shape.response()[IN_BAND], true[IN_BAND]  # its size is left to the gain
+    assert error_db(learnt * np.vdot(learnt, true) / np.vdot(learnt, learnt), true) < -50
 
 
 def test_a_shape_learns_nothing_from_a_gain_that_holds_still():
@@ -239,7 +240,7 @@ def test_a_motion_that_is_dropped_leaves_what_it_came_to():
         assert state.follow(probe.Finding(0, kind, 33.3, np.zeros(k + 1)), FRAME)
         state.gains.shift(k, 0.2 + 0.1j, 0)
     before = state.predict(tx, FRAME)
-    state.forget_motion()
+    state.forget_motion(0)
     assert state.gains.size() == 0
     assert error_db(state.predict(tx, FRAME), before) < -110
 

@@ -116,7 +116,7 @@ def test_bands_forget_when_tx_arrives_and_hold_when_it_leaves():
         return white(rng, BINS) * np.where(inside, 1, 0.01)
 
     def take(inside):
-        return bands.take(sent(inside) * np.repeat(whitening, BINS // BANDS), whitening)
+        return bands.take(sent(inside) * np.repeat(whitening, BINS // BANDS), whitening, 0 * whitening)
 
     for _ in range(20):
         verdict = take(here)
@@ -124,9 +124,13 @@ def test_bands_forget_when_tx_arrives_and_hold_when_it_leaves():
     assert bands.familiar_share(sent(here)) > 0.99 and bands.familiar_share(sent(there)) < 0.01
     verdict = take(there)
     assert verdict.moved and not bands.stays()
-    np.testing.assert_array_equal(verdict.kept, ~there[:: BINS // BANDS])
+    np.testing.assert_array_equal(verdict.kept, here[:: BINS // BANDS])
     np.testing.assert_array_equal(verdict.heeded, ~here[:: BINS // BANDS])
     assert not any([take(there).moved for _ in range(200)][5:]) and bands.stays()
+    # Once tx stays, a band that it has left is ignored only if much is known there.
+    assert min(take(there).heeded) == 1
+    known = bands.take(sent(there), np.ones(BANDS), np.full(BANDS, 1e6))
+    np.testing.assert_array_equal(known.heeded, ~here[:: BINS // BANDS])
 
 
 def smoothed(rng, phase_rms, remote_level, pole=0.99, frames=40):
