@@ -152,10 +152,10 @@ void estimator::learn_amplifiers(bool all)
 void estimator::share_images()
 {
     for (size_t j = 0; j < d_receivers.size(); j++) {
-        iq_image& image = d_receivers[j]->state.image = d_tx[0].image();
-        image.gain = 0;
-        for (const amplifier_belief& amplifier : d_amplifiers)
-            image.gain += amplifier.rx_image(j);
+        channel& state = d_receivers[j]->state;
+        state.image = d_tx[0].image(), state.image.gain = d_amplifiers[0].rx_image(j);
+        for (size_t a = 1; a < d_tx.size(); a++)
+            state.image_excess[a] = d_amplifiers[a].rx_image(j) - state.image.gain;
     }
 }
 

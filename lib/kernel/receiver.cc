@@ -168,16 +168,20 @@ void receiver::remove_phase_noise(const frame_context& c, bool measure)
 {
     const bool fits = state.is_known() && !d_frame.whole().misfit;
     if (fits && measure &&
-        (++d_learnt_frames <= 32 ||
+        (++d_learnt_frames <= 32 || d_smoother.is_undecided() ||
          d_learnt_frames % (d_smoother.is_on() ? 8 : 16) == 0)) {
         const bool repeats = any_repeats(c.tx);
         if (repeats)
             c.tx[0].new_samples(d_scratch.data());
+        const bool was_on = d_smoother.is_on();
         d_smoother.measure(d_frame.rx,
                            d_frame.dc,
                            d_frame.residual,
                            repeats ? d_scratch.data() : nullptr,
                            c.count);
+        // So far it has been taken for motion. What does move will be found again.
+        if (d_smoother.is_on() && !was_on && !std::exchange(d_had_phase_noise, true))
+            state.stop();
     }
     if ((d_smoothed = fits && c.active && d_smoother.is_on()))
         d_smoother.remove(
@@ -257,6 +261,9 @@ frame_report receiver::finish(const frame_context& c)
         report.passed = d_guard.protect(c.tx, d_frame, learning.bandwidth());
     if (report.passed || d_smoothed || mended)
         report.out = report.passed == c.count ? report.rx : energy(out, c.count);
+    if (d_verdict.learn && c.count >= SHORTEST_FRAME)
+        report.envelope =
+            envelope_fit(d_frame.prediction, out, c.count, learning.bandwidth());
     for (int i = 0; d_frame.rx != d_given && i < c.count; i++)
         if (!is_usable(d_given[i], LARGEST))
             out[i] = d_given[i];

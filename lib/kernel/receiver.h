@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernel/filter/calibrated_filter.h"
+#include "kernel/guard/envelope_fit.h"
 #include "kernel/guard/output_guard.h"
 #include "kernel/guard/supervisor.h"
 #include "kernel/track/dc_tracker.h"
@@ -16,6 +17,7 @@ struct frame_report {
     int passed = 0; // samples that came through because subtraction would be louder
     bool transmitting = false;
     double bandwidth = 1; // independent samples of tx, for each sample
+    envelope_fit envelope{};
 };
 
 class receiver
@@ -85,7 +87,8 @@ private:
     long d_installed = 0, d_learnt_frames = 0;
     double d_teacher_residual = 0;
     double d_last_power = 0; // of the residual, at the end of the last frame
-    bool d_was_known = false, d_taught = false, d_teacher_is_quiet = false;
+    bool d_had_phase_noise = false, d_was_known = false, d_taught = false,
+         d_teacher_is_quiet = false;
 
     // Of this frame.
     const sample* d_given = nullptr;

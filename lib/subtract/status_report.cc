@@ -40,7 +40,7 @@ bool status_report::add(const kernel::frame_report& frame,
     d_out += stream.bypassed ? frame.rx : frame.out;
     d_samples += count;
     d_silent_samples = frame.transmitting ? 0 : d_silent_samples + count;
-    d_predicted += frame.predicted;
+    d_predicted += frame.predicted, d_envelope.pool(frame.envelope);
     if (frame.transmitting && ready) {
         const double fresh = 1 - std::exp(-count / MEMORY), kept = 1 - fresh;
         d_passed_share = kept * d_passed_share + fresh * frame.passed / count;
@@ -137,12 +137,13 @@ pmt::pmt_t status_report::message(const stream_status& stream,
     if (d_samples > 0) {
         d_cancellation_db = d_rx > 0 && d_out > 0 ? 10 * std::log10(d_rx / d_out) : 0;
         d_residual_db = 10 * std::log10(std::max(d_out / d_samples, 1e-30));
-        const double share = estimator.error(d_receiver) * d_predicted / d_out;
+        const double share =
+            estimator.error(d_receiver) * d_predicted / d_out + d_envelope.share();
         d_leftover_db = d_state == state::cancelling && !fixed && share > 0
                             ? pmt::from_double(10 * std::log10(std::min(share, 1.0)))
                             : pmt::PMT_NIL;
     }
-    d_rx = d_out = d_predicted = d_samples = 0;
+    d_rx = d_out = d_predicted = d_samples = 0, d_envelope = {};
 
     const long taps = fixed ? fixed->taps() : receiver.state.still.count();
     const auto echoes = kernel::list_echoes(receiver.state);

@@ -55,6 +55,7 @@ public:
     pmt::pmt_t predicted_residual_db = pmt::PMT_NIL;
 
 private:
+    kernel::envelope_fit d_envelope;
     enum class state {
         searching,
         calibrating,

@@ -68,6 +68,7 @@ def test_the_trackers_output_does_not_depend_on_chunks(chunks):
         pytest.param(Link(scene="room", frequency_offset_hz=20), 0.7, id="room-20-hz"),
         pytest.param(Link(scene="room", frequency_offset_hz=100), 0.7, id="room-100-hz"),
         pytest.param(Link(waveform="framed", frequency_offset_hz=20), 0.5, id="modem-20-hz"),
+        pytest.param(Link(phase_noise_deg=1, phase_noise_bandwidth_hz=5e3), 1.5, id="slow-phase"),
         pytest.param(Link(tuning_offset_hz=2442), 0.5, id="turning-image"),
         pytest.param(Link(waveform="hopping"), 0.5, id="hopping"),
         pytest.param(Link(scene="room", tx_duty=0.2), 0.5, id="room-bursts"),

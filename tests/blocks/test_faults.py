@@ -217,3 +217,19 @@ def test_the_channel_is_still_followed_under_clipping_that_lasts():
     rx = heard.rx.copy()
     rx[100_000:] = 0.14 * impairments.clip(rx[100_000:] / 0.14)
     assert power_db(rx[-500_000:]) - power_db(fdsic.cancel(heard.tx, rx)[-500_000:]) > 21.9
+
+
+def test_a_tx_far_below_its_first_level_is_followed_through_a_change():
+    tx = Link().transmit_signal(LENGTH)
+    tx[50_000:] *= 0.008
+    rx = np.roll(tx, 100) * np.where(np.arange(LENGTH) < 150_000, 1, 1j)
+    rx = (rx + 1e-5 * Link(seed=1).transmit_signal(LENGTH)).astype(np.complex64)
+    assert power_db(fdsic.cancel(tx, rx)[END][:-8192]) < power_db(rx[END]) - 50
+
+
+def test_each_path_may_have_its_own_image():
+    tx = np.array([Link(seed=seed).transmit_signal(1 << 18) for seed in (1, 2)])
+    paths = [np.roll(tx[0], 50) + 0.5 * np.roll(tx[0], 57), np.roll(tx[1], 50) - np.roll(tx[1], 53)]
+    rx = sum(y + image * y.conj() for y, image in zip(paths, (0.02, -0.01j), strict=True))
+    out = fdsic.cancel(tx, (0.4 * rx + SIM.noise[: 1 << 18]).astype(np.complex64))
+    assert rise_db(np.ravel(out), slice(-100_000, -8192)) < 0.3

@@ -10,6 +10,7 @@ constexpr double LARGE_STEP = 0.05; // squared: the tiles before it no longer fi
 // trials of the proved state.
 constexpr int STILL_GAP = 32, MOVING_GAP = 4, TRIAL_GAP = 16;
 constexpr int HOPELESS = 16 * FRAME; // samples: longer than align takes to notice a slip
+constexpr int PAUSE = 1 << 16;       // samples
 // In samples: between two proved states, at most, and after which one is out of date.
 constexpr double PROVE_EVERY = 1 << 19, STALE = 1 << 22;
 } // namespace
@@ -46,7 +47,7 @@ bool supervisor::try_return(const frame_context& c,
     d_proved->advance(d_proved_age - std::exchange(d_proved_advanced, d_proved_age));
     if (!d_proved->is_sound())
         return forget_proved(), false;
-    d_proved->image = state.image;
+    d_proved->image = state.image, d_proved->image_excess = state.image_excess;
     d_proved->predict(spectra_of(c.tx), c.count, TOLERATED * floor(), predicted.data());
     predicted_frame trial{ frame.rx, frame.dc, predicted.data(), left.data(), c.count };
     trial.compare();
@@ -86,8 +87,15 @@ verdict supervisor::judge(const frame_context& c,
 {
     tile_fit whole = frame.whole();
     // A far lower power is still tx, if it is plainly heard.
-    if (!c.active && !(whole.prediction > CHANGED * whole.residual))
-        return { learning.is_within_epoch() && !c.spoilt };
+    const double held = std::norm(1.0 + whole.error()) * whole.prediction;
+    const bool heard = c.active || (held > CHANGED * whole.noise() * c.count &&
+                                    whole.prediction > whole.rx_ac / WORSE);
+    d_unheard = heard ? 0 : d_unheard + c.count;
+    // After a long pause it may be there all the same, by a path that is not known.
+    if (!heard)
+        return { !c.spoilt && (learning.is_within_epoch() ||
+                               (d_unheard > PAUSE &&
+                                (d_unheard % PAUSE < FRAME || !learning.is_calm()))) };
     if (c.spoilt || is_loop_held(c, frame, state))
         return {};
 

@@ -72,6 +72,7 @@ private:
     int d_frame;
     jumps d_jumps;
     loop_watch d_loop;
+    int64_t d_unheard = 0; // samples
     bool d_trusted = false;
     double d_usual = 0, d_interference = 0; // powers of the residual and the prediction
 

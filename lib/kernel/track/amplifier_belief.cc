@@ -158,13 +158,12 @@ void amplifier_belief::form_signals(const transmitter& tx,
                     bins_of(b));
     }
 
-    // The receiver's image mirrors every transmitter's echoes.
+    // The receiver's image mirrors the whole path. Each path has its own, so that
+    // transmitters need share no parameter.
     spectrum& own = signals[RX_IMAGE];
     std::fill(own.begin(), own.end(), 0);
-    for (int a = 0; a < state.inputs(); a++) {
-        state.response(a, epoch.time, whole);
-        add_product(own, epoch.sent[a][0], whole, 1.0f / BINS);
-    }
+    state.response(d_input, epoch.time, whole);
+    add_product(own, epoch.sent[d_input][0], whole, 1.0f / BINS);
     per_band<float> colouring;
     for (int band = 0; band < BANDS; band++)
         colouring[band] = 1 / epoch.whitening[band];

@@ -154,6 +154,12 @@ void channel::remove(int k)
         turn = 0;
 }
 
+void channel::stop()
+{
+    while (!motions.empty())
+        remove(motions.size() - 1);
+}
+
 // A frequency offset is the same in every band, so the levels stay.
 void channel::forget_motion(int input)
 {

@@ -60,6 +60,8 @@ public:
     // A frame has been learnt from.
     void settle();
     void halt();
+    // Nothing moves any more.
+    void stop();
     // tx has left the band in which the motion was seen.
     void forget_motion(int input);
     // tx comes `by` samples later from now on. False if the taps cannot reach that far.
@@ -75,7 +77,8 @@ public:
     std::vector<motion> motions; // one for each gain
     complex rotor = 0; // rx's scale and phase; 0 until there has been something to learn
     double turn = 0;   // radians a sample
-    iq_image image;    // the receiver's
+    iq_image image;    // the receiver's, on the first path
+    std::array<complex, MAX_CHANNELS> image_excess{}; // of its gain, on each other one
 
 private:
     struct path {
@@ -91,6 +94,8 @@ private:
     course common(int input, gains::kind type, double time) const;
     bool add_path(
         const branch_spectra&, int input, int count, double least, bool sloped) const;
+
+    void to_samples(int count, bool sloped, sample* out) const;
 
     double d_rate_hz;
     std::vector<path> d_paths;

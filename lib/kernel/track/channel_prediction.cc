@@ -10,7 +10,7 @@ using kind = gains::kind;
 namespace {
 struct scratch {
     spectrum middle = spectrum(BINS), slope = spectrum(BINS), factor = spectrum(BINS);
-    spectrum samples = spectrum(BINS), other = spectrum(BINS);
+    spectrum samples = spectrum(BINS), other = spectrum(BINS), mirrored = spectrum(BINS);
 };
 
 scratch& own_scratch()
@@ -117,8 +117,32 @@ void channel::predict(const sent_spectra& sent,
         return void(std::fill_n(out, count, 0));
     scratch& w = own_scratch();
     bool sloped = false;
-    for (int a = 0; a < inputs(); a++)
+    for (int a = 0; a < inputs(); a++) {
         sloped = add_path(*sent[a], a, count, least, sloped);
+        // Σ conj(excess)·path, summed by parts.
+        if (a == 0 && inputs() > 1)
+            std::fill(w.mirrored.begin(), w.mirrored.end(), 0);
+        if (const complex next = a + 1 < inputs() ? image_excess[a + 1] : 0; inputs() > 1)
+            add_scaled(w.mirrored, w.middle, std::conj(image_excess[a] - next));
+    }
+    to_samples(count, sloped, out);
+    if (inputs() == 1)
+        return;
+    inverse_fft(w.mirrored, w.samples);
+    const complex first = rotor / double(BINS) * std::polar(1.0, -turn * count);
+    fill_phasor(w.other.data(),
+                count,
+                image.phasor(END - count) * std::conj(first),
+                image.turn - turn);
+    each_pack(0, count, [=, z = &w.samples[END - count], phasor = w.other.data()](int i) {
+        (pack::at(out, i) + pack::at(phasor, i).times_conj(pack::at(z, i))).put(out, i);
+    });
+}
+
+// From the paths' spectra, through the rotor and the image.
+void channel::to_samples(int count, bool sloped, sample* out) const
+{
+    scratch& w = own_scratch();
     inverse_fft(w.middle, w.samples);
     sample *y = &w.samples[END - count], *other = &w.other[END - count];
     if (sloped) {

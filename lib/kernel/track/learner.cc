@@ -107,25 +107,27 @@ bool learner::measure(const channel& state,
         state.carry(b / BRANCHES_PER_TX, frame.time, frame.tx_whitening, frame.branch(b));
     // Phase noise is noise along the prediction alone, so that part is whitened once
     // more.
-    d_along_kept = 1;
+    d_along_kept = 1, d_level_error = 0;
     if (how.gain_noise > 0) {
         std::fill(d_along.begin(), d_along.end(), 0);
         for (int b = 0; b < BRANCHES_PER_TX * state.inputs(); b++)
             add_product(
                 d_along, frame.branch(b), state.still.response()[b], 1, bins_of(b));
         d_along_kept = 1 / std::sqrt(1 + how.gain_noise * energy(d_along.data(), BINS));
-        whiten_along(frame.error);
+        d_level_error = whiten_along(frame.error).real();
     }
     return true;
 }
 
-void learner::whiten_along(spectrum& signal) const
+// Returns the multiple of the prediction that it has taken out.
+complex learner::whiten_along(spectrum& signal) const
 {
-    if (d_along_kept < 1)
-        add_scaled(signal,
-                   d_along,
-                   complex(correlation(signal.data(), d_along.data(), BINS)) *
-                       (d_along_kept - 1) / double(energy(d_along.data(), BINS)));
+    if (d_along_kept == 1)
+        return 0;
+    const complex taken = complex(correlation(signal.data(), d_along.data(), BINS)) *
+                          (1 - d_along_kept) / double(energy(d_along.data(), BINS));
+    add_scaled(signal, d_along, -taken);
+    return taken;
 }
 
 void learner::learn_gains(channel& state, const transmitters& tx, evidence& frame)
@@ -199,7 +201,8 @@ bool learner::review(channel& state, const lesson& how)
                                                      TOLERATED / 2 * how.floor });
     d_excess += (found.excess - d_excess) / (found.excess > d_excess ? 1 : 2);
     d_calm = found.excess == 0, d_forgot |= found.forgot;
-    d_suspicion = std::max(d_suspicion - 1, 0), d_rest = std::max(d_rest - 1, 0);
+    d_suspicion = std::max(d_suspicion - (elapsed > 0), 0),
+    d_rest = std::max(d_rest - 1, 0);
     const finding& f = found.strongest;
     // A narrow tx cannot tell a slide from a turn.
     if (f.nats == 0 || (f.type == kind::delay && d_bandwidth < NARROW))
@@ -213,13 +216,18 @@ bool learner::review(channel& state, const lesson& how)
     if (elapsed > 0 && d_suspicion > 0 && d_rest == 0 && state.is_known() &&
         state.follow(f, samples))
         d_rest = REST + 1;
-    d_suspicion = elapsed > 0 ? SUSPICION : 0;
+    if (elapsed > 0)
+        d_suspicion = SUSPICION;
     return true;
 }
 
 void learner::learn_still(channel& state, const lesson& how)
 {
     still_taps& still = state.still;
+    // Phase noise leaves the amplitude alone, so that part goes back to the taps, unless
+    // a gain follows it.
+    if (d_along_kept < 1 && state.gains.size() == 0)
+        add_scaled(d_epoch.error, d_along, d_level_error);
     d_bandwidth +=
         (d_epoch.bandwidth - d_bandwidth) / (d_epoch.bandwidth < d_bandwidth / 2 ? 1 : 4);
 

@@ -62,7 +62,7 @@ public:
 private:
     bool
     measure(const channel&, const transmitters&, evidence&, int count, const lesson&);
-    void whiten_along(spectrum& signal) const;
+    complex whiten_along(spectrum& signal) const;
     void learn_gains(channel& state, const transmitters& tx, evidence& frame);
     void learn_still(channel& state, const lesson& how);
     bool review(channel& state, const lesson& how);
@@ -72,7 +72,7 @@ private:
     spectrum d_rx = spectrum(END), d_residual = spectrum(END);
     evidence d_frame, d_epoch;
     spectrum d_along = spectrum(BINS); // the whitened prediction
-    double d_along_kept = 1;
+    double d_along_kept = 1, d_level_error = 0;
     std::vector<spectrum> d_signals;       // that the gains multiply
     std::vector<branch_spectra> d_shifted; // tx as a distant mover shows it
     Eigen::MatrixXcd d_gain_information;   // as a share of the interference

@@ -101,11 +101,12 @@ void phase_smoother::measure(
 
     // Frames count by how little is in them, in both directions: one alone would tilt the
     // comparison.
-    const double weight = count / std::pow(energy(residual, count) / power + 1e-14, 2);
+    const double left = energy(residual, count) / power + 1e-14;
+    const double weight = count / std::pow(left + std::max(d_variance, 0.0), 2);
     d_frames = std::min(d_frames + 1, MEMORY_FRAMES);
     d_weight = d_weight * (1 - 1.0 / MEMORY_FRAMES) + weight;
     const double share = weight / d_weight;
-    d_squared_shares = d_squared_shares * std::pow(1 - share, 2) + share * share;
+
     d_usual_noise += (level - d_usual_noise) * share;
     d_variance += (phase[0] - d_variance) * share;
     for (int index = 0; index < WIDTHS; index++) {
@@ -117,17 +118,21 @@ void phase_smoother::measure(
         moments& m = d_moments[index];
         const double shared = mean_over(phase, once);
         m.shared += (shared - m.shared) * share;
-        m.shared_square += (shared * shared - m.shared_square) * share;
+        // Against each frame's own residual, so that no wild frame hides the others.
+        const double part = shared / left;
+        m.part += (part - m.part) / d_frames;
+        m.part_square += (part * part - m.part_square) / d_frames;
         m.signal += (mean_over(phase, twice) - m.signal) * share;
         m.noise += (mean_over(noise, twice) / level - m.noise) / d_frames;
     }
     const auto [best, factor, gain] = choose(level, 1);
     const moments& m = d_moments[best];
-    const double independent = 1 / d_squared_shares;
     const double doubt =
-        (m.shared_square - m.shared * m.shared) / std::max(independent - 4, 1e-9);
-    d_on = independent > 4 && m.shared * m.shared > CERTAIN * doubt &&
-           gain > WORTHWHILE * 2 * level;
+        (m.part_square - m.part * m.part) / std::max(d_frames - 4.0, 1e-9);
+    const bool worthwhile = gain > WORTHWHILE * 2 * level;
+    d_on =
+        d_frames > 4 && m.part > std::sqrt(CERTAIN * std::max(doubt, 0.0)) && worthwhile;
+    d_undecided = !d_on && worthwhile;
 }
 
 std::tuple<int, double, double> phase_smoother::choose(double noise,

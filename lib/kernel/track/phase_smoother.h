@@ -19,6 +19,8 @@ public:
                  const sample* residual,
                  const sample* novel,
                  int count);
+    // Phase noise is suspected, so every frame is worth measuring.
+    bool is_undecided() const { return d_undecided; }
     bool is_on() const { return d_on; }
     double rms_radians() const { return d_on ? std::sqrt(std::max(d_variance, 0.0)) : 0; }
 
@@ -36,9 +38,10 @@ private:
 
     // For the smoothed estimate θ̂ of one width.
     struct moments {
-        double shared = 0, shared_square = 0; // E[θ·θ̂], and the mean square of its values
-        double signal = 0;                    // E[θ̂²] without noise
-        double noise = 0; // that noise, for unit noise over prediction
+        double shared = 0;                // E[θ·θ̂]
+        double part = 0, part_square = 0; // the moments of its share of the residual
+        double signal = 0;                // E[θ̂²] without noise
+        double noise = 0;                 // that noise, for unit noise over prediction
     };
 
     static double width(int index) { return 0.5 * (1 << index); }
@@ -49,9 +52,9 @@ private:
     std::array<moments, WIDTHS> d_moments{};
     double d_usual_noise = 0;  // over the prediction
     double d_recent_noise = 0; // power
-    double d_variance = 0, d_weight = 0, d_squared_shares = 0;
+    double d_variance = 0, d_weight = 0;
     int d_frames = 0;
-    bool d_on = false;
+    bool d_undecided = false, d_on = false;
 
     spectrum d_prediction = spectrum(FRAME), d_first = spectrum(FRAME),
              d_second = spectrum(FRAME);
