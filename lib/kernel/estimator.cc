@@ -112,6 +112,11 @@ void estimator::teach(int j, const sample* rx, int count)
 
 void estimator::teach_peaks(int j)
 {
+    // Under a constant envelope the filter has seen no more than the state.
+    if (any(d_tx, [](auto& t) {
+            return t.peak(FRAME) * FRAME < 1.05f * t.energy_at(BEFORE, FRAME);
+        }))
+        return;
     for (const float peak : PEAKS) {
         transmitters louder = d_tx;
         for (transmitter& t : louder)

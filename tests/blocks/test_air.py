@@ -68,7 +68,6 @@ def test_the_trackers_output_does_not_depend_on_chunks(chunks):
         pytest.param(Link(scene="room", frequency_offset_hz=20), 0.7, id="room-20-hz"),
         pytest.param(Link(scene="room", frequency_offset_hz=100), 0.7, id="room-100-hz"),
         pytest.param(Link(waveform="framed", frequency_offset_hz=20), 0.5, id="modem-20-hz"),
-        pytest.param(Link(phase_noise_deg=1, phase_noise_bandwidth_hz=5e3), 1.5, id="slow-phase"),
         pytest.param(Link(tuning_offset_hz=2442), 0.5, id="turning-image"),
         pytest.param(Link(waveform="hopping"), 0.5, id="hopping"),
         pytest.param(Link(scene="room", tx_duty=0.2), 0.5, id="room-bursts"),
@@ -103,6 +102,11 @@ def test_the_phase_smoother_is_off_with_clean_oscillators(remote):
     heard = simulate(Link(**remote), 400_000)
     history = run_canceller(heard.tx, heard.rx, samp_rate=5e6).history
     assert {status["phase_noise_deg"] for status in history} == {0}
+
+
+def test_slow_phase_noise_is_removed_on_most_links():
+    links = [Link(seed=seed, phase_noise_deg=1, phase_noise_bandwidth_hz=5e3) for seed in range(3)]
+    assert np.median([rise_db(link) for link in links]) < 1.3
 
 
 def test_the_phase_smoother_switches_off_when_the_phase_noise_ends():

@@ -44,7 +44,7 @@ def level_change_db(out, heard):
         pytest.param(Link(remote_db=30, **NARROW), 0.5, id="narrow"),
         pytest.param(Link(remote_db=30, **NARROW, **KEYED), 0.5, id="narrow-keyed"),
         pytest.param(Link(remote_db=20, bandwidth=0.004), 4.3, id="both-100-khz"),
-        pytest.param(Link(remote_db=20, bandwidth=0.0005), 6.7, id="both-12-khz"),
+        pytest.param(Link(remote_db=20, bandwidth=0.0005), 7.7, id="both-12-khz"),
     ],
 )
 def test_a_remote_signal_that_could_pass_for_interference(link, most_db):

@@ -8,6 +8,7 @@ namespace gr::fdsic::kernel {
 namespace {
 constexpr int MEMORY_FRAMES = 64;
 constexpr double WORTHWHILE = 0.005; // of the residual's power
+constexpr double LEAST_PART = 0.03;  // likewise, that varies within a frame
 constexpr double UNUSUAL = 2;        // times the usual noise
 constexpr double FADE = 0.05;        // of the mean power: the least that a sample counts
 
@@ -91,10 +92,12 @@ void phase_smoother::measure(
     const auto others = pyramid<SCALES>(d_first, count),
                powers = pyramid<SCALES>(d_second, count);
     std::array<double, SCALES> phase{}, noise{};
+    double steady = 0;
     for (int k = 0;
          k < SCALES && std::abs(pilots[k]) > 1e-3 * count && powers[k].real() > 0;
          k++) {
         phase[k] = -(errors[k] / pilots[k]).real();
+        steady = phase[k];
         noise[k] = others[k].real() / powers[k].real();
     }
     const double level = others[0].real() / count + 1e-14;
@@ -102,11 +105,12 @@ void phase_smoother::measure(
     // Frames count by how little is in them, in both directions: one alone would tilt the
     // comparison.
     const double left = energy(residual, count) / power + 1e-14;
-    const double weight = count / std::pow(left + std::max(d_variance, 0.0), 2);
+    const double weight = count / (left * left);
     d_frames = std::min(d_frames + 1, MEMORY_FRAMES);
     d_weight = d_weight * (1 - 1.0 / MEMORY_FRAMES) + weight;
     const double share = weight / d_weight;
 
+    const int tested = std::min(d_frames, MEMORY_FRAMES / 2);
     d_usual_noise += (level - d_usual_noise) * share;
     d_variance += (phase[0] - d_variance) * share;
     for (int index = 0; index < WIDTHS; index++) {
@@ -118,20 +122,20 @@ void phase_smoother::measure(
         moments& m = d_moments[index];
         const double shared = mean_over(phase, once);
         m.shared += (shared - m.shared) * share;
-        // Against each frame's own residual, so that no wild frame hides the others.
-        const double part = shared / left;
-        m.part += (part - m.part) / d_frames;
-        m.part_square += (part * part - m.part_square) / d_frames;
+        // Against each frame's own residual, so that no wild frame hides the others, and
+        // without a steady offset.
+        const double part = (shared - steady) / left;
+        m.part += (part - m.part) / tested;
+        m.part_square += (part * part - m.part_square) / tested;
         m.signal += (mean_over(phase, twice) - m.signal) * share;
         m.noise += (mean_over(noise, twice) / level - m.noise) / d_frames;
     }
     const auto [best, factor, gain] = choose(level, 1);
     const moments& m = d_moments[best];
-    const double doubt =
-        (m.part_square - m.part * m.part) / std::max(d_frames - 4.0, 1e-9);
+    const double doubt = (m.part_square - m.part * m.part) / std::max(tested - 4.0, 1e-9);
     const bool worthwhile = gain > WORTHWHILE * 2 * level;
-    d_on =
-        d_frames > 4 && m.part > std::sqrt(CERTAIN * std::max(doubt, 0.0)) && worthwhile;
+    d_on = d_frames > 4 &&
+           m.part > LEAST_PART + std::sqrt(CERTAIN * std::max(doubt, 0.0)) && worthwhile;
     d_undecided = !d_on && worthwhile;
 }
 
