@@ -248,7 +248,8 @@ void learner::learn_still(channel& state, const lesson& how)
         d_must_solve |= review(state, how);
     // The quiet samples before a change outweigh those after it, so the next epoch is
     // reviewed too.
-    d_calm &= !urgent;
+    // Under a narrow tx the power rises and falls by chance.
+    d_calm &= !urgent || d_bandwidth < NARROW;
     if (!d_must_solve || !(may_spend() || how.known_noise))
         return;
 
