@@ -51,9 +51,7 @@ def filter_to_pmt(filter_: Filter, bank: FirBank, automatic: bool = False) -> Me
     return paths_to_pmt([(filter_, bank)], automatic)
 
 
-def paths_to_pmt(
-    paths: Sequence[tuple[Filter, FirBank] | None], automatic: bool
-) -> Message:
+def paths_to_pmt(paths: Sequence[tuple[Filter, FirBank] | None], automatic: bool) -> Message:
     """One for each transmitter: None where there is no filter."""
     filters, banks = zip(*filter(None, paths), strict=True)
     error = sum(bank.error for bank in banks)
@@ -62,7 +60,6 @@ def paths_to_pmt(
         "pruning_error": error,
         "predicted_residual": float(max(f.predicted_residual for f in filters)) + error,
         "automatic": automatic,
-        
         "linear": not any(f.coefficients[2 * f.shape.linear_reach + 1 : -1].any() for f in filters),
     }
     own = [path and _path_fields(*path) for path in paths]

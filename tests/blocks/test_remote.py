@@ -44,7 +44,7 @@ def level_change_db(out, heard):
         pytest.param(Link(remote_db=30, **NARROW), 0.5, id="narrow"),
         pytest.param(Link(remote_db=30, **NARROW, **KEYED), 0.5, id="narrow-keyed"),
         pytest.param(Link(remote_db=20, bandwidth=0.004), 4.3, id="both-100-khz"),
-        pytest.param(Link(remote_db=20, bandwidth=0.0005), 7.7, id="both-12-khz"),
+        pytest.param(Link(remote_db=20, bandwidth=0.0005), 7.2, id="both-12-khz"),
     ],
 )
 def test_a_remote_signal_that_could_pass_for_interference(link, most_db):
@@ -76,7 +76,7 @@ def test_the_tracker_stays_still_under_a_station_with_the_same_band_edges(bandwi
     [
         pytest.param(waveforms.gaussian(LENGTH, 0.004), 2, 0.5, id="100-khz-by-2"),
         pytest.param(waveforms.gaussian(LENGTH, 0.004), 20, 0.5, id="100-khz-by-20"),
-        pytest.param(waveforms.tone(LENGTH, 0.07), 20, 0.5, id="tone-by-20"),
+        pytest.param(waveforms.tone(LENGTH, 0.07), 20, 0.8, id="tone-by-20"),
     ],
 )
 def test_a_narrow_tx_is_still_followed_under_a_frequency_offset(tx, offset_hz, most_db):

@@ -116,7 +116,9 @@ def test_bands_forget_when_tx_arrives_and_hold_when_it_leaves():
         return white(rng, BINS) * np.where(inside, 1, 0.01)
 
     def take(inside):
-        return bands.take(sent(inside) * np.repeat(whitening, BINS // BANDS), whitening, 0 * whitening)
+        return bands.take(
+            sent(inside) * np.repeat(whitening, BINS // BANDS), whitening, 0 * whitening
+        )
 
     for _ in range(20):
         verdict = take(here)

@@ -41,12 +41,15 @@ double evidence::weigh_time(const spectrum& residual,
     if (!(information > 0))
         return 0;
 
+    // Chance does more to a part that holds less than one independent sample.
+    const double louder =
+        LOUDER * (1 + std::min(parts / (bandwidth * window.count), 15.0));
     // The weight moves smoothly between knots, each as low as its louder neighbour needs.
     std::array<float, MOST_PARTS + 1> knots{};
     for (int p = 1; p < parts; p++)
         if (level[p - 1] > 0 && level[p] > 0)
             knots[p] = std::sqrt(std::min(
-                LOUDER * total / information / std::max(level[p - 1], level[p]), 1.0));
+                louder * total / information / std::max(level[p - 1], level[p]), 1.0));
     double heard = 0, variance = 0, in_a_bin = 0, moment = 0;
     samples = 0;
     for (int p = 0; p < parts; p++) {
