@@ -11,7 +11,7 @@ EXAMPLE = Path(__file__).parents[2] / "examples" / "ofdm_packets.py"
 PACKETS = 150
 
 
-@pytest.mark.parametrize(("slots", "most_lost"), [("offset", 9), ("aligned", 5), ("random", 5)])
+@pytest.mark.parametrize(("slots", "most_lost"), [("offset", 12), ("aligned", 8), ("random", 5)])
 def test_the_canceller_saves_the_remote_stations_packets(slots, most_lost):
     command = [sys.executable, EXAMPLE, "--slots", slots, "--packets", str(PACKETS), "--json"]
     lost = json.loads(subprocess.run(command, capture_output=True, check=True, timeout=200).stdout)

@@ -2,8 +2,8 @@
 
 import argparse
 from collections.abc import Sequence
-from typing import Any
 from pathlib import Path
+from typing import Any
 
 from fdsic_core import joint
 from fdsic_core.errors import InputError
