@@ -5,7 +5,7 @@ from collections import deque
 
 from .messages import Message, field
 
-# subtract postpones a filter by less than this, and then waits unless a live radio forces it on.
+# subtract waits for a filter within this many samples, unless a live radio forces it on.
 # So results on files never depend on the model's speed.
 STALE_SAMPLES = 1 << 24
 

@@ -247,7 +247,7 @@ def test_the_solve_is_least_squares_on_the_taps_that_it_chooses(rng, bandwidth, 
     columns, fitted = reference.design(problem.signals, found), problem.through(found)
     best = columns @ reference.least_squares(columns, problem.heard)
     assert energy(fitted - best) < len(found)
-    prior = sum(abs(tap) ** 2 / (0.3 + 1 / (1 + 4 * lag**2)) for (_, lag), tap in found.items())
+    prior = sum(abs(tap) ** 2 / (0.1 + 1 / (1 + 4 * lag**2)) for (_, lag), tap in found.items())
     assert nats == pytest.approx(energy(best) - prior, rel=1e-5, abs=2 * len(found))
     assert energy(fitted - problem.through(planted)) < 3 * len(found) + 30
 

@@ -84,6 +84,11 @@ bool repetition::push(const sample* tx, int count, float bandwidth, sample* earl
 
 bool repetition::is_beacon() const { return d_bursts_match && d_new_share < 1 - EXACT; }
 
+bool repetition::is_unexamined() const
+{
+    return !d_period && d_position < FIRST_SEARCH + FRAME;
+}
+
 void repetition::collect(const sample* tx, int count)
 {
     if (d_position < d_search_at || (d_history.empty() && energy(tx, count) == 0))

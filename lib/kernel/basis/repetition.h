@@ -29,6 +29,9 @@ public:
     int loop_length() const { return d_loop_length; }
     bool is_tone() const { return d_loop_length == 1; }
 
+    // Too little of tx has been seen to tell whether it repeats.
+    bool is_unexamined() const;
+
 private:
     static constexpr int LONGEST = 1 << 15; // frame, or part of a burst, that is compared
     // Bursts with another start before no preamble is expected, and independent samples

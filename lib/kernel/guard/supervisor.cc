@@ -96,7 +96,13 @@ verdict supervisor::judge(const frame_context& c,
         return { !c.spoilt && (learning.is_within_epoch() ||
                                (d_unheard > PAUSE &&
                                 (d_unheard % PAUSE < FRAME || !learning.is_calm()))) };
-    if (c.spoilt || is_loop_held(c, frame, state))
+    // What appears after a quiet interval may hold a preamble that is not yet recognised.
+    if (d_quiet_power == 0)
+        d_quiet_power = d_usual;
+    const bool waits = d_trusted && state.is_known() &&
+                       c.tx[0].repeats().is_unexamined() &&
+                       whole.residual > WORSE * d_quiet_power * c.count;
+    if (c.spoilt || waits || is_loop_held(c, frame, state))
         return {};
 
     double power = whole.residual / c.count;

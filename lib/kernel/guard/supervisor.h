@@ -51,7 +51,7 @@ public:
     void expect(double residual) { d_usual = residual; }
     // Whether a quiet interval has shown how the link is with no remote station.
     bool is_trusted() const { return d_trusted; }
-    void trust(bool trusted) { d_trusted = trusted, d_loop = {}; }
+    void trust(bool trusted) { d_trusted = trusted, d_loop = {}, d_quiet_power = 0; }
 
     double interference() const { return d_interference; }
     // The noise against the interference, as far as it can be the receiver's own.
@@ -72,7 +72,8 @@ private:
     int d_frame;
     jumps d_jumps;
     loop_watch d_loop;
-    int64_t d_unheard = 0; // samples
+    int64_t d_unheard = 0;    // samples
+    double d_quiet_power = 0; // of the residual, in the first frame that was trusted
     bool d_trusted = false;
     double d_usual = 0, d_interference = 0; // powers of the residual and the prediction
 

@@ -8,7 +8,7 @@ namespace {
 constexpr int MOST_TAPS = 1024;
 constexpr int NEIGHBOURS = 2; // on each side: an echo between samples spreads over them
 
-constexpr double ECHO_POWER = 0.3; // against the strongest path, a priori
+constexpr double ECHO_POWER = 0.1; // against the strongest path, a priori
 
 using value = parts<double>;
 
