@@ -75,6 +75,11 @@ def stations(draw):
     )
 
 
+def test_a_station_that_keys_on_just_after_the_interval():
+    keyed = {"remote_start": 7813, "remote_duty": 0.5, "remote_period": 7422}
+    assert loss_db(Link(**both("ofdm", seed=2, remote_db=40, **keyed, **LOUD)), 6808) < 0.5
+
+
 @settings(max_examples=15)
 @given(stations())
 def test_whatever_the_remote_signal(station):
