@@ -20,6 +20,8 @@ inline kernel::filter_design read_design(const pmt::pmt_t& message, int tx_chann
     kernel::filter_design design{ {},
                                   gr_complex(pmt::to_complex(field(message, "dc"))),
                                   pmt::to_double(field(message, "predicted_residual")) };
+    if (has_field(message, "expected_error"))
+        design.expected_error = pmt::to_double(field(message, "expected_error"));
     const pmt::pmt_t paths = has_field(message, "paths") ? field(message, "paths")
                                                          : pmt::make_vector(1, message);
     if (int(pmt::length(paths)) != tx_channels)

@@ -55,10 +55,12 @@ def paths_to_pmt(paths: Sequence[tuple[Filter, FirBank] | None], automatic: bool
     """One for each transmitter: None where there is no filter."""
     filters, banks = zip(*filter(None, paths), strict=True)
     error = sum(bank.error for bank in banks)
+    own_errors = [float(f.expected_error) for f in filters]
     shared = {
         "dc": sum(bank.dc for bank in banks),
         "pruning_error": error,
         "predicted_residual": float(max(f.predicted_residual for f in filters)) + error,
+        "expected_error": sum(own_errors) + error if all(own_errors) else 0.0,
         "automatic": automatic,
         "linear": not any(f.coefficients[2 * f.shape.linear_reach + 1 : -1].any() for f in filters),
     }

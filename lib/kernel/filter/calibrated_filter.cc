@@ -8,9 +8,11 @@ namespace gr::fdsic::kernel {
 calibrated_filter::calibrated_filter(const filter_design& design)
     : dc(design.dc),
       predicted_residual(design.predicted_residual),
+      expected_error(design.expected_error),
       d_banks(design.paths.begin(), design.paths.end())
 {
-    if (d_banks.empty() || !is_usable(dc) || !std::isfinite(predicted_residual))
+    if (d_banks.empty() || !is_usable(dc) || !std::isfinite(predicted_residual) ||
+        !std::isfinite(expected_error))
         throw std::invalid_argument("its values are not all finite");
 }
 

@@ -10,6 +10,7 @@ struct filter_design {
     std::vector<path_design> paths;
     sample dc;
     double predicted_residual; // the power that it is expected to leave
+    double expected_error = 0; // the part of that which is not noise; 0 if unknown
 };
 
 class calibrated_filter
@@ -24,7 +25,7 @@ public:
     int taps() const;
 
     const sample dc;
-    const double predicted_residual;
+    const double predicted_residual, expected_error;
 
 private:
     std::vector<fir_bank> d_banks;

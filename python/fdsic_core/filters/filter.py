@@ -25,6 +25,7 @@ class Filter:
     # tx + image·conj(tx), and `gram` is too.
     image: complex = 0j
     shape: Shape = DEFAULT_SHAPE
+    expected_error: float = 0.0  # the power of its own error on new tx; 0 if a model cannot say
 
     def predict(self, tx: np.ndarray) -> np.ndarray:
         """The interference under aligned tx: (n,) → (n,). The plain reference for the kernel."""

@@ -116,6 +116,7 @@ class PriorCalibrator:
             noise_power=min(abs(unit) ** 2 * math.exp(estimate.log_noise[0]), residual),
             image=mirror.gain,
             shape=self.shape,
+            expected_error=min(abs(unit) ** 2 * math.exp(estimate.log_misfit[0]), residual),
         )
 
     def _recall(self, window: Window) -> tuple[float, memory.Belief | None]:
