@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeVar
 
 import numpy as np
+from fdsic_core import Canceller
 from fdsic_core.link import Echo, Link, Simulation, noise_rise_db, simulate
 from fdsic_core.signals import impairments, waveforms
-from gnuradio.fdsic import offline
 from numpy.random import Generator
 
 LENGTH = 1 << 20
@@ -260,20 +260,13 @@ class Score(NamedTuple):
 
 def score(heard: Simulation, rate_hz: float) -> Score:
     """Runs the canceller with no option but the rate."""
-
-    def channel(row: np.ndarray) -> offline.Channel:
-        return offline.Channel(lambda start, count: row[start : start + count], len(row))
-
     rows = [
         np.atleast_2d(part) for part in (heard.rx, heard.interference, heard.remote, heard.noise)
     ]
-    outs = np.empty_like(rows[0])
-    statuses = offline.run_channels(
-        [channel(row) for row in np.atleast_2d(heard.tx)],
-        [channel(row) for row in rows[0]],
-        [offline.filler(out) for out in outs],
-        samp_rate=rate_hz,
-    )
+    tx = np.atleast_2d(heard.tx)
+    canceller = Canceller(rate_hz, tx_channels=len(tx), rx_channels=len(rows[0]))
+    outs = np.atleast_2d(canceller.flush(tx, rows[0]))
+    statuses = map(canceller.status, range(len(outs)))
     scores = [
         _score_receiver(Simulation(heard.tx, *parts), out, status["state"])
         for out, status, *parts in zip(outs, statuses, *rows, strict=True)

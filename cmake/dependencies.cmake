@@ -1,14 +1,52 @@
 # Finds GNU Radio and the rest, and matches the pybind11 that GNU Radio was built with.
 
 function(fdsic_require package debian conda)
-    if(NOT ${package}_FOUND)
-        message(FATAL_ERROR "${package} was not found. Install it (Debian or Ubuntu: apt install "
-            "${debian}; conda-forge: ${conda}), or add its prefix to CMAKE_PREFIX_PATH.")
+    if(${package}_FOUND)
+        return()
     endif()
+    string(CONCAT advice "${package} was not found. Install it (Debian or Ubuntu: apt install "
+        "${debian}; conda-forge: ${conda}), or add its prefix to CMAKE_PREFIX_PATH.")
+    if(FDSIC_BLOCKS)
+        message(FATAL_ERROR "${advice}")
+    endif()
+    message(WARNING "${advice} Until then nothing is compiled, and only training works.")
+    set(FDSIC_MISSING ON PARENT_SCOPE)
 endfunction()
 
+if(NOT FDSIC_BLOCKS AND NOT SKBUILD)
+    message(FATAL_ERROR "To install without GNU Radio, use pip.")
+endif()
 if(NOT PYTHON_EXECUTABLE AND EXISTS "$ENV{VIRTUAL_ENV}/bin/python" AND DEFINED ENV{VIRTUAL_ENV})
     set(PYTHON_EXECUTABLE "$ENV{VIRTUAL_ENV}/bin/python" CACHE FILEPATH "Python interpreter")
+endif()
+
+find_path(FFTW3_HEADERS fftw3.h)
+foreach(name fftw3 fftw3f fftw3f_threads)
+    find_library(FFTW3_${name} ${name} HINTS ${FFTW3_HEADERS}/../lib)
+endforeach()
+if(FFTW3_HEADERS AND FFTW3_fftw3 AND FFTW3_fftw3f)
+    set(FFTW3_FOUND ON)
+    add_library(fdsic-fftw INTERFACE IMPORTED)
+    target_include_directories(fdsic-fftw INTERFACE ${FFTW3_HEADERS})
+    target_link_libraries(fdsic-fftw INTERFACE ${FFTW3_fftw3} ${FFTW3_fftw3f})
+    if(FFTW3_fftw3f_threads)
+        target_link_libraries(fdsic-fftw INTERFACE ${FFTW3_fftw3f_threads})
+        target_compile_definitions(fdsic-fftw INTERFACE FFTW3F_THREADS)
+    endif()
+endif()
+fdsic_require(FFTW3 libfftw3-dev fftw)
+find_package(Eigen3 NO_MODULE)
+fdsic_require(Eigen3 libeigen3-dev eigen)
+find_package(hwy)
+fdsic_require(hwy libhwy-dev libhwy)
+
+if(NOT FDSIC_BLOCKS)
+    find_package(Python COMPONENTS Interpreter Development.Module)
+    fdsic_require(Python python3-dev python)
+    if(NOT FDSIC_MISSING)
+        find_package(pybind11 CONFIG REQUIRED) # pip has fetched it
+    endif()
+    return()
 endif()
 
 set(chosen_python "${PYTHON_EXECUTABLE}")
@@ -17,14 +55,6 @@ fdsic_require(Gnuradio gnuradio-dev "gnuradio-core libboost-devel")
 if(chosen_python) # Debian's GNU Radio sets its own
     set(PYTHON_EXECUTABLE "${chosen_python}")
 endif()
-
-find_package(FFTW3f)
-fdsic_require(FFTW3f libfftw3-dev fftw)
-find_library(FFTW3_DOUBLE fftw3 HINTS ${FFTW3f_INCLUDE_DIRS}/../lib REQUIRED)
-find_package(Eigen3 NO_MODULE)
-fdsic_require(Eigen3 libeigen3-dev eigen)
-find_package(hwy)
-fdsic_require(hwy libhwy-dev libhwy)
 
 # Modules share pybind11 types only when they agree on this key, which is a string in each binary.
 # conda-forge builds GNU Radio with the compiler's part of it left empty, and Debian does not.

@@ -7,8 +7,14 @@ function(fdsic_install_for_companion share)
 endfunction()
 
 if(SKBUILD) # which packs the Python sources itself
-    set_target_properties(fdsic_python PROPERTIES INSTALL_RPATH "$ORIGIN")
-    set_target_properties(gnuradio-fdsic PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+    set_target_properties(kernel_python fdsic-kernel PROPERTIES
+        INSTALL_RPATH "$ORIGIN" INSTALL_RPATH_USE_LINK_PATH ON)
+    install(TARGETS kernel_python fdsic-kernel LIBRARY DESTINATION fdsic_core)
+    if(NOT FDSIC_BLOCKS)
+        return()
+    endif()
+    set_target_properties(fdsic_python gnuradio-fdsic PROPERTIES
+        INSTALL_RPATH "$ORIGIN;$ORIGIN/../../fdsic_core" INSTALL_RPATH_USE_LINK_PATH ON)
     install(TARGETS fdsic_python gnuradio-fdsic LIBRARY DESTINATION gnuradio/fdsic)
     fdsic_install_for_companion("${SKBUILD_DATA_DIR}/share")
     install(PROGRAMS apps/fd_capture.py apps/fd_loopback.py DESTINATION "${SKBUILD_SCRIPTS_DIR}")
@@ -25,11 +31,13 @@ endfunction()
 
 # The library, for C++ users: find_package(gnuradio-fdsic), gnuradio::gnuradio-fdsic.
 set(config_dir "${CMAKE_INSTALL_LIBDIR}/cmake/gnuradio-fdsic")
-set_target_properties(gnuradio-fdsic PROPERTIES
+set_target_properties(gnuradio-fdsic fdsic-kernel PROPERTIES
     VERSION ${PROJECT_VERSION}
     SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
+    INSTALL_RPATH "$ORIGIN"
     INSTALL_RPATH_USE_LINK_PATH ON)
-install(TARGETS gnuradio-fdsic EXPORT fdsic LIBRARY DESTINATION "${CMAKE_INSTALL_LIBDIR}")
+install(TARGETS gnuradio-fdsic fdsic-kernel EXPORT fdsic
+    LIBRARY DESTINATION "${CMAKE_INSTALL_LIBDIR}")
 install(EXPORT fdsic NAMESPACE gnuradio:: FILE gnuradio-fdsicTargets.cmake DESTINATION "${config_dir}")
 install(FILES cmake/gnuradio-fdsicConfig.cmake DESTINATION "${config_dir}")
 install(DIRECTORY include/ DESTINATION include)
@@ -38,10 +46,14 @@ install(DIRECTORY include/ DESTINATION include)
 set(package_dir "${GR_PYTHON_DIR}/gnuradio/fdsic")
 set(sources_only FILES_MATCHING PATTERN *.py PATTERN *.onnx PATTERN *.toml PATTERN *.json
     PATTERN __pycache__ EXCLUDE PATTERN bindings EXCLUDE)
-fdsic_route(to_library "${package_dir}" "${CMAKE_INSTALL_LIBDIR}")
-set_property(TARGET fdsic_python APPEND PROPERTY INSTALL_RPATH "$ORIGIN/${to_library}")
-set_target_properties(fdsic_python PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
-install(TARGETS fdsic_python LIBRARY DESTINATION "${package_dir}")
+set(extensions fdsic_python kernel_python)
+set(folders "${package_dir}" "${GR_PYTHON_DIR}/fdsic_core")
+foreach(extension folder IN ZIP_LISTS extensions folders)
+    fdsic_route(to_library "${folder}" "${CMAKE_INSTALL_LIBDIR}")
+    set_property(TARGET ${extension} APPEND PROPERTY INSTALL_RPATH "$ORIGIN/${to_library}")
+    set_target_properties(${extension} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+    install(TARGETS ${extension} LIBRARY DESTINATION "${folder}")
+endforeach()
 install(DIRECTORY python/fdsic/ DESTINATION "${package_dir}" ${sources_only})
 install(DIRECTORY python/fdsic_core python/fdsic_train DESTINATION "${GR_PYTHON_DIR}" ${sources_only})
 
@@ -66,4 +78,6 @@ execute_process(COMMAND "${PYTHON_EXECUTABLE}" "${PROJECT_SOURCE_DIR}/install/ho
 install(FILES "${requirements}" DESTINATION "${package_dir}")
 install(CODE "
     get_filename_component(package [[${package_dir}]] ABSOLUTE BASE_DIR \"\${CMAKE_INSTALL_PREFIX}\")
-    execute_process(COMMAND [[${PYTHON_EXECUTABLE}]] -P \"\$ENV{DESTDIR}\${package}/installation.py\")")
+    set(package \"\$ENV{DESTDIR}\${package}\")
+    set(ENV{PYTHONPATH} \"\${package}/../..\")
+    execute_process(COMMAND [[${PYTHON_EXECUTABLE}]] -B -P \"\${package}/installation.py\")")

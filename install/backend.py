@@ -1,7 +1,8 @@
 """scikit-build-core, fitted to the machine it runs on.
 
-Without GNU Radio or a compiler the wheel holds the Python packages alone, which is all that
-training needs. Where GNU Radio needs NumPy 1, the wheel requires that, so pip never upgrades it.
+Without GNU Radio the wheel holds all but the blocks. Without a compiler it holds the Python
+packages alone, which is all that training needs. Where GNU Radio needs NumPy 1, the wheel requires
+that, so pip never upgrades it.
 """
 
 import sys
@@ -15,14 +16,19 @@ Settings = dict[str, Any] | None
 
 
 def _fitted(settings: Settings) -> Settings:
-    if host.has_gnuradio() and host.has_compiler():
-        return settings
-    print("gr-fdsic: no GNU Radio or no C++ compiler, so the blocks are left out", file=sys.stderr)
-    return {"wheel.cmake": "false", **(settings or {})}
+    if not host.has_compiler():
+        print("gr-fdsic: there is no C++ compiler, so only training will work", file=sys.stderr)
+        return {"wheel.cmake": "false", **(settings or {})}
+    if not host.has_gnuradio():
+        print("gr-fdsic: there is no GNU Radio, so the blocks are left out", file=sys.stderr)
+        return {"cmake.define.FDSIC_BLOCKS": "OFF", **(settings or {})}
+    return settings
 
 
 def get_requires_for_build_wheel(config_settings: Settings = None) -> list[str]:
-    return build.get_requires_for_build_wheel(_fitted(config_settings))
+    """The blocks must have GNU Radio's own pybind11. Without them, any that knows NumPy 2 does."""
+    bindings = [] if host.has_gnuradio() else ["pybind11>=2.12"]
+    return [*build.get_requires_for_build_wheel(_fitted(config_settings)), *bindings]
 
 
 def prepare_metadata_for_build_wheel(

@@ -1,17 +1,15 @@
-add_library(gnuradio-fdsic SHARED
-    align/aligner.cc
-    align/lane.cc
-    align/pacer.cc
-    align/stream_tags.cc
-    align_impl.cc
-    alpha_normalizer_impl.cc
-    calibration_capture_impl.cc
-    stride_decimator_impl.cc
-    subtract/status_report.cc
-    subtract_impl.cc
-    usrp_sinks.cc)
+include(CheckLinkerFlag)
+function(fdsic_export_only target map)
+    set(map ${CMAKE_CURRENT_SOURCE_DIR}/${map})
+    set(flags "LINKER:--version-script=${map},-Bsymbolic-functions")
+    check_linker_flag(CXX "${flags}" FDSIC_VERSION_SCRIPT)
+    if(FDSIC_VERSION_SCRIPT)
+        target_link_options(${target} PRIVATE "${flags}")
+        set_target_properties(${target} PROPERTIES LINK_DEPENDS ${map})
+    endif()
+endfunction()
 
-# The maths, which knows nothing of the scheduler.
+# All that is done to the samples. It knows nothing of the scheduler or of GNU Radio.
 set(estimator_sources
     kernel/basis/amplifier.cc
     kernel/basis/repetition.cc
@@ -43,22 +41,31 @@ set(estimator_sources
     kernel/track/sparse_solve.cc
     kernel/track/still_taps.cc
     kernel/track/tx_bands.cc)
-add_library(fdsic-kernel OBJECT ${estimator_sources}
+add_library(fdsic-kernel SHARED ${estimator_sources}
+    kernel/align/aligner.cc
+    kernel/align/lane.cc
+    kernel/align/tag_reader.cc
+    kernel/canceller.cc
     kernel/fft.cc
+    kernel/settings.cc
     kernel/simd.cc
+    kernel/subtract/status_report.cc
+    kernel/subtract/subtractor.cc
+    kernel/window/capture.cc
     kernel/window/front_end.cc
+    kernel/window/stages.cc
     kernel/window/window_cutter.cc
     kernel/worker_pool.cc)
 # Their sums and selections are vectorised by the compiler. NaN and Inf still behave.
 set_source_files_properties(${estimator_sources} PROPERTIES COMPILE_OPTIONS
     "-fassociative-math;-fno-signed-zeros;-fno-trapping-math")
 add_subdirectory(kernel/sync)
-target_include_directories(fdsic-kernel PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_include_directories(fdsic-kernel PUBLIC
+    "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR};${PROJECT_SOURCE_DIR}/include>")
 find_package(Threads REQUIRED)
-target_link_libraries(fdsic-kernel PRIVATE Threads::Threads)
-target_link_libraries(fdsic-kernel PUBLIC
-    Eigen3::Eigen hwy::hwy gnuradio::gnuradio-fft fftw3f::fftw3f ${FFTW3_DOUBLE})
-set_target_properties(fdsic-kernel PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_link_libraries(fdsic-kernel PUBLIC "$<BUILD_INTERFACE:Eigen3::Eigen;hwy::hwy>"
+    PRIVATE Threads::Threads fdsic-fftw)
+fdsic_export_only(fdsic-kernel kernel/exports.map)
 # No vector is passed to a function that is compiled for another instruction set.
 target_compile_options(fdsic-kernel PUBLIC -Wno-psabi)
 # GCC 12 warns falsely of Eigen's views, which copy their vectors of indices.
@@ -67,15 +74,21 @@ target_compile_options(fdsic-kernel PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-free-n
 target_compile_options(fdsic-kernel PRIVATE
     -fno-math-errno $<$<CXX_COMPILER_ID:GNU>:-fcx-limited-range -fno-semantic-interposition>)
 
+if(NOT FDSIC_BLOCKS)
+    return()
+endif()
+add_library(gnuradio-fdsic SHARED
+    align_impl.cc
+    alpha_normalizer_impl.cc
+    calibration_capture_impl.cc
+    messages.cc
+    pacer.cc
+    stride_decimator_impl.cc
+    subtract_impl.cc
+    usrp_sinks.cc)
 target_include_directories(gnuradio-fdsic PUBLIC
     $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
-target_link_libraries(gnuradio-fdsic PUBLIC gnuradio::gnuradio-runtime PRIVATE fdsic-kernel)
+target_link_libraries(gnuradio-fdsic PUBLIC gnuradio::gnuradio-runtime
+    PRIVATE fdsic-kernel gnuradio::gnuradio-fft)
 set_target_properties(gnuradio-fdsic PROPERTIES DEFINE_SYMBOL gnuradio_fdsic_EXPORTS)
-
-include(CheckLinkerFlag)
-set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
-check_linker_flag(CXX "LINKER:--version-script=${exports}" FDSIC_VERSION_SCRIPT)
-if(FDSIC_VERSION_SCRIPT)
-    target_link_options(gnuradio-fdsic PRIVATE "LINKER:--version-script=${exports}")
-    set_target_properties(gnuradio-fdsic PROPERTIES LINK_DEPENDS ${exports})
-endif()
+fdsic_export_only(gnuradio-fdsic exports.map)

@@ -1,10 +1,8 @@
-#include "align/aligner.h"
-#include "align/burst_leader.h"
-#include "align/pacer.h"
+#include "kernel/align/aligner.h"
+#include "pacer.h"
 #include "stream_block.h"
 #include <chrono>
 #include <gnuradio/fdsic/align.h>
-#include <gnuradio/io_signature.h>
 
 namespace gr::fdsic {
 
@@ -14,7 +12,6 @@ using clock = pacer::clock;
 using need = kernel::stream_pair::need;
 
 const pmt::pmt_t BACKLOG = pmt::mp("backlog");
-constexpr int LARGEST_MAX_DELAY = 1 << 21;
 
 // Files wait this long for each other before one is buffered, which would cost cache.
 constexpr auto FILE_PATIENCE = 2ms;
@@ -29,23 +26,13 @@ constexpr auto STALLED = 20ms;
 class align_impl : public align, public stream_block
 {
 public:
-    align_impl(const align_settings& settings, std::optional<bool> live)
+    explicit align_impl(const settings& given)
         : gr::block("align",
-                    channel_ports(settings.delays.size(), settings.rx_channels),
-                    channel_ports(settings.delays.size(), settings.rx_channels)),
-          d_settings(settings),
-          d_live(live),
-          d_tx_channels(settings.delays.size())
+                    sample_ports(given.tx_channels + given.rx_channels),
+                    sample_ports(given.tx_channels + given.rx_channels)),
+          d_settings(given),
+          d_tx_channels(given.tx_channels)
     {
-        if (settings.max_delay < 1 || settings.max_delay > LARGEST_MAX_DELAY)
-            throw std::invalid_argument("max_delay must be from 1 to 2097152 samples");
-        if (!(settings.samp_rate > 0 && settings.samp_rate <= 1e12))
-            throw std::invalid_argument(
-                "the sample rate must be above 0 and at most 1e12");
-        for (const auto& delay : settings.delays)
-            if (delay && std::abs(double(*delay)) > 1e15)
-                throw std::invalid_argument("the delay must be within 1e15 samples");
-        set_tag_propagation_policy(TPP_DONT);
         message_port_register_out(BACKLOG);
         reset();
     }
@@ -55,13 +42,12 @@ public:
                      gr_vector_const_void_star& in,
                      gr_vector_void_star& out) override
     {
-        view_tx(in, available);
-        view_rx(in, available);
+        d_aligner->view(open_ports(in, available));
         // A block whose output is full is not called, and could not go on taking tx.
         d_free = free_space();
         space = std::min(space, d_free - 1);
 
-        const int count = d_aligner->run(out.data(), space);
+        const int count = d_aligner->run(samples_in(out).data(), space);
         const need wanted = d_aligner->waiting_for();
         const auto now = clock::now();
         if (count > 0)
@@ -95,16 +81,14 @@ private:
     void reset() override
     {
         d_aligner.emplace(d_settings);
-        d_leader.emplace(d_tx_channels);
-        d_read = d_tagged = std::vector<int64_t>(d_unread.size());
+        d_read = std::vector<int64_t>(d_unread.size());
         d_tail_written = 0;
-        d_pacers.assign(d_tx_channels, pacer(d_live));
+        d_pacers.assign(d_tx_channels, pacer(d_settings.live));
         d_progress = clock::now();
     }
 
     void resume() override
     {
-        d_tagged = d_read;
         for (pacer& p : d_pacers)
             p.resume();
         d_aligner->resume(d_unread);
@@ -112,57 +96,13 @@ private:
 
     kernel::stream_pair& streams(int tx) { return d_aligner->lanes[tx].streams; }
 
-    // Those among the first `count` items that no earlier call has seen.
-    std::vector<tag_t> new_tags(int port, int count)
-    {
-        auto tags = tags_between(port, d_tagged[port] - d_read[port], count);
-        for (tag_t& t : tags)
-            t.offset += d_read[port];
-        d_tagged[port] = d_read[port] + count;
-        return tags;
-    }
-
-    void view_tx(gr_vector_const_void_star& in, gr_vector_int& available)
-    {
-        std::vector<tag_t> tags;
-        for (int a = d_tx_channels - 1; a >= 0;
-             a--) { // which leaves the first one's tags
-            tags = new_tags(a, available[a]);
-            for (const tag_t& t : tags)
-                d_aligner->lanes[a].add_tx_tag(t);
-            streams(a).tx_head = static_cast<const gr_complex*>(in[a]);
-            streams(a).tx_view = { d_read[a], d_tagged[a], is_last(a, available[a]) };
-        }
-        d_leader->share(d_aligner->lanes, tags);
-    }
-
-    void view_rx(gr_vector_const_void_star& in, gr_vector_int& available)
-    {
-        kernel::rx_streams& rx = d_aligner->rx;
-        const auto [count, ended] = in_step(d_tx_channels, available);
-        aligner::tag_lists tags;
-        for (int j = 0; j < rx.channels(); j++) {
-            tags.push_back(new_tags(d_tx_channels + j, count));
-            rx.heads[j] = static_cast<const gr_complex*>(in[d_tx_channels + j]);
-        }
-        d_aligner->add_rx_tags(tags);
-        rx.view = { d_read.back(), d_tagged.back(), ended };
-    }
-
     // Passes the tags of `count` outputs on. True if any input was taken.
     bool close_ports(int count)
     {
         bool taken = false;
         for (int port = 0; port < int(d_read.size()); port++) {
-            const bool is_tx = port < d_tx_channels;
-            auto& tags = is_tx ? d_aligner->lanes[port].out_tags
-                               : d_aligner->rx_out_tags[port - d_tx_channels];
-            for (tag_t& t : tags)
-                t.offset += count - d_aligner->position();
-            forward(tags, port);
-            tags.clear();
-            const int64_t end =
-                is_tx ? streams(port).tx.samples.end() : d_aligner->rx.end();
+            forward(d_aligner->take_tags(port, d_aligner->position() - count), port);
+            const int64_t end = d_aligner->taken(port);
             taken |= end > d_read[port];
             consume(port, end - std::exchange(d_read[port], end));
         }
@@ -178,7 +118,7 @@ private:
         const bool wants_input = wants_rx || (wanted == need::tx && d_tx_channels > 1);
         if (stuck && wants_input)
             d_eager_until = now + EAGER_FOR;
-        for (lane& l : d_aligner->lanes)
+        for (kernel::lane& l : d_aligner->lanes)
             if (live || !l.streams.limits.waits_for_tx ||
                 (now < d_eager_until && wants_input))
                 l.streams.absorb_tx();
@@ -227,18 +167,21 @@ private:
         return WORK_CALLED_PRODUCE;
     }
 
-    const align_settings d_settings;
-    const std::optional<bool> d_live;
+    const settings d_settings;
     const int d_tx_channels;
-    std::optional<aligner> d_aligner;
-    std::optional<burst_leader> d_leader;
-    std::vector<pacer> d_pacers;           // for each tx
-    std::vector<int64_t> d_read, d_tagged; // samples consumed, and searched for tags
+    std::optional<kernel::aligner> d_aligner;
+    std::vector<pacer> d_pacers; // for each tx
+    std::vector<int64_t> d_read; // samples consumed
     int d_tail_written = 0, d_free = 0;
 
     clock::time_point d_progress, d_eager_until;
     bool d_was_urgent = false;
 };
+
+align::sptr align::make_from(const settings& given)
+{
+    return gnuradio::make_block_sptr<align_impl>(kernel::checked(given));
+}
 
 align::sptr align::make(const delays& delay,
                         int max_delay,
@@ -248,16 +191,12 @@ align::sptr align::make(const delays& delay,
                         int tx_channels,
                         int rx_channels)
 {
-    channel_ports(tx_channels, rx_channels); // refuses a count before it sizes anything
+    settings s;
     const auto* same = std::get_if<0>(&delay);
-    const auto each = same ? std::vector(tx_channels, *same) : std::get<1>(delay);
-    if (int(each.size()) != tx_channels)
-        throw std::invalid_argument("give one delay, or one for each of the " +
-                                    std::to_string(tx_channels) + " tx channels, not " +
-                                    std::to_string(each.size()));
-    return gnuradio::make_block_sptr<align_impl>(
-        align_settings{ each, rx_channels, max_delay, samp_rate, watch, live == false },
-        live);
+    s.delays = same ? std::vector(1, *same) : std::get<1>(delay);
+    s.max_delay = max_delay, s.samp_rate = samp_rate, s.track = watch, s.live = live;
+    s.tx_channels = tx_channels, s.rx_channels = rx_channels;
+    return make_from(s);
 }
 
 } // namespace gr::fdsic

@@ -1,4 +1,3 @@
-#include "kernel/window/front_end.h"
 #include "window_stage.h"
 #include <gnuradio/fdsic/alpha_normalizer.h>
 #include <gnuradio/io_signature.h>
@@ -16,28 +15,9 @@ public:
     }
 
 private:
-    pmt::pmt_t process(const pmt::pmt_t& window, const samples& s) override
+    kernel::fields process(const kernel::fields& window) override
     {
-        const auto examples = pmt::s32vector_elements(field(window, "examples"));
-        for (const int32_t index : examples)
-            if (index < 0 || size_t(index) >= s.length)
-                throw std::invalid_argument("an example lies outside it");
-        const std::complex<double> alpha =
-            kernel::estimate_alpha(s.tx + kernel::MARGIN,
-                                   s.rx,
-                                   examples,
-                                   pmt::to_double(field(window, "tx_power")));
-
-        const pmt::pmt_t rx = pmt::make_c32vector(s.length, 0);
-        size_t length;
-        std::transform(
-            s.rx,
-            s.rx + s.length,
-            pmt::c32vector_writable_elements(rx, length),
-            [inverse = gr_complex(1.0 / alpha)](auto y) { return y * inverse; });
-        const std::complex<double> earlier = pmt::to_complex(field(window, "alpha"));
-        return with_fields(
-            window, { { "rx", rx }, { "alpha", pmt::from_complex(earlier * alpha) } });
+        return kernel::remove_alpha(window);
     }
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <gnuradio/block.h>
+#include <utility>
 
 namespace gr::fdsic {
 
@@ -25,6 +26,13 @@ protected:
     {
         while (const pmt::pmt_t message = delete_head_nowait(port))
             dispatch_msg(port, message);
+    }
+
+    // Empties the list.
+    void log(std::vector<std::string>& warnings)
+    {
+        for (const std::string& warning : std::exchange(warnings, {}))
+            d_logger->warn("{}", warning);
     }
 
     long messages_handled() const { return d_handled; }

@@ -5,12 +5,14 @@
 // instead.
 #pragma once
 
-#include "kernel/frame.h"
+#include "kernel/fft.h"
 #include "message_block.h"
+#include "messages.h"
 #include "usrp_sinks.h"
 #include <gnuradio/block_detail.h>
 #include <gnuradio/buffer.h>
 #include <gnuradio/buffer_reader.h>
+#include <gnuradio/fft/fft.h>
 #include <gnuradio/io_signature.h>
 #include <optional>
 #include <thread>
@@ -18,15 +20,8 @@
 
 namespace gr::fdsic {
 
-// The ports for every tx and then every rx.
-inline io_signature::sptr channel_ports(int tx_channels, int rx_channels)
+inline io_signature::sptr sample_ports(int ports)
 {
-    for (const int channels : { tx_channels, rx_channels })
-        if (channels < 1 || channels > kernel::MAX_CHANNELS)
-            throw std::invalid_argument(
-                "there are 1 to 8 channels of tx and of rx, not " +
-                std::to_string(channels));
-    const int ports = tx_channels + rx_channels;
     return io_signature::make(ports, ports, sizeof(gr_complex));
 }
 
@@ -82,31 +77,39 @@ protected:
     {
         // Port by port, since the call for all of them writes to stdout.
         for (int port = 0; port < output_signature()->max_streams(); port++)
-            set_min_output_buffer(port, BUFFER_SAMPLES);
+            set_min_output_buffer(port, kernel::BUFFER_SAMPLES);
+        set_tag_propagation_policy(TPP_DONT);
+        kernel::share_fft_planner(fft::planner::mutex());
     }
 
     virtual void reset() = 0;
     virtual void resume() = 0;
     std::vector<int> d_unread; // in the input buffers when the block last stopped
 
-    // True when the `available` items that this call was given are the input's last.
-    // Every call of general_work() asks this of every input.
-    bool is_last(int port, int available)
+    // What a call of general_work() has been given, after the history. Each begins so.
+    kernel::input_ports open_ports(const gr_vector_const_void_star& in,
+                                   const gr_vector_int& available)
     {
-        const auto [items, done] = input_state(port);
-        d_seen[port] = { available, done && items == available };
-        return d_seen[port].second;
+        kernel::input_ports ports;
+        const int past = history() - 1;
+        for (size_t port = 0; port < in.size(); port++) {
+            const auto [items, done] = input_state(port);
+            d_seen[port] = { available[port], done && items == available[port] };
+            const int count = available[port] - past;
+            ports.push_back({ static_cast<const gr_complex*>(in[port]) + past,
+                              count,
+                              d_seen[port].second,
+                              tags_before(port, count) });
+        }
+        return ports;
     }
 
-    // The inputs from `first` on go in step, and end with the shortest. Returns how many
-    // items they all have, and whether those are the last.
-    std::pair<int, bool> in_step(int first, const gr_vector_int& available)
+    static std::vector<gr_complex*> samples_in(const gr_vector_void_star& out)
     {
-        const int count = *std::min_element(available.begin() + first, available.end());
-        bool ended = false;
-        for (size_t port = first; port < available.size(); port++)
-            ended |= is_last(port, available[port]) && available[port] == count;
-        return { count, ended };
+        std::vector<gr_complex*> ports;
+        for (void* port : out)
+            ports.push_back(static_cast<gr_complex*>(port));
+        return ports;
     }
 
     // For a call that did nothing: the next one is put off, unless a message arrives.
@@ -133,9 +136,24 @@ protected:
         return space;
     }
 
-    // The tags of this call's items [first, end), in order, with offsets counted from
-    // item 0.
-    std::vector<tag_t> tags_between(int port, int64_t first, int64_t end)
+    // Indices count from the first sample that this call puts out. From `end` on, tags
+    // are left.
+    void forward(const kernel::stream_tags& tags, int port, int64_t end = INT64_MAX)
+    {
+        for (const kernel::stream_tag& t : tags)
+            if (t.index < end)
+                add_item_tag(port, to_tag(t, nitems_written(port) + t.index));
+    }
+
+private:
+    struct wait_request {
+        int microseconds = 0;
+        std::optional<int> space;
+        long messages = 0;
+        bool deaf = false;
+    };
+
+    kernel::stream_tags tags_before(int port, int64_t end)
     {
         // unlock() also drops a block's history, after which item 0 is not at
         // nitems_read().
@@ -145,35 +163,15 @@ protected:
             const gr::thread::scoped_lock lock(*reader->mutex());
             origin += reader->buffer()->nitems_written() - reader->items_available();
         }
-        std::vector<tag_t> tags;
-        if (origin + end > 0)
-            get_tags_in_range(
-                tags, port, std::max<int64_t>(origin + first, 0), origin + end);
-        for (tag_t& t : tags)
-            t.offset -= origin;
-        std::stable_sort(tags.begin(), tags.end(), tag_t::offset_compare);
+        std::vector<tag_t> found;
+        if (end > 0 && origin + end > 0)
+            get_tags_in_range(found, port, std::max<int64_t>(origin, 0), origin + end);
+        std::stable_sort(found.begin(), found.end(), tag_t::offset_compare);
+        kernel::stream_tags tags;
+        for (const tag_t& t : found)
+            tags.push_back(from_tag(t, t.offset - origin));
         return tags;
     }
-
-    void forward(const std::vector<tag_t>& tags, int port)
-    {
-        for (tag_t t : tags) {
-            t.offset += nitems_written(port);
-            add_item_tag(port, t);
-        }
-    }
-
-private:
-    // Smaller ones cost wake-ups; larger ones delay a recalibration that subtract asks
-    // for.
-    static constexpr int BUFFER_SAMPLES = 1 << 17;
-
-    struct wait_request {
-        int microseconds = 0;
-        std::optional<int> space;
-        long messages = 0;
-        bool deaf = false;
-    };
 
     std::pair<int, bool> input_state(int port)
     {

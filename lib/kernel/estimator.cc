@@ -18,18 +18,18 @@ bool any(Items& items, Test test)
 }
 } // namespace
 
-estimator::estimator(int tx_channels, int rx_channels, double rate_hz)
-    : d_rate_hz(rate_hz),
-      d_frame(frame_length(rate_hz)),
-      d_tx(tx_channels),
-      d_reports(rx_channels),
-      d_due(tx_channels),
-      d_workers(std::max(tx_channels, rx_channels))
+estimator::estimator(const settings& given)
+    : d_rate_hz(given.samp_rate),
+      d_frame(frame_length(d_rate_hz)),
+      d_tx(given.tx_channels),
+      d_reports(given.rx_channels),
+      d_due(given.tx_channels),
+      d_workers(std::max(given.tx_channels, given.rx_channels))
 {
-    for (int a = 0; a < tx_channels; a++)
-        d_amplifiers.emplace_back(a, rx_channels);
-    for (int j = 0; j < rx_channels; j++)
-        d_receivers.push_back(std::make_unique<kernel::receiver>(tx_channels, rate_hz));
+    for (int a = 0; a < given.tx_channels; a++)
+        d_amplifiers.emplace_back(a, given.rx_channels);
+    for (int j = 0; j < given.rx_channels; j++)
+        d_receivers.push_back(std::make_unique<kernel::receiver>(d_tx.size(), d_rate_hz));
 }
 
 // Tasks on the workers only read what is shared, so threads change no result.

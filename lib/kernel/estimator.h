@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernel/receiver.h"
+#include "kernel/settings.h"
 #include "kernel/track/amplifier_belief.h"
 #include "kernel/worker_pool.h"
 
@@ -10,7 +11,7 @@ namespace gr::fdsic::kernel {
 class estimator
 {
 public:
-    estimator(int tx_channels, int rx_channels, double rate_hz);
+    explicit estimator(const settings& given);
 
     // The samples in a whole frame.
     int frame() const { return d_frame; }

@@ -2,15 +2,17 @@
 
 #include "kernel/frame.h"
 #include <fftw3.h>
-#include <gnuradio/fft/fft.h>
 
 #include <atomic>
 #include <cstring>
-#include <mutex>
+#include <memory>
 
 namespace gr::fdsic::kernel {
 
 namespace {
+std::mutex own_mutex;
+std::atomic<std::mutex*> planner_mutex = &own_mutex;
+
 // FFTW estimates a frame's transform as 32 × 128, and 64 × 64 is a quarter faster. These
 // are its names for that plan, in each direction. A build that lacks them ignores them.
 constexpr char FRAME_PLANS[] = R"(
@@ -42,12 +44,13 @@ void transform(const Vector& in,
     auto* from = reinterpret_cast<Complex*>(const_cast<Vector&>(in).data());
     auto* to = reinterpret_cast<Complex*>(out.data());
     if (!plan) {
-        const std::lock_guard lock(gr::fft::planner::mutex());
+        const std::lock_guard lock(*planner_mutex.load());
 #ifdef FFTW3F_THREADS
         // As gr::fft does. A planner set up otherwise would reject the user's saved
         // wisdom.
         fftwf_init_threads();
         fftwf_plan_with_nthreads(1);
+        fftwf_make_planner_thread_safe(); // against users that do not share the mutex
 #endif
         if (!plan && in.size() == BINS)
             suggest_frame_plans();
@@ -57,6 +60,8 @@ void transform(const Vector& in,
     execute(plan, from, to);
 }
 } // namespace
+
+void share_fft_planner(std::mutex& mutex) { planner_mutex = &mutex; }
 
 void forward_fft(const spectrum& in, spectrum& out)
 {

@@ -7,18 +7,18 @@ import importlib
 from typing import Any
 
 _MODULE_OF = {
-    "align": "extension",
-    "alpha_normalizer": "extension",
-    "calibration_capture": "extension",
-    "stride_decimator": "extension",
-    "subtract": "extension",
-    "icl_predictor": "predictor",
-    "icl_detector": "detector",
-    "canceller": "canceller_block",
-    "cancel": "offline",
-    "per_sample_canceller": "per_sample",
-    "simulated_radio": "radio",
-    "UsrpPair": "usrp_pair",
+    "align": ".extension",
+    "alpha_normalizer": ".extension",
+    "calibration_capture": ".extension",
+    "stride_decimator": ".extension",
+    "subtract": ".extension",
+    "icl_predictor": ".predictor",
+    "icl_detector": ".detector",
+    "canceller": ".canceller_block",
+    "cancel": "fdsic_core.offline",
+    "per_sample_canceller": ".per_sample",
+    "simulated_radio": ".radio",
+    "UsrpPair": ".usrp_pair",
 }
 __all__ = sorted(_MODULE_OF)
 
@@ -26,7 +26,7 @@ __all__ = sorted(_MODULE_OF)
 def __getattr__(name: str) -> Any:
     if name not in _MODULE_OF:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f".{_MODULE_OF[name]}", __name__), name)
+    return getattr(importlib.import_module(_MODULE_OF[name], __name__), name)
 
 
 def __dir__() -> list[str]:

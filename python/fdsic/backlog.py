@@ -3,7 +3,7 @@
 import threading
 from collections import deque
 
-from .messages import Message, field
+from fdsic_core.answers import Fields
 
 # subtract waits for a filter within this many samples, unless a live radio forces it on.
 # So results on files never depend on the model's speed.
@@ -14,25 +14,25 @@ class Backlog:
     """A queue for two threads, which keeps only the newest windows once the stream has moved on."""
 
     def __init__(self) -> None:
-        self._windows: deque[Message] = deque()
+        self._windows: deque[Fields] = deque()
         self._changed = threading.Condition()
         self._busy = self._closed = False
 
-    def put(self, window: Message) -> list[Message]:
+    def put(self, window: Fields) -> list[Fields]:
         """Returns the windows that it displaces."""
         with self._changed:
             self._windows.append(window)
             self._changed.notify_all()
-            now, due = field(window, "start"), field(self._windows[0], "due")
+            now, due = window.get("start"), self._windows[0].get("due")
             if not (isinstance(now, int) and isinstance(due, int) and now - due > STALE_SAMPLES):
                 return []
             # One of each kind, since an interval with no remote signal teaches what no other can.
-            newest = {bool(field(w, "automatic")): k for k, w in enumerate(self._windows)}.values()
+            newest = {bool(w.get("automatic")): k for k, w in enumerate(self._windows)}.values()
             windows = list(self._windows)
             self._windows = deque(windows[k] for k in sorted(newest))
             return [w for k, w in enumerate(windows) if k not in newest]
 
-    def take(self) -> Message | None:
+    def take(self) -> Fields | None:
         """The next window, or None once closed. Asking says that the last one is answered."""
         with self._changed:
             self._busy = False

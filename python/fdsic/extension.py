@@ -11,16 +11,12 @@ try:
         has_room,
         hold_packets,
         identifier_of,
-        multiply_adds,
         outlive_usrp_sinks,
         owners,
         parse_commands,
         samples_of,
-        search_delay,
-        simd_targets,
         stride_decimator,
         subtract,
-        use_simd_target,
     )
 except ImportError as error:
     raise explain(error) from error
@@ -33,14 +29,10 @@ __all__ = [
     "has_room",
     "hold_packets",
     "identifier_of",
-    "multiply_adds",
     "outlive_usrp_sinks",
     "owners",
     "parse_commands",
     "samples_of",
-    "search_delay",
-    "simd_targets",
     "stride_decimator",
     "subtract",
-    "use_simd_target",
 ]

@@ -7,16 +7,10 @@ import sys
 import sysconfig
 from pathlib import Path
 
+from fdsic_core.errors import REBUILD, InstallationError
+
 PACKAGE = Path(__file__).parent
 REQUIREMENTS = PACKAGE / "requirements.txt"  # only in an installation by CMake
-REBUILD = (
-    "build again with `./run demo` in a checkout, or with "
-    "`pip install --force-reinstall --no-deps --no-cache-dir` and what you installed from"
-)
-
-
-class InstallationError(ImportError):
-    """The message names the fix."""
 
 
 def explain(error: ImportError) -> InstallationError:

@@ -12,12 +12,12 @@ from fdsic_core.filters.filter import NoFilterError
 from fdsic_core.filters.shape import DEFAULT_SHAPE
 from fdsic_core.filters.window import MAX_LENGTH, active_power, cut_window
 from fdsic_core.measurement.levels import decibels, finite
+from fdsic_core.options import whole_number
 from fdsic_core.paper.compiling import Predictor
 from fdsic_core.paper.direct import DirectCalibrator
 from gnuradio import gr
 
 from . import extension
-from .canceller_block import whole_number
 from .lifetime import HierBlock, SinkSubscriber
 from .messages import Message
 

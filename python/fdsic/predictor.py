@@ -1,25 +1,18 @@
 """The block that turns calibration windows into filters."""
 
-import contextlib
 import threading
 
 import pmt
+from fdsic_core.answers import Answerer, Fields, reply
 from fdsic_core.calibrators import ModelChoice
-from fdsic_core.filters import folding
-from fdsic_core.filters.filter import Filter, NoFilterError
 from fdsic_core.joint import JointCalibrator
 from gnuradio import gr
 
-from . import blas
 from .backlog import Backlog
 from .lifetime import KeptWhileConnected
-from .messages import Message, field, paths_to_pmt, windows_from_pmt
+from .messages import Message, fields
 
 WINDOW, FILTER, SYSTEM = map(pmt.intern, ("window", "filter", "system"))
-
-# A shorter window has not seen enough of tx's peaks to say which terms can go, and a shorter
-# automatic one is replaced before reducing its filter would pay.
-REDUCED_FROM, AUTOMATIC_REDUCED_FROM = 4096, 16384
 
 
 class icl_predictor(KeptWhileConnected, gr.basic_block):
@@ -30,8 +23,8 @@ class icl_predictor(KeptWhileConnected, gr.basic_block):
     """
 
     def __init__(self, model: ModelChoice | JointCalibrator = None) -> None:
-        self._joint = model if isinstance(model, JointCalibrator) else JointCalibrator(model)
-        self.calibrator = self._joint.paths[0]
+        self._answerer = Answerer(model)
+        self.calibrator = self._answerer.joint.paths[0]
         super().__init__(name="icl_predictor", in_sig=None, out_sig=None)
         self._backlog = Backlog()
         self._worker: threading.Thread | None = None
@@ -60,47 +53,18 @@ class icl_predictor(KeptWhileConnected, gr.basic_block):
         if not pmt.is_dict(window):
             self.logger.warn("dropped a window message: it is not a dict")
             return
-        for stale in self._backlog.put(window):
-            self._publish(
-                stale, pmt.to_pmt({"reason": "the model is too slow for so many windows"})
-            )
+        for stale in self._backlog.put(fields(window)):
+            self._publish(reply(stale, {"reason": "the model is too slow for so many windows"}))
 
     def _work(self) -> None:
         while (window := self._backlog.take()) is not None:
-            self._answer(window)
+            self._publish(self._answerer.answer(window))
+            self._answerer.prepare()
 
-    def _answer(self, window: Message) -> None:
-        try:
-            answer = self._calibrate(window)
-        except NoFilterError as error:
-            answer = pmt.to_pmt({"reason": str(error)})
-        except BaseException as error:  # one that escaped would end this thread and hang wait()
-            reason = f"the model failed with {type(error).__name__}: {error}"
-            self.logger.error(reason)
-            answer = pmt.to_pmt({"reason": reason, "failed": True})
-        self._publish(window, answer)
-        # The next window will report a failure.
-        with contextlib.suppress(BaseException), blas.one_thread():
-            self._joint.prepare()
-
-    def _publish(self, window: Message, answer: Message) -> None:
-        for key in map(pmt.intern, ("id", "due")):
-            if pmt.dict_has_key(window, key):
-                answer = pmt.dict_add(answer, key, pmt.dict_ref(window, key, pmt.PMT_NIL))
-        self.message_port_pub(FILTER, answer)
-
-    def _calibrate(self, message: Message) -> Message:
-        windows = windows_from_pmt(message)
-        automatic, samples = field(message, "automatic", False), len(windows[0].rx)
-        long = samples >= (AUTOMATIC_REDUCED_FROM if automatic else REDUCED_FROM)
-
-        def bank(f: Filter) -> folding.FirBank:
-            return folding.reduced(f, samples, quiet=not automatic) if long else folding.exact(f)
-
-        with blas.one_thread():
-            filters = self._joint.calibrate(windows)
-            paths = [(f, bank(f)) if f else None for f in filters]
-        return paths_to_pmt(paths, automatic)
+    def _publish(self, answer: Fields) -> None:
+        if answer.get("failed"):
+            self.logger.error(answer["reason"])
+        self.message_port_pub(FILTER, pmt.to_pmt(answer))
 
     def _finish(self, message: Message) -> None:
         """The scheduler may deliver upstream's "done" ahead of its last window."""

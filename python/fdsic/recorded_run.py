@@ -4,21 +4,22 @@ import itertools
 import math
 import statistics
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from fractions import Fraction
 from typing import Any
 
 import numpy as np
-import pmt
+from fdsic_core.canceller import Canceller
+from fdsic_core.errors import InputError
 from fdsic_core.measurement.levels import read_unpadded
 from fdsic_core.measurement.meter import LAST_SAMPLES, Meter
 from fdsic_core.measurement.power import cancellation_from_powers_db
-from gnuradio import gr
+from fdsic_core.pieces import PIECE
 
 from .diagnosis.match import Correction
 from .diagnosis.streams import Streams
-from .offline import Channel, Tag, Write, run_channels
+
+Write = Callable[[Any], object]  # takes each piece of the output, as an array
 
 DEFAULT_RATE_HZ = 25e6  # for files that state none
 STRETCH = 1 << 19  # samples
@@ -31,7 +32,7 @@ ONSET = 0.01  # the share of its greatest power at which the interference has be
 class Outcome:
     status: dict[str, Any]  # the canceller's last
     correction: Correction
-    speed_msps: float  # from building the flowgraph to its end
+    speed_msps: float  # with the start-up and every calibration
     steady_msps: float | None  # the median over stretches, which leaves calibrations out
     tx: Meter
     rx: Meter
@@ -141,12 +142,21 @@ def cancel_channels(
     rx = [_Receiver(r[0], c, w) for r, c, w in zip(streams, corrections, writes, strict=True)]
     rate_hz = streams[0][0].rate_hz or DEFAULT_RATE_HZ
     started = time.perf_counter()
-    statuses = run_channels(
-        [Channel(t.read, t.streams.tx.length) for t in tx],
-        [Channel(r.read, r.streams.rx.length, _time_tags(r.streams, rate_hz)) for r in rx],
-        [receiver.write for receiver in rx],
-        **options | {"samp_rate": rate_hz},
-    )
+    if len({r.streams.rx.length for r in rx}) > 1:
+        lengths = ", ".join(f"{r.streams.rx.length:,}" for r in rx)
+        raise InputError(f"the receivers must have as many samples as each other, not {lengths}")
+    canceller = Canceller(rate_hz, tx_channels=len(tx), rx_channels=len(rx), **options)
+    # A radio loses the same samples on all its channels.
+    marked = [set(r.streams.gaps) for r in rx if r.streams.gaps]
+    for gap in set.intersection(*marked) if marked else ():
+        canceller.declare_gap(gap.lost, after=gap.at)
+    for out in canceller.stream(
+        [_pieces(t.read, t.streams.tx.length) for t in tx],
+        [_pieces(r.read, r.streams.rx.length) for r in rx],
+    ):
+        for receiver, samples in zip(rx, out, strict=True):
+            receiver.write(samples)
+    statuses = [canceller.status(j) for j in range(len(rx))]
     speed = streams[0][0].rx.length / (time.perf_counter() - started) / 1e6
     ends = [start + length for start, length in options.get("calibrate") or []]
     return [
@@ -187,12 +197,8 @@ def _outcome(
     )
 
 
-def _time_tags(streams: Streams, rate_hz: float) -> Iterator[Tag]:
-    """Gaps as a radio shows them: the time of the first sample, and of each one after a gap."""
-    for sample in [0, *(gap.at for gap in streams.gaps)] if streams.gaps else []:
-        seconds, fraction = divmod(streams.clock(sample) / Fraction(rate_hz), 1)
-        stamp = pmt.make_tuple(pmt.from_uint64(int(seconds)), pmt.from_double(float(fraction)))
-        yield gr.python_to_tag((sample, pmt.intern("rx_time"), stamp, pmt.PMT_F))
+def _pieces(read: Callable[[int, int], np.ndarray], length: int) -> Iterator[np.ndarray]:
+    return (read(start, min(PIECE, length - start)) for start in range(0, length, PIECE))
 
 
 def _scored_span(first: int, last: int, length: int, calibrated_at: int) -> tuple[int, int]:

@@ -1,8 +1,17 @@
 """The errors that commands report in one line, without a traceback."""
 
+REBUILD = (
+    "build again with `./run demo` in a checkout, or with "
+    "`pip install --force-reinstall --no-deps --no-cache-dir` and what you installed from"
+)
+
 
 class InputError(ValueError):
     """A file, option or model cannot be used. The message names the cause and the fix."""
+
+
+class InstallationError(ImportError):
+    """The message names the fix."""
 
 
 class BlockError(RuntimeError):

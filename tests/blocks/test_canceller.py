@@ -3,7 +3,6 @@
 import gc
 import threading
 import time
-import warnings
 import weakref
 from pathlib import Path
 
@@ -17,7 +16,6 @@ from fdsic_core.recordings.public import load_public
 from fdsic_core.signals import waveforms
 from flowgraphs import Bench, cancellation_db, run_canceller, tag, wait_until
 from gnuradio import blocks, fdsic, gr
-from gnuradio.fdsic.offline import run_stream
 
 SIM = simulate(Link(), 160_000)
 TX, RX = SIM.tx, SIM.rx
@@ -186,25 +184,11 @@ def test_an_exception_in_the_model_does_not_hang():
     assert cancellation_db(RX, fdsic.cancel(TX, RX, model=Faulty(3)), END) > 49.4
 
 
-def test_an_exception_in_a_callback_is_raised():
-    def full(_):
-        raise OSError("disk full")
-
-    def read(start, count):
-        return RX[start : start + count]
-
-    with pytest.raises(OSError, match="disk full"):
-        run_stream(read, len(RX), read, len(RX), full)
-    with pytest.raises(OSError, match="disk full"):
-        run_stream(lambda *_: full(0), len(RX), read, len(RX), len)
-
-
-def test_the_last_window_is_answered_as_the_flowgraph_ends():
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        for _ in range(20):
-            out = fdsic.cancel(TX[:1300], RX[:1300], calibrate=(1000, 299), delay=137, track=False)
-            assert abs(out[-1]) < 0.01
+def test_the_last_window_is_answered_as_the_streams_end():
+    options = {"calibrate": (1000, 299), "delay": 137, "track": False}
+    for _ in range(20):
+        assert abs(run_canceller(TX[:1300], RX[:1300], **options).out[-1]) < 0.01
+    assert abs(fdsic.cancel(TX[:1300], RX[:1300], **options)[-1]) < 0.01
 
 
 def test_it_runs_when_the_caller_keeps_no_reference():
@@ -224,12 +208,14 @@ def test_a_finished_call_leaves_nothing_behind():
         gc.collect()
         return Path("/proc/self/maps").read_text().count(" rw-s ")
 
-    fdsic.cancel(TX[:3000], RX[:3000])
+    run_canceller(TX[:3000], RX[:3000])
     before, model = shared_mappings(), open_calibrator()
     for _ in range(3):
+        run_canceller(TX[:3000], RX[:3000], model=model)
         fdsic.cancel(TX[:3000], RX[:3000], model=model)
     held = weakref.ref(model)
     del model
+    run_canceller(TX[:3000], RX[:3000])  # a block is let go when the next one is made
     assert shared_mappings() <= before
     assert held() is None
 

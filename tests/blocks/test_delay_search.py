@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
+from fdsic_core.kernel import search_delay
 from fdsic_core.signals import waveforms
-from gnuradio.fdsic.extension import search_delay
 
 TX = waveforms.gaussian(60_000, 0.65, 1)
 OTHER = waveforms.gaussian(60_000, 0.65, 2)

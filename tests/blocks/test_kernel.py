@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from fdsic_core import kernel
 from fdsic_core.filters import basis, folding
 from fdsic_core.filters.filter import Filter
 from fdsic_core.filters.shape import DEFAULT_SHAPE
 from fdsic_core.signals.impairments import white_noise
 from flowgraphs import Bench, power_db
 from gnuradio import fdsic
-from gnuradio.fdsic import extension
 from gnuradio.fdsic.messages import filter_to_pmt
 from hypothesis import given
 from hypothesis import strategies as st
@@ -39,12 +39,12 @@ def subtracted(filter_, bank, tx, rx):
     return rx - bench.sinks[0].data
 
 
-@pytest.fixture(params=extension.simd_targets())
+@pytest.fixture(params=kernel.simd_targets())
 def target(request):
-    extension.use_simd_target(request.param)
-    assert extension.simd_targets()[0] == request.param
+    kernel.use_simd_target(request.param)
+    assert kernel.simd_targets()[0] == request.param
     yield
-    extension.use_simd_target("")
+    kernel.use_simd_target("")
 
 
 @pytest.mark.parametrize("branch", [*range(basis.BRANCHES), None])
@@ -78,7 +78,7 @@ def test_streams_of_any_lengths(tx_length, rx_length):
 
 def test_an_unknown_target_is_refused():
     with pytest.raises(ValueError, match="no MMX"):
-        extension.use_simd_target("MMX")
+        kernel.use_simd_target("MMX")
 
 
 @pytest.mark.skipif(

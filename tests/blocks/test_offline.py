@@ -1,4 +1,4 @@
-"""Nothing hangs or grows: the flowgraph behind `fdsic.cancel`, and the model's queue."""
+"""Nothing hangs or grows: a flowgraph whose block dies, `fdsic.cancel`, and the model's queue."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -11,42 +11,13 @@ from fdsic_core.calibrators import open_calibrator
 from fdsic_core.errors import BlockError
 from fdsic_core.filters.filter import NoFilterError
 from fdsic_core.link import Link, simulate
-from flowgraphs import Bench, cancellation_db, tag, time_tag, wait_until
+from flowgraphs import Bench, cancellation_db, tag, wait_until
 from gnuradio import blocks, fdsic, gr
 from gnuradio.fdsic.backlog import STALE_SAMPLES
 from gnuradio.fdsic.flowgraph import WatchedFlowgraph
-from gnuradio.fdsic.offline import run_stream
 
 HEARD = simulate(Link(), 200_000)
 TX, RX = HEARD.tx, HEARD.rx
-
-
-def stream(tx, rx, **options):
-    chunks = []
-    status = run_stream(
-        lambda start, count: tx[start : start + count],
-        len(tx),
-        lambda start, count: rx[start : start + count],
-        len(rx),
-        lambda chunk: chunks.append(chunk.copy()),
-        **options,
-    )
-    return np.concatenate(chunks), status
-
-
-def test_tags_reach_the_canceller():
-    rx = np.r_[RX[:150_000], RX[160_000:]]
-    out, _ = stream(
-        TX,
-        rx,
-        tx_tags=[tag(140_000, "calibrate", pmt.from_long(4096))],
-        rx_tags=[time_tag(150_000, "rx_time", 160_000), time_tag(0, "rx_time", 0)],
-        calibrate=(1000, 16),
-        delay=137,
-        track=False,
-    )
-    assert cancellation_db(rx, out, slice(100_000, 140_000)) < 40
-    assert cancellation_db(rx, out, slice(150_100, None)) > 48.2
 
 
 def doomed():
@@ -74,13 +45,17 @@ def test_a_dead_block_ends_its_own_flowgraph_with_the_reason(level):
         healthy.wait()
 
 
-def test_cancel_raises_when_a_python_block_dies(monkeypatch):
+def test_a_flowgraph_ends_when_a_python_block_dies(monkeypatch):
     def _receive(self, window):
         raise ZeroDivisionError("no luck")
 
     monkeypatch.setattr(fdsic.icl_predictor, "_receive", _receive)
+    top, block = WatchedFlowgraph(), fdsic.canceller()
+    for port, samples in enumerate((TX, RX)):
+        top.connect(blocks.vector_source_c(samples[:20_000]), (block, port))
+    top.connect(block, blocks.null_sink(gr.sizeof_gr_complex))
     with pytest.raises(BlockError, match="icl_predictor block failed: ZeroDivisionError: no luck"):
-        fdsic.cancel(TX, RX)
+        top.run()
 
 
 class Refusing:
@@ -138,16 +113,12 @@ def test_a_live_flood_of_tags_behind_a_stuck_model_holds_few_windows():
         assert model.entered.wait(60)
         wait_until(lambda: sink.nitems_read(0) == length)
         (predictor,) = block.predictors
-        held = sum(pmt.length(window_rx(window)) for window in predictor._backlog._windows)
+        held = sum(len(window["rx"]) for window in predictor._backlog._windows)
     finally:
         model.gate.set()
         top.stop()
         top.wait()
     assert 0 < held < 2.1 * STALE_SAMPLES
-
-
-def window_rx(window):
-    return pmt.dict_ref(window, pmt.intern("rx"), pmt.PMT_NIL)
 
 
 def test_a_flood_of_tags_holds_each_sample_at_most_twice():

@@ -17,21 +17,53 @@ ROOT = Path(__file__).parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 
 
-def test_a_missing_extension_is_one_line_with_the_fix(tmp_path):
-    ignore = shutil.ignore_patterns("*.so", "__pycache__")
-    shutil.copytree(installation.PACKAGE, tmp_path / "gnuradio/fdsic", ignore=ignore)
-    paths = os.pathsep.join([str(tmp_path), os.environ.get("PYTHONPATH", "")])
-    result = subprocess.run(
-        [sys.executable, "-m", "gnuradio.fdsic.cli", "demo", "--seconds", "0.001", "--no-plot"],
-        env=os.environ | {"PYTHONPATH": paths},
-        capture_output=True,
-        text=True,
+def copied(folder, without):
+    """Runs Python on a copy of the packages, which lacks some compiled modules."""
+    ignore = shutil.ignore_patterns(*without, "__pycache__")
+    shutil.copytree(installation.PACKAGE, folder / "gnuradio/fdsic", ignore=ignore)
+    shutil.copytree(Path(fdsic_core.__file__).parent, folder / "fdsic_core", ignore=ignore)
+    environment = os.environ | {"PYTHONPATH": f"{folder}:{os.environ.get('PYTHONPATH', '')}"}
+    return lambda *words: subprocess.run(
+        [sys.executable, *words], env=environment, cwd=folder, capture_output=True, text=True
     )
+
+
+@pytest.mark.parametrize(
+    ("missing", "words", "name"),
+    [
+        ("kernel_python*", ["demo", "--no-plot"], "kernel"),
+        ("fdsic_python*", ["bench"], "extension"),
+    ],
+)
+def test_a_missing_extension_is_one_line_with_the_fix(tmp_path, missing, words, name):
+    result = copied(tmp_path, [missing])("-m", "gnuradio.fdsic.cli", *words)
     assert result.returncode == 2
     assert re.fullmatch(
-        r"fdsic: error: the compiled extension.*missing.*build again.*\n", result.stderr
+        rf"fdsic: error: the compiled {name}.*missing.*build again.*\n", result.stderr
     )
     assert "libeigen3-dev" in result.stderr
+
+
+WITHOUT_GNU_RADIO = """
+import sys
+from gnuradio.fdsic import cancel
+from gnuradio.fdsic.cli import main
+pair = "--tx tx.sigmf-meta --rx rx.sigmf-meta"
+for command in (
+    "demo --seconds 0.002 --save .",
+    f"cancel {pair} --out out.npy",
+    f"inspect {pair}",
+    f"sweep calibration {pair} --calibration 64 --cancellers linear",
+):
+    assert main([*command.split(), "--no-plot"]) == 0
+assert not {"pmt", "gnuradio.gr"} & set(sys.modules)
+assert "libgnuradio" not in open("/proc/self/maps").read()
+"""
+
+
+def test_the_commands_on_recordings_load_nothing_of_gnu_radio(tmp_path):
+    result = copied(tmp_path, ["fdsic_python*"])("-c", WITHOUT_GNU_RADIO)
+    assert result.returncode == 0, result.stderr
 
 
 @pytest.mark.parametrize(

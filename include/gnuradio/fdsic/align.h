@@ -2,6 +2,7 @@
 
 #include <gnuradio/block.h>
 #include <gnuradio/fdsic/api.h>
+#include <gnuradio/fdsic/settings.h>
 #include <optional>
 #include <variant>
 
@@ -36,6 +37,7 @@ public:
                      std::optional<bool> live = {},
                      int tx_channels = 1,
                      int rx_channels = 1);
+    static sptr make_from(const settings& given);
 };
 
 } // namespace gr::fdsic

@@ -2,6 +2,7 @@
 
 #include <gnuradio/block.h>
 #include <gnuradio/fdsic/api.h>
+#include <gnuradio/fdsic/settings.h>
 
 namespace gr::fdsic {
 
@@ -34,6 +35,7 @@ public:
                      int tx_channels = 1,
                      int rx_channels = 1,
                      int64_t automatic_length = 0);
+    static sptr make_from(const settings& given);
 };
 
 } // namespace gr::fdsic

@@ -2,6 +2,7 @@
 
 #include <gnuradio/block.h>
 #include <gnuradio/fdsic/api.h>
+#include <gnuradio/fdsic/settings.h>
 #include <optional>
 
 namespace gr::fdsic {
@@ -26,6 +27,7 @@ public:
                      int tx_channels = 1,
                      int rx_channels = 1,
                      std::optional<bool> live = std::nullopt);
+    static sptr make_from(const settings& given);
 
     //! Stop adapting, and take no new filters.
     virtual void set_freeze(bool freeze) = 0;

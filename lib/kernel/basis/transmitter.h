@@ -28,7 +28,7 @@ const branch_spectra& half_sample_responses();
 
 // Weights for the rx samples at indices from END − count to END.
 struct time_window {
-    volk::vector<float> weight = volk::vector<float>(BINS);
+    aligned_vector<float> weight = aligned_vector<float>(BINS);
     int count = 0;
 
     int first() const { return END - count; }

@@ -12,6 +12,7 @@ import pmt
 from fdsic_core.filters import folding
 from fdsic_core.filters.filter import Filter
 from fdsic_core.filters.shape import DEFAULT_SHAPE
+from fdsic_core.kernel import multiply_adds
 from gnuradio import blocks, gr
 
 from .. import extension
@@ -130,5 +131,5 @@ def kernel_share(link: LoopedLink, samples: int) -> dict[str, float]:
 
     rate = 4 * (DEFAULT_SHAPE.size - 1) / (cpu_ns(True) - cpu_ns(False))
     began = time.thread_time()
-    peak = extension.multiply_adds(20_000_000) / (time.thread_time() - began) / 1e9
+    peak = multiply_adds(20_000_000) / (time.thread_time() - began) / 1e9
     return {"gmacs": rate, "peak_gmacs": peak, "share": rate / peak}

@@ -3,8 +3,7 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
-#include "kernel/simd.h"
-#include "subtract/commands.h"
+#include "commands.h"
 #include "usrp_sinks.h"
 #include <gnuradio/fdsic/align.h>
 #include <gnuradio/fdsic/alpha_normalizer.h>
@@ -20,14 +19,15 @@ template <typename Block>
 using block_class = py::class_<Block, gr::block, gr::basic_block, std::shared_ptr<Block>>;
 
 void bind_dead_threads(py::module& m);
-void bind_delay_search(py::module& m);
 void bind_usrp_streams(py::module& m);
 
 PYBIND11_MODULE(fdsic_python, m)
 {
     py::module::import("gnuradio.gr");
+    py::module::import("fdsic_core.kernel"); // for the settings
 
     block_class<align>(m, "align", "Lines tx up with rx.")
+        .def_static("make_from", &align::make_from)
         .def(py::init(&align::make),
              "delay"_a = py::none(),
              "max_delay"_a = 65536,
@@ -39,6 +39,7 @@ PYBIND11_MODULE(fdsic_python, m)
 
     block_class<calibration_capture>(
         m, "calibration_capture", "Cuts calibration windows.")
+        .def_static("make_from", &calibration_capture::make_from)
         .def(py::init(&calibration_capture::make),
              "intervals"_a = std::vector<calibration_capture::interval>{},
              "period"_a = 0,
@@ -57,6 +58,7 @@ PYBIND11_MODULE(fdsic_python, m)
         .def(py::init(&alpha_normalizer::make));
 
     block_class<subtract>(m, "subtract", "Subtracts filtered, aligned tx from rx.")
+        .def_static("make_from", &subtract::make_from)
         .def(py::init(&subtract::make),
              "track"_a = true,
              "status_interval"_a = 1 << 20,
@@ -72,7 +74,6 @@ PYBIND11_MODULE(fdsic_python, m)
         .def("status", &subtract::status, "receiver"_a = 0);
 
     bind_dead_threads(m);
-    bind_delay_search(m);
     bind_usrp_streams(m);
 
     // pmt's own conversion goes through a Python list, one object per sample.
@@ -88,7 +89,4 @@ PYBIND11_MODULE(fdsic_python, m)
 
     m.def("outlive_usrp_sinks", &outlive_usrp_sinks, "subscriber"_a);
     m.def("parse_commands", &parse_commands, "message"_a);
-    m.def("simd_targets", &kernel::simd_targets);
-    m.def("use_simd_target", &kernel::use_simd_target, "name"_a);
-    m.def("multiply_adds", &kernel::multiply_adds, "rounds"_a);
 }

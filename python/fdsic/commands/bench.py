@@ -46,14 +46,15 @@ def run(args: argparse.Namespace) -> int:
     for name, (low, high) in _LIMITS.items():
         if not low <= getattr(args, name) <= high:
             raise InputError(f"--{name.replace('_', '-')} must be from {low:g} to {high:g}")
-    from .. import extension
+    from fdsic_core import kernel
+
     from ..bench import paced, recording, throughput
 
     try:
-        extension.use_simd_target(args.simd.upper())
+        kernel.use_simd_target(args.simd.upper())
     except ValueError as error:
         raise InputError(str(error)) from None
-    report: dict[str, Any] = {"scene": args.scene, "simd": extension.simd_targets()[0]}
+    report: dict[str, Any] = {"scene": args.scene, "simd": kernel.simd_targets()[0]}
     with tempfile.TemporaryDirectory() as folder:
         link = recording.LoopedLink(Path(folder), args.scene, args.tx_channels, args.rx_channels)
         report |= link.channels

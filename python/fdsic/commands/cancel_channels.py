@@ -25,8 +25,7 @@ from fdsic_core.recordings.writers import Writer
 from ..diagnosis import channels as diagnosis
 from ..diagnosis.findings import Diagnosis
 from ..diagnosis.streams import Streams
-from ..offline import Write
-from ..recorded_run import Outcome, cancel_channels
+from ..recorded_run import Outcome, Write, cancel_channels
 from . import calibration_files, options
 from .spectrum import least_cancelled, save_spectrum
 

@@ -66,11 +66,11 @@ def _measure(args: argparse.Namespace) -> tuple[dict[str, Any], dict[str, Any]]:
     from fdsic_core.calibrators import open_calibrator
     from fdsic_core.detection import Detector
     from fdsic_core.link import Link, power_db, simulate
+    from fdsic_core.offline import cancel
     from fdsic_core.signals.impairments import amplitude
     from tqdm import tqdm
 
     from .. import remote_link
-    from ..offline import cancel
     from ..remote_link import FRAME_BITS, FRAME_LENGTH, FRAME_SAMPLES, PILOTS
 
     link = Link(drifting=True, seed=args.seed)

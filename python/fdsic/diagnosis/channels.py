@@ -1,12 +1,12 @@
 """What the paths between several transmitters and receivers say together."""
 
+import io
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from ..offline import filler
 from ..recorded_run import Outcome, cancel_channels
 from .findings import Diagnosis
 from .limits import Finding
@@ -45,8 +45,11 @@ def trial(paths: Paths, allowed_for: Sequence[Correction], samples: int) -> Tria
     streams = [
         [p.streams.excerpt(0, length, d) for p, d in zip(row, delays, strict=True)] for row in paths
     ]
-    out = np.zeros((len(paths), length), np.complex64)
-    return Trial(streams, cancel_channels(streams, [filler(row) for row in out], allowed_for), out)
+    outputs = [io.BytesIO() for _ in paths]
+    outcomes = cancel_channels(streams, [output.write for output in outputs], allowed_for)
+    return Trial(
+        streams, outcomes, np.array([np.frombuffer(o.getbuffer(), np.complex64) for o in outputs])
+    )
 
 
 def faults(row: Sequence[Diagnosis]) -> list[Finding]:

@@ -7,10 +7,10 @@ from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
+from fdsic_core.kernel import search_delay
 from fdsic_core.measurement.levels import Levels, finite
 from fdsic_core.measurement.power import mean_power
 
-from ..extension import search_delay
 from .streams import Streams
 
 PROBE, SHORT_PROBE = 1 << 14, 2048  # rx samples that are searched for

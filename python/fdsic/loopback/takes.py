@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from fdsic_core.kernel import search_delay
 from fdsic_core.signals import waveforms
 from scipy import fft, linalg
 
-from ..extension import search_delay
 from .session import Session
 from .transceiver import Transceiver
 from .transmit import Transmission

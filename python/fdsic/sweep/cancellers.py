@@ -16,8 +16,8 @@ from fdsic_core.calibrators import BASELINES, open_calibrator
 from fdsic_core.errors import InputError
 from fdsic_core.measurement import scoring
 from fdsic_core.measurement.power import cancellation_db
+from fdsic_core.offline import cancel
 
-from ..offline import cancel
 from .captures import Capture
 
 

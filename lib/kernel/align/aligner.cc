@@ -1,32 +1,77 @@
-#include "aligner.h"
+#include "kernel/align/aligner.h"
 
-namespace gr::fdsic {
+namespace gr::fdsic::kernel {
 
-aligner::aligner(const align_settings& settings)
-    : rx(settings.rx_channels),
-      rx_out_tags(settings.rx_channels),
-      d_rx_tags(settings.rx_channels)
+aligner::aligner(const settings& given)
+    : rx(checked(given).rx_channels),
+      d_leader(given.tx_channels),
+      d_tagged(given.tx_channels + given.rx_channels),
+      d_rx_tags(given.rx_channels)
 {
-    for (size_t a = 0; a < settings.delays.size(); a++)
-        lanes.emplace_back(settings, a, rx);
+    for (int a = 0; a < given.tx_channels; a++)
+        lanes.emplace_back(given, a, rx);
+}
+
+void aligner::view(input_ports in)
+{
+    const auto [rx_count, rx_is_last] = in_step(in, lanes.size());
+    for (size_t port = 0; port < in.size(); port++) {
+        const int64_t first = taken(port);
+        const int64_t end = first + (port < lanes.size() ? in[port].count : rx_count);
+        stream_tags fresh;
+        for (stream_tag& t : in[port].tags)
+            if (t.index += first; t.index >= d_tagged[port] && t.index < end)
+                fresh.push_back(std::move(t));
+        in[port].tags = std::move(fresh), d_tagged[port] = end;
+    }
+    for (size_t a = 0; a < lanes.size(); a++) {
+        for (const stream_tag& t : in[a].tags)
+            lanes[a].add_tx_tag(t);
+        lanes[a].streams.tx_head = in[a].samples;
+        lanes[a].streams.tx_view = { taken(a), d_tagged[a], in[a].is_last };
+    }
+    d_leader.share(lanes, in[0].tags);
+    for (int j = 0; j < rx.channels(); j++)
+        rx.heads[j] = in[lanes.size() + j].samples;
+    add_rx_tags(in);
+    rx.view = { rx.end(), d_tagged.back(), rx_is_last };
+}
+
+int64_t aligner::taken(int port) const
+{
+    return port < int(lanes.size()) ? lanes[port].streams.tx.samples.end() : rx.end();
+}
+
+stream_tags aligner::take_tags(int port, int64_t first)
+{
+    stream_tags tags;
+    if (const int j = port - lanes.size(); j < 0)
+        tags.swap(lanes[port].out_tags);
+    else
+        for (auto& held = d_rx_tags[j]; !held.empty() && held.front().index < position();
+             held.pop_front())
+            tags.push_back(std::move(held.front()));
+    for (stream_tag& t : tags)
+        t.index -= first;
+    return tags;
 }
 
 // A radio loses the same samples on all its channels. A stamp that only some receivers
 // have would move tx away from the others.
-void aligner::add_rx_tags(const tag_lists& tags)
+void aligner::add_rx_tags(const input_ports& in)
 {
     struct stamped {
         unsigned receivers = 0;
-        std::vector<tag_t> tags;
+        stream_tags tags;
     };
-    std::map<uint64_t, stamped> stamps;
+    std::map<int64_t, stamped> stamps;
     for (int j = 0; j < rx.channels(); j++) {
-        for (const tag_t& t : tags[j]) {
+        for (const stream_tag& t : in[lanes.size() + j].tags) {
             d_rx_tags[j].push_back(t);
-            if (t.key == stream_tags::RX_TIME || t.key == stream_tags::RX_RATE)
-                stamps[t.offset].tags.push_back(t);
-            if (t.key == stream_tags::RX_TIME)
-                stamps[t.offset].receivers |= 1u << j;
+            if (t.key == tag::RX_TIME || t.key == tag::RX_RATE)
+                stamps[t.index].tags.push_back(t);
+            if (t.key == tag::RX_TIME)
+                stamps[t.index].receivers |= 1u << j;
         }
     }
     for (const auto& [index, here] : stamps) {
@@ -34,15 +79,17 @@ void aligner::add_rx_tags(const tag_lists& tags)
         if (here.receivers != d_stamped)
             continue;
         for (lane& l : lanes)
-            for (const tag_t& t : here.tags)
+            for (const stream_tag& t : here.tags)
                 l.add_rx_tag(t);
     }
 }
 
 void aligner::resume(const std::vector<int>& lost)
 {
+    for (size_t port = 0; port < d_tagged.size(); port++)
+        d_tagged[port] = taken(port);
     for (auto& tags : d_rx_tags)
-        while (!tags.empty() && int64_t(tags.back().offset) >= rx.end())
+        while (!tags.empty() && tags.back().index >= rx.end())
             tags.pop_back();
     for (size_t a = 0; a < lanes.size(); a++)
         lanes[a].resume(lost[a], lost[lanes.size()]);
@@ -64,7 +111,7 @@ bool aligner::lend_delay()
 }
 
 // Up to the next thing that must be looked at.
-int64_t aligner::write(void* const* out, int done, int space)
+int64_t aligner::write(sample* const* out, int done, int space)
 {
     const int64_t first = position();
     int64_t count = std::min<int64_t>(
@@ -75,23 +122,18 @@ int64_t aligner::write(void* const* out, int done, int space)
 
     int64_t oldest = first + count;
     for (lane& l : lanes) {
-        l.write(static_cast<gr_complex*>(*out++) + done, count);
+        l.write(*out++ + done, count);
         oldest = std::min(oldest, l.oldest_rx());
     }
-    for (int j = 0; j < rx.channels(); j++) {
-        rx.read(j, first, count, static_cast<gr_complex*>(out[j]) + done);
-        for (auto& tags = d_rx_tags[j];
-             !tags.empty() && int64_t(tags.front().offset) < first + count;
-             tags.pop_front())
-            rx_out_tags[j].push_back(tags.front());
-    }
+    for (int j = 0; j < rx.channels(); j++)
+        rx.read(j, first, count, out[j] + done);
     if (oldest < first + count) // a look that could not wait will come back
         rx.take(first + count);
     rx.drop_before(oldest);
     return count;
 }
 
-int aligner::run(void* const* out, int space)
+int aligner::run(sample* const* out, int space)
 {
     for (lane& l : lanes)
         l.streams.awaits_heard_tx = false;
@@ -126,4 +168,4 @@ aligner::need aligner::waiting_for() const
     return need::nothing;
 }
 
-} // namespace gr::fdsic
+} // namespace gr::fdsic::kernel

@@ -2,7 +2,7 @@
 // the stream must wait for one.
 #pragma once
 
-#include "messages.h"
+#include "kernel/message.h"
 
 #include <chrono>
 #include <map>
@@ -10,15 +10,17 @@
 #include <set>
 #include <utility>
 
-namespace gr::fdsic {
+namespace gr::fdsic::kernel {
 
 class filter_inbox
 {
 public:
-    void receive(long id, int64_t due, const pmt::pmt_t& message)
+    void receive(long id, int64_t due, fields message)
     {
         d_abandoned = false;
-        d_arrived[id] = { due, d_overdue.erase(id) + d_forgone.erase(id) > 0, message };
+        d_arrived[id] = { due,
+                          d_overdue.erase(id) + d_forgone.erase(id) > 0,
+                          std::move(message) };
     }
 
     // The stream goes on without this one, which counts as late whenever it comes.
@@ -49,26 +51,27 @@ public:
         return true;
     }
 
-    // Null if it has not come.
-    pmt::pmt_t take(long id)
+    // Nothing if it has not come.
+    std::optional<fields> take(long id)
     {
         d_waiting_since.reset();
         d_hurry = false;
-        const auto node = d_arrived.extract(id);
-        return node ? node.mapped().message : nullptr;
+        auto node = d_arrived.extract(id);
+        return node ? std::optional(std::move(node.mapped().message)) : std::nullopt;
     }
 
-    // One that came late, or whose tag unlock() has cleared; or else null. Any other that
-    // no tag claims is left over from before a restart.
-    pmt::pmt_t take_missed(int64_t position)
+    // One that came late, or whose tag unlock() has cleared; or else nothing. Any other
+    // that no tag claims is left over from before a restart.
+    std::optional<fields> take_missed(int64_t position)
     {
         for (auto it = d_arrived.begin(); it != d_arrived.end(); ++it)
             if (it->second.late || (d_resumed && it->second.due < position))
-                return d_arrived.extract(it).mapped().message;
-        return nullptr;
+                return std::move(d_arrived.extract(it).mapped().message);
+        return {};
     }
 
     void resume() { d_resumed = true, d_waiting_since.reset(); }
+    bool is_waiting() const { return d_waiting_since.has_value(); }
     bool is_abandoned() const { return d_abandoned; }
 
 private:
@@ -79,7 +82,7 @@ private:
     struct pending_filter {
         int64_t due;
         bool late;
-        pmt::pmt_t message;
+        fields message;
     };
 
     std::map<long, pending_filter> d_arrived; // by window id
@@ -88,4 +91,4 @@ private:
     bool d_resumed = false, d_hurry = false, d_abandoned = false;
 };
 
-} // namespace gr::fdsic
+} // namespace gr::fdsic::kernel

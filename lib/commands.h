@@ -1,7 +1,7 @@
 // What users and UHD send to the subtract block.
 #pragma once
 
-#include "messages.h"
+#include <pmt/pmt.h>
 #include <vector>
 
 namespace gr::fdsic {
@@ -28,9 +28,11 @@ inline std::vector<std::pair<std::string, bool>> parse_commands(const pmt::pmt_t
 inline std::vector<std::string> parse_tx_faults(const pmt::pmt_t& message)
 {
     std::vector<std::string> faults;
-    if (!has_field(pmt::cdr(message), "event_code"))
+    if (!pmt::is_dict(pmt::cdr(message)))
         return faults;
-    for (pmt::pmt_t codes = field(pmt::cdr(message), "event_code"); pmt::is_pair(codes);
+    for (pmt::pmt_t codes =
+             pmt::dict_ref(pmt::cdr(message), pmt::mp("event_code"), pmt::PMT_NIL);
+         pmt::is_pair(codes);
          codes = pmt::cdr(codes))
         if (const std::string code = pmt::symbol_to_string(pmt::car(codes));
             code != "burst_ack")

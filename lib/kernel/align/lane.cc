@@ -1,35 +1,34 @@
-#include "lane.h"
+#include "kernel/align/lane.h"
 
-#include "messages.h"
-
-namespace gr::fdsic {
+namespace gr::fdsic::kernel {
 
 namespace {
-using kernel::ENDLESS;
-using need = kernel::stream_pair::need;
-using upset = kernel::burst_follower::upset;
+using need = stream_pair::need;
+using upset = burst_follower::upset;
 
-constexpr int PRECURSOR = kernel::stream_pair::PRECURSOR;
+constexpr int PRECURSOR = stream_pair::PRECURSOR;
 
-bool is_ours(const tag_t& t)
+bool is_ours(const stream_tag& t) { return t.key.rfind("fdsic_", 0) == 0; }
+
+std::optional<int64_t> given_delay(const settings& given, int index)
 {
-    return pmt::is_symbol(t.key) && pmt::symbol_to_string(t.key).rfind("fdsic_", 0) == 0;
+    return given.delays[index % given.delays.size()];
 }
 } // namespace
 
 // A transmitter is usually loudest in the receiver of the same number.
-lane::lane(const align_settings& settings, int index, kernel::rx_streams& rx)
-    : streams(rx, index % rx.channels(), settings.samp_rate),
-      d_delay(settings.delays[index], settings.max_delay, settings.watch),
-      d_losses(settings.recorded),
-      d_listens(settings.watch || !settings.delays[index]),
-      d_alone(settings.delays.size() == 1)
+lane::lane(const settings& given, int index, rx_streams& rx)
+    : streams(rx, index % rx.channels(), given.samp_rate),
+      d_delay(given_delay(given, index), given.max_delay, given.track),
+      d_losses(given.live == false),
+      d_listens(given.track || !given_delay(given, index)),
+      d_alone(given.tx_channels == 1)
 {
-    streams.limits.recorded = settings.recorded;
+    streams.limits.recorded = given.live == false;
 }
 
 // A tag of ours on an input is from another canceller, and would mislead this one.
-void lane::add_tx_tag(const tag_t& t)
+void lane::add_tx_tag(const stream_tag& t)
 {
     if (is_ours(t))
         return;
@@ -41,7 +40,7 @@ void lane::resume(int64_t tx_lost, int64_t rx_lost)
 {
     auto& s = streams;
     const int64_t tx_end = s.tx.samples.end(), rx_end = s.rx.end();
-    while (!d_tx_tags.empty() && int64_t(d_tx_tags.back().offset) >= tx_end)
+    while (!d_tx_tags.empty() && d_tx_tags.back().index >= tx_end)
         d_tx_tags.pop_back();
     s.tx_stamps.erase(s.tx_stamps.lower_bound(tx_end), s.tx_stamps.end());
     s.bursts.erase(s.bursts.upper_bound(tx_end), s.bursts.end());
@@ -53,8 +52,8 @@ void lane::resume(int64_t tx_lost, int64_t rx_lost)
         s.tx.place(tx_end, s.tx.time_of(tx_end) + tx_lost, s.tx.last_turn());
     }
     s.lost += rx_lost;
-    announce(tag::LOST, pmt::from_long(rx_lost));
-    d_announced = pmt::PMT_NIL;
+    announce(tag::LOST, rx_lost);
+    d_announced = {};
     d_delay.doubt(rx_end);
 }
 
@@ -63,20 +62,22 @@ int64_t lane::tx_time() const
     return streams.tx_time(streams.position, d_delay.delay().value_or(0));
 }
 
-void lane::announce(const pmt::pmt_t& key, const pmt::pmt_t& value)
+void lane::announce(const std::string& key, value said)
 {
-    tag_t& t = out_tags.emplace_back();
-    t.offset = streams.position, t.key = key, t.value = value;
+    out_tags.push_back({ streams.position, key, std::move(said) });
 }
 
 void lane::announce_delay()
 {
-    const pmt::pmt_t state =
-        d_delay.reason() ? pmt::mp(d_delay.reason()) : pmt::from_long(*d_delay.delay());
-    if (!pmt::eqv(state, d_announced))
-        announce(tag::DELAY, d_announced = state);
+    const auto announce_if_new = [this](const auto& state) {
+        if (const decltype(d_announced) now = state;
+            std::exchange(d_announced, now) != now)
+            announce(tag::DELAY, state);
+    };
+    d_delay.reason() ? announce_if_new(d_delay.reason())
+                     : announce_if_new(*d_delay.delay());
     if (std::exchange(d_announced_ambiguous, d_delay.ambiguous()) != d_delay.ambiguous())
-        announce(tag::AMBIGUOUS, pmt::from_bool(d_delay.ambiguous()));
+        announce(tag::AMBIGUOUS, d_delay.ambiguous());
 }
 
 bool lane::take_stamp()
@@ -92,20 +93,20 @@ bool lane::take_stamp()
         d_delay.skip_to(streams.position);
         if (d_delay.heard())
             d_bursts.realign(upset::loss);
-        announce(tag::LOST, pmt::from_long(loss->samples - loss->already_found));
+        announce(tag::LOST, loss->samples - loss->already_found);
     } else if (loss && loss->shared > 0) {
         d_delay.skip_to(streams.position);
-        announce(tag::LOST, pmt::from_long(loss->shared));
+        announce(tag::LOST, loss->shared);
     }
     return loss.has_value();
 }
 
 bool lane::follow_bursts()
 {
-    using event = kernel::burst_follower::event;
+    using event = burst_follower::event;
     const event outcome = d_bursts.look(streams, d_delay);
     if (outcome == event::joined_late)
-        announce(tag::LOST, pmt::from_long(0));
+        announce(tag::LOST, 0);
     return outcome != event::waiting;
 }
 
@@ -124,7 +125,7 @@ std::optional<bool> lane::runs_on_to(int64_t end)
 
 bool lane::track_delay()
 {
-    using event = kernel::delay_tracker::event;
+    using event = delay_tracker::event;
     const int64_t before = d_delay.delay().value_or(0);
     const int64_t end = d_delay.next_start() + d_delay.length();
     if (streams.position < d_delay.next_start()) {
@@ -148,11 +149,11 @@ bool lane::track_delay()
         d_bursts.slide(step);
     } else if (outcome == event::slipped && borrowed) { // nothing was lost
         d_bursts.realign(upset::found);
-        announce(tag::LOST, pmt::from_long(0));
+        announce(tag::LOST, 0);
     } else if (outcome == event::slipped) {
         d_bursts.realign(upset::slip);
         d_losses.note_untagged(-step);
-        announce(tag::LOST, pmt::from_long(std::max<int64_t>(-step, 0)));
+        announce(tag::LOST, std::max<int64_t>(-step, 0));
     }
     // Under other transmitters, so short an example would mistime tx after a loss.
     if (const auto example = d_delay.take_example(); example && d_alone)
@@ -181,11 +182,11 @@ int64_t lane::next_look() const
                : ENDLESS;
 }
 
-void lane::read_tx(int64_t count, gr_complex* out) const
+void lane::read_tx(int64_t count, sample* out) const
 {
     const int64_t from = d_delay.delay() ? d_delay.resumes_at() : ENDLESS;
     const int64_t zeros = std::clamp<int64_t>(from - streams.position, 0, count);
-    std::fill_n(out, zeros, gr_complex{});
+    std::fill_n(out, zeros, sample{});
     streams.tx.read(tx_time() + zeros, count - zeros, out + zeros);
 }
 
@@ -194,12 +195,11 @@ void lane::pass_tags(int64_t count)
 {
     const auto& s = streams;
     const int64_t end = s.tx.index_at(tx_time() + count);
-    for (; !d_tx_tags.empty() && int64_t(d_tx_tags.front().offset) < end;
-         d_tx_tags.pop_front()) {
-        const int64_t index = d_tx_tags.front().offset;
+    for (; !d_tx_tags.empty() && d_tx_tags.front().index < end; d_tx_tags.pop_front()) {
+        const int64_t index = d_tx_tags.front().index;
         const int64_t ahead = s.tx.time_of(index).whole - tx_time();
         if (ahead >= 0 && s.tx.is_placed(index) && d_delay.delay())
-            out_tags.emplace_back(d_tx_tags.front()).offset = s.position + ahead;
+            out_tags.emplace_back(d_tx_tags.front()).index = s.position + ahead;
     }
 }
 
@@ -233,7 +233,7 @@ int64_t lane::reach(int64_t count)
     return std::min(count, next_look() - s.position); // that tx may hold a burst
 }
 
-void lane::write(gr_complex* out, int64_t count)
+void lane::write(sample* out, int64_t count)
 {
     announce_delay();
     read_tx(count, out);
@@ -263,9 +263,9 @@ bool lane::borrow(int64_t offset)
         return false;
     if (before &&
         std::abs(delay - *before) > 1) // a slip, which leaves the channel as it is
-        announce(tag::LOST, pmt::from_long(0));
+        announce(tag::LOST, 0);
     d_delay.borrow(delay);
     return true;
 }
 
-} // namespace gr::fdsic
+} // namespace gr::fdsic::kernel

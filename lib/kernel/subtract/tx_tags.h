@@ -1,25 +1,23 @@
-// The tags that align and calibration_capture put on tx, and where they cut frames.
+// The tags that the aligner and the capture put on tx, and where they cut frames.
 #pragma once
 
 #include "kernel/frame.h"
-#include "kernel/simd.h"
-#include "messages.h"
-#include <gnuradio/tags.h>
+#include "kernel/ports.h"
 
-namespace gr::fdsic {
+namespace gr::fdsic::kernel {
 
-struct tx_tag : tag_t {
+struct tx_tag : stream_tag {
     int tx;
 };
 using tag_iterator = std::vector<tx_tag>::const_iterator;
 
 // Anybody may put a tag with one of our keys on the stream.
-inline bool is_ours(const tag_t& t)
+inline bool is_ours(const stream_tag& t)
 {
-    const bool count = pmt::is_integer(t.value) && pmt::to_long(t.value) >= 0;
+    const bool count = t.value.as<int64_t>() && *t.value.as<int64_t>() >= 0;
     if (t.key == tag::DELAY)
-        return pmt::is_integer(t.value) || pmt::is_symbol(t.value);
-    return t.key == tag::AMBIGUOUS ? pmt::is_bool(t.value)
+        return t.value.as<int64_t>() || t.value.as<std::string>();
+    return t.key == tag::AMBIGUOUS ? t.value.as<bool>() != nullptr
                                    : count && (t.key == tag::DUE || t.key == tag::LOST);
 }
 
@@ -29,11 +27,11 @@ inline int next_frame_length(
     tag_iterator first, tag_iterator next, tag_iterator end, int done, int usual)
 {
     const auto is_break = [](const tx_tag& t) { return t.key == tag::LOST; };
-    int count = std::any_of(first, next, is_break) ? kernel::SHORTEST_FRAME - 1 : usual;
+    int count = std::any_of(first, next, is_break) ? SHORTEST_FRAME - 1 : usual;
     if (const auto coming = std::find_if(next, end, is_break); coming != end)
-        if (const int clear = int(coming->offset) - kernel::EARLY_TAPS - done; clear > 0)
+        if (const int clear = int(coming->index) - EARLY_TAPS - done; clear > 0)
             count = std::min(count, clear);
-    return next == end ? count : std::min(count, int(next->offset) - done);
+    return next == end ? count : std::min(count, int(next->index) - done);
 }
 
-} // namespace gr::fdsic
+} // namespace gr::fdsic::kernel

@@ -1,14 +1,14 @@
-// What the subtract block tells the user about one receiver.
+// What the user is told about one receiver.
 #pragma once
 
 #include "kernel/estimator.h"
-#include "messages.h"
+#include "kernel/message.h"
 
-namespace gr::fdsic {
+namespace gr::fdsic::kernel {
 
 // What align has said of one tx.
 struct tx_status {
-    pmt::pmt_t delay = pmt::PMT_NIL;
+    std::optional<int64_t> delay;
     bool searching = false, ambiguous = false;
     std::string search_reason;
     int64_t lost = 0; // rx samples, in all
@@ -40,22 +40,20 @@ public:
     }
 
     // True when the state has changed.
-    bool add(const kernel::frame_report& frame,
-             int count,
-             const stream_status& stream,
-             bool ready);
+    bool
+    add(const frame_report& frame, int count, const stream_status& stream, bool ready);
     int64_t samples() const { return d_samples; }
     // The levels cover the samples since the previous message.
-    pmt::pmt_t message(const stream_status& stream, kernel::estimator& estimator);
+    fields message(const stream_status& stream, kernel::estimator& estimator);
 
     // Of this receiver's filters.
     std::string filter_reason;
     bool model_failed = false; // for that reason, and with no filter since
     long late_filters = 0;
-    pmt::pmt_t predicted_residual_db = pmt::PMT_NIL;
+    std::optional<double> predicted_residual_db;
 
 private:
-    kernel::envelope_fit d_envelope;
+    envelope_fit d_envelope;
     enum class state {
         searching,
         calibrating,
@@ -79,11 +77,11 @@ private:
     double d_rx = 0, d_out = 0, d_predicted = 0;
     int64_t d_samples = 0, d_silent_samples = 0;
     double d_cancellation_db = 0, d_residual_db = -300;
-    pmt::pmt_t d_leftover_db = pmt::PMT_NIL;
+    std::optional<double> d_leftover_db;
     // Over the last few thousand samples with tx in them.
     double d_passed_share = 0;
     double d_doubt = 0; // nats, that rx lacks the prediction
     bool d_passing = false, d_mismatched = false, d_has_transmitted = false;
 };
 
-} // namespace gr::fdsic
+} // namespace gr::fdsic::kernel

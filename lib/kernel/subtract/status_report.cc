@@ -1,21 +1,21 @@
-#include "subtract/status_report.h"
+#include "kernel/subtract/status_report.h"
 
 #include "kernel/track/echo_profile.h"
 
-namespace gr::fdsic {
+namespace gr::fdsic::kernel {
 
 namespace {
 // In the order of status_report::state.
 const char* const NAMES[] = { "searching", "calibrating", "cancelling", "frozen",
                               "bypassed",  "passing",     "idle",       "mismatched" };
-constexpr double MEMORY = 8192; // samples, so that the state does not flicker
+constexpr double SMOOTHING = 8192; // samples, so that the state does not flicker
 
-template <typename Item, typename Value>
-pmt::pmt_t list_of(const std::vector<Item>& items, Value value)
+template <typename Item, typename Function>
+values list_of(const std::vector<Item>& items, Function value_of)
 {
-    const pmt::pmt_t list = pmt::make_vector(items.size(), pmt::PMT_NIL);
-    for (size_t i = 0; i < items.size(); i++)
-        pmt::vector_set(list, i, value(items[i]));
+    values list;
+    for (const Item& item : items)
+        list.emplace_back(value_of(item));
     return list;
 }
 } // namespace
@@ -31,7 +31,7 @@ std::string stream_status::search_reason() const
     return text;
 }
 
-bool status_report::add(const kernel::frame_report& frame,
+bool status_report::add(const frame_report& frame,
                         int count,
                         const stream_status& stream,
                         bool ready)
@@ -42,7 +42,7 @@ bool status_report::add(const kernel::frame_report& frame,
     d_silent_samples = frame.transmitting ? 0 : d_silent_samples + count;
     d_predicted += frame.predicted, d_envelope.pool(frame.envelope);
     if (frame.transmitting && ready) {
-        const double fresh = 1 - std::exp(-count / MEMORY), kept = 1 - fresh;
+        const double fresh = 1 - std::exp(-count / SMOOTHING), kept = 1 - fresh;
         d_passed_share = kept * d_passed_share + fresh * frame.passed / count;
         d_passing = d_passed_share > (d_passing ? 0.25 : 0.5);
         // Page's test, between a prediction that removes its own power and one that
@@ -50,11 +50,10 @@ bool status_report::add(const kernel::frame_report& frame,
         const double nats = frame.predicted > 0
                                 ? (frame.predicted / 2 - (frame.rx - frame.out)) / 2 /
                                       (frame.out + 1e-300) * count * frame.bandwidth
-                                : kernel::CERTAIN;
-        const double most = kernel::CERTAIN * count / MEMORY * 2;
-        d_doubt =
-            std::clamp(d_doubt + std::clamp(nats, -most, most), 0.0, kernel::CERTAIN);
-        d_mismatched = d_doubt == kernel::CERTAIN || (d_mismatched && d_doubt > 0);
+                                : CERTAIN;
+        const double most = CERTAIN * count / SMOOTHING * 2;
+        d_doubt = std::clamp(d_doubt + std::clamp(nats, -most, most), 0.0, CERTAIN);
+        d_mismatched = d_doubt == CERTAIN || (d_mismatched && d_doubt > 0);
         d_has_transmitted = true;
     }
     const state before = std::exchange(d_state, judge(stream, ready));
@@ -129,58 +128,52 @@ std::string status_report::note(kernel::estimator& estimator) const
     return text;
 }
 
-pmt::pmt_t status_report::message(const stream_status& stream,
-                                  kernel::estimator& estimator)
+fields status_report::message(const stream_status& stream, kernel::estimator& estimator)
 {
     const kernel::receiver& receiver = estimator.receiver(d_receiver);
-    const kernel::calibrated_filter* fixed = receiver.fixed_filter();
+    const calibrated_filter* fixed = receiver.fixed_filter();
     if (d_samples > 0) {
         d_cancellation_db = d_rx > 0 && d_out > 0 ? 10 * std::log10(d_rx / d_out) : 0;
         d_residual_db = 10 * std::log10(std::max(d_out / d_samples, 1e-30));
         const double share =
             estimator.error(d_receiver) * d_predicted / d_out + d_envelope.share();
         d_leftover_db = d_state == state::cancelling && !fixed && share > 0
-                            ? pmt::from_double(10 * std::log10(std::min(share, 1.0)))
-                            : pmt::PMT_NIL;
+                            ? std::optional(10 * std::log10(std::min(share, 1.0)))
+                            : std::nullopt;
     }
     d_rx = d_out = d_predicted = d_samples = 0, d_envelope = {};
 
     const long taps = fixed ? fixed->taps() : receiver.state.still.count();
-    const auto echoes = kernel::list_echoes(receiver.state);
-    return with_fields(
-        pmt::make_dict(),
-        { { "state", pmt::mp(NAMES[int(d_state)]) },
-          { "reason", pmt::mp(reason(stream)) },
-          { "note", pmt::mp(note(estimator)) },
-          { "model_fault", pmt::mp(model_failed ? filter_reason : "") },
-          { "sample", pmt::from_long(stream.position) },
-          { "receiver", pmt::from_long(d_receiver) },
-          { "delay", stream.tx[0].delay },
-          { "delays", list_of(stream.tx, [](auto& t) { return t.delay; }) },
-          { "delay_ambiguous",
-            pmt::from_bool(std::any_of(stream.tx.begin(),
-                                       stream.tx.end(),
-                                       [](auto& t) { return t.ambiguous; })) },
-          { "cancellation_db", pmt::from_double(d_cancellation_db) },
-          { "residual_db", pmt::from_double(d_residual_db) },
-          { "leftover_db", d_leftover_db },
-          { "predicted_residual_db", predicted_residual_db },
-          { "filters", pmt::from_long(receiver.installed()) },
-          { "late_filters", pmt::from_long(late_filters) },
-          { "tx_faults", pmt::from_long(stream.tx_faults) },
-          { "prediction",
-            pmt::mp(fixed                 ? "filter"
-                    : receiver.is_ready() ? "tracker"
-                                          : "none") },
-          { "taps", pmt::from_long(taps) },
-          { "echo_lags", list_of(echoes, [](auto& e) { return pmt::from_long(e.lag); }) },
-          { "echo_db",
-            list_of(echoes, [](auto& e) { return pmt::from_double(e.level_db); }) },
-          { "echo_doppler_hz",
-            list_of(echoes,
-                    [&](auto& e) { return pmt::from_double(e.doppler * d_rate_hz); }) },
-          { "phase_noise_deg",
-            pmt::from_double(receiver.smoother().rms_radians() * 180 / M_PI) } });
+    const auto echoes = list_echoes(receiver.state);
+    return { { "state", NAMES[int(d_state)] },
+             { "reason", reason(stream) },
+             { "note", note(estimator) },
+             { "model_fault", model_failed ? filter_reason : "" },
+             { "sample", stream.position },
+             { "receiver", d_receiver },
+             { "delay", nullable(stream.tx[0].delay) },
+             { "delays", list_of(stream.tx, [](auto& t) { return nullable(t.delay); }) },
+             { "delay_ambiguous",
+               std::any_of(stream.tx.begin(),
+                           stream.tx.end(),
+                           [](auto& t) { return t.ambiguous; }) },
+             { "cancellation_db", d_cancellation_db },
+             { "residual_db", d_residual_db },
+             { "leftover_db", nullable(d_leftover_db) },
+             { "predicted_residual_db", nullable(predicted_residual_db) },
+             { "filters", receiver.installed() },
+             { "late_filters", late_filters },
+             { "tx_faults", stream.tx_faults },
+             { "prediction",
+               fixed                 ? "filter"
+               : receiver.is_ready() ? "tracker"
+                                     : "none" },
+             { "taps", taps },
+             { "echo_lags", list_of(echoes, [](auto& e) { return int64_t(e.lag); }) },
+             { "echo_db", list_of(echoes, [](auto& e) { return double(e.level_db); }) },
+             { "echo_doppler_hz",
+               list_of(echoes, [&](auto& e) { return e.doppler * d_rate_hz; }) },
+             { "phase_noise_deg", receiver.smoother().rms_radians() * 180 / M_PI } };
 }
 
-} // namespace gr::fdsic
+} // namespace gr::fdsic::kernel

@@ -1,0 +1,45 @@
+// One tx stream as the subtractor reads it: with its history, and zero past its end.
+#pragma once
+
+#include "kernel/frame.h"
+#include "kernel/ports.h"
+
+namespace gr::fdsic::kernel {
+
+class tx_input
+{
+public:
+    void open(const input_port& in)
+    {
+        d_samples = in.samples - BEFORE;
+        d_available = in.count + BEFORE, d_ended = in.is_last;
+    }
+    int count() const { return std::max(d_available - BEFORE, 0); }
+    // Whether a frame that ends here has all that it will get.
+    bool reaches(int end) const { return d_ended || end + AFTER <= count(); }
+
+    const sample* frame(int first, int length)
+    {
+        const sample* tx = d_samples + first;
+        const int span = BEFORE + length + AFTER;
+        const int real = std::clamp<int64_t>(d_available - first - d_deficit, 0, span);
+        if (real == span)
+            return tx;
+        std::fill(std::copy_n(real ? tx + d_deficit : tx, real, d_padded.begin()),
+                  d_padded.end(),
+                  0);
+        return d_padded.data();
+    }
+
+    // If tx ends first, its last samples are history until they have slid out.
+    void close(int done) { d_deficit += done - std::min(count(), done); }
+
+private:
+    const sample* d_samples = nullptr;
+    int d_available = 0;
+    bool d_ended = false;
+    int64_t d_deficit = 0;
+    std::array<sample, BINS> d_padded;
+};
+
+} // namespace gr::fdsic::kernel

@@ -1,0 +1,108 @@
+"""The model's answer to a window. docs/blocks.md lists the fields of both messages."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fdsic_core import blas
+from fdsic_core.calibrators import ModelChoice
+from fdsic_core.filters import folding
+from fdsic_core.filters.filter import Filter, NoFilterError
+from fdsic_core.filters.folding import FirBank
+from fdsic_core.filters.window import Window
+from fdsic_core.joint import JointCalibrator
+
+Fields = dict[str, Any]
+
+# A shorter window has not seen enough of tx's peaks to say which terms can go, and a shorter
+# automatic one is replaced before reducing its filter would pay.
+REDUCED_FROM, AUTOMATIC_REDUCED_FROM = 4096, 16384
+
+
+class Answerer:
+    """One receiver's model. Nothing that it raises gets out, since the stream waits for it."""
+
+    def __init__(self, model: ModelChoice | JointCalibrator = None) -> None:
+        self.joint = model if isinstance(model, JointCalibrator) else JointCalibrator(model)
+
+    def answer(self, window: Fields) -> Fields:
+        """A filter, or the reason that there is none."""
+        try:
+            answer = self._calibrate(window)
+        except NoFilterError as error:
+            answer = {"reason": str(error)}
+        except BaseException as error:
+            reason = f"the model failed with {type(error).__name__}: {error}"
+            answer = {"reason": reason, "failed": True}
+        return reply(window, answer)
+
+    def prepare(self) -> None:
+        """Call it once an answer is on its way. The next window will report a failure."""
+        with contextlib.suppress(BaseException), blas.one_thread():
+            self.joint.prepare()
+
+    def _calibrate(self, message: Fields) -> Fields:
+        windows = read_windows(message)
+        automatic, samples = message.get("automatic", False), len(windows[0].rx)
+        long = samples >= (AUTOMATIC_REDUCED_FROM if automatic else REDUCED_FROM)
+
+        def bank(f: Filter) -> FirBank:
+            return folding.reduced(f, samples, quiet=not automatic) if long else folding.exact(f)
+
+        with blas.one_thread():
+            filters = self.joint.calibrate(windows)
+            paths = [(f, bank(f)) if f else None for f in filters]
+        return filter_fields(paths, automatic)
+
+
+def reply(window: Fields, answer: Fields) -> Fields:
+    return answer | {key: window[key] for key in ("id", "due") if key in window}
+
+
+def read_window(message: Fields) -> Window:
+    if missing := [name for name in ("tx", "rx", "examples") if name not in message]:
+        raise ValueError(
+            f"the window has no {missing[0]}; it must come from calibration_capture through "
+            "stride_decimator and alpha_normalizer"
+        )
+    names = ("tx", "rx", "tx_power", "examples", "stride", "alpha", "start")
+    given: Fields = {name: message.get(name) for name in names}
+    return Window(**given)
+
+
+def read_windows(message: Fields) -> list[Window]:
+    """One for each transmitter, with the same rx."""
+    whole, powers = read_window(message), message.get("tx_powers", ())
+    if len(powers) < 2:
+        return [whole]
+    rows = zip(whole.tx.reshape(len(powers), -1), powers, strict=True)
+    return [replace(whole, tx=row, tx_power=float(power)) for row, power in rows]
+
+
+def filter_fields(paths: Sequence[tuple[Filter, FirBank] | None], automatic: bool) -> Fields:
+    """One for each transmitter: None where there is no filter."""
+    filters, banks = zip(*filter(None, paths), strict=True)
+    error = sum(bank.error for bank in banks)
+    own_errors = [float(f.expected_error) for f in filters]
+    shared = {
+        "dc": sum(bank.dc for bank in banks),
+        "pruning_error": error,
+        "predicted_residual": float(max(f.predicted_residual for f in filters)) + error,
+        "expected_error": sum(own_errors) + error if all(own_errors) else 0.0,
+        "automatic": automatic,
+        "linear": not any(f.coefficients[2 * f.shape.linear_reach + 1 : -1].any() for f in filters),
+    }
+    own = [path and _path_fields(*path) for path in paths]
+    return shared | (own[0] if len(own) == 1 and own[0] else {"paths": own})
+
+
+def _path_fields(filter_: Filter, bank: FirBank) -> Fields:
+    return {
+        "mixes": bank.mixes.astype(np.complex64).ravel(),
+        "taps": bank.taps.astype(np.complex64).ravel(),
+        "image": complex(filter_.image),
+        "tx_power": float(filter_.tx_power),
+    }

@@ -1,0 +1,30 @@
+"""The compiled kernel, which the blocks share."""
+
+from fdsic_core.errors import REBUILD, InstallationError
+
+try:
+    from fdsic_core.kernel_python import (
+        FRAME,
+        Kernel,
+        Settings,
+        multiply_adds,
+        search_delay,
+        simd_targets,
+        use_simd_target,
+    )
+except ModuleNotFoundError as error:
+    raise InstallationError(
+        "the compiled kernel is missing: gr-fdsic was installed without a compiler or the "
+        "libraries that it needs, or for another Python. Install g++ python3-dev libhwy-dev "
+        f"libfftw3-dev libeigen3-dev, then {REBUILD}"
+    ) from error
+
+__all__ = [
+    "FRAME",
+    "Kernel",
+    "Settings",
+    "multiply_adds",
+    "search_delay",
+    "simd_targets",
+    "use_simd_target",
+]
