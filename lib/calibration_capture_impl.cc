@@ -11,10 +11,12 @@ const pmt::pmt_t TRIGGER = pmt::mp("trigger");
 class calibration_capture_impl : public calibration_capture, public stream_block
 {
 public:
-    explicit calibration_capture_impl(const settings& given)
+    calibration_capture_impl(const settings& given, bool passes)
         : gr::block("calibration_capture",
                     sample_ports(given.tx_channels + given.rx_channels),
-                    sample_ports(given.tx_channels + given.rx_channels)),
+                    passes ? sample_ports(given.tx_channels + given.rx_channels)
+                           : sample_ports(0, true)),
+          d_passes(passes),
           d_tx_channels(given.tx_channels),
           d_ids{ given.rx_channels },
           d_kernel(given)
@@ -34,13 +36,14 @@ public:
                      gr_vector_const_void_star& inputs,
                      gr_vector_void_star& outputs) override
     {
-        // subtract names a sample one buffer ahead of its own, which `space` cannot pass,
-        // and posts that before it frees more space. So no request is ever late.
+        // subtract names a sample one buffer ahead of its own, which this call cannot
+        // pass, and posts that before it frees more space. So no request is ever late.
         handle_queued(TRIGGER);
 
         kernel::input_ports in = open_ports(inputs, available);
         const std::vector<gr_complex*> out = samples_in(outputs);
-        const auto [rx_count, rx_ended] = kernel::in_step(in, d_tx_channels);
+        const auto [rx_count, rx_ended] =
+            kernel::in_step(in, d_passes ? d_tx_channels : 0);
         int64_t tx_count = INT64_MAX; // past its end, tx is zero
         for (int a = 0; a < d_tx_channels; a++)
             if (!in[a].is_last)
@@ -52,7 +55,9 @@ public:
             wait_for_input(100'000);
             return 0;
         }
-        for (size_t port = 0; port < in.size(); port++) {
+        if (!d_passes)
+            std::fill_n(static_cast<char*>(outputs[0]), count, 0);
+        for (size_t port = 0; port < in.size() && d_passes; port++) {
             const int given = std::min<int64_t>(count, in[port].count);
             std::fill(std::copy_n(in[port].samples, given, out[port]),
                       out[port] + count,
@@ -94,7 +99,7 @@ private:
             d_kernel.finish(in, d_tail);
             publish();
         }
-        if (d_tail == 0)
+        if (d_tail == 0 || !d_passes)
             return WORK_DONE;
         const int count = std::min(d_tail, space);
         d_tail -= count;
@@ -106,6 +111,7 @@ private:
         return WORK_CALLED_PRODUCE;
     }
 
+    const bool d_passes; // the streams, and not only marks
     const int d_tx_channels;
     const kernel::window_ids d_ids;
     kernel::capture d_kernel;
@@ -115,7 +121,8 @@ private:
 
 calibration_capture::sptr calibration_capture::make_from(const settings& given)
 {
-    return gnuradio::make_block_sptr<calibration_capture_impl>(kernel::checked(given));
+    return gnuradio::make_block_sptr<calibration_capture_impl>(kernel::checked(given),
+                                                               false);
 }
 
 calibration_capture::sptr
@@ -132,7 +139,7 @@ calibration_capture::make(const std::vector<interval>& intervals,
     s.intervals = intervals, s.period = period, s.length = length, s.tag = tag;
     s.warm_up = warm_up, s.automatic_length = automatic_length;
     s.tx_channels = tx_channels, s.rx_channels = rx_channels;
-    return make_from(s);
+    return gnuradio::make_block_sptr<calibration_capture_impl>(kernel::checked(s), true);
 }
 
 } // namespace gr::fdsic

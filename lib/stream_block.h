@@ -20,9 +20,13 @@
 
 namespace gr::fdsic {
 
-inline io_signature::sptr sample_ports(int ports)
+// The last port may carry marks: a byte for each sample, which is there only for its
+// tags.
+inline io_signature::sptr sample_ports(int ports, bool and_marks = false)
 {
-    return io_signature::make(ports, ports, sizeof(gr_complex));
+    std::vector<int> sizes(ports, sizeof(gr_complex));
+    sizes.resize(ports + and_marks, 1);
+    return io_signature::makev(sizes.size(), sizes.size(), sizes);
 }
 
 class stream_block : public message_block

@@ -12,9 +12,9 @@ const pmt::pmt_t STATUS = pmt::mp("status"), TRIGGER = pmt::mp("trigger");
 class subtract_impl : public subtract, public stream_block
 {
 public:
-    explicit subtract_impl(const settings& given)
+    subtract_impl(const settings& given, bool has_marks)
         : gr::block("subtract",
-                    sample_ports(given.tx_channels + given.rx_channels),
+                    sample_ports(given.tx_channels + given.rx_channels, has_marks),
                     sample_ports(given.rx_channels)),
           d_tx_channels(given.tx_channels),
           d_kernel(given)
@@ -54,7 +54,11 @@ public:
                      gr_vector_const_void_star& inputs,
                      gr_vector_void_star& outputs) override
     {
-        const kernel::input_ports in = open_ports(inputs, available);
+        kernel::input_ports in = open_ports(inputs, available);
+        // The marks go in step with rx, and their tags are taken for tx's.
+        if (const auto& marks = in.back().tags;
+            in.size() > d_tx_channels + outputs.size())
+            in[0].tags.insert(in[0].tags.end(), marks.begin(), marks.end());
         const auto [rx_count, rx_ended] = kernel::in_step(in, d_tx_channels);
         if (rx_count <= 0 && rx_ended) {
             d_kernel.report_all();
@@ -110,7 +114,7 @@ private:
 
 subtract::sptr subtract::make_from(const settings& given)
 {
-    return gnuradio::make_block_sptr<subtract_impl>(kernel::checked(given));
+    return gnuradio::make_block_sptr<subtract_impl>(kernel::checked(given), true);
 }
 
 subtract::sptr subtract::make(bool track,
@@ -123,7 +127,7 @@ subtract::sptr subtract::make(bool track,
     settings s;
     s.track = track, s.status_interval = status_interval, s.samp_rate = samp_rate;
     s.tx_channels = tx_channels, s.rx_channels = rx_channels, s.live = live;
-    return make_from(s);
+    return gnuradio::make_block_sptr<subtract_impl>(kernel::checked(s), false);
 }
 
 } // namespace gr::fdsic

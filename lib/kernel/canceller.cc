@@ -29,6 +29,8 @@ int canceller::run(input_ports in, int64_t rx_end, sample* const* out, int space
     int done = 0;
     for (bool moved = true; moved && !d_finished;) {
         const int aligned = d_aligned[0].is_last ? 0 : align();
+        if (d_capture.has_windows()) // the model can work on them beside the subtractor
+            break;
         const int subtracted = subtract(out, done, space);
         done += subtracted, moved = aligned + subtracted > 0;
     }

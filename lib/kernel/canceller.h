@@ -13,9 +13,9 @@ class canceller
 public:
     explicit canceller(const settings& given);
 
-    // Goes on until it needs input, space or a filter, and returns how many samples it
-    // wrote. `in` begins at what has been taken. A live stream has no more tx than this
-    // for its rx up to `rx_end`.
+    // Goes on until it has a window or needs input, space or a filter, and returns how
+    // many samples it wrote. `in` begins at what has been taken. A live stream has no
+    // more tx than this for its rx up to `rx_end`.
     int run(input_ports in, int64_t rx_end, sample* const* out, int space);
     int64_t taken(int port) const { return d_aligner.taken(port); }
     // Each must be answered through subtracting.receive_filter().

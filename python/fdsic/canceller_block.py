@@ -29,9 +29,10 @@ class canceller(HierBlock):
         self.subtract = extension.subtract.make_from(settings)
         self.predictors = [icl_predictor(model) for model in options.models()]
 
-        stages = [self.align, self.capture, self.subtract]
         for port in range(tx_channels + rx_channels):
-            self.connect(*((block, port) for block in (self, *stages)))
+            self.connect((self, port), (self.align, port), (self.subtract, port))
+            self.connect((self.align, port), (self.capture, port))
+        self.connect(self.capture, (self.subtract, tx_channels + rx_channels))
         for port in range(rx_channels):
             self.connect((self.subtract, port), (self, port))
         for index, predictor in enumerate(self.predictors):

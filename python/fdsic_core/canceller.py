@@ -17,10 +17,29 @@ from fdsic_core.answers import Answerer, Fields
 from fdsic_core.errors import InputError
 from fdsic_core.filters.window import MAX_LENGTH
 from fdsic_core.kernel import FRAME, Kernel
-from fdsic_core.options import Options, whole_number
+from fdsic_core.options import ModelName, Options, whole_number
 from fdsic_core.pieces import PIECE, PieceQueue, as_rows
 
 GAP, QUIET = "rx_time", "calibrate"  # the tags that say the same to the blocks
+
+
+class _ModelThread:
+    """Answers one receiver's windows in order, beside the stream."""
+
+    def __init__(self, model: Any, prepares: bool) -> None:
+        self._answerer, self._prepares = Answerer(model), prepares
+        self.thread = ThreadPoolExecutor(1, "fdsic_model")
+
+    def ask(self, window: Fields) -> Future[Fields]:
+        try:
+            answer = self.thread.submit(self._answerer.answer, window)
+            if self._prepares:
+                self.thread.submit(self._answerer.prepare)
+        except RuntimeError:  # the main thread has returned, and another runs on
+            self.thread.shutdown()
+            answer = Future()
+            answer.set_result(self._answerer.answer(window))
+        return answer
 
 
 class Canceller:
@@ -35,8 +54,11 @@ class Canceller:
         options = Options(*arguments, **keywords)
         self._settings = options.settings()
         self._settings.live = bool(options.live)
-        self._answerers = [Answerer(model) for model in options.models()]
-        self._threads = [ThreadPoolExecutor(1, "fdsic_model") for _ in self._answerers]
+        # A model that only this object holds may never get another window to prepare for.
+        self._models = [
+            _ModelThread(model, bool(options.live) or not isinstance(model, ModelName))
+            for model in options.models()
+        ]
         self._answers: deque[Future[Fields]] = deque()
         self._kernel = Kernel(self._settings)
         self._tx = [PieceQueue() for _ in range(self._settings.tx_channels)]
@@ -161,8 +183,8 @@ class Canceller:
         count = self._kernel.run(ports, self._rx[0].given if has_all_tx else 0, out, first)
         self._returned += count
         took = [queue.take_until(self._kernel.taken(port)) for port, queue in enumerate(queues)]
-        answered = self._exchange_with_models()
-        return count, not self._kernel.is_finished() and bool(count or any(took) or answered)
+        exchanged = self._exchange_with_models()
+        return count, not self._kernel.is_finished() and bool(count or any(took) or exchanged)
 
     def _rx_tags(self, count: int) -> list[tuple[int, str, Any]]:
         """What was declared of the next `count` samples. A gap is a jump in their time stamps."""
@@ -176,19 +198,20 @@ class Canceller:
         return tags
 
     def _exchange_with_models(self) -> bool:
-        """Hands out the new windows, and takes the answers that are ready or needed now."""
-        for j, (answerer, thread) in enumerate(zip(self._answerers, self._threads, strict=True)):
-            for window in self._kernel.take_windows(j):
-                self._answers.append(thread.submit(answerer.answer, window))
-                thread.submit(answerer.prepare)
-        if self._kernel.is_finished():
-            for thread in self._threads:  # so that a caller's calibrator has seen every window
-                thread.shutdown()
-        answered = False
+        """Hands out the new windows, and takes the answers that are ready or needed now.
+
+        True if there were any of either.
+        """
+        before = len(self._answers)
+        for receiver, model in enumerate(self._models):
+            self._answers.extend(map(model.ask, self._kernel.take_windows(receiver)))
+            if self._kernel.is_finished():  # a caller's calibrator has then seen every window
+                model.thread.shutdown()
+        moved = len(self._answers) > before
         while self._answers and (
-            self._answers[0].done() or (self._kernel.awaits_filter() and not answered)
+            self._answers[0].done() or (self._kernel.awaits_filter() and not moved)
         ):
             self._kernel.receive_filter(self._answers[0].result())
             self._answers.popleft()
-            answered = True
-        return answered
+            moved = True
+        return moved

@@ -35,7 +35,7 @@ _DIGEST = re.compile(rb"fdsic\.sha256\x12\x40([0-9a-f]{64})")  # as protobuf lay
 _EXPORT_AGAIN = "Copy it again, or make a new one with `fdsic-train export`."
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Model:
     path: Path
     kind: str

@@ -35,6 +35,10 @@ public:
                      int tx_channels = 1,
                      int rx_channels = 1,
                      int64_t automatic_length = 0);
+    /*!
+     * One that copies no samples. Its only output has a byte for each rx sample, and the
+     * tags, for the last input of subtract::make_from.
+     */
     static sptr make_from(const settings& given);
 };
 

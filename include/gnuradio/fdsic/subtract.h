@@ -27,6 +27,7 @@ public:
                      int tx_channels = 1,
                      int rx_channels = 1,
                      std::optional<bool> live = std::nullopt);
+    //! It has one more input, for the output of calibration_capture::make_from.
     static sptr make_from(const settings& given);
 
     //! Stop adapting, and take no new filters.

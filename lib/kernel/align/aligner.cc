@@ -1,6 +1,17 @@
 #include "kernel/align/aligner.h"
 
+#include "kernel/sync/transform.h"
+
 namespace gr::fdsic::kernel {
+
+namespace {
+// FFTW takes milliseconds over its first transform of a size, which a radio cannot spare.
+void plan_ffts()
+{
+    for (int size = transform_size(1); size <= 1 << 18; size *= 2)
+        inverse_fft(forward_fft(nullptr, 0, size));
+}
+} // namespace
 
 aligner::aligner(const settings& given)
     : rx(checked(given).rx_channels),
@@ -10,6 +21,8 @@ aligner::aligner(const settings& given)
 {
     for (int a = 0; a < given.tx_channels; a++)
         lanes.emplace_back(given, a, rx);
+    if (static std::once_flag planned; given.live != false)
+        std::call_once(planned, plan_ffts);
 }
 
 void aligner::view(input_ports in)

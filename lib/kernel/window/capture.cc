@@ -156,6 +156,13 @@ void capture::finish(const input_ports& in, int64_t count)
         r.cutter->finish(transmitters(in, 0), count);
 }
 
+bool capture::has_windows() const
+{
+    return std::any_of(d_receivers.begin(), d_receivers.end(), [](const receiver& r) {
+        return !r.cutter->complete.empty();
+    });
+}
+
 std::vector<fields> capture::take_windows(int j)
 {
     std::vector<fields> messages;

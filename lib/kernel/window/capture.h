@@ -24,6 +24,7 @@ public:
     stream_tags push(const input_ports& in, int64_t count);
     // rx has ended, and `count` more samples of each tx, up to MARGIN, follow it.
     void finish(const input_ports& in, int64_t count);
+    bool has_windows() const;
     std::vector<fields> take_windows(int receiver);
 
     std::vector<std::string> warnings; // for the driver to take

@@ -158,6 +158,7 @@ class PriorCalibrator:
         return _Fit(screened, context, *inferred)
 
 
+@functools.lru_cache(maxsize=4)
 def _open_network(model: model_file.Model) -> rounds.Network:
     atoms = Atoms(Shape.stated(model.config))
     shapes = {"parts": (1, atoms.tokens), "examples": (1, 2), "summary": (1,)}
