@@ -92,13 +92,18 @@ void gains::transform(int k, const Matrix3cd& by)
             d_covariance.block<1, 3>(i, 3 * k) * by.adjoint();
 }
 
+// The prior enters as a measurement, which leaves alone what the data have shown: gains
+// that tx cannot tell apart would otherwise drift off together. An echo's mean is zero.
 void gains::limit(int k)
 {
-    const double share = d_each[k].most / d_covariance(3 * k, 3 * k).real();
+    const double variance = d_covariance(3 * k, 3 * k).real();
+    const double share = d_each[k].most / variance;
     if (!(share > 0 && share < 1))
         return;
-    d_covariance.middleRows<3>(3 * k) *= std::sqrt(share),
-        d_covariance.middleCols<3>(3 * k) *= std::sqrt(share);
+    const VectorXcd gain = d_covariance.col(3 * k) / variance;
+    if (d_each[k].type == kind::echo)
+        d_mean -= gain * (d_mean[3 * k] * (1 - share));
+    d_covariance -= gain * gain.adjoint() * (variance * (1 - share));
     d_each[k].process_noise *= share;
 }
 

@@ -17,16 +17,19 @@ band_verdict tx_bands::take(const spectrum& sent,
     for (int band = 0; band < BANDS; band++)
         level[band] = energy(&sent[band * BAND_BINS], BAND_BINS) /
                       (whitening[band] * whitening[band]);
-    const float best = *std::max_element(level.begin(), level.end());
+    const float highest = *std::max_element(level.begin(), level.end());
     band_verdict verdict;
     verdict.kept.fill(1), verdict.heeded.fill(1);
-    if (!(best > 0))
+    if (!(highest > 0))
         return verdict;
+    // The few samples at the edge of a burst have a wide spectrum, but little energy.
+    d_usual += (highest - d_usual) / std::min(d_epochs + 1, 2);
+    const float best = std::max(highest, d_usual);
     float arrived = 0, all = 0;
     for (int band = 0; band < BANDS; band++)
         arrived += level[band] > ARRIVED * best * d_recent[band] ? level[band] : 0,
             all += level[band];
-    verdict.moved = d_epochs > 0 && arrived > MOVED * all;
+    verdict.moved = d_epochs > 0 && arrived > MOVED * all * best / highest;
     d_restless = verdict.moved ? STAY : std::max(d_restless - 1, 0);
 
     bool discovered = false;

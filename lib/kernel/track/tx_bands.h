@@ -30,6 +30,7 @@ public:
 private:
     // tx's power against its best band: at its highest lately, and its recent mean.
     per_band<float> d_loudest{}, d_recent{};
+    float d_usual = 0;  // the best band's power
     int d_restless = 0; // epochs
     int d_epochs = 0;
 };
