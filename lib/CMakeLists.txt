@@ -23,6 +23,7 @@ set(estimator_sources
     kernel/guard/output_guard.cc
     kernel/guard/supervisor.cc
     kernel/receiver.cc
+    kernel/receiver_handover.cc
     kernel/spectra.cc
     kernel/track/amplifier_belief.cc
     kernel/track/channel.cc

@@ -3,7 +3,11 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
+# Hypothesis also draws the constants of whichever project modules a worker has imported, which
+# would make a seeded test's examples depend on the tests that ran before it.
+providers.is_local_module_file = lambda path: False
 settings.register_profile(
     "seeded",
     derandomize=True,

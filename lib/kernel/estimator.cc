@@ -5,11 +5,8 @@ namespace gr::fdsic::kernel {
 namespace {
 // The amplifier times the taps is bilinear, so a fresh start takes a few rounds.
 constexpr int MOST_ROUNDS = 8;
-// Each round on a filter counts this much more than the last, which it thereby replaces.
 constexpr int TEACHING_ROUNDS = 4;
-constexpr double EACH_ROUND = 16;
-
-constexpr float PEAKS[] = { 3, 5, 7, 9, 12 }; // in unit powers
+constexpr float PEAKS[] = { 5, 12, 9, 7, 5, 3 }; // of lessons, in unit powers
 
 template <typename Items, typename Test>
 bool any(Items& items, Test test)
@@ -83,10 +80,10 @@ const std::vector<frame_report>& estimator::process(const sample* const* tx,
     const auto progressed = [this] {
         return any(d_receivers, [](auto& r) { return r->learning.has_progressed(); });
     };
-    learn_amplifiers(progressed());
+    learn_amplifiers(d_tx, progressed());
     for (int round = 1; round < MOST_ROUNDS && progressed(); round++) {
         d_workers.run(outputs, [&](int j) { d_receivers[j]->repeat(d_tx); });
-        learn_amplifiers(true);
+        learn_amplifiers(d_tx, true);
     }
     d_workers.run(outputs,
                   [&](int j) { d_reports[j] = d_receivers[j]->finish(context); });
@@ -96,44 +93,36 @@ const std::vector<frame_report>& estimator::process(const sample* const* tx,
 void estimator::teach(int j, const sample* rx, int count)
 {
     kernel::receiver& r = *d_receivers[j];
-    if (r.knows_peaks() && !d_linear)
-        teach_peaks(j);
-    if (!r.begin_teaching(d_tx, rx, count))
+    if (!r.has_teacher() || !r.begin_teaching(d_tx, rx, count, error(j)))
         return;
     if (!any(d_receivers, [](auto& other) { return other->state.is_known(); }))
         for (amplifier_belief& amplifier : d_amplifiers)
             amplifier.doubt();
-    for (int round = TEACHING_ROUNDS - 1; round >= 0; round--) {
-        r.teach(d_tx, std::pow(EACH_ROUND, round));
-        learn_amplifiers(true);
-    }
-    r.end_teaching();
-}
 
-void estimator::teach_peaks(int j)
-{
-    // Under a constant envelope the filter has seen no more than the state.
-    if (any(d_tx, [](auto& t) {
-            return t.peak(FRAME) * FRAME < 1.05f * t.energy_at(BEFORE, FRAME);
-        }))
-        return;
-    for (const float peak : PEAKS) {
-        transmitters louder = d_tx;
-        for (transmitter& t : louder)
-            t.stretch(peak);
-        channel copy = d_receivers[j]->state;
-        learner pupil(d_tx.size(), d_rate_hz);
-        const lesson how = d_receivers[j]->rehearse(louder, copy, pupil);
-        for (size_t a = 0; a < d_tx.size() && pupil.epoch(); a++)
-            d_amplifiers[a].learn(louder[a], j, copy, pupil, how),
-                d_amplifiers[a].apply(d_tx[a]);
-        share_images();
+    // A filter knows nothing of amplitudes beside a constant envelope's.
+    const bool constant = any(d_tx, [](auto& t) {
+        return t.peak(FRAME) * FRAME < 1.05f * t.energy_at(BEFORE, FRAME);
+    });
+    if (r.learning.bandwidth() >= NARROW || constant) {
+        for (int round = 0; round < TEACHING_ROUNDS; round++)
+            r.teach(d_tx, round > 0), learn_amplifiers(d_tx, true);
+    } else {
+        // One frame of a narrow tx holds too few amplitudes and phases to show a filter.
+        transmitters varied = d_tx;
+        for (size_t round = 0; round < 2 * std::size(PEAKS); round++) {
+            for (size_t a = 0; a < varied.size(); a++)
+                varied[a].vary(d_tx[a], PEAKS[round / 2], round / 2 + 0.5 * a);
+            r.teach(varied, round % 2), learn_amplifiers(varied, true);
+        }
     }
+    const double share = r.end_teaching();
+    for (amplifier_belief& amplifier : d_amplifiers)
+        amplifier.discount(share);
 }
 
 // One after another, on what the last has left: transmitters that send the same would
 // otherwise each correct the same error.
-void estimator::learn_amplifiers(bool all)
+void estimator::learn_amplifiers(const transmitters& tx, bool all)
 {
     bool learnt = false;
     for (size_t a = 0; a < d_tx.size() && !d_linear; a++) {
@@ -141,7 +130,7 @@ void estimator::learn_amplifiers(bool all)
             kernel::receiver& r = *d_receivers[j];
             if (r.learning.epoch() && r.state.is_known() &&
                 (r.learning.may_spend() || r.last_lesson().known_noise))
-                d_amplifiers[a].learn(d_tx[a], j, r.state, r.learning, r.last_lesson()),
+                d_amplifiers[a].learn(tx[a], j, r.state, r.learning, r.last_lesson()),
                     learnt = true;
         }
     }

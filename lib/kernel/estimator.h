@@ -39,8 +39,8 @@ private:
     void advance(double samples, bool lost);
     void restart(int input);
     void teach(int receiver, const sample* rx, int count);
-    void teach_peaks(int receiver);
-    void learn_amplifiers(bool all);
+
+    void learn_amplifiers(const transmitters& tx, bool all);
     void share_images();
     double bandwidth() const;
 

@@ -6,20 +6,7 @@ namespace gr::fdsic::kernel {
 
 namespace {
 constexpr float LARGEST = 1e14f; // a frame of larger samples would overflow its sums
-// A filter's own error is taken to be this share of the residual that it expects.
-constexpr double BETTER = 0.5;
 constexpr double SLOPE_ERROR = TOLERATED / 3; // of the floor: a smaller one is left out
-// Its error is about that of a least-squares fit to a third of a frame.
-constexpr double FILTER_DOUBT = 3;
-
-channel_pointers samples_of(const transmitters& tx, int count)
-{
-    channel_pointers samples{};
-    std::transform(tx.begin(), tx.end(), samples.begin(), [=](auto& t) {
-        return t.samples() + END - count;
-    });
-    return samples;
-}
 } // namespace
 
 receiver::receiver(int inputs, double rate_hz)
@@ -57,82 +44,6 @@ void receiver::restart()
 {
     state.clear();
     d_supervisor.forget_proved();
-}
-
-void receiver::predict_teacher(const transmitters& tx)
-{
-    d_teacher->predict(samples_of(tx, FRAME), FRAME, d_mended.data());
-}
-
-void receiver::give_lesson(const transmitters& tx,
-                           channel& to,
-                           learner& pupil,
-                           const lesson& how)
-{
-    to.predict(spectra_of(tx), FRAME, 0, d_prediction.data());
-    predicted_frame frame{
-        d_mended.data(), 0, d_prediction.data(), d_scratch.data(), FRAME
-    };
-    frame.compare();
-    pupil.learn(to, tx, frame.rx, 0, frame.residual, FRAME, how);
-}
-
-lesson receiver::rehearse(const transmitters& tx, channel& copy, learner& pupil)
-{
-    const lesson how{ LOWEST_FLOOR, false, d_teacher->predicted_residual };
-    predict_teacher(tx), give_lesson(tx, copy, pupil, how);
-    return how;
-}
-
-bool receiver::begin_teaching(const transmitters& tx, const sample* rx, int count)
-{
-    if (!d_teacher)
-        return false;
-    predict_teacher(tx);
-    // An automatic filter may have fitted a remote signal, which only new samples show.
-    d_teacher_residual = d_teacher->predicted_residual;
-    if (!d_teacher_is_quiet) {
-        predicted_frame next{
-            rx, d_teacher->dc, &d_mended[FRAME - count], d_scratch.data(), count
-        };
-        next.compare();
-        d_teacher_residual = std::max(d_teacher_residual, next.whole().residual / count);
-    }
-    const bool better =
-        !state.is_known() ||
-        (d_teacher_is_quiet && learning.bandwidth() >= NARROW &&
-         d_last_power > 2 * d_teacher->predicted_residual) ||
-        learning.error(state) * d_supervisor.interference() > BETTER * d_teacher_residual;
-    // A line of tx at DC is divided between the taps and DC as each fit happens to.
-    const bool line =
-        std::any_of(tx.begin(), tx.end(), [](auto& t) { return t.has_dc(); });
-    if (better || (d_teacher_is_quiet && !line))
-        d_dc.restart(d_teacher->dc), d_quiet_dc.reset();
-    if (d_teacher_is_quiet)
-        d_quiet_dc = d_dc.value();
-    if (!better)
-        return d_teacher.reset(), false;
-    state.clear();
-
-    learning.drop_epoch(), d_taught = false;
-    return true;
-}
-
-void receiver::teach(const transmitters& tx, double softness)
-{
-    const double noise = softness * FILTER_DOUBT * d_teacher_residual;
-    d_lesson = { LOWEST_FLOOR, false, noise };
-    if (std::exchange(d_taught, true))
-        return learning.repeat(state, tx, d_lesson);
-    give_lesson(tx, state, learning, d_lesson);
-}
-
-void receiver::end_teaching()
-{
-    if (state.is_known())
-        d_supervisor.expect(d_teacher_residual);
-    d_teacher.reset();
-    learning.advance(0);
 }
 
 sample receiver::dc() const

@@ -34,22 +34,15 @@ public:
     void restart();
     void release() { d_supervisor.trust(false), d_quiet_dc.reset(); }
 
-    // A filter enters the state as a lesson: its own prediction of the last FRAME
-    // samples, at the noise that it expects. Returns false if there is none that knows
-    // more.
-    bool begin_teaching(const transmitters& tx, const sample* rx, int count);
-    // `softness` multiplies that noise, while the amplifier is still being learnt.
-    void teach(const transmitters& tx, double softness);
-    void end_teaching();
-    // Under a narrow tx a frame holds few peaks, and the state learns them slowly. A
-    // quiet filter has seen more, and can show them to the amplifiers.
-    bool knows_peaks() const
-    {
-        return d_teacher && d_teacher_is_quiet && state.is_known() &&
-               learning.bandwidth() < NARROW;
-    }
-    // Gives the filter's lesson on any tx to a copy of the state.
-    lesson rehearse(const transmitters& tx, channel& copy, learner& pupil);
+    bool has_teacher() const { return bool(d_teacher); }
+    // A filter enters the state as a lesson on the last FRAME samples. Returns false if
+    // there is none that adds to a state with this `error`, as a share.
+    bool
+    begin_teaching(const transmitters& tx, const sample* rx, int count, double error);
+    // A `repeated` lesson is on the same tx as the last.
+    void teach(const transmitters& tx, bool repeated);
+    // Returns the share of the lesson's information that is real.
+    double end_teaching();
 
     // `out` has room for FRAME samples, and is final after finish().
     void listen(const frame_context& c, const sample* rx, sample* out);
@@ -71,9 +64,8 @@ public:
 
 private:
     sample dc() const;
-    void predict_teacher(const transmitters& tx);
-    void
-    give_lesson(const transmitters& tx, channel& to, learner& pupil, const lesson& how);
+    predicted_frame disagreement(const transmitters& tx);
+
     void predict(const frame_context& c);
     void remove_phase_noise(const frame_context& c, bool measure);
 
@@ -85,10 +77,14 @@ private:
     std::unique_ptr<calibrated_filter> d_fixed, d_teacher;
     std::optional<sample> d_quiet_dc; // as an interval with no remote signal showed it
     long d_installed = 0, d_learnt_frames = 0;
-    double d_teacher_residual = 0;
+    struct {
+        double weight = 0; // of the filter
+        double residual = 0, error = 0,
+               interference = 0; // powers that the state will leave, and err by
+        band_levels before;      // its information
+    } d_joined;
     double d_last_power = 0; // of the residual, at the end of the last frame
-    bool d_had_phase_noise = false, d_was_known = false, d_taught = false,
-         d_teacher_is_quiet = false;
+    bool d_had_phase_noise = false, d_was_known = false, d_teacher_is_quiet = false;
 
     // Of this frame.
     const sample* d_given = nullptr;

@@ -80,6 +80,21 @@ def test_a_station_that_keys_on_just_after_the_interval():
     assert loss_db(Link(**both("ofdm", seed=2, remote_db=40, **keyed, **LOUD)), 6808) < 0.5
 
 
+@pytest.mark.parametrize(
+    ("quiet", "start", "fields"),
+    [
+        (21_163, 25_093, both("ofdm", seed=414, remote_db=37)),
+        (4096, 5096, both("gaussian", bandwidth=0.01, remote_db=21)),
+        (5052, 6528, both("qpsk", bandwidth=0.00487, remote_db=54)),
+        (35_145, 36_345, both("qpsk", seed=903, bandwidth=0.01462, remote_db=12)),
+        (40_925, 42_124, both("qpsk", seed=485, bandwidth=0.04648, remote_db=48)),
+    ],
+    ids=str,
+)
+def test_a_station_that_starts_soon_after_the_interval(quiet, start, fields):
+    assert loss_db(Link(remote_start=start, **fields, **LOUD), quiet) < 0.5
+
+
 @settings(max_examples=15)
 @given(stations())
 def test_whatever_the_remote_signal(station):

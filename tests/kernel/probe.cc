@@ -150,7 +150,7 @@ void bind_least_squares(py::module& m)
         .def_readwrite("error", &evidence::error)
         .def_readwrite("sent", &evidence::sent)
         .def_readwrite("whitening", &evidence::whitening)
-        .def_readonly("tx_whitening", &evidence::tx_whitening)
+        .def_readwrite("sounded", &evidence::sounded)
         .def_readonly("time", &evidence::time)
         .def_readonly("bandwidth", &evidence::bandwidth);
 
@@ -237,7 +237,7 @@ void bind_state(py::module& m)
               for (const spectrum& mover : movers)
                   moving.push_back({ gains::kind::echo, &mover });
               return test_innovation(
-                  gradient, information, fresh, old, response, taps, moving, 0, TAPS);
+                  gradient, information, fresh, old, response, taps, moving, 0);
           });
 
     py::class_<still_taps>(m, "StillTaps")

@@ -90,7 +90,7 @@ def whitened(sent, error):
     """Evidence with these spectra: a (main, edge) pair for each transmitter, and the error."""
     frame = probe.Evidence(len(sent))
     frame.sent, frame.error = [list(pair) for pair in sent], error
-    frame.whitening = [1.0] * probe.BANDS
+    frame.whitening = frame.sounded = [1.0] * probe.BANDS
     return frame
 
 

@@ -31,7 +31,7 @@ def by_bin(per_band):
 
 
 def whitened_tx(frame):
-    return frame.sent[0][0] * by_bin(frame.tx_whitening)
+    return frame.sent[0][0] * by_bin(frame.whitening) * by_bin(frame.sounded)
 
 
 def keyed(rng, count):
@@ -82,7 +82,7 @@ def test_only_the_band_that_tx_fills_counts(bandwidth):
     assert frame.measure(white(rng, FRAME), stream.all, [0])
     assert frame.bandwidth == pytest.approx(bandwidth, rel=0.2)
     assert frame.time == pytest.approx(-FRAME / 2, rel=0.1)
-    counted = by_bin(frame.tx_whitening) > 0
+    counted = by_bin(frame.sounded) > 0
     assert counted[np.abs(OMEGA) < 0.8 * np.pi * bandwidth].all()
     assert not counted[np.abs(np.abs(OMEGA) - np.pi * (bandwidth + 0.04)) < 0.03].any()
 
@@ -106,7 +106,7 @@ def test_tx_and_the_residual_are_weighted_alike(rng, count, lag):
     assert error_db(frame.error, left * by_bin(frame.whitening)) < -100
     assert error_db(frame.sent[0][0] * np.exp(-1j * OMEGA * lag), sent) < -100
     assert frame.error_energy() == pytest.approx(energy(left), rel=1e-4)
-    assert all(z in (e, 0) for z, e in zip(frame.tx_whitening, frame.whitening, strict=True))
+    assert set(frame.sounded) <= {0, 1}
 
 
 @pytest.mark.parametrize(("tx", "rx"), [(0, 1), (1, 0), (1, np.nan)])
@@ -126,7 +126,7 @@ def test_a_step_never_overshoots(rng, bandwidth, centre, noise):
     frame, equations = probe.Evidence(1), probe.NormalEquations(1)
     assert frame.measure(wrong + NOISES[noise](rng, FRAME), stream.all, [0])
     frame.sent = [[whitened_tx(frame), NOTHING]]
-    equations.add(frame, [NOTHING] * 2)
+    equations.add(frame, [NOTHING] * 2, [frame.sounded])
     (taps, _), nats = probe.solve_sparse(equations, [(0, lag) for lag in NEAR], 0)
 
     step = {lag: taps[EARLY_TAPS + lag] for lag in NEAR}
@@ -153,7 +153,7 @@ class Problem:
         sent = np.fft.fft(self.signals, norm="ortho").reshape(2, 2, BINS)
         error = np.fft.fft(self.heard - self.through(now), norm="ortho")
         equations = probe.NormalEquations(2)
-        equations.add(whitened(sent, error), responses(now))
+        equations.add(whitened(sent, error), responses(now), np.ones((2, BANDS)))
         return equations
 
 

@@ -83,13 +83,24 @@ void transmitter::set_amplifier(const amplifier_curve& curve, const iq_image& im
     to_branches(d_now.whole, d_now.half, d_sent);
 }
 
-void transmitter::stretch(float to)
+// The gain is three tones within 0.002 of the sample rate, at unrelated frequencies.
+void transmitter::vary(const transmitter& from, float to, double variant)
 {
+    spectrum tone(BINS), gain(BINS);
+    for (const auto& [amplitude, cycles, phase] :
+         { std::tuple(1.0, 6.0, 1.0), { 0.7, -4.38, 2.4 }, { 0.5, 1.26, -4.0 } }) {
+        fill_phasor(tone.data(),
+                    BINS,
+                    std::polar(1.0, phase * variant),
+                    2 * M_PI * cycles / FRAME);
+        add_scaled(gain, tone, amplitude);
+    }
+    multiply(d_now.tx, from.d_now.tx, gain);
     const float factor = std::sqrt(to / std::max(peak(FRAME), 1e-4f));
     for (sample& x : d_now.tx)
         x *= factor;
     d_repeated = false;
-    set_amplifier(d_curve, d_image);
+    set_amplifier(from.d_curve, from.d_image);
 }
 
 // The last REACH samples wait for the next frame, since the filters read that far ahead.

@@ -45,8 +45,9 @@ public:
     void skip(double samples);
     void set_amplifier(const amplifier_curve& curve, const iq_image& image);
 
-    // Makes the buffer as if tx had had this peak power, in unit powers.
-    void stretch(float peak);
+    // Becomes `from` under a slow random gain, which differs with `variant`, at this peak
+    // power in unit powers.
+    void vary(const transmitter& from, float peak, double variant);
 
     // The buffer of tx as given, with zeros for NaN.
     const sample* samples() const { return d_now.tx.data(); }
@@ -98,6 +99,16 @@ private:
 };
 
 using transmitters = std::vector<transmitter>;
+
+// Where each lies under the last `count` samples of the frame.
+inline channel_pointers samples_of(const transmitters& tx, int count)
+{
+    channel_pointers samples{};
+    std::transform(tx.begin(), tx.end(), samples.begin(), [=](auto& t) {
+        return t.samples() + END - count;
+    });
+    return samples;
+}
 
 inline bool any_repeats(const transmitters& tx)
 {

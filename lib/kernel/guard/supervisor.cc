@@ -102,16 +102,7 @@ verdict supervisor::judge(const frame_context& c,
     const bool waits = d_trusted && state.is_known() &&
                        c.tx[0].repeats().is_unexamined() &&
                        whole.residual > WORSE * d_quiet_power * c.count;
-    // A frame in which a station keys on is the likeliest to mislead.
-    const auto [first, last] =
-        std::pair(frame.tiles[0], frame.tiles[frame.tile_count() - 1]);
-    const double rise =
-        last.residual * first.count / (first.residual * last.count + 1e-300);
-    const bool keys = d_trusted && state.is_known() && c.count == FRAME &&
-                      !state.has_movers() && rise > WORSE * WORSE &&
-                      whole.residual > CHANGED * d_usual * c.count &&
-                      whole.evidence(learning.bandwidth()) < CERTAIN;
-    if (c.spoilt || waits || keys || is_loop_held(c, frame, state))
+    if (c.spoilt || waits || is_loop_held(c, frame, state))
         return {};
 
     double power = whole.residual / c.count;

@@ -24,6 +24,11 @@ public:
                const lesson& how);
     // Keeps the weights, but none of the information behind them.
     void doubt() { d_past.scale(0), d_recent.scale(0), d_lessons = 0, d_peak = 0; }
+    // Keeps the weights, and this share of that information.
+    void discount(double share)
+    {
+        d_past.information *= share, d_past.signal *= share, d_error /= share;
+    }
     // Gives the transmitter what has been learnt.
     void apply(transmitter& tx);
 

@@ -1,10 +1,11 @@
 #include "kernel/track/evidence.h"
 #include "kernel/track/local_gains.h"
+#include <numeric>
 
 namespace gr::fdsic::kernel {
 
 namespace {
-constexpr int MOST_PARTS = 24, SHORTEST_PART = 32; // of a window, each with its own level
+constexpr int MOST_PARTS = 48, SHORTEST_PART = 32; // of a window, each with its own level
 constexpr double LOUDER = 2;       // than the quiet parts: chance does not make a part so
 constexpr double INDEPENDENT = 12; // samples that a band's noise is averaged over
 constexpr double DEEPEST_FADE = 32; // a band that falls further has gone quiet
@@ -25,7 +26,7 @@ double evidence::weigh_time(const spectrum& residual,
 {
     const int parts = std::clamp(window.count / SHORTEST_PART, 2, MOST_PARTS);
     const auto start = [&](int p) { return window.first() + p * window.count / parts; };
-    std::array<double, MOST_PARTS> level{}, power{};
+    std::array<double, MOST_PARTS> level{}, power{}, noise{}, sent{};
     double total = 0, information = 0;
     for (int p = 0; p < parts; p++) {
         const int count = start(p + 1) - start(p);
@@ -44,12 +45,18 @@ double evidence::weigh_time(const spectrum& residual,
     // Chance does more to a part that holds less than one independent sample.
     const double louder =
         LOUDER * (1 + std::min(parts / (bandwidth * window.count), 15.0));
+
+    double quiet_power = 0, quiet_information = 0;
+    for (int p = 0; p < parts; p++)
+        if (level[p] > 0 && level[p] < louder * total / information)
+            quiet_power += power[p], quiet_information += power[p] / level[p];
+    const double quiet = quiet_power / quiet_information;
     // The weight moves smoothly between knots, each as low as its louder neighbour needs.
     std::array<float, MOST_PARTS + 1> knots{};
     for (int p = 1; p < parts; p++)
-        if (level[p - 1] > 0 && level[p] > 0)
-            knots[p] = std::sqrt(std::min(
-                louder * total / information / std::max(level[p - 1], level[p]), 1.0));
+        if (const double loudest = std::max(level[p - 1], level[p]);
+            level[p - 1] > 0 && level[p] > 0)
+            knots[p] = 1 / std::sqrt(std::max(loudest / quiet - louder + 1, 1.0));
     double heard = 0, variance = 0, in_a_bin = 0, moment = 0;
     samples = 0;
     for (int p = 0; p < parts; p++) {
@@ -63,13 +70,18 @@ double evidence::weigh_time(const spectrum& residual,
                 return std::array{ weight * weight, weight * weight * weight * weight };
             });
         samples += square, in_a_bin += square * level[p];
-        heard += square * power[p] / count,
-            variance += fourth * power[p] / count * level[p];
-        moment += square * power[p] / count * (start(p) + (count - 1) / 2.0 - END);
+        noise[p] = square / count * level[p], sent[p] = square / count * power[p];
+        heard += sent[p], variance += fourth * power[p] / count * level[p];
+        moment += sent[p] * (start(p) + (count - 1) / 2.0 - END);
     }
     if (!(heard > 0))
         return 0;
     time = moment / heard;
+    // A late echo sets the quiet parts of tx against rx that may be louder.
+    for (int late = 1; (late - 1) * window.count < LATE_TAPS * parts && late < parts;
+         late++)
+        variance = std::max(
+            variance, std::inner_product(&noise[late], &noise[0] + parts, &sent[0], 0.0));
     return variance / heard / in_a_bin;
 }
 
@@ -123,9 +135,9 @@ per_band<double> evidence::measure_bands(double per_bin)
     for (int band = 0; band < 2 * BANDS; band++)
         twice[band] = d_power[band % BANDS] = parts[band % BANDS][1];
     for (int band = 0; band < BANDS; band++)
-        d_sounded[band] = twice[band] > sums(BANDS, [&](int k) {
-                              return std::array{ twice[band + k] * reach[k] };
-                          })[0];
+        sounded[band] = twice[band] > sums(BANDS, [&](int k) {
+                            return std::array{ twice[band + k] * reach[k] };
+                        })[0];
 
     // A bin's power is exponentially distributed, and the window itself is 2 bins wide.
     bandwidth = std::clamp(
@@ -164,6 +176,8 @@ bool evidence::measure(const spectrum& residual,
                        bool sweeping)
 {
     window.count = count;
+    if (known)
+        d_noise = {};
     const double per_bin = weigh_time(residual, tx, lags, known.has_value());
     if (!(per_bin > 0))
         return false;
@@ -180,7 +194,7 @@ bool evidence::measure(const spectrum& residual,
     // The state's own error is no noise. Under a narrow tx, counting it as noise would
     // hide it from every test.
     double share = 1;
-    for (size_t a = 0; a < tx.size() && !known; a++)
+    for (size_t a = 0; a < tx.size(); a++)
         if (!tx[a].is_partly_repeated())
             share = std::min(share,
                              local_gains(&residual[first],
@@ -195,7 +209,7 @@ bool evidence::measure(const spectrum& residual,
             level = std::max(share * level, std::min(level, white));
     }
     if (known)
-        noise.fill(*known / bandwidth), d_noise = {};
+        least = std::max(least, *known / bandwidth), d_noise = {};
     // A band with only distortion in it can be far quieter than tx's own. At full weight,
     // any error of the amplifier's there would bend the taps under tx.
     const float best = *std::max_element(d_power.begin(), d_power.end());
@@ -210,7 +224,6 @@ bool evidence::measure(const spectrum& residual,
         if (!std::isfinite(noise[band]))
             return d_noise = {}, false;
         whitening[band] = 1 / std::sqrt(BINS * std::max({ noise[band], least, capped }));
-        tx_whitening[band] = d_sounded[band] * whitening[band];
     }
     scale_bands(error, whitening);
     return true;

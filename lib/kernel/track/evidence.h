@@ -19,9 +19,9 @@ public:
     explicit evidence(int inputs);
 
     // `residual` is a buffer, of which the last `count` samples before END are used. Each
-    // tx is seen at its lag. The noise is at least `least`, or is `known` and in tx's
-    // band. Returns false if there is nothing to learn from. `sent` is left for the
-    // caller to whiten.
+    // tx is seen at its lag. The noise is at least `least`. A filter's lesson has
+    // the `known` noise in tx's band as well. Returns false if there is nothing to learn
+    // from. `sent` is left for the caller to whiten.
     bool measure(const spectrum& residual,
                  int count,
                  const transmitters& tx,
@@ -36,9 +36,9 @@ public:
 
     time_window window;
     per_band<float> whitening{}; // so that |whitening·signal|² sums to information
-    // The same, but zero where tx shows only by the window's leakage. That would pass for
+    // 1, or 0 where tx shows only by the window's leakage. That would pass for
     // information about the taps in bands that tx has never sounded.
-    per_band<float> tx_whitening{};
+    per_band<float> sounded{};
     spectrum error = spectrum(BINS);
     std::vector<branch_spectra> sent; // the new part of each tx
 
@@ -55,7 +55,7 @@ private:
 
     per_band<double> measure_bands(double per_bin);
 
-    per_band<float> d_power{}, d_sounded{};
+    per_band<float> d_power{};
     per_band<double> d_noise{}; // per sample
     spectrum d_scratch = spectrum(BINS);
 };

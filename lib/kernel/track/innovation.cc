@@ -121,8 +121,7 @@ innovation test_innovation(const spectrum& gradient,
                            const spectrum& response,
                            const VectorXcd& taps,
                            const std::vector<motion_view>& moving,
-                           double gain_error,
-                           int reach)
+                           double gain_error)
 {
     // An innovation holds the old belief's error as well as the new frames' noise.
     per_band<float> trust;
@@ -178,9 +177,7 @@ innovation test_innovation(const spectrum& gradient,
     std::array<bool, TAPS> watched{};
     int peak = 0;
     for (int tap = 0; tap < TAPS; tap++) {
-        const float power = std::abs(tap - EARLY_TAPS) > reach
-                                ? 0
-                                : std::norm(lags[bin_of(tap - EARLY_TAPS)]);
+        const float power = std::norm(lags[bin_of(tap - EARLY_TAPS)]);
         if (power > std::norm(lags[bin_of(peak)]))
             peak = tap - EARLY_TAPS;
         if (power > bar || taps[tap] != 0.0)

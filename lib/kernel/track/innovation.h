@@ -34,7 +34,7 @@ struct innovation {
 
 // For one transmitter. `gradient` is of its main branch, and `taps` says which are in
 // use. `gain_error` is what the motions are expected to leave in these frames, as a
-// share. Nothing new is looked for more than `reach` lags away.
+// share.
 innovation test_innovation(const spectrum& gradient,
                            const spectrum& information,
                            const per_band<float>& fresh,
@@ -42,8 +42,7 @@ innovation test_innovation(const spectrum& gradient,
                            const spectrum& response,
                            const Eigen::VectorXcd& taps,
                            const std::vector<motion_view>& moving,
-                           double gain_error,
-                           int reach);
+                           double gain_error);
 
 // The log-likelihood ratio for `count` normalised innovations whose mean power is
 // `ratio`.

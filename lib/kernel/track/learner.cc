@@ -104,7 +104,7 @@ bool learner::measure(const channel& state,
             d_residual, count, tx, lags, least + 1e-20, known, !state.has_staying_tx()))
         return false;
     for (int b = 0; b < BRANCHES_PER_TX * state.inputs(); b++)
-        state.carry(b / BRANCHES_PER_TX, frame.time, frame.tx_whitening, frame.branch(b));
+        state.carry(b / BRANCHES_PER_TX, frame.time, frame.whitening, frame.branch(b));
     // Phase noise is noise along the prediction alone, so that part is whitened once
     // more.
     d_along_kept = 1, d_level_error = 0;
@@ -147,7 +147,7 @@ void learner::learn_gains(channel& state, const transmitters& tx, evidence& fram
                 bins.resize(BINS);
             tx[m.input].new_part(
                 frame.window, state.apparent_lag(m.input, m.shape->lag()), d_shifted[k]);
-            state.carry(m.input, frame.time, frame.tx_whitening, d_shifted[k][0]);
+            state.carry(m.input, frame.time, frame.whitening, d_shifted[k][0]);
             sent[k] = &d_shifted[k][0];
         }
         if (!m.shape)

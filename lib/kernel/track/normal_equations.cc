@@ -13,20 +13,31 @@ normal_equations::normal_equations(int inputs)
 {
 }
 
-void normal_equations::add(evidence& frame, const responses& now)
+void normal_equations::add(const evidence& frame,
+                           const responses& now,
+                           const band_levels& heeded)
 {
     thread_local spectrum whole;
-    whole = frame.error;
-    for (int b = 0; b < branches(); b++)
-        add_product(whole, frame.branch(b), now[b], 1, bins_of(b));
+    thread_local std::vector<spectrum> sent;
+    whole = frame.error,
+    sent.resize(std::max<size_t>(sent.size(), branches()), spectrum(BINS));
     for (int b = 0; b < branches(); b++) {
-        add_cross(d_target[b], frame.branch(b), whole, 1, bins_of(b));
+        each_pack(bins_of(b).first,
+                  bins_of(b).end,
+                  [x = frame.sent[b / BRANCHES_PER_TX][b % BRANCHES_PER_TX].data(),
+                   kept = heeded[b / BRANCHES_PER_TX].data(),
+                   to = sent[b].data(),
+                   h = now[b].data(),
+                   y = whole.data()](int i) {
+                      const pack signal = pack::at(x, i) * kept[i / BAND_BINS];
+                      signal.put(to, i),
+                          (pack::at(y, i) + signal * pack::at(h, i)).put(y, i);
+                  });
+    }
+    for (int b = 0; b < branches(); b++) {
+        add_cross(d_target[b], sent[b], whole, 1, bins_of(b));
         for (int a = 0; a <= b; a++)
-            add_cross(d_information[index(a, b)],
-                      frame.branch(a),
-                      frame.branch(b),
-                      1,
-                      shared_bins(a, b));
+            add_cross(d_information[index(a, b)], sent[a], sent[b], 1, shared_bins(a, b));
     }
     d_samples += frame.window.count;
     measure_levels();

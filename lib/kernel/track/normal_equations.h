@@ -16,8 +16,9 @@ class normal_equations
 public:
     explicit normal_equations(int inputs);
 
-    // `frame.error` is what the taps with these responses left.
-    void add(evidence& frame, const responses& now);
+    // `frame.error` is what the taps with these responses left. Each transmitter counts
+    // only in the bands where `heeded` is 1.
+    void add(const evidence& frame, const responses& now, const band_levels& heeded);
     // Moves all of `other` into these.
     void absorb(normal_equations& other);
     // The channel that they describe gains this response on one branch.

@@ -30,9 +30,9 @@ still_taps::still_taps(int inputs)
 {
 }
 
-std::vector<int> still_taps::add(evidence& frame)
+std::vector<int> still_taps::add(const evidence& frame)
 {
-    band_levels kept;
+    band_levels kept, heeded;
     std::vector<int> moved;
     bool forgets = false;
     for (size_t a = 0; a < d_bands.size(); a++) {
@@ -43,14 +43,14 @@ std::vector<int> still_taps::add(evidence& frame)
         kept.push_back(verdict.kept), forgets |= verdict.forgets;
         if (verdict.moved)
             moved.push_back(a);
-        for (spectrum& branch : frame.sent[a])
-            if (verdict.ignores)
-                scale_bands(branch, verdict.heeded);
+        heeded.push_back(verdict.heeded);
+        for (int band = 0; band < BANDS; band++)
+            heeded[a][band] *= frame.sounded[band];
     }
     for (normal_equations* part : { &d_past, &d_batch, &d_recent })
         if (forgets)
             part->forget(kept, d_responses);
-    d_recent.add(frame, d_responses), d_shortest = std::min(d_shortest, frame.samples);
+    d_recent.add(frame, d_responses, heeded);
     return moved;
 }
 
@@ -75,8 +75,7 @@ review_result still_taps::test(const normal_equations& fresh,
                             d_responses[main],
                             d_taps[main],
                             moving[a],
-                            expected.gain_error * expected.frame / fresh.samples(),
-                            d_shortest / 2);
+                            expected.gain_error * expected.frame / fresh.samples());
         kept[a] = found.kept, result.forgot |= found.forgets;
         result.excess += found.excess, information += found.information;
         if (found.strongest.nats > result.strongest.nats)
@@ -174,7 +173,7 @@ double still_taps::solve(double least_share)
             kept[a][band] /=
                 kept[a][band] + TURNOVER * d_batch.levels()[a][band] + 1e-30f;
     d_past.forget(kept, d_responses);
-    d_past.absorb(d_batch), d_reviewed = 0, d_shortest = FRAME;
+    d_past.absorb(d_batch), d_reviewed = 0;
 
     sparse_solution solution = solve_sparse(d_past, candidates(), least_share);
     if (!std::isfinite(solution.explained)) {
@@ -189,6 +188,16 @@ double still_taps::solve(double least_share)
         if (int tap; d_taps[BRANCHES_PER_TX * a].cwiseAbs2().maxCoeff(&tap) > 0)
             d_lags[a] = tap - EARLY_TAPS;
     return solution.multiplications;
+}
+
+void still_taps::discount(double share, const band_levels& before)
+{
+    band_levels kept = d_past.levels();
+    for (size_t a = 0; a < kept.size(); a++)
+        for (int band = 0; band < BANDS; band++)
+            kept[a][band] =
+                std::clamp<float>(before[a][band] / (kept[a][band] + 1e-30f), share, 1);
+    d_past.forget(kept, d_responses), d_explained *= share;
 }
 
 void still_taps::take_over(int input,

@@ -29,7 +29,7 @@ public:
     explicit still_taps(int inputs);
 
     // Returns the transmitters that have moved to another band.
-    std::vector<int> add(evidence& frame);
+    std::vector<int> add(const evidence& frame);
 
     // Tests the frames since the last review, and forgets what they contradict.
     review_result review(const expectation& expected);
@@ -37,6 +37,8 @@ public:
     bool is_due() const;
     // Returns its cost, in complex multiplications.
     double solve(double least_share);
+    // Keeps this share of the information, but in no band less than it had `before`.
+    void discount(double share, const band_levels& before);
     // Adds factor·taps, which something else has stood for so far.
     void take_over(int input,
                    const Eigen::VectorXcd& taps,
@@ -69,9 +71,7 @@ private:
     // Up to the last solve, from there to the last review, and since then.
     normal_equations d_past, d_batch, d_recent;
     double d_reviewed = 0; // the samples in the batch, when it was last tested whole
-    // Of the windows since the last solve. One that loud samples have cut short
-    // understates the noise at distant lags.
-    double d_shortest = FRAME;
+
     std::vector<Eigen::VectorXcd> d_taps;
     responses d_responses;
     std::vector<int> d_lags;

@@ -41,7 +41,7 @@ band_verdict tx_bands::take(const spectrum& sent,
         if (now < FAINT * loudest && loudest > FAINT &&
             (!stays() ||
              FAINT * held[band] > level[band] * whitening[band] * whitening[band]))
-            verdict.heeded[band] = 0, verdict.ignores = true;
+            verdict.heeded[band] = 0;
         discovered |= now > MOVED && loudest < MOVED / 2;
 
         loudest = std::max(now, REMEMBERED * loudest);

@@ -10,7 +10,7 @@ namespace gr::fdsic::kernel {
 // and after tx has left they are ignored there while tx moves on or far more is known.
 struct band_verdict {
     per_band<float> kept, heeded; // of the old information and of the new: 0 or 1
-    bool forgets = false, ignores = false;
+    bool forgets = false;
     bool moved = false; // tx has hopped or swept on
 };
 
