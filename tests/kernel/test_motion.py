@@ -114,7 +114,7 @@ def test_a_shape_learns_the_filters_that_its_echo_carries():
         for gain in np.exp(2j * np.pi * np.arange(8) * 3 / 8):
             sent = 10 * white(rng, BINS) * IN_BAND
             error = sent * gain * (true - shape.response()) + white(rng, BINS)
-            shape.add(sent, error, gain, np.sum(np.abs(sent * shape.response()) ** 2))
+            shape.add(sent, error, gain, np.sum(np.abs(sent * shape.response()) ** 2), 1)
         shape.solve(1)
     learnt, true = shape.response()[IN_BAND], true[IN_BAND]  # its size is left to the gain
     assert error_db(learnt * np.vdot(learnt, true) / np.vdot(learnt, learnt), true) < -50

@@ -30,7 +30,8 @@ echo_shape::echo_shape(double lag)
 void echo_shape::add(const spectrum& sent,
                      const spectrum& error,
                      complex gain,
-                     double information)
+                     double information,
+                     int rivals)
 {
     d_weight += information + 1e-300;
     d_mean += (gain - d_mean) * information / d_weight;
@@ -44,7 +45,7 @@ void echo_shape::add(const spectrum& sent,
                r = d_new_information.data()](int i) {
                   const pack signal = pack::at(z, i) * pack::all(change);
                   (pack::at(g, i) + pack::at(e, i).times_conj(signal)).put(g, i);
-                  (pack::at(r, i) + signal.times_conj(signal)).put(r, i);
+                  (pack::at(r, i) + signal.times_conj(signal) * rivals).put(r, i);
               });
     d_news += information * std::norm(change), d_frames++;
 }

@@ -14,9 +14,13 @@ public:
     explicit echo_shape(double lag);
 
     // `sent` and `error` are whitened. `gain` is what multiplied the shape in that frame,
-    // and `information` what the frame holds of the gain.
-    void
-    add(const spectrum& sent, const spectrum& error, complex gain, double information);
+    // and `information` what the frame holds of the gain. The error is shared among
+    // `rivals` shapes, this one included, which would overshoot if each took it all.
+    void add(const spectrum& sent,
+             const spectrum& error,
+             complex gain,
+             double information,
+             int rivals);
     bool is_due() const;
     // Only the gain's changes tell the shape from the still taps. So before a solve, they
     // must take over this mean, which is then zero.

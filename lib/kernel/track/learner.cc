@@ -181,10 +181,16 @@ void learner::learn_gains(channel& state, const transmitters& tx, evidence& fram
         std::optional<echo_shape>& shape = state.motions[k].shape;
         if (!shape)
             continue;
+        const int rivals =
+            std::count_if(state.motions.begin(), state.motions.end(), [&](auto& m) {
+                return m.shape && m.input == state.motions[k].input &&
+                       std::abs(m.shape->lag() - shape->lag()) <= echo_shape::REACH;
+            });
         shape->add(*sent[k],
                    frame.error,
                    state.gains.value(k, frame.time),
-                   information(k, k).real());
+                   information(k, k).real(),
+                   rivals);
         if (shape->is_due())
             state.refine_shape(k);
     }
