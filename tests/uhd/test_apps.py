@@ -1,5 +1,6 @@
 """The unmodified apps and the USRP example, through real UHD, against the emulated N210."""
 
+import importlib.util
 import json
 import os
 import subprocess
@@ -159,6 +160,19 @@ def test_capture_repeats_a_take_that_lost_packets_unseen(app, tmp_path):
     assert abs(np.vdot(tx, rx)) > 0.9 * np.linalg.norm(tx) * np.linalg.norm(rx)
     # The link's Rapp amplifier (saturation 0.4, p = 2) compresses a tone 1 dB at 0.35.
     assert result["amplifier"]["tone_p1db_scale"] == pytest.approx(0.35, abs=0.01)
+
+
+def test_the_example_for_uhds_python_api_cancels_through_losses(emulate):
+    if not importlib.util.find_spec("uhd"):
+        pytest.skip("UHD's Python API is not installed")
+    command = [ROOT / "examples" / "uhd_buffers.py", RADIO[1], "--rate", RATE, "--seconds", 1]
+    run = emulate(sys.executable, *command, faults=["0.3:drop-rx:3", "0.6:overflow"])
+    assert run.status == 0
+    assert (run.device["rx_dropped_packets"], run.device["overflow"]) == (3, 1)
+    assert run.device["burst_ack"] == 1 and not run.device["left_receiving"]
+    state, figure, *_, delay = run.stdout.split()
+    assert (state, int(delay)) == ("cancelling:", DELAY)  # which a gap not declared would move
+    assert float(figure) > 49.5
 
 
 def test_the_companion_example_cancels_after_an_overflow(emulate, tmp_path):
