@@ -143,9 +143,16 @@ void window_cutter::push(channel_pointers tx, const sample* rx, int64_t count)
 {
     constexpr int64_t BLOCK = power_meter::BLOCK;
     while (count > 0) {
-        int64_t n = open_due_windows(tx, std::min(count, BLOCK - d_position % BLOCK));
+        // The blocks that are not measured pass in one step, and their samples stay
+        // unread.
+        const int64_t block = BLOCK - d_position % BLOCK, cycle = MEASURED_EVERY * BLOCK;
+        const bool skips =
+            block == BLOCK && d_position > MEASURED_IN_FULL && d_position % cycle;
+        int64_t n = open_due_windows(
+            tx, std::min(count, skips ? cycle - d_position % cycle : block));
         for (const window& w : d_open)
-            n = std::min(n, w.plan.start + w.plan.length + MARGIN - d_position);
+            n = std::min(
+                { n, block, w.plan.start + w.plan.length + MARGIN - d_position });
         const bool measured = !d_open.empty() || d_position < MEASURED_IN_FULL ||
                               d_position / BLOCK % MEASURED_EVERY == 0;
         const int64_t fresh = std::min<int64_t>(n, MARGIN);
