@@ -1,10 +1,12 @@
 """The canceller over a pair of recordings: put right what can be, stream, and measure."""
 
+import contextlib
 import itertools
 import math
 import statistics
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +21,7 @@ from fdsic_core.pieces import PIECE
 from .diagnosis.match import Correction
 from .diagnosis.streams import Streams
 
-Write = Callable[[Any], object]  # takes each piece of the output, as an array
+Write = Callable[[np.ndarray], object]  # takes each piece of the output
 
 DEFAULT_RATE_HZ = 25e6  # for files that state none
 STRETCH = 1 << 19  # samples
@@ -43,9 +45,6 @@ class Outcome:
     @property
     def delay(self) -> int | None:
         return self.status["delay"]
-
-    def listed(self, key: str) -> list[float]:
-        return list(self.status[key])
 
     @property
     def span(self) -> tuple[int, int]:
@@ -97,8 +96,8 @@ class _Transmitter:
 
 
 class _Receiver:
-    def __init__(self, streams: Streams, correction: Correction, write: Write) -> None:
-        self.streams, self.correction, self._write, self._written = streams, correction, write, 0
+    def __init__(self, streams: Streams, correction: Correction) -> None:
+        self.streams, self.correction, self._written = streams, correction, 0
         length = streams.rx.length
         self.received, self.cleaned = Meter(length, with_mean=True), Meter(length)
         self.progress: list[tuple[int, float]] = []
@@ -112,12 +111,12 @@ class _Receiver:
         turned = self.correction.received(self.streams, start, count)
         return np.where(np.isnan(samples), samples, turned) if padding else turned
 
-    def write(self, samples: np.ndarray) -> None:
+    def finish(self, samples: np.ndarray) -> None:
+        """Measures the next piece of the output, and puts it back as rx was."""
         if not self.cleaned.add(self._written, samples):
-            samples = np.where(np.isfinite(samples), samples, np.complex64(0))
+            samples[~np.isfinite(samples)] = 0
         if self.correction.frequency:
-            samples = samples * self.correction.turn(self.streams, self._written, len(samples))
-        self._write(samples)
+            samples *= self.correction.turn(self.streams, self._written, len(samples))
         self._written += len(samples)
         if not self.progress or self._written - self.progress[-1][0] >= STRETCH:
             self.progress.append((self._written, time.perf_counter()))
@@ -127,19 +126,23 @@ def cancel_recordings(
     streams: Streams, write: Write, correction: Correction | None = None, **options: Any
 ) -> Outcome:
     """`options` are the canceller's. Samples that are not finite come out as zeros."""
-    return cancel_channels([[streams]], [write], [correction or Correction()], **options)[0]
+    corrections = [correction or Correction()]
+    return cancel_channels([[streams]], lambda rows: write(rows[0]), corrections, **options)[0]
 
 
 def cancel_channels(
     streams: Sequence[Sequence[Streams]],
-    writes: Sequence[Write],
+    write: Write,
     corrections: Sequence[Correction] | None = None,
     **options: Any,
 ) -> list[Outcome]:
-    """The same with a row of `streams` for each receiver, and a column for each transmitter."""
+    """The same with a row of `streams` for each receiver, and a column for each transmitter.
+
+    `write` gets (receivers, samples).
+    """
     corrections = corrections or [Correction()] * len(streams)
     tx = [_Transmitter(column, corrections[0]) for column in streams[0]]
-    rx = [_Receiver(r[0], c, w) for r, c, w in zip(streams, corrections, writes, strict=True)]
+    rx = [_Receiver(row[0], c) for row, c in zip(streams, corrections, strict=True)]
     rate_hz = streams[0][0].rate_hz or DEFAULT_RATE_HZ
     started = time.perf_counter()
     if len({r.streams.rx.length for r in rx}) > 1:
@@ -150,12 +153,16 @@ def cancel_channels(
     marked = [set(r.streams.gaps) for r in rx if r.streams.gaps]
     for gap in set.intersection(*marked) if marked else ():
         canceller.declare_gap(gap.lost, after=gap.at)
-    for out in canceller.stream(
-        [_pieces(t.read, t.streams.tx.length) for t in tx],
-        [_pieces(r.read, r.streams.rx.length) for r in rx],
-    ):
-        for receiver, samples in zip(rx, out, strict=True):
-            receiver.write(samples)
+    reads = [_ahead(_pieces(t.read, t.streams.tx.length)) for t in tx]
+    reads += [_ahead(_pieces(r.read, r.streams.rx.length)) for r in rx]
+    outs = _ahead(canceller.stream(reads[: len(tx)], reads[len(tx) :]))
+    with contextlib.ExitStack() as stack:
+        for pieces in (*reads, outs):
+            stack.callback(pieces.close)
+        for out in outs:
+            for receiver, samples in zip(rx, out, strict=True):
+                receiver.finish(samples)
+            write(out)
     statuses = [canceller.status(j) for j in range(len(rx))]
     speed = streams[0][0].rx.length / (time.perf_counter() - started) / 1e6
     ends = [start + length for start, length in options.get("calibrate") or []]
@@ -199,6 +206,15 @@ def _outcome(
 
 def _pieces(read: Callable[[int, int], np.ndarray], length: int) -> Iterator[np.ndarray]:
     return (read(start, min(PIECE, length - start)) for start in range(0, length, PIECE))
+
+
+def _ahead(pieces: Iterator[np.ndarray]) -> Generator[np.ndarray, None, None]:
+    """Each piece is made on another thread while the last is used."""
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, pieces, None)
+        while (piece := coming.result()) is not None:
+            coming = thread.submit(next, pieces, None)
+            yield piece
 
 
 def _scored_span(first: int, last: int, length: int, calibrated_at: int) -> tuple[int, int]:

@@ -33,7 +33,7 @@ def check(args: argparse.Namespace, outputs: list[Path], inputs: list[Path]) -> 
             ) from None
 
 
-def open_models(args: argparse.Namespace, transmitters: int = 1, receivers: int = 1) -> list[Any]:
+def open_models(args: argparse.Namespace, transmitters: int, receivers: int) -> list[Any]:
     if not paths(args):
         return [args.model] * receivers
     models = [JointCalibrator(args.model) for _ in range(receivers)]

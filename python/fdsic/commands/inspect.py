@@ -19,44 +19,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from fdsic_core.recordings.recording import SeveralChannelsError
-
-    if len(args.tx) == len(args.rx) == 1:
-        try:
-            return _run_pair(
-                argparse.Namespace(**vars(args) | {"tx": args.tx[0], "rx": args.rx[0]})
-            )
-        except SeveralChannelsError:
-            if args.noise:  # which may be the one that has several
-                raise
     from . import inspect_channels
+    from .inputs import Inputs
 
-    return inspect_channels.run(args, Path(PLOT))
+    inputs = Inputs(args)
+    plot = options.choose_plot(args, Path(PLOT), inputs.files)
+    paths = inputs.diagnose()
+    if inputs.is_one_pair:
+        report = paths[0][0].report()
+        report["plot"] = plot
+        report["tx"]["samples"] = inputs.pairs[0][0].tx.length  # without what fills its gaps
+        if plot:
+            from ..plots import plot_diagnosis
 
-
-def _run_pair(args: argparse.Namespace) -> int:
-    from ..diagnosis.findings import Diagnosis
-    from ..diagnosis.streams import Streams
-
-    pair = options.open_named_pair(args)
-    noise, noise_paths = options.open_noise(args, pair)
-    plot = options.choose_plot(args, Path(PLOT), pair.paths + noise_paths)
-    diagnosis = Diagnosis(Streams.of(pair), noise)
-    report = diagnosis.report()
-    report["tx"]["samples"] = pair.tx.length  # without what fills its gaps
-    options.print_notes(pair.notes)
-    if plot:
-        from ..plots import plot_diagnosis
-
-        plot_diagnosis(options.make_way(args, plot), "What is in tx and rx", diagnosis)
-    if args.json:
-        print_json(report | {"plot": plot, "notes": pair.notes})
+            plot_diagnosis(options.make_way(args, plot), "What is in tx and rx", paths[0][0])
     else:
-        _print(report, plot)
+        report = inspect_channels.report(args, paths, plot, inputs.notes)
+    options.print_notes(inputs.notes)
+    if args.json:
+        print_json(report | {"notes": inputs.notes})
+    else:
+        (_print if inputs.is_one_pair else inspect_channels.print_report)(report)
     return 0
 
 
-def _print(report: dict[str, Any], plot: Path | None) -> None:
+def _print(report: dict[str, Any]) -> None:
     def row(key: str, template: str) -> str | None:
         return None if report[key] is None else template.format(**report)
 
@@ -95,7 +82,7 @@ def _print(report: dict[str, Any], plot: Path | None) -> None:
             *(("fault", fault["message"]) for fault in report["faults"] if fault != limit),
             *(("found", found["message"]) for found in report["impairments"] if found != limit),
             ("limit", limit["message"]),
-            ("plot", plot),
+            ("plot", report["plot"]),
         ]
     )
 

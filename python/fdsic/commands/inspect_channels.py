@@ -1,43 +1,32 @@
-"""`fdsic inspect` for several transmitters or receivers."""
+"""What `fdsic inspect` reports of several transmitters or receivers."""
 
 import argparse
 import math
 from pathlib import Path
 from typing import Any
 
-from fdsic_core.output.console import print_json
-from fdsic_core.recordings import open_channels
 from fdsic_core.recordings.recording import from_array
 
 from ..diagnosis import channels
 from ..diagnosis.findings import TRIAL_SAMPLES, Diagnosis, describe_levels
-from ..diagnosis.streams import Streams
 from ..echoes import list_echoes
 from ..recorded_run import Outcome
 from . import options
 from .spectrum import least_cancelled, save_spectrum
 
 
-def run(args: argparse.Namespace, default_plot: Path) -> int:
-    options.refuse_noise(args)
-    pairs = open_channels(args.tx, args.rx, args.rate, args.format, args.tx_format, args.rx_format)
-    every = [pair for row in pairs for pair in row]
-    plot = options.choose_plot(args, default_plot, [path for pair in every for path in pair.paths])
-    notes = list(dict.fromkeys(note for pair in every for note in pair.notes))
-    paths = [[Diagnosis(streams) for streams in Streams.of_several(row)] for row in pairs]
-
+def report(
+    args: argparse.Namespace, paths: list[list[Diagnosis]], plot: Path | None, notes: list[str]
+) -> dict[str, Any]:
     trial, outcomes, outputs = channels.trial(paths, channels.corrections(paths), TRIAL_SAMPLES)
     j, words = least_cancelled(outcomes)
     out = from_array(outputs[j])
-    report: dict[str, Any] = {
+    return {
         "tx": [describe_levels(path.streams.tx, path.tx_levels) for path in paths[0]],
         "receivers": [_receiver(*both) for both in zip(paths, outcomes, strict=True)],
-        "rate_hz": pairs[0][0].rate_hz,
+        "rate_hz": paths[0][0].streams.rate_hz,
         "plot": save_spectrum(args, plot, trial[j][0], outcomes[j], out, notes, of=words),
     }
-    options.print_notes(notes)
-    print_json(report | {"notes": notes}) if args.json else _print(report)
-    return 0
 
 
 def _receiver(paths: list[Diagnosis], outcome: Outcome) -> dict[str, Any]:
@@ -57,7 +46,7 @@ def _receiver(paths: list[Diagnosis], outcome: Outcome) -> dict[str, Any]:
     }
 
 
-def _print(report: dict[str, Any]) -> None:
+def print_report(report: dict[str, Any]) -> None:
     rate_hz = report["rate_hz"]
     rows: list[tuple[str, str | Path | None]] = [
         *((f"tx {a}", options.describe_recording(side)) for a, side in enumerate(report["tx"])),

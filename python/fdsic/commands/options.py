@@ -5,14 +5,10 @@ import math
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fdsic_core.errors import InputError
 from fdsic_core.output.safe_output import check_outputs, keep_earlier, user_path
-
-if TYPE_CHECKING:
-    from fdsic_core.measurement.levels import Levels
-    from fdsic_core.recordings import Pair
 
 PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 TRIAL_TEXT = (
@@ -54,36 +50,6 @@ def add_noise(parser: "argparse._ActionsContainer") -> None:
         metavar="FILE",
         help="rx with the transmitter off, to measure the residual against",
     )
-
-
-def refuse_noise(args: argparse.Namespace) -> None:
-    if args.noise:
-        raise InputError("--noise takes one channel of tx and one of rx")
-
-
-def open_noise(args: argparse.Namespace, pair: "Pair") -> tuple["Levels | None", list[Path]]:
-    """The levels of --noise, and its files. If it is named as rx is, it is read as rx is."""
-    from fdsic_core.measurement.levels import measure_levels
-    from fdsic_core.recordings import open_recording
-    from fdsic_core.recordings.formats import is_unnamed, locate
-
-    if not args.noise:
-        return None, []
-    path = locate(args.noise)[0]
-    format = args.format if is_unnamed(path) else None
-    if path.suffix == pair.rx.paths[0].suffix:
-        format = pair.rx_format
-    noise = open_recording(args.noise, format)
-    if not (levels := measure_levels(noise, unpadded=True)).power:
-        raise InputError(f"{args.noise}: holds no noise, only silence or NaNs")
-    pair.notes.extend(noise.notes)
-    return levels, noise.paths
-
-
-def open_named_pair(args: argparse.Namespace) -> "Pair":
-    from fdsic_core.recordings import open_pair
-
-    return open_pair(args.tx, args.rx, args.rate, args.format, args.tx_format, args.rx_format)
 
 
 def add_model(parser: "argparse._ActionsContainer") -> None:

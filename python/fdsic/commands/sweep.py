@@ -129,7 +129,7 @@ def _recorded(args: argparse.Namespace) -> tuple[list[Callable[[], "Capture"]], 
     if (args.tx or args.rx) if args.captures else not (args.tx and args.rx):
         raise InputError("give either --captures, or both --tx and --rx")
     if not args.captures:
-        pair = options.open_named_pair(args)
+        pair = open_pair(args.tx, args.rx, args.rate, args.format, args.tx_format, args.rx_format)
         options.print_notes(pair.notes)
         return [partial(recorded, pair, args.samples)], pair.paths
 

@@ -1,6 +1,5 @@
 """What the paths between several transmitters and receivers say together."""
 
-import io
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -21,6 +20,8 @@ def corrections(paths: Paths) -> list[Correction]:
     """One radio has one frequency offset, which its plainest path shows."""
     every = [path for row in paths for path in row]
     shared = max(every, key=lambda path: path.match.coherence if path.match else 0).correction
+    if len(every) == 1:
+        return [shared]
     rough = [replace(shared, receiver_dc=0j)] * len(paths)
     if not shared.frequency:
         return rough
@@ -45,11 +46,9 @@ def trial(paths: Paths, allowed_for: Sequence[Correction], samples: int) -> Tria
     streams = [
         [p.streams.excerpt(0, length, d) for p, d in zip(row, delays, strict=True)] for row in paths
     ]
-    outputs = [io.BytesIO() for _ in paths]
-    outcomes = cancel_channels(streams, [output.write for output in outputs], allowed_for)
-    return Trial(
-        streams, outcomes, np.array([np.frombuffer(o.getbuffer(), np.complex64) for o in outputs])
-    )
+    pieces = [np.zeros((len(paths), 0), np.complex64)]
+    outcomes = cancel_channels(streams, pieces.append, allowed_for)
+    return Trial(streams, outcomes, np.hstack(pieces))
 
 
 def faults(row: Sequence[Diagnosis]) -> list[Finding]:

@@ -36,11 +36,15 @@ def open_pair(
     rx_format: str | None = None,
 ) -> Pair:
     """`format` is for whichever file's name gives none; when both give one, it overrides both."""
-    tx_unnamed, rx_unnamed = (is_unnamed(locate(os.fspath(spec))[0]) for spec in (tx, rx))
-    sent = _open("tx", tx, tx_format or (format if tx_unnamed or not rx_unnamed else None))
-    rx_format = rx_format or (format if rx_unnamed or not tx_unnamed else None)
-    received = _open("rx", rx, rx_format)
-    return _paired(sent, received, rate_hz, rx_format)
+    specs = os.fspath(tx), os.fspath(rx)
+    sent = _open("tx", tx, tx_format or _shared_format(format, specs[0], specs))
+    rx_format = rx_format or _shared_format(format, specs[1], specs)
+    return _paired(sent, _open("rx", rx, rx_format), rate_hz, rx_format)
+
+
+def _shared_format(format: str | None, spec: str, specs: Sequence[str]) -> str | None:
+    unnamed = [other for other in specs if is_unnamed(locate(other)[0])]
+    return format if spec in unnamed or not unnamed else None
 
 
 def open_channels(
@@ -52,22 +56,22 @@ def open_channels(
     rx_format: str | None = None,
 ) -> list[list[Pair]]:
     """A row for each receiver, with a pair for each transmitter. A file gives all its channels."""
-    unnamed = {spec: is_unnamed(locate(spec)[0]) for spec in (*tx, *rx)}
 
     def channels(side: str, specs: Sequence[str], own: str | None) -> Iterator[Recording]:
         for spec in specs:
-            chosen = own or (format if unnamed[spec] or not any(unnamed.values()) else None)
+            chosen = own or _shared_format(format, spec, (*tx, *rx))
             yield from _open_all(side, spec, chosen, rx if side == "tx" else tx)
 
     sent, received = list(channels("tx", tx, tx_format)), list(channels("rx", rx, rx_format))
     rates = sorted({r.rate_hz for r in (*sent, *received) if r.rate_hz})
-    if rate_hz is None and rates:
+    if rate_hz is None and rates and len(sent) + len(received) > 2:
         if not math.isclose(rates[0], rates[-1], rel_tol=1e-7):
             raise InputError(
                 f"the channels have different sample rates, {rates[0]:.9g} and {rates[-1]:.9g} Hz; "
                 "resample some, or give --rate if a label is wrong"
             )
         rate_hz = rates[0]
+    rx_format = rx_format or _shared_format(format, rx[0], (*tx, *rx))
     return [[_paired(s, r, rate_hz, rx_format) for s in sent] for r in received]
 
 
