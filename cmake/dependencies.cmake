@@ -44,7 +44,10 @@ if(NOT FDSIC_BLOCKS)
     find_package(Python COMPONENTS Interpreter Development.Module)
     fdsic_require(Python python3-dev python)
     if(NOT FDSIC_MISSING)
-        find_package(pybind11 CONFIG REQUIRED) # pip has fetched it
+        # The one that pip has fetched. The system's may be too old for NumPy 2.
+        execute_process(COMMAND "${Python_EXECUTABLE}" -m pybind11 --cmakedir
+            OUTPUT_VARIABLE fetched OUTPUT_STRIP_TRAILING_WHITESPACE)
+        find_package(pybind11 2.12 CONFIG REQUIRED HINTS "${fetched}")
     endif()
     return()
 endif()
