@@ -6,6 +6,8 @@ Names load on first use, so that `fdsic --help` does not wait for GNU Radio or O
 import importlib
 from typing import Any
 
+from .installation import explain
+
 _MODULE_OF = {
     "align": ".extension",
     "alpha_normalizer": ".extension",
@@ -26,7 +28,10 @@ __all__ = sorted(_MODULE_OF)
 def __getattr__(name: str) -> Any:
     if name not in _MODULE_OF:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(_MODULE_OF[name], __name__), name)
+    try:
+        return getattr(importlib.import_module(_MODULE_OF[name], __name__), name)
+    except ImportError as error:
+        raise explain(error) from error
 
 
 def __dir__() -> list[str]:
