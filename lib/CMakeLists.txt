@@ -33,7 +33,7 @@ set(estimator_sources
     kernel/track/echo_shape.cc
     kernel/track/evidence.cc
     kernel/track/gains.cc
-    kernel/track/image_search.cc
+    kernel/track/line_search.cc
     kernel/track/innovation.cc
     kernel/track/learner.cc
     kernel/track/local_gains.cc

@@ -6,7 +6,8 @@
 namespace gr::fdsic {
 
 namespace {
-const pmt::pmt_t STATUS = pmt::mp("status"), TRIGGER = pmt::mp("trigger");
+const pmt::pmt_t STATUS = pmt::mp("status"), TRIGGER = pmt::mp("trigger"),
+                 CHANNEL = pmt::mp("channel");
 } // namespace
 
 class subtract_impl : public subtract, public stream_block
@@ -23,6 +24,7 @@ public:
         set_output_multiple(kernel::FRAME);
         message_port_register_out(STATUS);
         message_port_register_out(TRIGGER);
+        message_port_register_out(CHANNEL);
         handle("filter", [this](const pmt::pmt_t& message) {
             d_kernel.receive_filter(to_fields(message));
             log(d_kernel.warnings);
@@ -47,6 +49,11 @@ public:
     pmt::pmt_t status(int receiver) const override
     {
         return to_pmt(d_kernel.status(receiver));
+    }
+
+    pmt::pmt_t channel(int receiver) const override
+    {
+        return to_pmt(d_kernel.channel(receiver));
     }
 
     int general_work(int space,
@@ -89,6 +96,8 @@ private:
             message_port_pub(TRIGGER, to_pmt(trigger));
         for (const auto& status : std::exchange(d_kernel.statuses, {}))
             message_port_pub(STATUS, to_pmt(status));
+        for (const auto& channel : std::exchange(d_kernel.channels, {}))
+            message_port_pub(CHANNEL, to_pmt(channel));
         log(d_kernel.warnings);
     }
 

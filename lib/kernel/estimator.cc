@@ -1,5 +1,7 @@
 #include "kernel/estimator.h"
 
+#include "kernel/track/line_search.h"
+
 namespace gr::fdsic::kernel {
 
 namespace {
@@ -7,6 +9,15 @@ namespace {
 constexpr int MOST_ROUNDS = 8;
 constexpr int TEACHING_ROUNDS = 4;
 constexpr float PEAKS[] = { 5, 12, 9, 7, 5, 3 }; // of lessons, in unit powers
+
+constexpr int RETUNE_GAP = 8; // frames
+
+// What a radar's tracker misses of a mover stays in the output, as all of it should. So
+// it can take long frames and few solves, as at a high rate.
+double tracked_rate_hz(const settings& given)
+{
+    return given.keep_moving ? std::max(given.samp_rate, 25e6) : given.samp_rate;
+}
 
 template <typename Items, typename Test>
 bool any(Items& items, Test test)
@@ -16,17 +27,19 @@ bool any(Items& items, Test test)
 } // namespace
 
 estimator::estimator(const settings& given)
-    : d_rate_hz(given.samp_rate),
-      d_frame(frame_length(d_rate_hz)),
-      d_tx(given.tx_channels),
+    : d_frame(frame_length(tracked_rate_hz(given))),
+      d_kept_tx(given.keep_tx),
       d_reports(given.rx_channels),
       d_due(given.tx_channels),
       d_workers(std::max(given.tx_channels, given.rx_channels))
 {
-    for (int a = 0; a < given.tx_channels; a++)
+    for (int a = 0; a < given.tx_channels; a++) {
+        d_tx.emplace_back(is_kept(given, a) ? 0 : offset_turn(given));
         d_amplifiers.emplace_back(a, given.rx_channels);
+    }
     for (int j = 0; j < given.rx_channels; j++)
-        d_receivers.push_back(std::make_unique<kernel::receiver>(d_tx.size(), d_rate_hz));
+        d_receivers.push_back(
+            std::make_unique<kernel::receiver>(given, tracked_rate_hz(given)));
 }
 
 // Tasks on the workers only read what is shared, so threads change no result.
@@ -87,7 +100,28 @@ const std::vector<frame_report>& estimator::process(const sample* const* tx,
     }
     d_workers.run(outputs,
                   [&](int j) { d_reports[j] = d_receivers[j]->finish(context); });
+    if (m == mode::adaptive && d_frames++ % RETUNE_GAP == 0)
+        for (const int a : d_kept_tx)
+            retune(a, out[a % outputs], count);
     return d_reports;
+}
+
+// A kept tx is another station's, with an oscillator of its own. The output still holds
+// it.
+void estimator::retune(int a, const sample* out, int count)
+{
+    kernel::receiver& r = *d_receivers[a % d_receivers.size()];
+    const int lag = r.state.apparent_lag(a, r.state.still.lag(a));
+    const auto offset = find_carrier_offset(out,
+                                            d_tx[a].samples() + END - count - lag,
+                                            count,
+                                            r.learning.bandwidth(),
+                                            r.state.turn);
+    if (!offset)
+        return;
+    d_tx[a].retune(*offset);
+    for (auto& each : d_receivers)
+        each->state.retune(a);
 }
 
 void estimator::teach(int j, const sample* rx, int count)
@@ -147,7 +181,8 @@ void estimator::share_images()
 {
     for (size_t j = 0; j < d_receivers.size(); j++) {
         channel& state = d_receivers[j]->state;
-        state.image = d_tx[0].image(), state.image.gain = d_amplifiers[0].rx_image(j);
+        state.image = d_tx[0].mixer_image(),
+        state.image.gain = d_amplifiers[0].rx_image(j);
         for (size_t a = 1; a < d_tx.size(); a++)
             state.image_excess[a] = d_amplifiers[a].rx_image(j) - state.image.gain;
     }
@@ -187,7 +222,9 @@ void estimator::set_linear(bool linear)
     if (std::exchange(d_linear, linear) || !linear)
         return;
     for (size_t a = 0; a < d_tx.size(); a++)
-        d_tx[a].set_amplifier(amplifier_curve(), {}), restart(a);
+        d_tx[a].set_amplifier(amplifier_curve(),
+                              { 0, d_tx[a].image().phase, d_tx[a].image().turn }),
+            restart(a);
 }
 
 void estimator::skip(double samples)

@@ -38,14 +38,16 @@ public:
 private:
     void advance(double samples, bool lost);
     void restart(int input);
+    void retune(int input, const sample* out, int count);
     void teach(int receiver, const sample* rx, int count);
 
     void learn_amplifiers(const transmitters& tx, bool all);
     void share_images();
     double bandwidth() const;
 
-    double d_rate_hz;
     int d_frame;
+    const std::vector<int> d_kept_tx;
+    int64_t d_frames = 0;
     transmitters d_tx;
     std::vector<amplifier_belief> d_amplifiers;
     std::vector<std::unique_ptr<kernel::receiver>> d_receivers;

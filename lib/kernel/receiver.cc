@@ -7,14 +7,32 @@ namespace gr::fdsic::kernel {
 namespace {
 constexpr float LARGEST = 1e14f; // a frame of larger samples would overflow its sums
 constexpr double SLOPE_ERROR = TOLERATED / 3; // of the floor: a smaller one is left out
+
+// The response to one sample at tx's RMS. A second at right angles takes the images out.
+void measure_taps(const calibrated_filter& filter, int input, float scale, sample* out)
+{
+    const spectrum silence(BINS);
+    spectrum impulse(BINS), heard(FRAME);
+    channel_pointers tx;
+    tx.fill(&silence[BEFORE]), tx[input] = &impulse[BEFORE];
+    std::fill_n(out, TAPS, 0);
+    for (const sample phase : { sample(1), sample(0, 1) }) {
+        impulse[BEFORE + EARLY_TAPS] = scale > 0 ? phase / scale : 0;
+        filter.predict(tx, TAPS, heard.data());
+        for (int tap = 0; tap < TAPS; tap++)
+            out[tap] += heard[tap] * std::conj(phase) * (scale / 2);
+    }
+}
 } // namespace
 
-receiver::receiver(int inputs, double rate_hz)
-    : state(inputs, rate_hz),
-      learning(inputs, rate_hz),
-      d_rate_hz(rate_hz),
+receiver::receiver(const settings& given, double rate_hz)
+    : state(given.tx_channels, rate_hz),
+      learning(given.tx_channels, rate_hz),
+      d_kept_tx(given.keep_tx),
       d_supervisor(frame_length(rate_hz))
 {
+    if (given.keep_moving && given.track)
+        d_steady.emplace(given.tx_channels, given.samp_rate);
 }
 
 void receiver::offer(std::unique_ptr<calibrated_filter> filter, bool quiet, mode m)
@@ -99,6 +117,47 @@ void receiver::remove_phase_noise(const frame_context& c, bool measure)
             d_frame.rx, d_frame.dc, d_frame.residual, c.count, learning.bandwidth());
 }
 
+// Everything is modelled, so that nothing is noise to the rest. What the user keeps is
+// then put back.
+void receiver::restore_kept(const frame_context& c)
+{
+    static const branch_spectra silence{ spectrum(BINS), spectrum(BINS) };
+    channel_pointers samples = samples_of(c.tx, c.count);
+    sent_spectra sent = spectra_of(c.tx);
+    for (const int a : d_kept_tx)
+        samples[a] = &silence[0][END - c.count], sent[a] = &silence;
+    if (d_steady && (d_verdict.returned || !d_steady->has_begun()))
+        d_steady->restart(), d_steady->add(state, c.count);
+    else if (d_steady && c.active)
+        d_steady->add(state, c.count);
+    sample* removed = d_scratch.data();
+    if (d_fixed)
+        d_fixed->predict(samples, c.count, removed);
+    else
+        state.predict(sent,
+                      c.count,
+                      SLOPE_ERROR * d_supervisor.floor(),
+                      removed,
+                      d_steady ? &d_steady->mean() : nullptr);
+    // What has been taken from the residual since the prediction, such as phase noise,
+    // stays out.
+    each(c.count, [=, f = d_frame, offset = cx(d_frame.dc)](int i) {
+        const cx mended = at(f.rx, i) - offset - at(f.prediction, i) - at(f.residual, i);
+        put(f.prediction, i, at(removed, i) + mended);
+    });
+    d_frame.compare();
+}
+
+void receiver::taps(const transmitters& tx, double time, sample* out) const
+{
+    for (size_t a = 0; a < tx.size(); a++, out += TAPS) {
+        if (d_fixed)
+            measure_taps(*d_fixed, a, tx[a].level().scale(), out);
+        else
+            state.taps(a, time, tx[a].gain() * tx[a].carrier(time), out);
+    }
+}
+
 void receiver::listen(const frame_context& c, const sample* rx, sample* out)
 {
     d_given = rx, d_frame.residual = out, d_verdict = {}, d_smoothed = false;
@@ -144,7 +203,7 @@ frame_report receiver::finish(const frame_context& c)
     if (learning.has_revised() && !d_verdict.jumped)
         predict(c), remove_phase_noise(c, false);
     sample* out = d_frame.residual;
-    const tile_fit whole = d_frame.whole();
+    tile_fit whole = d_frame.whole();
     const bool transmitting = c.active || whole.prediction > 2 * whole.residual;
     if (c.adaptation == mode::adaptive && transmitting && !c.spoilt)
         d_supervisor.observe(d_frame, state, learning);
@@ -153,6 +212,8 @@ frame_report receiver::finish(const frame_context& c)
     const int last = std::min(c.count, 64);
     d_last_power = energy(out + c.count - last, last) / last;
     if (!d_fixed && !state.is_known()) {
+        if (d_steady)
+            d_steady->restart();
         std::copy_n(d_given, c.count, out);
         return { whole.rx, whole.rx, 0, 0, transmitting };
     }
@@ -166,15 +227,19 @@ frame_report receiver::finish(const frame_context& c)
     }
     if (d_smoothed)
         d_smoother.restore_level(out, c.count, learning.bandwidth() < NARROW);
-    frame_report report{ whole.rx_ac, whole.residual, whole.prediction,
-                         0,           transmitting,   learning.bandwidth() };
+    const envelope_fit envelope =
+        d_verdict.learn && c.count >= SHORTEST_FRAME
+            ? envelope_fit(d_frame.prediction, out, c.count, learning.bandwidth())
+            : envelope_fit();
+    if (d_steady || !d_kept_tx.empty())
+        restore_kept(c), whole = d_frame.whole();
+    frame_report report{ whole.rx_ac,  whole.residual,       whole.prediction, 0,
+                         transmitting, learning.bandwidth(), envelope };
     if (!d_fixed)
         report.passed = d_guard.protect(c.tx, d_frame, learning.bandwidth());
     if (report.passed || d_smoothed || mended)
         report.out = report.passed == c.count ? report.rx : energy(out, c.count);
-    if (d_verdict.learn && c.count >= SHORTEST_FRAME)
-        report.envelope =
-            envelope_fit(d_frame.prediction, out, c.count, learning.bandwidth());
+
     for (int i = 0; d_frame.rx != d_given && i < c.count; i++)
         if (!is_usable(d_given[i], LARGEST))
             out[i] = d_given[i];

@@ -5,8 +5,10 @@
 #include "kernel/guard/envelope_fit.h"
 #include "kernel/guard/output_guard.h"
 #include "kernel/guard/supervisor.h"
+#include "kernel/settings.h"
 #include "kernel/track/dc_tracker.h"
 #include "kernel/track/phase_smoother.h"
+#include "kernel/track/steady_part.h"
 
 namespace gr::fdsic::kernel {
 
@@ -23,7 +25,7 @@ struct frame_report {
 class receiver
 {
 public:
-    receiver(int inputs, double rate_hz);
+    receiver(const settings& given, double tracked_rate_hz);
 
     // A `quiet` filter is from an interval with no remote signal.
     void offer(std::unique_ptr<calibrated_filter> filter, bool quiet, mode m);
@@ -54,6 +56,9 @@ public:
     const verdict& last_verdict() const { return d_verdict; }
     const lesson& last_lesson() const { return d_lesson; }
     const calibrated_filter* fixed_filter() const { return d_fixed.get(); }
+    // A fixed filter's or the state's, `time` samples after the frame. `out` takes TAPS
+    // for each tx.
+    void taps(const transmitters& tx, double time, sample* out) const;
     const supervisor& decisions() const { return d_supervisor; }
     const phase_smoother& smoother() const { return d_smoother; }
     bool leaves_a_carrier() const { return !d_quiet_dc && d_dc.is_ambiguous(); }
@@ -68,8 +73,10 @@ private:
 
     void predict(const frame_context& c);
     void remove_phase_noise(const frame_context& c, bool measure);
+    void restore_kept(const frame_context& c);
 
-    const double d_rate_hz;
+    const std::vector<int> d_kept_tx;
+    std::optional<steady_part> d_steady; // if only that is subtracted
     supervisor d_supervisor;
     dc_tracker d_dc;
     phase_smoother d_smoother;

@@ -87,6 +87,8 @@ bool receiver::begin_teaching(const transmitters& tx,
         return d_teacher.reset(), false;
     if (weight == 1)
         state.clear();
+    if (weight == 1 && d_steady)
+        d_steady->restart();
     d_joined = { weight,
                  residual,
                  weight * theirs,

@@ -1,5 +1,6 @@
 #include "kernel/settings.h"
 
+#include "kernel/frame.h"
 #include "kernel/window/window_cutter.h"
 #include <stdexcept>
 
@@ -51,6 +52,16 @@ const settings& checked(const settings& s)
     require(
         s.bandwidth >= 0 && s.bandwidth <= 1,
         "bandwidth is a share of the sample rate, from 0 to 1; 0 measures it from tx");
+    for (const int a : s.keep_tx)
+        require(a >= 0 && a < s.tx_channels,
+                "keep_tx names tx channel " + std::to_string(a) +
+                    ", but they are numbered from 0 to " +
+                    std::to_string(s.tx_channels - 1));
+    require(
+        std::abs(s.rx_offset_hz) < s.samp_rate,
+        "rx_offset_hz must be less than the sample rate, or rx would hold nothing of tx");
+    require(s.channel_rate_hz >= 0 && s.channel_rate_hz <= s.samp_rate / SHORTEST_FRAME,
+            "channel_rate_hz must be from 0 to 1/256 of the sample rate");
     require(s.status_interval >= 1, "the status interval must be at least 1 sample");
     return s;
 }

@@ -3,7 +3,9 @@
 import functools
 from typing import Any
 
+import numpy as np
 import pmt
+from fdsic_core.channel import as_taps
 from fdsic_core.options import Options
 
 from . import extension
@@ -47,12 +49,18 @@ class canceller(HierBlock):
         self.msg_connect(self.align, "backlog", self.subtract, "control")
         for name in ("control", "async_msgs"):
             self._message_in(name, self.subtract)
-        self._message_out("status", self.subtract)
+        for name in ("status", "channel"):
+            self._message_out(name, self.subtract)
+        self._rx_channels = rx_channels
         self._constructed()
 
     def status(self, receiver: int = 0) -> dict[str, Any]:
         """The latest status message of one receiver."""
         return pmt.to_python(self.subtract.status(receiver))
+
+    def channel(self) -> np.ndarray:
+        """Complex taps at the last sample put out: (receivers, transmitters, lags)."""
+        return as_taps([pmt.to_python(self.subtract.channel(j)) for j in range(self._rx_channels)])
 
     def freeze(self) -> bool:
         return self.subtract.freeze()

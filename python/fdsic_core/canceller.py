@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fdsic_core.answers import Answerer, Fields
+from fdsic_core.channel import LAGS, as_taps
 from fdsic_core.errors import InputError
 from fdsic_core.filters.window import MAX_LENGTH
 from fdsic_core.kernel import FRAME, Kernel
@@ -122,6 +123,23 @@ class Canceller:
                 f"it has {self._returned} samples"
             )
         return status
+
+    def channel(self) -> np.ndarray:
+        """Complex taps at the last sample returned: (receivers, transmitters, lags).
+
+        rx[n] holds the sum of taps[k] * tx[n - delay - LAGS[k]], within tx's band.
+        """
+        return as_taps([self._kernel.channel(j) for j in range(len(self._rx))])
+
+    def take_channels(self) -> tuple[np.ndarray, np.ndarray]:
+        """What `channel_rate_hz` has gathered since the last call.
+
+        Returns the indices in rx, and their taps as (times, receivers, transmitters, lags).
+        """
+        with self._lock:
+            messages = self._kernel.take_channels()
+        indices = np.array([m["sample"] for m in messages[:: len(self._rx)]], np.int64)
+        return indices, as_taps(messages).reshape(-1, len(self._rx), len(self._tx), len(LAGS))
 
     def freeze(self) -> bool:
         return self._kernel.frozen

@@ -4,7 +4,9 @@ from fdsic_core.errors import REBUILD, InstallationError
 
 try:
     from fdsic_core.kernel_python import (
+        EARLY_TAPS,
         FRAME,
+        TAPS,
         Kernel,
         Settings,
         multiply_adds,
@@ -20,7 +22,9 @@ except ModuleNotFoundError as error:
     ) from error
 
 __all__ = [
+    "EARLY_TAPS",
     "FRAME",
+    "TAPS",
     "Kernel",
     "Settings",
     "multiply_adds",

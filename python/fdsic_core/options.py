@@ -65,6 +65,13 @@ def _delays(delay: Delays, tx_channels: int) -> list[int | None]:
     return [None if d is None else whole_number(d, "A delay") for d in given]
 
 
+def _kept(keep_tx: Sequence[int]) -> list[int]:
+    given = np.ravel(np.asarray(keep_tx, object))
+    if any(isinstance(a, bool) or a not in range(MAX_CHANNELS) for a in given):
+        raise InputError(f"keep_tx lists tx channels by their numbers from 0, not {keep_tx!r}.")
+    return [int(a) for a in given]
+
+
 def _models(model: Models, rx_channels: int) -> list[Any]:
     if isinstance(model, list | tuple):
         if len(model) != rx_channels:
@@ -96,6 +103,11 @@ class Options:
         live: whether a radio sets the pace. Only a live stream ever goes on without a filter that
             is late. With None, the block takes rx_time tags to mean so.
         tx_channels, rx_channels: 1 to 8 of each. A coupler on an amplifier is one more tx.
+        keep_moving: subtract only what holds still, so that a radar keeps its targets.
+        keep_tx: the tx channels that are modelled and left in the output, such as a remote
+            station's signal that has been decoded and made again.
+        rx_offset_hz: rx's centre frequency less tx's.
+        channel_rate_hz: how often to give out the channel's taps, for each second of signal.
     """
 
     samp_rate: float = 25e6
@@ -108,6 +120,10 @@ class Options:
     live: bool | None = None
     tx_channels: int = 1
     rx_channels: int = 1
+    keep_moving: bool = False
+    keep_tx: Sequence[int] = ()
+    rx_offset_hz: float = 0
+    channel_rate_hz: float = 0
 
     def models(self) -> list[Any]:
         """One for each receiver."""
@@ -122,6 +138,8 @@ class Options:
         s.max_delay = min(max(whole_number(self.max_delay, "max_delay"), 0), 1 << 30)
         s.samp_rate, s.bandwidth = self.samp_rate, self.bandwidth or 0
         s.track, s.live = self.track, self.live
+        s.keep_moving, s.keep_tx = bool(self.keep_moving), _kept(self.keep_tx)
+        s.rx_offset_hz, s.channel_rate_hz = self.rx_offset_hz, self.channel_rate_hz
         try:
             s.check()
         except ValueError as error:

@@ -28,6 +28,15 @@ struct settings {
     //! The share of the sample rate that tx occupies; 0 measures it.
     double bandwidth = 0;
 
+    //! Subtract only what holds still, so that a radar keeps its targets.
+    bool keep_moving = false;
+    //! These tx channels are modelled, and left in the output.
+    std::vector<int> keep_tx;
+    //! rx's centre frequency less tx's.
+    double rx_offset_hz = 0;
+
+    //! Channel messages for each second of signal, or 0 for none.
+    double channel_rate_hz = 0;
     //! Samples between status messages.
     int64_t status_interval = 1 << 20;
 };

@@ -40,6 +40,8 @@ public:
     virtual void recalibrate() = 0;
     //! The latest status message of one receiver.
     virtual pmt::pmt_t status(int receiver = 0) const = 0;
+    //! A channel message of one receiver, for the last sample that has been put out.
+    virtual pmt::pmt_t channel(int receiver = 0) const = 0;
 };
 
 } // namespace gr::fdsic

@@ -25,6 +25,8 @@ lane::lane(const settings& given, int index, rx_streams& rx)
       d_alone(given.tx_channels == 1)
 {
     streams.limits.recorded = given.live == false;
+    if (!is_kept(given, index))
+        streams.tx_turn = offset_turn(given);
 }
 
 // A tag of ours on an input is from another canceller, and would mislead this one.

@@ -74,7 +74,7 @@ std::array<double, ORDERS> orders_of(const std::function<double(double)>& gain)
     return weights;
 }
 
-amplifier_curve::amplifier_curve(const term_weights& weights)
+amplifier_curve::amplifier_curve(const term_weights& weights) : linear(weights[0])
 {
     const auto& orthonormal = orthonormal_polynomials();
     for (int power = 0; power <= ORDERS; power++) {

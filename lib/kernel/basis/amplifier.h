@@ -36,6 +36,7 @@ struct amplifier_curve {
 
     using polynomial = std::array<sample, ORDERS + 1>; // in t
     polynomial whole{}, half{};
+    complex linear; // their mean gain, for a Gaussian tx
     std::array<sample, MEMORY_TERMS> memory{};
 };
 

@@ -42,8 +42,10 @@ bool transmitter::take(const sample* tx, int count, bool may_rescale)
     sample* fresh = roll(d_now.tx, d_fresh);
     std::copy_n(tx + span - d_fresh, d_fresh, fresh);
     skip(count);
+    if (d_carrier.turn != 0)
+        mix(BINS - d_fresh, d_carrier);
     if ((d_rescaled = d_level.take(fresh, d_fresh, may_rescale))) {
-        d_curve = amplifier_curve(), d_image = {};
+        d_curve = amplifier_curve(), d_image = d_tuning;
         d_repetition.search_soon();
     }
     d_power = energy(samples() + END - count, count) / count;
@@ -71,7 +73,25 @@ void transmitter::send(float bandwidth)
 
 void transmitter::skip(double samples)
 {
-    d_image.phase = std::remainder(d_image.phase + d_image.turn * samples, 2 * M_PI);
+    for (iq_image* turning : { &d_image, &d_tuning, &d_carrier })
+        turning->phase =
+            std::remainder(turning->phase + turning->turn * samples, 2 * M_PI);
+}
+
+void transmitter::mix(int first, const iq_image& carrier)
+{
+    sample phasor[BINS];
+    fill_phasor(phasor, BINS - first, carrier.phasor(first), carrier.turn);
+    each(BINS - first, [x = &d_now.tx[first], p = &phasor[0]](int i) {
+        put(x, i, at(x, i) * at(p, i));
+    });
+}
+
+void transmitter::retune(double turn)
+{
+    mix(0, { 0, 0, turn });
+    d_carrier.turn += turn, d_tuning.turn += 2 * turn, d_image.turn += 2 * turn;
+    set_amplifier(d_curve, d_image);
 }
 
 void transmitter::set_amplifier(const amplifier_curve& curve, const iq_image& image)

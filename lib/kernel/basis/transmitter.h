@@ -37,6 +37,13 @@ struct time_window {
 class transmitter
 {
 public:
+    // tx comes already turned by `offset`, in radians a sample, from its own mixer's
+    // tuning.
+    explicit transmitter(double offset = 0)
+        : d_image{ 0, 0, 2 * offset }, d_tuning(d_image)
+    {
+    }
+
     // Call on every frame. `tx` begins BEFORE samples ahead of it, and may hold NaN.
     // Returns true if the scale has been chosen anew.
     bool take(const sample* tx, int count, bool may_rescale);
@@ -44,6 +51,9 @@ public:
     void send(float bandwidth);
     void skip(double samples);
     void set_amplifier(const amplifier_curve& curve, const iq_image& image);
+
+    // Turns tx by this much more from now on, to follow another station's oscillator.
+    void retune(double turn);
 
     // Becomes `from` under a slow random gain, which differs with `variant`, at this peak
     // power in unit powers.
@@ -54,9 +64,22 @@ public:
     // An edge branch holds values only in EDGE_BINS.
     const branch_spectra& sent() const { return d_sent; }
     const iq_image& image() const { return d_image; }
+    // As it would turn if tx were not moved in frequency.
+    iq_image mixer_image() const
+    {
+        return { d_image.gain,
+                 d_image.phase - d_tuning.phase,
+                 d_image.turn - d_tuning.turn };
+    }
     const tx_level& level() const { return d_level; }
     const repetition& repeats() const { return d_repetition; }
     repetition& repeats() { return d_repetition; }
+    // From tx as given to what is sent, on average.
+    complex gain() const { return d_curve.linear * double(d_level.scale()); }
+    complex carrier(double time) const
+    {
+        return std::polar(1.0, d_carrier.phase + d_carrier.turn * time);
+    }
     // False in a gap between bursts.
     bool is_active() const { return d_power > 1e-4 * d_level.unit_power(); }
     // A line at DC holds a part of its power.
@@ -86,11 +109,14 @@ private:
 
     sample difference_gain(int first, int count) const;
     void amplify(chain& signals, int fresh) const;
+    void mix(int first, const iq_image& carrier);
 
     tx_level d_level;
     repetition d_repetition;
     amplifier_curve d_curve;
     iq_image d_image;
+    iq_image d_tuning;  // the part of its turn that moving tx in frequency gives
+    iq_image d_carrier; // the part of that move which is made here
     chain d_now, d_earlier;
     branch_spectra d_sent{ spectrum(BINS), spectrum(BINS) };
     int d_count = 0, d_fresh = 0; // the frame's samples, and those new to the buffer

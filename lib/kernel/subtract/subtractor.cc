@@ -29,12 +29,13 @@ subtractor::subtractor(const settings& given)
 
 void subtractor::reset()
 {
+    const std::lock_guard lock(d_estimator_mutex);
     d_estimator = std::make_unique<estimator>(d_settings);
     d_tx.assign(d_settings.tx_channels, {});
     d_stream = {}, inbox = {};
     d_stamped = false;
     d_stream.tx.resize(d_settings.tx_channels);
-    d_skipped = d_taught = 0;
+    d_skipped = d_taught = d_channels_sent = 0;
     d_reports.clear();
     const int64_t patience = std::max<int64_t>(d_settings.status_interval, FRAME);
     for (int j = 0; j < d_settings.rx_channels; j++)
@@ -78,6 +79,7 @@ int subtractor::run(const input_ports& in, sample* const* out, int space)
                        inbox.may_pass(*t.value.as<int64_t>());
             }))
             break;
+        const std::lock_guard lock(d_estimator_mutex);
         for (auto t = first; t != next; ++t)
             apply(*t, std::any_of(first, next, [=](auto& other) {
                 return other.key == tag::LOST && other.tx == t->tx;
@@ -116,6 +118,16 @@ void subtractor::process(const input_ports& in,
     const auto& frames = d_estimator->process(tx, rx, out, count, current_mode());
     d_stream.position += count;
     d_taught += frames[0].transmitting ? count : 0;
+
+    while (d_settings.channel_rate_hz > 0) {
+        const double index =
+            d_channels_sent * d_settings.samp_rate / d_settings.channel_rate_hz;
+        if (index >= d_stream.position)
+            break;
+        for (int j = 0; j < d_settings.rx_channels; j++)
+            channels.push_back(channel_message(j, index));
+        d_channels_sent++;
+    }
 
     const bool requested = recalibrating && recalibrating.exchange(false);
     for (int j = 0; j < d_settings.rx_channels; j++) {
@@ -252,6 +264,27 @@ fields subtractor::status(int j) const
 {
     const std::lock_guard lock(d_status_mutex);
     return d_status[checked_receiver(j)];
+}
+
+fields subtractor::channel(int j) const
+{
+    const std::lock_guard lock(d_estimator_mutex);
+    return channel_message(checked_receiver(j),
+                           std::max<int64_t>(d_stream.position - 1, 0));
+}
+
+fields subtractor::channel_message(int j, int64_t index) const
+{
+    std::vector<sample> taps(d_settings.tx_channels * TAPS);
+    d_estimator->receiver(j).taps(
+        d_estimator->tx(), index - d_stream.position, taps.data());
+    values delays;
+    for (const tx_status& tx : d_stream.tx)
+        delays.push_back(nullable(tx.delay));
+    return { { "sample", index },
+             { "receiver", j },
+             { "delays", delays },
+             { "taps", std::move(taps) } };
 }
 
 void subtractor::report(int j)

@@ -28,13 +28,15 @@ public:
 
     // Any thread may use these.
     fields status(int receiver) const;
+    // The taps at the last sample that has been written.
+    fields channel(int receiver) const;
     std::atomic<bool> frozen = false, bypassed = false, recalibrating = false;
 
     filter_inbox inbox;
     // Triggers name a sample this far ahead, which the capture cannot have reached.
     int64_t capture_lead = BUFFER_SAMPLES;
     // For the driver to take.
-    std::vector<fields> statuses, triggers;
+    std::vector<fields> statuses, triggers, channels;
     std::vector<std::string> warnings;
 
 private:
@@ -48,14 +50,17 @@ private:
     void install(int receiver, const fields& message, bool punctual);
     int checked_receiver(int64_t receiver) const;
     void report(int receiver);
+    fields channel_message(int receiver, int64_t index) const;
 
     const settings d_settings;
     const window_ids d_ids;
     std::unique_ptr<estimator> d_estimator;
+    mutable std::mutex d_estimator_mutex;
 
     bool d_stamped = false; // rx has had a time stamp
     std::vector<tx_input> d_tx;
     int64_t d_skipped = 0, d_taught = 0; // samples
+    int64_t d_channels_sent = 0;
 
     stream_status d_stream;
     std::vector<status_report> d_reports;

@@ -1,12 +1,28 @@
 #include "kernel/sync/stream_pair.h"
 
+#include "kernel/vectorised.h"
+
 namespace gr::fdsic::kernel {
 
 void stream_pair::take_tx(int64_t end)
 {
     const int64_t first = tx.samples.end();
-    if (end = std::min(end, tx_view.end); first < end)
-        tx.samples.push(tx_head + (first - tx_view.first), end - first);
+    if (end = std::min(end, tx_view.end); first >= end)
+        return;
+    if (tx_turn == 0)
+        return tx.samples.push(tx_head + (first - tx_view.first), end - first);
+    // In whole tiles, so that no sample depends on where the stream was cut.
+    for (int64_t tile = first / TILE * TILE; tile < end; tile += TILE) {
+        const int64_t from = std::max(tile, first),
+                      count = std::min(tile + TILE, end) - from;
+        sample phasor[TILE], moved[TILE]{};
+        std::copy_n(tx_head + (from - tx_view.first), count, moved + (from - tile));
+        fill_phasor(phasor, TILE, std::polar(1.0, tx_turn * tile), tx_turn);
+        each_pack(0, TILE, [&](int i) {
+            (pack::at(moved, i) * pack::at(phasor, i)).put(moved, i);
+        });
+        tx.samples.push(moved + (from - tile), count);
+    }
 }
 
 std::optional<sample_time> stream_pair::stamped_time(const burst_start& burst) const

@@ -55,6 +55,7 @@ public:
 
     input_view tx_view;
     const sample* tx_head = nullptr; // the sample at tx_view.first
+    double tx_turn = 0; // radians a sample, by which tx is moved to rx's tuning
     patience limits;
     need waiting_for = need::rx;
     bool awaits_heard_tx = false;

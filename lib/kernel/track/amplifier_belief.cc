@@ -1,7 +1,7 @@
 #include "kernel/track/amplifier_belief.h"
 
 #include "kernel/priors.h"
-#include "kernel/track/image_search.h"
+#include "kernel/track/line_search.h"
 #include <Eigen/Cholesky>
 
 namespace gr::fdsic::kernel {

@@ -170,6 +170,12 @@ void channel::forget_motion(int input)
             remove(k);
 }
 
+void channel::retune(int input)
+{
+    if (const auto k = find(input, kind::level))
+        remove(*k);
+}
+
 bool channel::shift(int input, int by)
 {
     d_paths[input].delay -= by;

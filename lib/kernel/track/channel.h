@@ -34,9 +34,13 @@ public:
     bool is_known() const { return still.count() > 0; }
 
     // The last `count` samples, rounded up to whole packs. A slope that adds less than
-    // `least_share` is left out.
-    void
-    predict(const sent_spectra& sent, int count, double least_share, sample* out) const;
+    // `least_share` is left out. `steady` responses take the place of the taps and the
+    // movers.
+    void predict(const sent_spectra& sent,
+                 int count,
+                 double least_share,
+                 sample* out,
+                 const responses* steady = nullptr) const;
     // out = in / rotor(t), for the last `count` samples.
     void derotate(const sample* in, int count, sample* out) const;
     // Multiplies by one path's level and delay, and whitens.
@@ -44,6 +48,8 @@ public:
     carry(int input, double time, const per_band<float>& whitening, spectrum& bins) const;
     // Of the main branch, without those two.
     void response(int input, double time, spectrum& out) const;
+    // The taps of the whole path in tx's band, from lag −EARLY_TAPS, times `gain`.
+    void taps(int input, double time, complex gain, sample* out) const;
     // Where tx is to be looked for, for an echo that has this lag in the taps.
     int apparent_lag(int input, int lag) const;
     // The factor on conj(y) for a unit of the receiver's image, once both are derotated.
@@ -64,6 +70,8 @@ public:
     void stop();
     // tx has left the band in which the motion was seen.
     void forget_motion(int input);
+    // tx has been moved in frequency, so its level no longer turns as it did.
+    void retune(int input);
     // tx comes `by` samples later from now on. False if the taps cannot reach that far.
     bool shift(int input, int by);
     // The gain has jumped by this factor at `time`, and its rate of turn by this much.
@@ -92,8 +100,12 @@ private:
     int add(int input, gains::kind type, double samples);
     void remove(int k);
     course common(int input, gains::kind type, double time) const;
-    bool add_path(
-        const branch_spectra&, int input, int count, double least, bool sloped) const;
+    bool add_path(const branch_spectra&,
+                  int input,
+                  int count,
+                  double least,
+                  bool sloped,
+                  const responses* steady) const;
 
     void to_samples(int count, bool sloped, sample* out) const;
 

@@ -36,8 +36,12 @@ struct mover_term {
 
 // Adds one path to the spectra of the frame's middle and, for each sample, of its slope.
 // Returns whether there is a slope by now.
-bool channel::add_path(
-    const branch_spectra& sent, int input, int count, double least, bool sloped) const
+bool channel::add_path(const branch_spectra& sent,
+                       int input,
+                       int count,
+                       double least,
+                       bool sloped,
+                       const responses* steady) const
 {
     scratch& w = own_scratch();
     const double time = -(count + 1) / 2.0;
@@ -48,7 +52,7 @@ bool channel::add_path(
     mover_term movers[MOST_MOVERS];
     int moving = 0;
     for (size_t k = 0; k < motions.size(); k++) {
-        if (motions[k].input != input || !motions[k].shape)
+        if (motions[k].input != input || !motions[k].shape || steady)
             continue;
         const complex velocity = gains.velocity(k, time);
         change += std::norm(velocity);
@@ -64,8 +68,9 @@ bool channel::add_path(
         fill_delay(w.factor, delay.value, gain);
 
     const sample *s = sent[0].data(), *edge = sent[1].data(), *factors = w.factor.data();
-    const sample* held = still.response()[BRANCHES_PER_TX * input].data();
-    const sample* held_edge = still.response()[BRANCHES_PER_TX * input + 1].data();
+    const responses& fixed = steady ? *steady : still.response();
+    const sample* held = fixed[BRANCHES_PER_TX * input].data();
+    const sample* held_edge = fixed[BRANCHES_PER_TX * input + 1].data();
     const sample* derivative = delay_derivative().data();
     sample *middle = w.middle.data(), *slope = w.slope.data();
     const sample flat(gain), drift(level.velocity);
@@ -111,14 +116,15 @@ bool channel::add_path(
 void channel::predict(const sent_spectra& sent,
                       int count,
                       double least,
-                      sample* out) const
+                      sample* out,
+                      const responses* steady) const
 {
     if (!is_known())
         return void(std::fill_n(out, count, 0));
     scratch& w = own_scratch();
     bool sloped = false;
     for (int a = 0; a < inputs(); a++) {
-        sloped = add_path(*sent[a], a, count, least, sloped);
+        sloped = add_path(*sent[a], a, count, least, sloped, steady);
         // Σ conj(excess)·path, summed by parts.
         if (a == 0 && inputs() > 1)
             std::fill(w.mirrored.begin(), w.mirrored.end(), 0);
@@ -204,6 +210,17 @@ void channel::response(int input, double time, spectrum& out) const
     for (size_t k = 0; k < motions.size(); k++)
         if (motions[k].input == input && motions[k].shape)
             add_scaled(out, motions[k].shape->response(), gains.value(k, time));
+}
+
+void channel::taps(int input, double time, complex gain, sample* out) const
+{
+    scratch& w = own_scratch();
+    response(input, time, w.middle);
+    carry(input, time, still.bands(input).visited(), w.middle);
+    inverse_fft(w.middle, w.samples);
+    const sample scale(gain * rotor * std::polar(1.0 / BINS, turn * time));
+    for (int tap = 0; tap < TAPS; tap++)
+        out[tap] = scale * w.samples[bin_of(tap - EARLY_TAPS)];
 }
 
 int channel::apparent_lag(int input, int lag) const

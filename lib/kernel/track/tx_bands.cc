@@ -6,6 +6,7 @@ namespace {
 constexpr float REMEMBERED = 0.997;   // of the highest power, from epoch to epoch
 constexpr int RECENT = 32, STAY = 32; // epochs
 constexpr float ARRIVED = 10;         // times a band's recent power
+constexpr float FILLED = 0.05;        // of the best band's power, on average
 constexpr float MOVED = 0.25;         // of tx's power, that has so arrived
 } // namespace
 
@@ -46,6 +47,8 @@ band_verdict tx_bands::take(const spectrum& sent,
 
         loudest = std::max(now, REMEMBERED * loudest);
         recent += (now - recent) / std::min(d_epochs + 1, RECENT);
+        if (recent > FILLED)
+            d_visited[band] = 1;
     }
     d_epochs = std::min(d_epochs + 1, RECENT);
     for (int band = 0; band < BANDS && verdict.moved && discovered; band++)

@@ -24,12 +24,15 @@ public:
 
     // Motion in one band says nothing of the next, so only then is any followed.
     bool stays() const { return d_restless == 0; }
+    // 1 in the bands that tx has ever filled, and 0 in the others.
+    const per_band<float>& visited() const { return d_visited; }
     // The share of this spectrum's power that lies where tx has been.
     double familiar_share(const spectrum& sent) const;
 
 private:
     // tx's power against its best band: at its highest lately, and its recent mean.
     per_band<float> d_loudest{}, d_recent{};
+    per_band<float> d_visited{};
     float d_usual = 0;  // the best band's power
     int d_restless = 0; // epochs
     int d_epochs = 0;

@@ -71,6 +71,10 @@ PYBIND11_MODULE(fdsic_python, m)
         .def("set_freeze", &subtract::set_freeze, "freeze"_a)
         .def("set_bypass", &subtract::set_bypass, "bypass"_a)
         .def("recalibrate", &subtract::recalibrate)
+        .def("channel",
+             &subtract::channel,
+             "receiver"_a = 0,
+             py::call_guard<py::gil_scoped_release>())
         .def("status", &subtract::status, "receiver"_a = 0);
 
     bind_dead_threads(m);

@@ -138,6 +138,18 @@ void bind_canceller(py::module& m)
              [](canceller& self, py::dict message) {
                  self.subtracting.receive_filter(to_fields(message));
              })
+        .def("channel",
+             [](canceller& self, int receiver) {
+                 return to_python()(self.subtracting.channel(receiver));
+             })
+        .def("take_channels",
+             [](canceller& self) {
+                 py::list messages;
+                 for (const fields& message :
+                      std::exchange(self.subtracting.channels, {}))
+                     messages.append(to_python()(message));
+                 return messages;
+             })
         .def("status", [](canceller& self, int receiver) {
             return to_python()(self.subtracting.status(receiver));
         });
@@ -166,6 +178,10 @@ void bind_settings(py::module& m)
         .FIELD(tag)
         .FIELD(warm_up)
         .FIELD(bandwidth)
+        .FIELD(keep_moving)
+        .FIELD(keep_tx)
+        .FIELD(rx_offset_hz)
+        .FIELD(channel_rate_hz)
         .FIELD(status_interval);
 #undef FIELD
 }
@@ -178,7 +194,7 @@ PYBIND11_MODULE(kernel_python, m)
     bind_settings(m);
     bind_canceller(m);
     bind_delay_search(m);
-    m.attr("FRAME") = FRAME;
+    m.attr("FRAME") = FRAME, m.attr("TAPS") = TAPS, m.attr("EARLY_TAPS") = EARLY_TAPS;
     m.def("simd_targets", &simd_targets);
     m.def("use_simd_target", &use_simd_target, "name"_a);
     m.def("multiply_adds", &multiply_adds, "rounds"_a);
