@@ -10,10 +10,10 @@ constexpr int MOST_ROUNDS = 8;
 constexpr int TEACHING_ROUNDS = 4;
 constexpr float PEAKS[] = { 5, 12, 9, 7, 5, 3 }; // of lessons, in unit powers
 
-constexpr int RETUNE_GAP = 8; // frames
+constexpr double SLOW_TURN = 0.1; // radians in a frame, which a slope predicts to −60 dB
 
-// What a radar's tracker misses of a mover stays in the output, as all of it should. So
-// it can take long frames and few solves, as at a high rate.
+// A radar's tracker follows no echo, so it takes long frames and few solves, as at a high
+// rate.
 double tracked_rate_hz(const settings& given)
 {
     return given.keep_moving ? std::max(given.samp_rate, 25e6) : given.samp_rate;
@@ -100,7 +100,7 @@ const std::vector<frame_report>& estimator::process(const sample* const* tx,
     }
     d_workers.run(outputs,
                   [&](int j) { d_reports[j] = d_receivers[j]->finish(context); });
-    if (m == mode::adaptive && d_frames++ % RETUNE_GAP == 0)
+    if (m == mode::adaptive)
         for (const int a : d_kept_tx)
             retune(a, out[a % outputs], count);
     return d_reports;
@@ -112,14 +112,15 @@ void estimator::retune(int a, const sample* out, int count)
 {
     kernel::receiver& r = *d_receivers[a % d_receivers.size()];
     const int lag = r.state.apparent_lag(a, r.state.still.lag(a));
-    const auto offset = find_carrier_offset(out,
-                                            d_tx[a].samples() + END - count - lag,
-                                            count,
-                                            r.learning.bandwidth(),
-                                            r.state.turn);
-    if (!offset)
+    const double offset = find_carrier_offset(out,
+                                              d_tx[a].samples() + END - count - lag,
+                                              count,
+                                              r.learning.bandwidth(),
+                                              r.state.turn)
+                              .value_or(r.state.own_turn(a));
+    if (std::abs(offset) * d_frame < SLOW_TURN)
         return;
-    d_tx[a].retune(*offset);
+    d_tx[a].retune(offset);
     for (auto& each : d_receivers)
         each->state.retune(a);
 }

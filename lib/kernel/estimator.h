@@ -47,7 +47,7 @@ private:
 
     int d_frame;
     const std::vector<int> d_kept_tx;
-    int64_t d_frames = 0;
+
     transmitters d_tx;
     std::vector<amplifier_belief> d_amplifiers;
     std::vector<std::unique_ptr<kernel::receiver>> d_receivers;

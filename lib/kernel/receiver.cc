@@ -26,13 +26,13 @@ void measure_taps(const calibrated_filter& filter, int input, float scale, sampl
 } // namespace
 
 receiver::receiver(const settings& given, double rate_hz)
-    : state(given.tx_channels, rate_hz),
+    : state(given.tx_channels,
+            rate_hz,
+            given.keep_moving ? STILL_SECONDS * given.samp_rate : 0),
       learning(given.tx_channels, rate_hz),
       d_kept_tx(given.keep_tx),
       d_supervisor(frame_length(rate_hz))
 {
-    if (given.keep_moving && given.track)
-        d_steady.emplace(given.tx_channels, given.samp_rate);
 }
 
 void receiver::offer(std::unique_ptr<calibrated_filter> filter, bool quiet, mode m)
@@ -117,8 +117,7 @@ void receiver::remove_phase_noise(const frame_context& c, bool measure)
             d_frame.rx, d_frame.dc, d_frame.residual, c.count, learning.bandwidth());
 }
 
-// Everything is modelled, so that nothing is noise to the rest. What the user keeps is
-// then put back.
+// A kept tx is modelled, so that it is no noise to the rest, and then put back.
 void receiver::restore_kept(const frame_context& c)
 {
     static const branch_spectra silence{ spectrum(BINS), spectrum(BINS) };
@@ -126,19 +125,12 @@ void receiver::restore_kept(const frame_context& c)
     sent_spectra sent = spectra_of(c.tx);
     for (const int a : d_kept_tx)
         samples[a] = &silence[0][END - c.count], sent[a] = &silence;
-    if (d_steady && (d_verdict.returned || !d_steady->has_begun()))
-        d_steady->restart(), d_steady->add(state, c.count);
-    else if (d_steady && c.active)
-        d_steady->add(state, c.count);
+
     sample* removed = d_scratch.data();
     if (d_fixed)
         d_fixed->predict(samples, c.count, removed);
     else
-        state.predict(sent,
-                      c.count,
-                      SLOPE_ERROR * d_supervisor.floor(),
-                      removed,
-                      d_steady ? &d_steady->mean() : nullptr);
+        state.predict(sent, c.count, SLOPE_ERROR * d_supervisor.floor(), removed);
     // What has been taken from the residual since the prediction, such as phase noise,
     // stays out.
     each(c.count, [=, f = d_frame, offset = cx(d_frame.dc)](int i) {
@@ -212,15 +204,15 @@ frame_report receiver::finish(const frame_context& c)
     const int last = std::min(c.count, 64);
     d_last_power = energy(out + c.count - last, last) / last;
     if (!d_fixed && !state.is_known()) {
-        if (d_steady)
-            d_steady->restart();
+
         std::copy_n(d_given, c.count, out);
         return { whole.rx, whole.rx, 0, 0, transmitting };
     }
 
     // Under a tx that hops or sweeps, the taps are always a little behind what moves.
     bool mended = false;
-    if (d_verdict.learn && !state.has_staying_tx() && !any_repeats(c.tx)) {
+    if (d_verdict.learn && !state.has_staying_tx() && !any_repeats(c.tx) &&
+        state.still.memory() == 0) {
         const local_gains errors(
             out, d_frame.prediction, c.count, learning.bandwidth(), true);
         errors.subtract(d_frame.prediction, out), mended = errors.left() < 1;
@@ -231,7 +223,7 @@ frame_report receiver::finish(const frame_context& c)
         d_verdict.learn && c.count >= SHORTEST_FRAME
             ? envelope_fit(d_frame.prediction, out, c.count, learning.bandwidth())
             : envelope_fit();
-    if (d_steady || !d_kept_tx.empty())
+    if (!d_kept_tx.empty())
         restore_kept(c), whole = d_frame.whole();
     frame_report report{ whole.rx_ac,  whole.residual,       whole.prediction, 0,
                          transmitting, learning.bandwidth(), envelope };

@@ -8,7 +8,6 @@
 #include "kernel/settings.h"
 #include "kernel/track/dc_tracker.h"
 #include "kernel/track/phase_smoother.h"
-#include "kernel/track/steady_part.h"
 
 namespace gr::fdsic::kernel {
 
@@ -76,7 +75,7 @@ private:
     void restore_kept(const frame_context& c);
 
     const std::vector<int> d_kept_tx;
-    std::optional<steady_part> d_steady; // if only that is subtracted
+
     supervisor d_supervisor;
     dc_tracker d_dc;
     phase_smoother d_smoother;

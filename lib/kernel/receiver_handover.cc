@@ -75,20 +75,10 @@ bool receiver::begin_teaching(const transmitters& tx,
         d_dc.restart(d_teacher->dc), d_quiet_dc.reset();
     if (d_teacher_is_quiet)
         d_quiet_dc = d_dc.value();
-    if (getenv("L"))
-        fprintf(stderr,
-                "H ours %.3g theirs %.3g res %.3g exp %.3g w %.2f\n",
-                ours,
-                theirs,
-                residual,
-                d_teacher->expected_error,
-                weight); // DBG
     if (!(weight > LEAST_WEIGHT))
         return d_teacher.reset(), false;
     if (weight == 1)
         state.clear();
-    if (weight == 1 && d_steady)
-        d_steady->restart();
     d_joined = { weight,
                  residual,
                  weight * theirs,

@@ -74,9 +74,9 @@ bool supervisor::is_worth_learning(const channel& state,
                                    double power) const
 {
     const double chance = std::sqrt(CERTAIN / (learning.bandwidth() * FRAME));
-    return d_frame < FRAME || !state.is_known() || !learning.is_calm() ||
-           power > (1 + chance) * d_usual || learning.bandwidth() < NARROW ||
-           learning.error(state) > TOLERATED * floor() ||
+    return d_frame < FRAME || state.still.memory() > 0 || !state.is_known() ||
+           !learning.is_calm() || power > (1 + chance) * d_usual ||
+           learning.bandwidth() < NARROW || learning.error(state) > TOLERATED * floor() ||
            d_unlearnt >= (state.gains.size() > 0 ? MOVING_GAP : STILL_GAP);
 }
 
@@ -159,8 +159,9 @@ void supervisor::observe(const predicted_frame& frame,
         (whole.prediction > CHANGED * whole.count * d_interference ? 1 : 32);
 
     // One that leaves far more may have been learnt from a fault, or under a remote
-    // signal.
-    if (!state.is_known() || !learning.is_calm() || changed || d_proved_age < d_proving ||
+    // signal. An old mean may fit a mover's phase by chance.
+    if (!state.is_known() || state.still.memory() > 0 || !learning.is_calm() || changed ||
+        d_proved_age < d_proving ||
         (d_proved && d_usual > WORSE * d_proved_residual && d_proved_age < STALE))
         return;
     d_proved = state, d_proved_residual = d_usual;

@@ -259,7 +259,10 @@ void amplifier_belief::learn(const transmitter& tx,
         part->information.row(IMAGE_RATE) -= frames * part->information.row(TX_IMAGE);
         part->gradient[IMAGE_RATE] -= frames * part->gradient[TX_IMAGE];
     }
-    take(fresh, epoch.bandwidth * epoch.samples, !how.known_noise);
+    // The memory terms would follow a radar's nearest targets, if those were surprises.
+    take(fresh,
+         epoch.bandwidth * epoch.samples,
+         !how.known_noise && state.still.memory() == 0);
     const MatrixXcd covariance = solve(NEGLIGIBLE * how.floor);
     d_error = covariance.cwiseProduct(fresh.information.transpose()).sum().real() /
               products(0, 0).real();

@@ -14,11 +14,15 @@ constexpr double FURTHEST_SLIDE = SLACK - 2 * amplifier_input::REACH;
 // The variance that a gain is allowed, against its path. More is a change of the taps.
 constexpr double LARGEST_ERROR = 0.01;
 constexpr double FASTEST_DOPPLER_HZ = 10; // that a lone echo can lend the whole path
+constexpr double DRIFT_SPEED = 8; // of a radar's own gain and delay, against its clutter
 constexpr double FURTHEST_LEVEL = 3, STEEPEST_TILT = 1; // nepers, and those a radian
 } // namespace
 
-channel::channel(int inputs, double rate_hz)
-    : still(inputs), d_rate_hz(rate_hz), d_paths(inputs)
+channel::channel(int inputs, double rate_hz, double memory)
+    : still(inputs, memory),
+      gains(memory / DRIFT_SPEED),
+      d_rate_hz(rate_hz),
+      d_paths(inputs)
 {
 }
 
@@ -100,10 +104,9 @@ void channel::settle()
     std::optional<int> loudest;
     double most = 0;
     for (int a = 0; a < inputs(); a++) {
-        const auto k = find(a, kind::level);
-        const double power = k ? still.taps(BRANCHES_PER_TX * a).squaredNorm() : 0;
+        const double power = still.taps(BRANCHES_PER_TX * a).squaredNorm();
         if (power > most)
-            loudest = k, most = power;
+            loudest = find(a, kind::level), most = power;
     }
     const double more = loudest ? gains.velocity(*loudest).imag() : 0;
     turn += more;
@@ -168,6 +171,13 @@ void channel::forget_motion(int input)
             (motions[k].type != kind::level ||
              std::abs(turn) < 2 * M_PI * FASTEST_DOPPLER_HZ / d_rate_hz))
             remove(k);
+}
+
+double channel::own_turn(int input) const
+{
+    const auto k = find(input, kind::level);
+    const double rate = k ? gains.velocity(*k).imag() : 0;
+    return k && rate * rate > CERTAIN * gains.velocity_variance(*k) ? rate : 0;
 }
 
 void channel::retune(int input)

@@ -28,19 +28,16 @@ using sent_spectra = std::array<const branch_spectra*, MAX_CHANNELS>;
 class channel
 {
 public:
-    channel(int inputs, double rate_hz);
+    // `memory` is that of still_taps.
+    channel(int inputs, double rate_hz, double memory = 0);
 
     int inputs() const { return d_paths.size(); }
     bool is_known() const { return still.count() > 0; }
 
     // The last `count` samples, rounded up to whole packs. A slope that adds less than
-    // `least_share` is left out. `steady` responses take the place of the taps and the
-    // movers.
-    void predict(const sent_spectra& sent,
-                 int count,
-                 double least_share,
-                 sample* out,
-                 const responses* steady = nullptr) const;
+    // `least_share` is left out.
+    void
+    predict(const sent_spectra& sent, int count, double least_share, sample* out) const;
     // out = in / rotor(t), for the last `count` samples.
     void derotate(const sample* in, int count, sample* out) const;
     // Multiplies by one path's level and delay, and whitens.
@@ -55,13 +52,15 @@ public:
     // The factor on conj(y) for a unit of the receiver's image, once both are derotated.
     iq_image derotated_image() const;
     motion_views moving() const;
+    // By how much faster than the rotor one path turns, where that is certain.
+    double own_turn(int input) const;
     bool has_movers() const;
     bool has_staying_tx() const;
     // False once a level or a delay has gone where no link takes it.
     bool is_sound() const;
 
     // Forgets everything.
-    void clear() { *this = channel(inputs(), d_rate_hz); }
+    void clear() { *this = channel(inputs(), d_rate_hz, still.memory()); }
     void advance(double samples);
     // A frame has been learnt from.
     void settle();
@@ -100,12 +99,8 @@ private:
     int add(int input, gains::kind type, double samples);
     void remove(int k);
     course common(int input, gains::kind type, double time) const;
-    bool add_path(const branch_spectra&,
-                  int input,
-                  int count,
-                  double least,
-                  bool sloped,
-                  const responses* steady) const;
+    bool add_path(
+        const branch_spectra&, int input, int count, double least, bool sloped) const;
 
     void to_samples(int count, bool sloped, sample* out) const;
 

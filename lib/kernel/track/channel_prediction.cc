@@ -36,12 +36,8 @@ struct mover_term {
 
 // Adds one path to the spectra of the frame's middle and, for each sample, of its slope.
 // Returns whether there is a slope by now.
-bool channel::add_path(const branch_spectra& sent,
-                       int input,
-                       int count,
-                       double least,
-                       bool sloped,
-                       const responses* steady) const
+bool channel::add_path(
+    const branch_spectra& sent, int input, int count, double least, bool sloped) const
 {
     scratch& w = own_scratch();
     const double time = -(count + 1) / 2.0;
@@ -52,7 +48,7 @@ bool channel::add_path(const branch_spectra& sent,
     mover_term movers[MOST_MOVERS];
     int moving = 0;
     for (size_t k = 0; k < motions.size(); k++) {
-        if (motions[k].input != input || !motions[k].shape || steady)
+        if (motions[k].input != input || !motions[k].shape)
             continue;
         const complex velocity = gains.velocity(k, time);
         change += std::norm(velocity);
@@ -68,9 +64,9 @@ bool channel::add_path(const branch_spectra& sent,
         fill_delay(w.factor, delay.value, gain);
 
     const sample *s = sent[0].data(), *edge = sent[1].data(), *factors = w.factor.data();
-    const responses& fixed = steady ? *steady : still.response();
-    const sample* held = fixed[BRANCHES_PER_TX * input].data();
-    const sample* held_edge = fixed[BRANCHES_PER_TX * input + 1].data();
+
+    const sample* held = still.response()[BRANCHES_PER_TX * input].data();
+    const sample* held_edge = still.response()[BRANCHES_PER_TX * input + 1].data();
     const sample* derivative = delay_derivative().data();
     sample *middle = w.middle.data(), *slope = w.slope.data();
     const sample flat(gain), drift(level.velocity);
@@ -116,15 +112,14 @@ bool channel::add_path(const branch_spectra& sent,
 void channel::predict(const sent_spectra& sent,
                       int count,
                       double least,
-                      sample* out,
-                      const responses* steady) const
+                      sample* out) const
 {
     if (!is_known())
         return void(std::fill_n(out, count, 0));
     scratch& w = own_scratch();
     bool sloped = false;
     for (int a = 0; a < inputs(); a++) {
-        sloped = add_path(*sent[a], a, count, least, sloped, steady);
+        sloped = add_path(*sent[a], a, count, least, sloped);
         // Σ conj(excess)·path, summed by parts.
         if (a == 0 && inputs() > 1)
             std::fill(w.mirrored.begin(), w.mirrored.end(), 0);

@@ -229,6 +229,15 @@ bool evidence::measure(const spectrum& residual,
     return true;
 }
 
+void evidence::scale_noise(float factor)
+{
+    per_band<float> root;
+    root.fill(1 / std::sqrt(factor));
+    scale_bands(error, root);
+    for (float& weight : whitening)
+        weight *= root[0];
+}
+
 double evidence::error_energy() const
 {
     double total = 0;

@@ -30,6 +30,8 @@ public:
                  std::optional<double> known = {},
                  bool sweeping = false);
 
+    void scale_noise(float factor);
+
     spectrum& branch(int b) { return sent[b / BRANCHES_PER_TX][b % BRANCHES_PER_TX]; }
     // Of the error, as if it had not been whitened.
     double error_energy() const;

@@ -195,7 +195,7 @@ void gains::adapt(int k, complex step, double before, double after)
     m.process_noise =
         std::min(std::max(m.process_noise * std::exp(std::clamp(lag, -1.0, 1.0)),
                           LEAST_NOISE * acceleration * share / d_interval),
-                 MOST_NOISE * after / std::pow(d_interval, 5));
+                 MOST_NOISE * after / std::pow(std::max(d_interval, d_quickest), 5));
     if (m.type == kind::echo)
         follow_doppler(k, share);
 }

@@ -21,6 +21,9 @@ public:
         echo,  // complex, with a Doppler frequency
     };
 
+    // No gain is followed through changes that take fewer than `quickest` samples.
+    explicit gains(double quickest = 0) : d_quickest(quickest) {}
+
     int size() const { return d_each.size(); }
     // It starts at zero, and exactly known. Its variance never exceeds `most`.
     void add(kind k, double most);
@@ -65,6 +68,7 @@ private:
     void adapt(int k, complex step, double before, double after);
     void follow_doppler(int k, double share);
 
+    double d_quickest;
     std::vector<motion> d_each;
     Eigen::VectorXcd d_mean;
     Eigen::MatrixXcd d_covariance;

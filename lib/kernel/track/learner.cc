@@ -13,6 +13,8 @@ constexpr int REVIEW_FRAMES = 8, LONGEST_REVIEW_FRAMES = 32;
 // settle.
 constexpr int SUSPICION = 16, REST = 2;
 constexpr double PROGRESS = 1.3; // by which a round must lower the residual, for another
+constexpr double EVEN =
+    4; // times the mean residual: noise below this gets no more weight
 constexpr double SECONDS_A_MULTIPLICATION = 0.5e-9;
 } // namespace
 
@@ -97,12 +99,24 @@ bool learner::measure(const channel& state,
     for (int a = 0; a < state.inputs(); a++)
         lags.push_back(state.apparent_lag(a, state.still.lag(a)));
     const double unit = 1 / std::norm(state.rotor);
-    const double least = LOWEST_FLOOR * unit * energy(&d_rx[END - count], count) / count;
+    double least = LOWEST_FLOOR * unit * energy(&d_rx[END - count], count) / count;
+    // A mean needs even weights. Otherwise it would favour the times at which a mover's
+    // phase happens to fit its own error.
+    const double memory = state.still.memory();
+    const bool even = memory > 0 && state.is_known() && !how.known_noise;
+    if (even) {
+        d_mean_residual +=
+            (energy(&d_residual[END - count], count) / count - d_mean_residual) * count /
+            std::max<double>(std::min(d_learnt / 2, memory), count);
+        least = std::max(least, EVEN * d_mean_residual / d_bandwidth);
+    }
     const auto known =
         how.known_noise ? std::optional(*how.known_noise * unit) : std::nullopt;
     if (!frame.measure(
             d_residual, count, tx, lags, least + 1e-20, known, !state.has_staying_tx()))
         return false;
+    if (even)
+        frame.scale_noise(1 / EVEN);
     for (int b = 0; b < BRANCHES_PER_TX * state.inputs(); b++)
         state.carry(b / BRANCHES_PER_TX, frame.time, frame.whitening, frame.branch(b));
     // Phase noise is noise along the prediction alone, so that part is whitened once

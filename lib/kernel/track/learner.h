@@ -80,6 +80,7 @@ private:
     double d_prior_gain_error = 0; // likewise, before the last update
 
     double d_gain_variance = 1;
+    double d_mean_residual = 0; // a power, over about as long as the taps remember
     int d_pending = 0;
     double d_learnt = 0, d_since_review = 0; // samples
     int d_suspicion = 0, d_rest = 0;         // reviews

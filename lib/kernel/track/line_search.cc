@@ -6,9 +6,7 @@ namespace gr::fdsic::kernel {
 
 namespace {
 constexpr int REACH = BINS / 16; // bins: a tuning offset of 1/32 of the sample rate
-// Radians in a window, which the amplifier's belief and the Kalman filter follow
-// themselves.
-constexpr double SLOW_IMAGE = 1, SLOW_CARRIER = 0.1;
+constexpr double SLOW = 1;       // radians in the epoch, which the belief follows itself
 
 struct line {
     double turn = 0, nats = 0;
@@ -61,8 +59,8 @@ find_turning_image(const evidence& epoch, const spectrum& image, const spectrum&
         strongest_line(
             product, first - image.begin(), epoch.window.count, epoch.bandwidth)
             .turn;
-    return std::abs(turn) * epoch.window.count > SLOW_IMAGE ? std::optional(turn)
-                                                            : std::nullopt;
+    return std::abs(turn) * epoch.window.count > SLOW ? std::optional(turn)
+                                                      : std::nullopt;
 }
 
 std::optional<double> find_carrier_offset(
@@ -74,8 +72,7 @@ std::optional<double> find_carrier_offset(
     const line found = strongest_line(product, 0, count, bandwidth);
     // A small angle across the window costs the line that angle squared over 12.
     const double offset = found.turn - known, angle = std::abs(offset) * count;
-    return angle > SLOW_CARRIER &&
-                   found.nats * std::min(angle * angle / 12, 1.0) > PLAUSIBLE
+    return found.nats * std::min(angle * angle / 12, 1.0) > SIGNIFICANT
                ? std::optional(offset)
                : std::nullopt;
 }

@@ -19,14 +19,15 @@ per_band<float> levels_of(const std::vector<normal_equations*>& parts, int input
 }
 } // namespace
 
-still_taps::still_taps(int inputs)
+still_taps::still_taps(int inputs, double memory)
     : d_past(inputs),
       d_batch(inputs),
       d_recent(inputs),
       d_taps(BRANCHES_PER_TX * inputs, Eigen::VectorXcd::Zero(TAPS)),
       d_responses(d_taps.size(), spectrum(BINS)),
       d_lags(inputs),
-      d_bands(inputs)
+      d_bands(inputs),
+      d_memory(memory)
 {
 }
 
@@ -82,6 +83,15 @@ review_result still_taps::test(const normal_equations& fresh,
             result.strongest = found.strongest, result.strongest.input = a;
     }
     result.excess = std::min(result.excess / information, 1.0);
+    if (d_memory > 0) {
+        const bool common =
+            result.strongest.nats > 0 && result.strongest.type != gains::kind::echo;
+        return common ? review_result{ result.strongest,
+                                       result.samples,
+                                       false,
+                                       result.excess }
+                      : review_result{};
+    }
     if (result.excess < expected.least_share)
         return {};
     for (normal_equations* part : old)
@@ -106,6 +116,9 @@ review_result still_taps::review(const expectation& expected)
 
 bool still_taps::is_due() const
 {
+    if (d_memory > 0)
+        return d_batch.samples() + d_recent.samples() >
+               DUE * std::min(d_past.samples(), d_memory);
     for (size_t a = 0; a < d_lags.size(); a++) {
         double news = 0, all = 0;
         for (int band = 0; band < BANDS; band++) {
@@ -167,17 +180,23 @@ std::vector<tap_place> still_taps::candidates() const
 double still_taps::solve(double least_share)
 {
     d_batch.absorb(d_recent);
+    // Until the mean is that old, its memory is half its age.
+    const double by_time =
+        std::exp(-d_batch.samples() / (std::min(d_past.samples() / 2, d_memory) + 1));
     band_levels kept = d_past.levels();
     for (size_t a = 0; a < kept.size(); a++)
         for (int band = 0; band < BANDS; band++)
-            kept[a][band] /=
-                kept[a][band] + TURNOVER * d_batch.levels()[a][band] + 1e-30f;
+            kept[a][band] =
+                d_memory > 0
+                    ? by_time
+                    : kept[a][band] /
+                          (kept[a][band] + TURNOVER * d_batch.levels()[a][band] + 1e-30f);
     d_past.forget(kept, d_responses);
     d_past.absorb(d_batch), d_reviewed = 0;
 
     sparse_solution solution = solve_sparse(d_past, candidates(), least_share);
     if (!std::isfinite(solution.explained)) {
-        *this = still_taps(d_lags.size());
+        *this = still_taps(d_lags.size(), d_memory);
         return solution.multiplications;
     }
     d_taps = std::move(solution.taps);

@@ -26,7 +26,10 @@ struct review_result {
 class still_taps
 {
 public:
-    explicit still_taps(int inputs);
+    // With a `memory`, in samples, the taps are the channel's mean over that time, and an
+    // echo that moves is noise to them.
+    explicit still_taps(int inputs, double memory = 0);
+    double memory() const { return d_memory; }
 
     // Returns the transmitters that have moved to another band.
     std::vector<int> add(const evidence& frame);
@@ -76,6 +79,7 @@ private:
     responses d_responses;
     std::vector<int> d_lags;
     std::vector<tx_bands> d_bands;
+    double d_memory;
     int d_count = 0;
     double d_explained = 0;
 };
