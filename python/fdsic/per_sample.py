@@ -1,7 +1,9 @@
 """The paper's canceller as the paper runs it: one query of the transformer for each sample."""
 
 import dataclasses
+import functools
 import os
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ from fdsic_core.measurement.levels import decibels, finite
 from fdsic_core.options import whole_number
 from fdsic_core.paper.compiling import Predictor
 from fdsic_core.paper.direct import DirectCalibrator
+from fdsic_core.parallel import map_batches
 from gnuradio import gr
 
 from . import extension
@@ -54,7 +57,7 @@ class per_sample_subtract(SinkSubscriber, gr.basic_block):
         self._tx_energy = self._tx_power = 0.0
         self._predictor: Predictor | None = None
         self._delay: int | None = None
-        self._searching = False
+        self._searching = self._refused = False
         self._trouble = ""  # in the last period
         self._reason = "the first context is not complete"
         self._levels = {"cancellation_db": 0.0, "residual_db": decibels(0)}
@@ -82,7 +85,11 @@ class per_sample_subtract(SinkSubscriber, gr.basic_block):
         first, last = self._filled, self._filled + count
         self._tx[first + MARGIN : last + 2 * MARGIN] = tx[: count + MARGIN]
         self._rx[first:last] = self._out[first:last] = rx[:count]
-        self._guarded(self._subtract, first, last)
+        # The next context needs none of this period's answers, so it is read beside them.
+        jobs = [functools.partial(self._subtract, self._predictor, first, last)]
+        if last == self.period:
+            jobs.append(functools.partial(self._read_context))
+        map_batches(self._guarded, jobs)
         out[:count] = self._out[first:last]
         for tag in self.get_tags_in_window(1, 0, count):
             self.add_item_tag(0, tag)
@@ -108,27 +115,17 @@ class per_sample_subtract(SinkSubscriber, gr.basic_block):
             self._begin_period()
         return count
 
-    def _subtract(self, first: int, last: int) -> None:
-        if self._predictor and not self.bypassed:
-            self._out[first:last] -= finite(
-                self._predictor.predict(self._tx[first : last + 2 * MARGIN])
-            )
+    def _subtract(self, predictor: Predictor | None, first: int, last: int) -> None:
+        if predictor and not self.bypassed:
+            self._out[first:last] -= finite(predictor.predict(self._tx[first : last + 2 * MARGIN]))
 
-    def _end_period(self) -> None:
-        before, after = (np.mean(np.abs(finite(v)) ** 2) for v in (self._rx, self._out))
-        self._levels = {
-            "cancellation_db": decibels(before) - decibels(after),
-            "residual_db": decibels(after),
-        }
+    def _read_context(self) -> None:
         # As `active_power` does within a period: weighting by energy leaves the gaps out.
         energy = float(np.sum(np.abs(finite(self._tx)) ** 2))
-        # A true prediction removes all its own power, and a false one adds it.
-        predicted = np.mean(np.abs(finite(self._rx - self._out)) ** 2)
-        fits = before - after > predicted / 4 or (predicted == 0 and before > 0)
-        self._trouble = "idle" if not energy else "" if fits else "mismatched"
         self._tx_energy += energy
         if energy:
             self._tx_power += (active_power(self._tx) - self._tx_power) * energy / self._tx_energy
+        self._refused = False
         if self._searching or (self.frozen and self._predictor and not self.recalibrating):
             return
         window = cut_window(self._tx, np.pad(self._rx, MARGIN), MARGIN, self.period)
@@ -138,18 +135,29 @@ class per_sample_subtract(SinkSubscriber, gr.basic_block):
             self._contexts += 1
             self.recalibrating = False
         except NoFilterError as error:
-            self._reason = str(error)
-            if after > 1.1 * before:  # the old context now does harm
-                self._predictor = None
+            self._reason, self._refused = str(error), True
+
+    def _end_period(self) -> None:
+        before, after = (np.mean(np.abs(finite(v)) ** 2) for v in (self._rx, self._out))
+        self._levels = {
+            "cancellation_db": decibels(before) - decibels(after),
+            "residual_db": decibels(after),
+        }
+        # A true prediction removes all its own power, and a false one adds it.
+        predicted = np.mean(np.abs(finite(self._rx - self._out)) ** 2)
+        fits = before - after > predicted / 4 or (predicted == 0 and before > 0)
+        self._trouble = "idle" if not finite(self._tx).any() else "" if fits else "mismatched"
+        if self._refused and after > 1.1 * before:  # the old context now does harm
+            self._predictor = None
 
     def _begin_period(self) -> None:
         self._tx[:MARGIN] = self._tx[self._filled : self._filled + MARGIN]
         self._filled = 0
 
-    def _guarded(self, action: Any, *arguments: int) -> None:
+    def _guarded(self, action: Callable[[], None]) -> None:
         try:
             with np.errstate(all="ignore"):
-                action(*arguments)
+                action()
         except Exception as error:  # one that escaped would end this thread and hang wait()
             self._predictor = None
             self._reason = f"the model failed with {type(error).__name__}: {error}"
