@@ -1,7 +1,6 @@
 """The canceller for buffers: the kernel that the blocks run, with no flowgraph."""
 
 import bisect
-import contextlib
 import functools
 import threading
 from collections import deque
@@ -67,7 +66,7 @@ class Canceller:
         self._declared = [(0, GAP, 0)]  # (rx index, key, samples); the first sets the clock
         self._lost = self._returned = 0  # samples
         self._closed = False
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
     def process(self, tx: ArrayLike, rx: ArrayLike) -> np.ndarray:
         """Takes the next samples of each stream, and returns the output that is ready.
@@ -88,15 +87,15 @@ class Canceller:
 
         Yields (receivers, samples).
         """
-        with self._turn():
-            for queue, pieces in zip(self._tx + self._rx, (*tx, *rx), strict=True):
-                queue.source = iter(pieces)
-            self._closed = moved = True
-            while moved:
-                out = np.empty((len(self._rx), PIECE + FRAME), np.complex64)
+        for queue, pieces in zip(self._tx + self._rx, (*tx, *rx), strict=True):
+            queue.source = iter(pieces)
+        self._closed = moved = True
+        while moved:
+            out = np.empty((len(self._rx), PIECE + FRAME), np.complex64)
+            with self._lock:
                 count, moved = self._step(out, 0)
-                if count:
-                    yield out[:, :count]
+            if count:
+                yield out[:, :count]
 
     def declare_gap(self, lost: int, after: int = 0) -> None:
         """The receiver lost `lost` samples, before the next rx that is given or `after` more.
@@ -162,18 +161,9 @@ class Canceller:
         with self._lock:
             bisect.insort(self._declared, (self._rx[0].given + after, key, samples))
 
-    @contextlib.contextmanager
-    def _turn(self) -> Iterator[None]:
-        with self._lock:
-            try:
-                yield
-            finally:
-                for queue in self._tx + self._rx:
-                    queue.keep()
-
     def _run(self, tx: ArrayLike, rx: ArrayLike, last: bool) -> np.ndarray:
         rows = [*as_rows(tx, "tx", len(self._tx)), *as_rows(rx, "rx", len(self._rx))]
-        with self._turn():
+        with self._lock:
             if self._closed and any(map(len, rows)):
                 raise InputError("flush() has ended these streams; make a new Canceller.")
             for queue, row in zip(self._tx + self._rx, rows, strict=True):
@@ -181,28 +171,37 @@ class Canceller:
             self._closed |= last
             room = self._rx[0].given - self._returned + FRAME
             out, done, moved = np.empty((len(self._rx), room), np.complex64), 0, True
-            while moved:
-                count, moved = self._step(out, done)
-                done += count
+            try:
+                while moved:
+                    count, moved = self._step(out, done)
+                    done += count
+            finally:  # after Ctrl-C too, so that the streams stay in step
+                self._drop_taken()
+                for queue in self._tx + self._rx:
+                    queue.keep()
         # A view would hold on to the room that was not used.
         out = np.ascontiguousarray(out[:, :done]) if 2 * done > room else out[:, :done].copy()
         return out if len(out) > 1 else out[0]
 
     def _step(self, out: np.ndarray, first: int) -> tuple[int, bool]:
         """Returns the samples written, and whether another step could do more."""
-        queues = self._tx + self._rx
-        heads = [queue.head() for queue in queues]
+        heads = [queue.head() for queue in self._tx + self._rx]
         tags = self._rx_tags(min(map(len, heads[len(self._tx) :])))
         ports = [
             (head, self._closed and not len(head), tags if port >= len(self._tx) else [])
             for port, head in enumerate(heads)
         ]
         has_all_tx = not self._closed and all(len(queue) <= 1 for queue in self._tx)
+        has_all = has_all_tx and len(self._rx[0]) <= 1
         count = self._kernel.run(ports, self._rx[0].given if has_all_tx else 0, out, first)
         self._returned += count
-        took = [queue.take_until(self._kernel.taken(port)) for port, queue in enumerate(queues)]
-        exchanged = self._exchange_with_models()
-        return count, not self._kernel.is_finished() and bool(count or any(took) or exchanged)
+        took, exchanged = self._drop_taken(), self._exchange_with_models()
+        moved = exchanged or (not has_all and count + took > 0)
+        return count, moved and not self._kernel.is_finished()
+
+    def _drop_taken(self) -> int:
+        queues = enumerate(self._tx + self._rx)
+        return sum(queue.take_until(self._kernel.taken(port)) for port, queue in queues)
 
     def _rx_tags(self, count: int) -> list[tuple[int, str, Any]]:
         """What was declared of the next `count` samples. A gap is a jump in their time stamps."""

@@ -83,13 +83,13 @@ class PieceQueue:
         self._pieces[0] = np.ascontiguousarray(self._pieces[0], np.complex64)
         return self._pieces[0]
 
-    def take_until(self, index: int) -> bool:
-        """Drops the head's samples before that index of the stream. True if there were any."""
+    def take_until(self, index: int) -> int:
+        """Drops the head's samples before that index of the stream, and returns how many."""
         if count := index - self.taken:
             rest, self.taken = self._pieces.popleft()[count:], index
             if len(rest):
                 self._pieces.appendleft(rest)
-        return count > 0
+        return count
 
     def keep(self) -> None:
         """The caller may reuse its arrays after this."""

@@ -183,6 +183,27 @@ def test_other_threads_run_while_it_works():
     assert any(20_000 < sample < last for sample in seen)
 
 
+def test_the_streams_stay_in_step_after_ctrl_c():
+    class Interrupted:
+        """Python raises it as soon as the kernel returns."""
+
+        def __getattr__(self, name):
+            return getattr(kernel, name)
+
+        def run(self, *arguments):
+            kernel.run(*arguments)
+            raise KeyboardInterrupt
+
+    canceller = Canceller()
+    canceller.process(TX[:100_000], RX[:100_000])
+    kernel, canceller._kernel = canceller._kernel, Interrupted()
+    with pytest.raises(KeyboardInterrupt):
+        canceller.process(TX[100_000:120_000], RX[100_000:120_000])
+    canceller._kernel = kernel
+    out = canceller.flush(TX[120_000:], RX[120_000:])
+    np.testing.assert_array_equal(out, fdsic.cancel(TX, RX)[-len(out) :])
+
+
 def test_it_takes_the_blocks_arguments():
     assert inspect.signature(Canceller) == inspect.signature(fdsic.canceller)
     assert next(iter(inspect.signature(Canceller).parameters)) == "samp_rate"
