@@ -17,6 +17,7 @@ set(estimator_sources
     kernel/basis/tx_level.cc
     kernel/estimator.cc
     kernel/filter/calibrated_filter.cc
+    kernel/filter/echo_bank.cc
     kernel/filter/fir_bank.cc
     kernel/guard/jumps.cc
     kernel/guard/loop_watch.cc

@@ -3,6 +3,7 @@
 import copy
 import functools
 
+from fdsic_core.filters.echoes import AFTER, BEFORE
 from fdsic_core.filters.shape import DEFAULT_SHAPE
 from fdsic_core.filters.window import cut_window
 from fdsic_core.link import Link, power_db, simulate
@@ -33,9 +34,14 @@ def fit(tx, rx, start, length, calibrator=None):
     return (calibrator or fresh()).calibrate(cut_window(tx, rx, start, length))
 
 
+def fit_short(tx, rx, start, length, calibrator=None):
+    """The short filter alone, with no room."""
+    return (calibrator or fresh()).fit_short(cut_window(tx, rx, start, length))[0]
+
+
 def left_db(fitted, tx, target, span=LATE):
-    predicted = fitted.predict(tx[span.start - MARGIN : span.stop + MARGIN])[MARGIN:-MARGIN]
-    return power_db(target[span] - predicted)
+    predicted = fitted.predict(tx[span.start - BEFORE : span.stop + AFTER])[BEFORE:]
+    return power_db(target[span] - predicted[: span.stop - span.start])
 
 
 def depth(fitted, tx, target, span=LATE):

@@ -70,6 +70,9 @@ def read_window(message: Fields) -> Window:
         )
     names = ("tx", "rx", "tx_power", "examples", "stride", "alpha", "start")
     given: Fields = {name: message.get(name) for name in names}
+    given |= {
+        side: message[f"tx_{side}"] for side in ("before", "after") if f"tx_{side}" in message
+    }
     return Window(**given)
 
 
@@ -78,8 +81,11 @@ def read_windows(message: Fields) -> list[Window]:
     whole, powers = read_window(message), message.get("tx_powers", ())
     if len(powers) < 2:
         return [whole]
-    rows = zip(whole.tx.reshape(len(powers), -1), powers, strict=True)
-    return [replace(whole, tx=row, tx_power=float(power)) for row, power in rows]
+    parts = (np.split(part, len(powers)) for part in (whole.tx, whole.before, whole.after))
+    return [
+        replace(whole, tx=tx, before=before, after=after, tx_power=float(power))
+        for tx, before, after, power in zip(*parts, powers, strict=True)
+    ]
 
 
 def filter_fields(paths: Sequence[tuple[Filter, FirBank] | None], automatic: bool) -> Fields:
@@ -93,16 +99,24 @@ def filter_fields(paths: Sequence[tuple[Filter, FirBank] | None], automatic: boo
         "predicted_residual": float(max(f.predicted_residual for f in filters)) + error,
         "expected_error": sum(own_errors) + error if all(own_errors) else 0.0,
         "automatic": automatic,
-        "linear": not any(f.coefficients[2 * f.shape.linear_reach + 1 : -1].any() for f in filters),
+        "linear": not any(
+            f.echoes or f.coefficients[2 * f.shape.linear_reach + 1 : -1].any() for f in filters
+        ),
     }
     own = [path and _path_fields(*path) for path in paths]
     return shared | (own[0] if len(own) == 1 and own[0] else {"paths": own})
 
 
 def _path_fields(filter_: Filter, bank: FirBank) -> Fields:
-    return {
+    fields: Fields = {
         "mixes": bank.mixes.astype(np.complex64).ravel(),
         "taps": bank.taps.astype(np.complex64).ravel(),
         "image": complex(filter_.image),
         "tx_power": float(filter_.tx_power),
     }
+    if filter_.echoes:
+        fields["echoes"] = {
+            name: value.astype(np.complex64).ravel() if np.ndim(value) else value
+            for name, value in vars(filter_.echoes).items()
+        }
+    return fields

@@ -6,7 +6,7 @@ from fdsic_core import model_file
 from fdsic_core.errors import InputError
 from fdsic_core.filters.filter import Calibrator
 
-KINDS = ("prior", "direct")
+KINDS = ("prior", "room", "direct")
 BASELINES = ("linear", "rls-mp", "mp-wl", "bayes", "wl-als")
 SHIPPED = ("default", "direct")
 
@@ -32,7 +32,7 @@ def open_calibrator(model: ModelChoice = None) -> Calibrator:
         names = ", ".join([*SHIPPED, *BASELINES])
         raise InputError(f"The model {model} does not exist. Give a file, or one of: {names}.")
     loaded = model_file.load(model, KINDS)
-    if loaded.kind == "prior":
+    if loaded.kind != "direct":
         from fdsic_core.prior import PriorCalibrator
 
         return PriorCalibrator(loaded)

@@ -1,14 +1,14 @@
-"""Calibrates the paths from several transmitters into one receiver, with a model for each.
+"""Calibrates the paths from several transmitters into one receiver.
 
-What the known filters leave of rx is divided among the transmitters. Each model is then shown rx
-less what the others predict, twice over: the first time, what the division has missed of the others
-still counts as noise.
+One solve finds the echoes of them all. Where that leaves more than noise, each transmitter's own
+model is then shown rx less what the others predict.
 """
 
 import contextlib
 import copy
+import functools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,11 +16,10 @@ import numpy as np
 
 from fdsic_core.calibrators import ModelChoice, open_calibrator
 from fdsic_core.errors import InputError
-from fdsic_core.filters import basis
 from fdsic_core.filters.filter import Calibrator, Filter, NoFilterError
 from fdsic_core.filters.window import Window, estimate_alpha
-from fdsic_core.prior import coordinates, gram, saved
-from fdsic_core.prior.division import Division
+from fdsic_core.prior import blending, coordinates, gram, saved
+from fdsic_core.prior.room_finder import RoomFinder
 
 CERTAIN = 25  # squared standard deviations
 
@@ -37,27 +36,36 @@ class JointCalibrator:
         if len(windows) == 1:
             return [self.paths[0].calibrate(windows[0])]
         self._widen(len(windows))
-        rx = windows[0].rx * windows[0].alpha
+        rx = (windows[0].rx * windows[0].alpha).astype(complex)
+        for window in windows:  # a broken sample of any tx spoils the others' rows too
+            broken = ~(abs(window.tx) <= 1e3 * window.tx_power**0.5)
+            rx[gram.widen(broken, window.margin)[window.margin :][: len(rx)]] = np.nan
+        room = self._room.fit(windows)
         predictions = np.array([_predict(self._known.get(a), w) for a, w in enumerate(windows)])
-        division = Division(windows, rx - predictions.sum(axis=0))
-        rx = np.where(division.usable, rx, np.nan)
+        if room and room.residual < np.mean(abs(rx - predictions.sum(axis=0))[room.rows] ** 2):
+            for a, share in enumerate(room.shares):
+                if share:
+                    predictions[a] = _predict(blending.alone(room, share), windows[a])
 
-        def targets() -> Iterator[tuple[int, Window]]:
-            """Each is formed once the last has been answered."""
-            predictions[:] += division.shares(rx - predictions.sum(axis=0))
-            for a, window in enumerate(windows):
-                yield a, _with_rx(window, rx - predictions.sum(axis=0) + predictions[a])
+        def answer(model: Any, a: int) -> Filter:
+            window = _with_rx(windows[a], rx - predictions.sum(axis=0) + predictions[a])
+            if hasattr(model, "refine"):
+                return model.refine(window, room, a)
+            return model.calibrate(window)
 
-        for a, window in targets():  # on copies, so that no model remembers a window twice
+        # On copies, so that no model remembers a window twice. Until its own model has seen it,
+        # what the room has missed of one transmitter counts as noise for the others.
+        for a in range(0 if room and room.is_plain else len(windows)):
             with contextlib.suppress(NoFilterError):
-                predictions[a] = _predict(copy.deepcopy(self.paths[a]).calibrate(window), window)
+                predictions[a] = _predict(answer(copy.deepcopy(self.paths[a]), a), windows[a])
         refusals = []
-        for a, window in targets():
+        for a, window in enumerate(windows):
             try:
-                self._known[a] = self.paths[a].calibrate(window)
+                self._known[a] = answer(self.paths[a], a)
             except NoFilterError as refusal:
                 refusals.append(refusal)
-                if _has_vanished(_predict(self._known.get(a), window), window):
+                known = _predict(self._known.get(a), window)
+                if _has_vanished(known, rx - predictions.sum(axis=0) + predictions[a]):
                     del self._known[a]
             predictions[a] = _predict(self._known.get(a), window)
         if len(refusals) == len(windows):
@@ -77,6 +85,11 @@ class JointCalibrator:
         for model, known in zip(self._remembering(), row, strict=False):
             model.restore(known, path)
         self._known = {a: _filter_of(known) for a, known in enumerate(row) if known}
+        self._room.restore([known and known.share for known in row])
+
+    @functools.cached_property
+    def _room(self) -> RoomFinder:
+        return copy.copy(getattr(self.paths[0], "room", None)) or RoomFinder()
 
     def _widen(self, transmitters: int) -> None:
         while len(self.paths) < transmitters:
@@ -103,9 +116,10 @@ def load(
 
 
 def _filter_of(known: saved.Known) -> Filter:
-    shape, belief, tx_power, image = known
+    shape, belief, tx_power, image, share = known
     coefficients = coordinates.to_basis(shape) @ belief.theta[0]
-    return Filter(coefficients, tx_power, float(belief.noise[0]), image=image, shape=shape)
+    far = share.far if share else None
+    return Filter(coefficients, tx_power, belief.noise[0], image=image, shape=shape, echoes=far)
 
 
 def _with_rx(window: Window, rx: np.ndarray) -> Window:
@@ -114,21 +128,15 @@ def _with_rx(window: Window, rx: np.ndarray) -> Window:
     return replace(window, rx=(rx / alpha).astype(np.complex64), alpha=alpha)
 
 
-@np.errstate(all="ignore")
 def _predict(f: Filter | None, window: Window) -> np.ndarray:
-    if f is None:
-        return np.zeros(len(window.rx), complex)
-    x = window.with_margin(f.shape.margin).tx / np.float32(f.tx_power**0.5)
-    x[~(abs(x) < 1e3)] = 0  # those rows are not used
-    taps = f.coefficients.astype(np.complex64)
-    signals = basis.signals(x + np.complex64(f.image) * x.conj())
-    return gram.predict(f.shape, signals, taps).astype(complex) + taps[-1]
+    return blending.prediction(f, window) if f else np.zeros(len(window.rx), complex)
 
 
-def _has_vanished(prediction: np.ndarray, window: Window) -> bool:
+def _has_vanished(prediction: np.ndarray, rx: np.ndarray) -> bool:
     """True if, beyond chance, rx holds less than half of it. A silent tx shows nothing."""
-    usable = np.isfinite(window.rx)
-    predicted, rx = (v[usable] - v[usable].mean() for v in (prediction, window.rx * window.alpha))
+    if not (usable := np.isfinite(rx)).any():
+        return False
+    predicted, rx = (v[usable] - v[usable].mean() for v in (prediction, rx))
     energy = np.vdot(predicted, predicted).real
     missing = energy - np.vdot(predicted, rx).real
     return bool(missing > energy / 2 and missing**2 > CERTAIN * energy * np.var(rx) > 0)

@@ -1,7 +1,7 @@
 """A model is one self-contained ONNX file. Its metadata says what it is and proves it intact.
 
 fdsic.version   this format's version
-fdsic.kind      "prior", "direct" or "detector"
+fdsic.kind      "prior", "room", "direct" or "detector"
 fdsic.config    JSON: the configuration that it was trained with, its filter's shape included
 fdsic.training  JSON: steps done, parameters and CPU seconds
 fdsic.weights   JSON: parameter name → initializer name, for fine-tuning

@@ -14,7 +14,7 @@ from fdsic_core.errors import InputError
 
 from fdsic_train.recipe import Recipe, TrainingConfig
 
-KINDS = ("direct", "prior", "detector")
+KINDS = ("direct", "prior", "room", "detector")
 
 
 def kind_module(kind: str) -> ModuleType:

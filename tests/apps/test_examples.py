@@ -10,7 +10,14 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-NAMES = ("simulation", "separate_blocks", "usrp_canceller", "usrp_two_channels", "coupler")
+NAMES = (
+    "simulation",
+    "separate_blocks",
+    "usrp_canceller",
+    "usrp_two_channels",
+    "coupler",
+    "quiet_slots",
+)
 
 # Works the controls as a user would, and prints the canceller's status after each.
 DRIVE_SIMULATION = """
@@ -51,6 +58,23 @@ while min(block.status()["sample"] for block in blocks) < 2_000_000:
 print("figures", *(block.status()["cancellation_db"] for block in blocks))
 graph.stop()
 graph.wait()
+"""
+
+DRIVE_SLOTS = """
+import numpy as np
+from PyQt5 import Qt
+application = Qt.QApplication([])
+from gnuradio import blocks
+from quiet_slots import quiet_slots
+graph, sink = quiet_slots(), blocks.vector_sink_c()
+graph.connect(graph.left, sink)
+graph.start()
+while sink.nitems_read(0) < 2 * graph.period + 30_000:
+    application.processEvents()
+graph.stop()
+graph.wait()
+left = np.array(sink.data()[2 * graph.period + graph.slot :][:16_384])
+print("figures", 10 * np.log10(np.mean(abs(left) ** 2) / graph.radio.link.noise_power))
 """
 
 # Does all that an example does before it starts, and prints what that left its radio with.
@@ -120,6 +144,11 @@ def test_the_coupler_removes_the_transmitters_noise(compiled):
     printed = run(compiled, sys.executable, "-c", DRIVE_COUPLER)
     with_it, without = map(float, re.findall("^figures (.*)", printed, re.M)[0].split())
     assert with_it > without + 12
+
+
+def test_tagged_slots_teach_the_room_under_a_loud_remote_station(compiled):
+    printed = run(compiled, sys.executable, "-c", DRIVE_SLOTS)
+    assert float(re.findall("^figures (.*)", printed, re.M)[0]) < 1
 
 
 def radios_in(printed):

@@ -48,7 +48,8 @@ def test_the_blocks_equal_their_python_twins(start, length, bandwidth, tx_scale,
         actual, expected = window_from_pmt(message), cut_window(tx, rx, start, length)
     assert (actual.start, actual.stride) == (start, expected.stride)
     np.testing.assert_array_equal(actual.examples, expected.examples)
-    np.testing.assert_array_equal(actual.tx, expected.tx)
+    for part in ("before", "tx", "after"):
+        np.testing.assert_array_equal(getattr(actual, part), getattr(expected, part))
     assert actual.tx_power == pytest.approx(expected.tx_power, rel=1e-6)
     assert actual.alpha == pytest.approx(expected.alpha, rel=1e-6)
     finite = np.isfinite(expected.rx)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from fdsic_core import kernel
 from fdsic_core.filters import basis, folding
+from fdsic_core.filters.echoes import Echoes
 from fdsic_core.filters.filter import Filter
 from fdsic_core.filters.shape import DEFAULT_SHAPE
 from fdsic_core.signals.impairments import white_noise
@@ -74,6 +75,18 @@ def test_streams_of_any_lengths(tx_length, rx_length):
     rx = np.zeros(rx_length, np.complex64)
     actual = subtracted(Filter(np.zeros(1), 1.0, 1.0), bank, tx, rx)
     np.testing.assert_allclose(actual, expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("length", [300, 7000])
+def test_the_echoes_match_their_reference(length):
+    rng = np.random.default_rng(5)
+    curves = white_noise(rng, (2, 8)) / 3.0 ** np.arange(8)
+    long = Echoes(white_noise(rng, (2, 640)), curves, white_noise(rng, 8), 0.1j, 0.2 - 0.1j, 0.05)
+    filter_ = Filter(white_noise(rng, DEFAULT_SHAPE.size), 0.04, 1.0, echoes=long)
+    tx = 0.2 * white_noise(rng, length)
+    expected = filter_.predict(tx)
+    actual = subtracted(filter_, folding.exact(filter_), tx, np.zeros_like(tx))
+    assert power_db(actual - expected) - power_db(expected) < -90
 
 
 def test_an_unknown_target_is_refused():

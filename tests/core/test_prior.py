@@ -17,7 +17,7 @@ from fdsic_core.signals import waveforms
 from fdsic_core.signals.impairments import clip, white_noise
 from hypothesis import given
 from hypothesis import strategies as st
-from prior_links import DELAY, depth, fit, fresh, left_db, link
+from prior_links import DELAY, depth, fit, fit_short, fresh, left_db, link
 
 MARGIN = DEFAULT_SHAPE.margin
 
@@ -61,7 +61,7 @@ def test_scale_does_not_matter(tx_exponent, rx_exponent, length):
 
 def test_the_same_window_gives_the_same_filter():
     tx, rx, _ = link()
-    assert np.array_equal(*(fit(tx, rx, 700, 3000).coefficients for _ in range(2)))
+    assert np.array_equal(*(fit(tx, rx, 700, 3000).predict(tx[:2000]) for _ in range(2)))
 
 
 def test_the_heaps_layout_does_not_change_what_is_inferred():
@@ -254,20 +254,20 @@ def test_the_predicted_residual_is_honest(settings, length):
 
 def test_the_gram_matrix_comes_with_long_windows():
     tx, rx, _ = link()
-    fitted = fit(tx, rx, 1000, 2000)
+    fitted = fit_short(tx, rx, 1000, 2000)
     x = tx[1000 - MARGIN : 3000 + MARGIN] / np.sqrt(fitted.tx_power)
     features = DEFAULT_SHAPE.features(x + fitted.image * x.conj())
     assert np.allclose(fitted.gram, features.conj().T @ features / 2000, atol=1e-4)
-    assert fit(tx, rx, 1000, 32).gram is None
+    assert fit_short(tx, rx, 1000, 32).gram is None
 
 
 def test_the_modulators_image_goes_into_the_basis_and_the_receivers_does_not():
     tx, rx, interference = link()
-    fitted = fit(tx, rx, 1000, 8000)
+    fitted = fit_short(tx, rx, 1000, 8000)
     assert 20 * np.log10(abs(fitted.image)) == pytest.approx(-34, abs=1)
     assert depth(fitted, tx, interference) > 55.5
     tx, rx, _ = link(image_db=-90)
-    assert fit(tx, rx + 0.03 * rx.conj(), 1000, 8000).image == 0
+    assert fit_short(tx, rx + 0.03 * rx.conj(), 1000, 8000).image == 0
 
 
 def test_a_long_window_takes_little_memory(monkeypatch):

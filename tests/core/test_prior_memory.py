@@ -11,7 +11,7 @@ from fdsic_core.link import Link, power_db, simulate
 from fdsic_core.prior import policy
 from fdsic_core.signals import waveforms
 from fdsic_core.signals.impairments import fractional_delay
-from prior_links import DELAY, LATE, depth, fit, fresh, left_db, link
+from prior_links import DELAY, LATE, depth, fit, fit_short, fresh, left_db, link
 
 
 @pytest.fixture
@@ -68,7 +68,7 @@ def test_preparing_does_not_change_the_next_filter():
     for start in (1000, 5000, 9000):
         eager.prepare()
         filters = [fit(tx, rx, start, 256, calibrator) for calibrator in (eager, lazy)]
-        assert np.array_equal(*(fitted.coefficients for fitted in filters))
+        assert np.array_equal(*(fitted.predict(tx[:2000]) for fitted in filters))
 
 
 def test_windows_under_a_strong_remote_signal_add_up():
@@ -110,8 +110,8 @@ def test_after_a_step_in_tx_power_a_window_gives_what_a_fresh_start_would(levels
     tx, rx, interference = stepped(*levels_db)
     calibrator = fresh()
     for step in range(0, 10_000 * len(levels_db), 10_000):
-        last = fit(tx, rx, step + 300, 2048, calibrator)
-    anew = fit(tx[step + 252 :], rx[step + 252 :], 48, 2048)
+        last = fit_short(tx, rx, step + 300, 2048, calibrator)
+    anew = fit_short(tx[step + 252 :], rx[step + 252 :], 48, 2048)
     assert last.tx_power == pytest.approx(anew.tx_power, rel=0.1)
     assert depth(last, tx, interference) == pytest.approx(depth(anew, tx, interference), abs=0.3)
 
@@ -120,8 +120,8 @@ def test_after_a_step_in_tx_power_a_window_gives_what_a_fresh_start_would(levels
 def test_the_memory_from_after_a_fall_in_tx_power_is_kept(length):
     tx, rx, interference = stepped(0, -12)
     calibrator = fresh()
-    first = fit(tx, rx, 10_300, 8192, calibrator)
-    second = fit(tx, rx, 20_000, length, calibrator)
+    first = fit_short(tx, rx, 10_300, 8192, calibrator)
+    second = fit_short(tx, rx, 20_000, length, calibrator)
     assert second.tx_power == first.tx_power
     assert depth(second, tx, interference) > depth(first, tx, interference) - 1.6
 
@@ -129,10 +129,19 @@ def test_the_memory_from_after_a_fall_in_tx_power_is_kept(length):
 def test_a_gap_is_no_fall_in_tx_power():
     tx, rx, _ = stepped(0, -25, 0)
     calibrator = fresh()
-    first = fit(tx, rx, 300, 8192, calibrator)
-    second = fit(tx, rx, 10_300, 8192, calibrator)
+    first = fit_short(tx, rx, 300, 8192, calibrator)
+    second = fit_short(tx, rx, 10_300, 8192, calibrator)
     assert second.tx_power == first.tx_power
     assert depth(second, tx, rx) > depth(first, tx, rx) - 0.1
+
+
+@pytest.mark.parametrize("levels_db", [(0, -12), (-6, 0), (0, -25, 0)], ids=str)
+def test_a_step_in_tx_power_leaves_the_whole_filter_near_the_noise(levels_db):
+    tx, rx, interference = stepped(*levels_db)
+    calibrator = fresh()
+    for step in range(0, 10_000 * len(levels_db), 10_000):
+        last = fit(tx, rx, step + 300, 2048, calibrator)
+    assert left_db(last, tx, rx) - power_db((rx - interference)[LATE]) < 0.6
 
 
 def test_forgetting(taught):

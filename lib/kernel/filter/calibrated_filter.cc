@@ -9,7 +9,8 @@ calibrated_filter::calibrated_filter(const filter_design& design)
     : dc(design.dc),
       predicted_residual(design.predicted_residual),
       expected_error(design.expected_error),
-      d_banks(design.paths.begin(), design.paths.end())
+      d_banks(design.paths.begin(), design.paths.end()),
+      d_echoes(design.echoes.begin(), design.echoes.end())
 {
     if (d_banks.empty() || !is_usable(dc) || !std::isfinite(predicted_residual) ||
         !std::isfinite(expected_error))
@@ -18,7 +19,7 @@ calibrated_filter::calibrated_filter(const filter_design& design)
 
 int calibrated_filter::taps() const
 {
-    int count = 0;
+    int count = TAPS * d_echoes.size();
     for (const fir_bank& bank : d_banks)
         count += bank.taps();
     return count;
@@ -43,6 +44,8 @@ void calibrated_filter::predict(const channel_pointers& tx, int count, sample* o
             put(to, i, { y.re[MARGIN + i], y.im[MARGIN + i] });
         });
     }
+    for (const echo_bank& bank : d_echoes)
+        bank.add_prediction(tx[bank.input], count, out);
 }
 
 } // namespace gr::fdsic::kernel

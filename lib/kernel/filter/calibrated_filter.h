@@ -1,6 +1,7 @@
 // One filter from the model.
 #pragma once
 
+#include "kernel/filter/echo_bank.h"
 #include "kernel/filter/fir_bank.h"
 #include "kernel/frame.h"
 
@@ -11,6 +12,7 @@ struct filter_design {
     sample dc;
     double predicted_residual; // the power that it is expected to leave
     double expected_error = 0; // the part of that which is not noise; 0 if unknown
+    std::vector<echo_design> echoes = {};
 };
 
 class calibrated_filter
@@ -19,8 +21,8 @@ public:
     // Throws std::invalid_argument for a design of the wrong shape, or one not finite.
     explicit calibrated_filter(const filter_design& design);
 
-    // Without DC. Each tx is read for MARGIN samples on either side, and `out` has room
-    // for whole tiles.
+    // Without DC, and at most FRAME samples. Each tx is read from BEFORE ahead of them to
+    // AFTER past them, and `out` has room for whole tiles.
     void predict(const channel_pointers& tx, int count, sample* out) const;
     int taps() const;
 
@@ -29,6 +31,7 @@ public:
 
 private:
     std::vector<fir_bank> d_banks;
+    std::vector<echo_bank> d_echoes;
 };
 
 } // namespace gr::fdsic::kernel

@@ -15,6 +15,17 @@ inline path_design read_path(const fields& path, int input)
              number(path, "tx_power") };
 }
 
+inline echo_design read_echoes(const fields& echoes, int input)
+{
+    return { input,
+             field<std::vector<sample>>(echoes, "taps"),
+             field<std::vector<sample>>(echoes, "curves"),
+             field<std::vector<sample>>(echoes, "memory"),
+             sample(number<complex>(echoes, "image")),
+             sample(number<complex>(echoes, "rx_image")),
+             number(echoes, "tx_power") };
+}
+
 inline filter_design read_design(const fields& message, int tx_channels)
 {
     filter_design design{ {},
@@ -27,9 +38,13 @@ inline filter_design read_design(const fields& message, int tx_channels)
         throw std::invalid_argument("it is for " + std::to_string(paths.size()) +
                                     " transmitter(s), not " +
                                     std::to_string(tx_channels));
-    for (int a = 0; a < tx_channels; a++)
-        if (const fields* path = paths[a].as<fields>())
+    for (int a = 0; a < tx_channels; a++) {
+        const fields* path = paths[a].as<fields>();
+        if (path)
             design.paths.push_back(read_path(*path, a));
+        if (path && path->count("echoes"))
+            design.echoes.push_back(read_echoes(field<fields>(*path, "echoes"), a));
+    }
     return design;
 }
 

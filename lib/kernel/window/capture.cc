@@ -6,9 +6,14 @@ namespace {
 // The stride and α̂ are those of the loudest transmitter.
 fields describe(window& w, int64_t id)
 {
-    std::vector<sample> rows = std::move(w.tx[0]);
-    for (size_t a = 1; a < w.tx.size(); a++)
-        rows.insert(rows.end(), w.tx[a].begin(), w.tx[a].end());
+    std::vector<sample> before, rows, after;
+    for (const std::vector<sample>& row : w.tx) {
+        const auto first = row.begin() + WINDOW_BEFORE - MARGIN;
+        const auto last = row.end() - WINDOW_AFTER + MARGIN;
+        before.insert(before.end(), row.begin(), first);
+        rows.insert(rows.end(), first, last);
+        after.insert(after.end(), last, row.end());
+    }
     const auto loudest = std::max_element(w.tx_powers.begin(), w.tx_powers.end());
     fields message{ { "id", id },
                     { "automatic", w.automatic },
@@ -19,6 +24,7 @@ fields describe(window& w, int64_t id)
                     { "tx_powers", w.tx_powers },
                     { "loudest", loudest - w.tx_powers.begin() } };
     message["tx"] = std::move(rows), message["rx"] = std::move(w.rx);
+    message["tx_before"] = std::move(before), message["tx_after"] = std::move(after);
     return message;
 }
 } // namespace

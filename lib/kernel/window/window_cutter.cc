@@ -50,14 +50,29 @@ void window_cutter::mark_break()
         w.breaks.push_back(d_position);
 }
 
-void window_cutter::open(planned_window plan, bool automatic)
+// `tx` is at the present position, and what lies between the history and it is still
+// there.
+void window_cutter::remember(const channel_pointers& tx)
 {
+    const int64_t passed = d_position - std::exchange(d_remembered, d_position);
+    const int64_t fresh = std::min<int64_t>(passed, WINDOW_BEFORE);
+    for (size_t a = 0; a < d_sources.size() && fresh > 0; a++) {
+        auto& history = d_sources[a].history;
+        std::copy(tx[a] - fresh,
+                  tx[a],
+                  std::copy(history.begin() + fresh, history.end(), history.begin()));
+    }
+}
+
+void window_cutter::open(const channel_pointers& tx, planned_window plan, bool automatic)
+{
+    remember(tx);
     window& w = d_open.emplace_back(
         window{ plan, d_next_id++, automatic, {}, {}, {}, { d_last_break } });
     w.rx.reserve(plan.length);
     for (const source& s : d_sources)
         w.tx.emplace_back(s.history.begin(), s.history.end())
-            .reserve(plan.length + 2 * MARGIN);
+            .reserve(WINDOW_BEFORE + plan.length + WINDOW_AFTER);
 }
 
 // An automatic window that straddles the change would teach nothing useful.
@@ -85,7 +100,7 @@ int64_t window_cutter::open_due_windows(const channel_pointers& tx, int64_t coun
     }
     while (!d_requests.empty() && d_requests.begin()->first == d_position) {
         const int64_t length = d_requests.extract(d_requests.begin()).mapped();
-        open({ d_position, length, d_position + length }, false);
+        open(tx, { d_position, length, d_position + length }, false);
     }
     if (d_schedule.next_start() <= d_position) {
         int64_t silent = count;
@@ -94,7 +109,7 @@ int64_t window_cutter::open_due_windows(const channel_pointers& tx, int64_t coun
                          tx[a], tx[a] + silent, [](sample s) { return s != sample{}; }) -
                      tx[a];
         if (silent == 0)
-            open(d_schedule.take(d_position), true);
+            open(tx, d_schedule.take(d_position), true);
         else
             count = silent;
     }
@@ -112,7 +127,7 @@ void window_cutter::collect(const channel_pointers& tx, const sample* rx, int64_
     for (auto w = d_open.begin(); w != d_open.end();) {
         const int64_t length = w->plan.length;
         const int64_t rx_wanted = length - w->rx.size();
-        const int64_t tx_wanted = length + 2 * MARGIN - w->tx[0].size();
+        const int64_t tx_wanted = WINDOW_BEFORE + length + WINDOW_AFTER - w->tx[0].size();
         for (size_t a = 0; a < d_sources.size(); a++)
             w->tx[a].insert(w->tx[a].end(), tx[a], tx[a] + std::min(count, tx_wanted));
         if (rx && rx_wanted > 0) {
@@ -120,6 +135,9 @@ void window_cutter::collect(const channel_pointers& tx, const sample* rx, int64_
             if (count >= rx_wanted)
                 due.emplace(w->plan.due, std::pair(w->id, w->automatic));
         }
+        if (tx_wanted - count <= WINDOW_AFTER - MARGIN && w->tx_powers.empty())
+            for (const source& s : d_sources)
+                w->tx_powers.push_back(s.meter.power());
         if (count < tx_wanted || int64_t(w->rx.size()) < length) {
             ++w;
             continue;
@@ -132,8 +150,6 @@ void window_cutter::collect(const channel_pointers& tx, const sample* rx, int64_
         }
         mark_unusable(w->rx);
         std::for_each(w->tx.begin(), w->tx.end(), mark_unusable);
-        for (const source& s : d_sources)
-            w->tx_powers.push_back(s.meter.power());
         complete.push_back(std::move(*w));
         w = d_open.erase(w);
     }
@@ -150,18 +166,16 @@ void window_cutter::push(channel_pointers tx, const sample* rx, int64_t count)
             block == BLOCK && d_position > MEASURED_IN_FULL && d_position % cycle;
         int64_t n = open_due_windows(
             tx, std::min(count, skips ? cycle - d_position % cycle : block));
-        for (const window& w : d_open)
+        for (const window& w : d_open) {
+            const int beyond = w.tx_powers.empty() ? MARGIN : WINDOW_AFTER;
             n = std::min(
-                { n, block, w.plan.start + w.plan.length + MARGIN - d_position });
+                { n, block, w.plan.start + w.plan.length + beyond - d_position });
+        }
         const bool measured = !d_open.empty() || d_position < MEASURED_IN_FULL ||
                               d_position / BLOCK % MEASURED_EVERY == 0;
-        const int64_t fresh = std::min<int64_t>(n, MARGIN);
-        for (size_t a = 0; a < d_sources.size(); a++) {
-            auto& [history, meter, level, onset] = d_sources[a];
-            if (measured)
-                meter.add(tx[a], n), level.add(tx[a], n), onset.add(tx[a], rx, n);
-            std::copy(history.begin() + fresh, history.end(), history.begin());
-            std::copy_n(tx[a] + n - fresh, fresh, history.end() - fresh);
+        for (size_t a = 0; a < d_sources.size() && measured; a++) {
+            source& s = d_sources[a];
+            s.meter.add(tx[a], n), s.level.add(tx[a], n), s.onset.add(tx[a], rx, n);
         }
         collect(tx, rx, n);
         for (size_t a = 0; a < d_sources.size(); a++)
@@ -171,6 +185,7 @@ void window_cutter::push(channel_pointers tx, const sample* rx, int64_t count)
         if (d_position % BLOCK == 0)
             end_block();
     }
+    remember(tx);
 }
 
 // What was learned at another power, or in a gap, says little about this one.
@@ -192,13 +207,13 @@ void window_cutter::end_block()
 
 void window_cutter::finish(const channel_pointers& tx, int64_t count)
 {
-    sample padded[MAX_CHANNELS][MARGIN]{};
+    sample padded[MAX_CHANNELS][WINDOW_AFTER]{};
     channel_pointers tails{};
     for (size_t a = 0; a < d_sources.size(); a++) {
         std::copy_n(tx[a], std::min<int64_t>(count, MARGIN), padded[a]);
         d_sources[a].meter.add(tails[a] = padded[a], MARGIN);
     }
-    collect(tails, nullptr, MARGIN);
+    collect(tails, nullptr, WINDOW_AFTER);
     d_open.clear();
 }
 

@@ -12,11 +12,14 @@ namespace gr::fdsic::kernel {
 
 constexpr int64_t MAX_WINDOW = 1 << 22;
 
+// The tx samples that a window holds before its own and after them, for the echoes.
+constexpr int WINDOW_BEFORE = 560, WINDOW_AFTER = 112;
+
 struct window {
     planned_window plan;
     long id;
     bool automatic;
-    std::vector<std::vector<sample>> tx; // each has MARGIN more samples at each end
+    std::vector<std::vector<sample>> tx;
     std::vector<sample> rx;
     std::vector<double> tx_powers;
     std::vector<int64_t> breaks;
@@ -57,15 +60,16 @@ public:
 private:
     // What is kept of one tx.
     struct source {
-        std::array<sample, MARGIN> history{};
+        std::array<sample, WINDOW_BEFORE> history{};
         power_meter meter;
         level_watch level;
         onset_watch onset;
     };
 
-    void open(planned_window plan, bool automatic);
+    void open(const channel_pointers& tx, planned_window plan, bool automatic);
     void restart();
     void end_block();
+    void remember(const channel_pointers& tx);
     int64_t open_due_windows(const channel_pointers& tx, int64_t count);
     void collect(const channel_pointers& tx, const sample* rx, int64_t count);
 
@@ -77,7 +81,7 @@ private:
     std::list<window> d_open;
     long d_next_id;
 
-    int64_t d_position = 0, d_last_break = -MARGIN;
+    int64_t d_position = 0, d_remembered = 0, d_last_break = -MARGIN;
     std::vector<source> d_sources;
 };
 

@@ -6,6 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from fdsic_core.filters import basis
+from fdsic_core.filters.echoes import Echoes
 from fdsic_core.filters.shape import DEFAULT_SHAPE, Shape
 from fdsic_core.filters.window import Window
 
@@ -26,6 +27,7 @@ class Filter:
     image: complex = 0j
     shape: Shape = DEFAULT_SHAPE
     expected_error: float = 0.0  # the power of its own error on new tx; 0 if a model cannot say
+    echoes: Echoes | None = None  # the long part, which adds to the short one above
 
     def predict(self, tx: np.ndarray) -> np.ndarray:
         """The interference under aligned tx: (n,) → (n,). The plain reference for the kernel."""
@@ -36,7 +38,7 @@ class Filter:
             taps = self.coefficients[self.shape.taps(branch)]
             first = self.shape.margin - basis.REACH + self.shape.reaches[branch]
             out += np.convolve(signal, taps)[first : first + len(tx)]
-        return out
+        return out + self.echoes.predict(np.asarray(tx, np.complex128)) if self.echoes else out
 
 
 class NoFilterError(Exception):

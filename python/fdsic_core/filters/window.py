@@ -5,10 +5,11 @@ do this work; a test pins them to these functions.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from fdsic_core.filters.echoes import AFTER, BEFORE
 from fdsic_core.filters.shape import DEFAULT_SHAPE
 
 MAX_EXAMPLES = 128
@@ -32,6 +33,9 @@ class Window:
     stride: int
     alpha: complex
     start: int = 0  # the index of rx[0] in the stream
+    # More of tx on each side, for echoes beyond the margin. What is missing is taken for zero.
+    before: np.ndarray = field(default_factory=lambda: np.zeros(0, np.complex64))
+    after: np.ndarray = field(default_factory=lambda: np.zeros(0, np.complex64))
 
     @property
     def margin(self) -> int:
@@ -41,7 +45,22 @@ class Window:
         """The same window, for a filter that reads `margin` samples of tx on each side."""
         if (spare := self.margin - margin) < 0:
             raise ValueError(f"the filter needs a margin of {margin}; the window has {self.margin}")
-        return replace(self, tx=self.tx[spare : len(self.tx) - spare])
+        early, tx, late = np.split(self.tx, [spare, len(self.tx) - spare])
+        before, after = np.concatenate([self.before, early]), np.concatenate([late, self.after])
+        return replace(self, tx=tx, before=before, after=after)
+
+    def tx_around(self, start: int, stop: int) -> np.ndarray:
+        """All of tx that can echo in rx[start:stop], from BEFORE ahead to AFTER past it."""
+        first, last = start + self.margin - BEFORE, stop + self.margin + AFTER
+        places = ((self.before, len(self.before)), (self.tx, 0), (self.after, -len(self.tx)))
+        return np.sum([_span(part, first + shift, last + shift) for part, shift in places], axis=0)
+
+
+def _span(signal: np.ndarray, first: int, last: int) -> np.ndarray:
+    """signal[first:last], with zeros beyond its ends."""
+    span, inside = np.zeros(last - first, signal.dtype), signal[max(first, 0) : max(last, 0)]
+    span[max(-first, 0) :][: len(inside)] = inside
+    return span
 
 
 def active_power(tx: np.ndarray) -> float:
@@ -108,10 +127,11 @@ def cut_window(
 ) -> Window:
     """The window that the C++ front end cuts from already aligned streams."""
     first, last = start - margin, start + length + margin
-    span = np.pad(tx[max(first, 0) : last], (max(-first, 0), max(last - len(tx), 0)))
-    tx_power = active_power(tx[:last])
+    span, tx_power = _span(tx, first, last), active_power(tx[:last])
     stride = choose_stride(span, bandwidth)
     examples = choose_examples(length, stride)
     received = rx[start : start + length]
     alpha = estimate_alpha(span[examples + margin], received[examples], tx_power)
-    return Window(span, received / alpha, tx_power, examples, stride, alpha, start)
+    before = _span(tx, min(start - BEFORE, first), first)
+    after = _span(tx, last, max(start + length + AFTER, last))
+    return Window(span, received / alpha, tx_power, examples, stride, alpha, start, before, after)

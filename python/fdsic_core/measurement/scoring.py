@@ -11,6 +11,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fdsic_core.errors import InputError
+from fdsic_core.filters.echoes import BEFORE
 from fdsic_core.filters.filter import Calibrator, Filter, NoFilterError
 from fdsic_core.filters.window import cut_window, estimate_alpha
 from fdsic_core.measurement.power import cancellation_db, cancellation_from_powers_db
@@ -44,8 +45,9 @@ def score(cancel: Canceller, tx: np.ndarray, rx: np.ndarray, length: int | None)
 
 
 def residual(fitted: Filter, tx: np.ndarray, rx: np.ndarray) -> np.ndarray:
-    span, margin = scored(len(rx)), fitted.shape.margin
-    return rx[span] - fitted.predict(tx[span.start - margin :])[margin:-EDGE]
+    span = scored(len(rx))
+    history = min(BEFORE, span.start)
+    return rx[span] - fitted.predict(tx[span.start - history :])[history:-EDGE]
 
 
 def cold(calibrator: Calibrator) -> Canceller:

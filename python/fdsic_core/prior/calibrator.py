@@ -13,10 +13,23 @@ import numpy as np
 
 from fdsic_core import buffers, model_file
 from fdsic_core.errors import InputError
+from fdsic_core.filters.echoes import Echoes
 from fdsic_core.filters.filter import Filter, NoFilterError
 from fdsic_core.filters.shape import Shape
 from fdsic_core.filters.window import Window, active_power
-from fdsic_core.prior import checks, encoding, gram, image, memory, policy, rounds, saved, screening
+from fdsic_core.prior import (
+    blending,
+    checks,
+    encoding,
+    gram,
+    image,
+    memory,
+    policy,
+    room_finder,
+    rounds,
+    saved,
+    screening,
+)
 from fdsic_core.prior import coordinates as co
 from fdsic_core.prior.atoms import Atoms
 from fdsic_core.prior.context import Context, make_context
@@ -46,23 +59,37 @@ class PriorCalibrator:
     """Calibrates one radio. Each window starts from what the earlier ones taught."""
 
     def __init__(self, model: model_file.Model | str | os.PathLike[str] = "default") -> None:
+        """`model` is of the `prior` or the `room` kind. The other is the shipped one."""
         if not isinstance(model, model_file.Model):
-            model = model_file.load(model, "prior")
-        self._network = _open_network(model)
+            model = model_file.load(model, ("prior", "room"))
+        is_room = model.kind == "room"
+        self.room = room_finder.RoomFinder(model if is_room else None)
+        self._network = _open_network(
+            model_file.load(model_file.SHIPPED / "default.onnx") if is_room else model
+        )
         self.shape = self._network.atoms.shape
         self.forget()
 
+    def __copy__(self) -> "PriorCalibrator":
+        twin = object.__new__(type(self))  # memories are replaced, never changed in place
+        vars(twin).update(vars(self), room=copy.copy(self.room))
+        return twin
+
     def __deepcopy__(self, _: object) -> "PriorCalibrator":
-        return copy.copy(self)  # its memory is replaced, never changed in place
+        return copy.copy(self)
 
     def forget(self) -> None:
         # The posterior is formed only when it is needed, so that no filter waits for it.
         self._belief: Callable[[], memory.Belief] | None = None
         self._tx_power, self._image = 0.0, image.Image()
+        self._share: room_finder.Share | None = None
+        self._unseen: tuple[Window, Echoes | None] | None = None
+        self.room.restore([])
 
     @np.errstate(all="ignore")
     def prepare(self) -> None:
         """Do now what the next window would have to wait for."""
+        self._catch_up()
         if belief := self._belief:
             with contextlib.suppress(np.linalg.LinAlgError):
                 belief()
@@ -76,20 +103,57 @@ class PriorCalibrator:
         self.restore(saved.read(path, 1, 1)[0][0], path)
 
     def known(self) -> saved.Known | None:
+        self._catch_up()
         if self._belief is None:
             return None
-        return saved.Known(self.shape, self._belief(), self._tx_power, self._image.gain)
+        return saved.Known(
+            self.shape, self._belief(), self._tx_power, self._image.gain, self._share
+        )
 
     def restore(self, known: saved.Known | None, path: str | os.PathLike[str]) -> None:
+        self.forget()
         if known is None:
-            return self.forget()
-        shape, belief, tx_power, gain = known
+            return
+        shape, belief, tx_power, gain, self._share = known
+        self.room.restore([self._share])
         if shape != self.shape:
             raise InputError(f"{path} holds a filter of {shape}, but the model has {self.shape}.")
         self._belief, self._tx_power, self._image = lambda: belief, tx_power, image.Image(gain)
 
     @np.errstate(all="ignore")  # a result that is not finite is refused, in words
     def calibrate(self, window: Window) -> Filter:
+        return self.refine(window, self.room.fit([window]), 0)
+
+    @np.errstate(all="ignore")
+    def refine(self, window: Window, room: room_finder.Fit | None, index: int) -> Filter:
+        """The filter for one of a room's transmitters. `window` holds none of the others."""
+        self._catch_up()
+        if not room or not (share := room.shares[index]):
+            self._share = None
+            return self.fit_short(window)[0]
+        self._share = share
+        if (
+            room.is_plain
+            and len(window.rx) < blending.LONG
+            and (room.remembers or not self._belief)
+        ):
+            self._unseen = window, share.far  # the short filter could add nothing now
+            return blending.alone(room, share)
+        try:
+            short, leverage = self.fit_short(blending.without(window, share.far))
+        except NoFilterError:
+            return blending.alone(room, share)
+        return blending.blend(short, leverage, room, share, window)
+
+    def _catch_up(self) -> None:
+        unseen, self._unseen = self._unseen, None
+        if unseen:
+            with contextlib.suppress(NoFilterError):
+                self.fit_short(blending.without(*unseen))
+
+    @np.errstate(all="ignore")
+    def fit_short(self, window: Window) -> tuple[Filter, float]:
+        """The short filter, and the degrees of freedom that it took from each sample."""
         window = window.with_margin(self.shape.margin)
         tx_power, belief = self._recall(window)
         screen = functools.partial(screening.screen, self.shape, window, tx_power)
@@ -106,9 +170,15 @@ class PriorCalibrator:
 
         estimate, unit = fit.estimate, complex(fit.unit[0])
         residual = abs(unit) ** 2 * math.exp(estimate.log_residual[0])
+        samples, misfit = fit.context.data.samples[0], math.exp(estimate.log_misfit[0])
+        leverage = float(estimate.solution.learned.sum() / samples)
+        if old := fit.old:  # the window also corrects the memory's own error
+            remembered = old.noise[0] * old.precision[0, self.shape.centre, self.shape.centre].real
+            leverage += self.shape.size / 4 / (samples + remembered)
+            misfit = min(misfit, leverage * math.exp(estimate.log_residual[0]))
         long = screened.count >= checks.LONG and screened.is_gram
         theta = checks.limit_overdrive(self.shape, estimate)
-        return Filter(
+        short = Filter(
             coefficients=unit * (co.to_basis(self.shape) @ theta),
             tx_power=tx_power,
             predicted_residual=residual + screened.burst_power * abs(screened.unit) ** 2,
@@ -116,8 +186,9 @@ class PriorCalibrator:
             noise_power=min(abs(unit) ** 2 * math.exp(estimate.log_noise[0]), residual),
             image=mirror.gain,
             shape=self.shape,
-            expected_error=min(abs(unit) ** 2 * math.exp(estimate.log_misfit[0]), residual),
+            expected_error=min(abs(unit) ** 2 * misfit, residual),
         )
+        return short, leverage
 
     def _recall(self, window: Window) -> tuple[float, memory.Belief | None]:
         """The power to build the basis on, and the memory if it can share that basis."""

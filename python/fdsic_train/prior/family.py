@@ -58,7 +58,7 @@ class Radio:
 
 def draw_radio(draws: Draws, samples: int) -> Radio:
     bandwidth = draws.ratio(0.04, 0.9) if draws.chance(0.35) else draws.between(0.12, 0.8)
-    return _draw_hardware(draws, _waveform(draws, samples, bandwidth), bandwidth)
+    return _draw_hardware(draws, waveform(draws, samples, bandwidth), bandwidth)
 
 
 def change(draws: Draws, radio: Radio, steady: bool = False) -> Radio:
@@ -71,14 +71,14 @@ def change(draws: Draws, radio: Radio, steady: bool = False) -> Radio:
     f = _frequencies(len(radio.tx))
     channel, radiated = radio.channel, radio.radiated
     if what == "channel":
-        channel = _unit_gain(_channel(draws, f), radiated) * draws.level(-10, 10)
+        channel = _unit_gain(near_channel(draws, f), radiated) * draws.level(-10, 10)
     if what == "echo":
         size = draws.level(-65, -15)
         for _ in range(draws.rng.integers(1, 4)):
             delay = draws.between(-1, 6) if draws.chance(0.8) else draws.between(0, 28)
             channel = channel + size * draws.gain() * _delay(f, delay) * abs(channel).mean()
     if what == "amplifier":
-        other = fft.fft(_amplifier(draws, radio.tx, radio.bandwidth))
+        other = fft.fft(amplifier(draws, radio.tx, radio.bandwidth))
         radiated = radiated + draws.level(-25, 0) * (other - radiated)
     if what == "gain" or (what != "nothing" and draws.chance(0.5)):
         size = 1.0 if draws.chance(0.5) else draws.level(-60, 0)
@@ -136,8 +136,8 @@ def _neighbour(draws: Draws, radio: Radio) -> np.ndarray:
 
 
 def _draw_hardware(draws: Draws, tx: np.ndarray, bandwidth: float) -> Radio:
-    radiated = fft.fft(_amplifier(draws, tx, bandwidth))
-    channel = _unit_gain(_channel(draws, _frequencies(len(tx))), radiated)
+    radiated = fft.fft(amplifier(draws, tx, bandwidth))
+    channel = _unit_gain(near_channel(draws, _frequencies(len(tx))), radiated)
     dc = {"none": 0j, "usual": draws.gain(-50, -3), "strong": draws.gain(-5, 25)}
     noise = {"quiet": (-75, -55), "usual": (-56, -28), "remote": (-30, -6), "loud": (-8, 10)}
     noise["swamped"] = (-8, 24)
@@ -155,7 +155,7 @@ def _draw_hardware(draws: Draws, tx: np.ndarray, bandwidth: float) -> Radio:
     )
 
 
-def _waveform(draws: Draws, n: int, bandwidth: float) -> np.ndarray:
+def waveform(draws: Draws, n: int, bandwidth: float) -> np.ndarray:
     rng, f = draws.rng, _frequencies(n)
     kind = draws.pick(gaussian=45, carriers=22, ofdm=15, qpsk=15, multitone=3)
     if kind == "ofdm":
@@ -191,7 +191,7 @@ def _waveform(draws: Draws, n: int, bandwidth: float) -> np.ndarray:
     return x * draws.level(*spread[draws.pick(close=78, off=17, backed_off=5)])
 
 
-def _amplifier(draws: Draws, tx: np.ndarray, bandwidth: float) -> np.ndarray:
+def amplifier(draws: Draws, tx: np.ndarray, bandwidth: float) -> np.ndarray:
     """The modulator and the amplifier. A few run at the sample rate, as other simulators do."""
     factor = 1 if draws.chance(0.15) else 3 if bandwidth > 0.55 else 2
     x = impairments.upsample(tx, factor)
@@ -245,7 +245,7 @@ def _amplifier(draws: Draws, tx: np.ndarray, bandwidth: float) -> np.ndarray:
     return impairments.downsample(y, factor)
 
 
-def _channel(draws: Draws, f: np.ndarray) -> np.ndarray:
+def near_channel(draws: Draws, f: np.ndarray) -> np.ndarray:
     rng, n = draws.rng, len(f)
     response = np.ones(n, np.complex64)
     surroundings = draws.pick(cable=32, room=60, crowded=8)
