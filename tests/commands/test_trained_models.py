@@ -66,7 +66,7 @@ def test_a_model_carries_its_filters_shape_into_the_flowgraph(cancel, tmp_path):
     assert cancel(model) > 45
 
     made, calibrator = link.simulate(link.Link(), 2000), PriorCalibrator(model)
-    assert calibrator.calibrate(cut_window(made.tx, made.rx[137:], 100, 500)).shape == shape
+    assert calibrator.fit_short(cut_window(made.tx, made.rx[137:], 100, 500))[0].shape == shape
     calibrator.save(saved)
     PriorCalibrator(model).load(saved)
     with pytest.raises(InputError, match=r"linear_reach=12.* the model has .*linear_reach=32"):

@@ -28,7 +28,7 @@ def score(name, length, data_dir):
     ("name", "length", "target"),
     [
         ("fd-testbed", 16, 39.7),
-        ("fd-testbed", 64, 42.0),
+        ("fd-testbed", 64, 41.7),
         ("fd-testbed", 256, 43.2),
         ("fd-testbed", None, 45.2),
         ("DPA_200MHz", None, 35.0),

@@ -56,7 +56,7 @@ def test_what_is_not_a_file_is_explained(tmp_path):
     ("metadata", "reason"),
     [
         ({"version": "2"}, "Upgrade"),
-        ({"kind": "detector"}, "'detector' model, but this needs a 'prior' or 'direct'"),
+        ({"kind": "detector"}, "'detector' model, but this needs a 'prior' or 'room' or 'direct'"),
         ({"config": "{"}, "damaged"),
         ({"config": json.dumps({"taps": 14})}, "no usable setting"),
         ({"golden": "AAAA"}, "damaged"),
