@@ -29,6 +29,9 @@ _FIRST_DB = np.r_[
     (-24, -34, -42, -48, -54, -60, -66, -44, -44, -52, -60, -66),
 ]
 FIRST_VARIANCES = np.repeat(10 ** (_FIRST_DB / 10) / 2, 2).reshape(-1, 4)
+# Factors that cancel each other would fit as well as small ones, and then run away. So a radio's
+# variances stay within this factor of the first, and an echo's within these shares of rx's power.
+WIDEST_RADIO, WIDEST_ECHO = 12, (0.15, 0.15, 0.015, 0.015)
 
 
 class Answer(NamedTuple):
@@ -61,7 +64,7 @@ def search(scene: Scene, read: Callable[[dict[str, np.ndarray]], Answer]) -> Res
     worthwhile = min(0.012 + 6 / state.samples, 0.06)
     while state.rounds < MOST_ROUNDS:
         result = state.answer(answer := read(state.ask()))
-        if state.rounds == 1:
+        if state.rounds == 1 or (state.rounds < 4 and answer.outlook[2] > math.log(worthwhile)):
             continue
         # The solve was linearised, so the filter may miss by more than its residual shows.
         heard = scene.heard(result.room, result.paths).sum(0)[scene.rows] + result.room.receiver[1]
@@ -85,6 +88,9 @@ class Search:
         self.scene, self.samples, self._facts = scene, len(scene.rx), scene.describe()
         self._roles = np.r_[0, np.tile(np.arange(1, ECHO), len(scene.sources))]
         self._owners = np.r_[-1, np.repeat(np.arange(len(scene.sources)), ECHO - 1)]
+        self._radio_ceilings = WIDEST_RADIO * FIRST_VARIANCES[self._roles]
+        self._radio_ceilings[0] = 1e3  # a receiver's DC may be of any size
+        self._echo_ceilings = np.outer(np.exp(-self._facts[:, 1]), WIDEST_ECHO)
         self._envelope = abs(scene.rx - scene.rx.mean()) ** 2 + 1e-9
         self._envelope /= self._envelope.mean()
         self.rounds, self.error, self.residual_power = 0, math.inf, math.inf
@@ -196,8 +202,10 @@ class Search:
         anchor = np.vstack(
             [FIRST_VARIANCES[self._roles], np.outer(strength, (0.5, 0.5, 0.01, 0.01))]
         )
-        # MacKay's update of each variance, by pairs and alone; and its usual value.
-        updates = np.log(np.stack([pooled.repeat(2, axis=1), energy / count, anchor], -1) + 1e-30)
+        # MacKay's update of each variance, by pairs and alone; its usual value; and its ceiling.
+        ceiling = np.vstack([self._radio_ceilings, self._echo_ceilings[room.source]])
+        updates = np.stack([pooled.repeat(2, axis=1), energy / count, anchor, ceiling], -1)
+        updates = np.log(updates + 1e-30)
         unit, sharpness = np.sqrt(anchor), alone / np.sqrt(alone_variance)
         parts = np.stack(
             [

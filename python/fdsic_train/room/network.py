@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from fdsic_train.transformer import Transformer, mlp
 
 OUTPUTS = 4 * 4 + 3  # four for each part of a token, and the outlook
-WIDEST = 2.5  # the log of the most that a radio's variance may exceed its usual one
 PADDING = -2  # the owner of a token that only fills a batch
 
 
@@ -54,12 +53,10 @@ class RoomNetwork(nn.Module):
                 )
             out = out + self.head(self.transformer.norm(tokens))
         level, apart, anchored, mean, outlook = out.split([4, 4, 4, 4, 3], -1)
-        pooled, own, usual = updates.unbind(-1)
+        pooled, own, usual, ceiling = updates.unbind(-1)
         log_variance = (
             pooled + apart * (own - pooled) + torch.sigmoid(2 * anchored - 1) * (usual - pooled)
         ) + 3 * level
-        # A radio's factors multiply the echoes, so large ones could cancel each other and run away.
-        ceiling = torch.where(((role > 0) & (role < ECHO))[..., None], usual + WIDEST, 8)
         log_variance = ceiling - nn.functional.softplus(2 * (ceiling - log_variance)) / 2
         mean = self.mean_units[role] * mean * (0.2 + mean.abs())
         return log_variance.clamp(min=-34), mean, outlook[:, 0]
