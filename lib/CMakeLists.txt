@@ -60,7 +60,7 @@ add_library(fdsic-kernel SHARED ${estimator_sources}
     kernel/worker_pool.cc)
 # Their sums and selections are vectorised by the compiler. NaN and Inf still behave.
 set_source_files_properties(${estimator_sources} PROPERTIES COMPILE_OPTIONS
-    "-fassociative-math;-fno-signed-zeros;-fno-trapping-math")
+    "-fassociative-math;-fno-signed-zeros;-fno-trapping-math;$<$<CXX_COMPILER_ID:GNU>:-fvariable-expansion-in-unroller>")
 add_subdirectory(kernel/sync)
 target_include_directories(fdsic-kernel PUBLIC
     "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR};${PROJECT_SOURCE_DIR}/include>")

@@ -3,6 +3,7 @@
 
 #include "kernel/simd.h"
 #include <algorithm>
+#include <cstdint>
 #include <cstring>
 
 namespace gr::fdsic::kernel {
@@ -62,8 +63,12 @@ struct pack {
 
     static pack all(sample z)
     {
-        const float re = z.real(), im = z.imag();
-        return { floats{ re, im, re, im, re, im, re, im } };
+        // As one 64-bit value. GCC would put eight floats together again in each step of
+        // a loop.
+        using words [[gnu::vector_size(32)]] = uint64_t;
+        uint64_t word;
+        std::memcpy(&word, &z, sizeof word);
+        return { reinterpret_cast<floats>(words{} + word) };
     }
     // With fewer than SIZE numbers, the rest are zero.
     static pack at(const sample* p, int i, int count = SIZE)
@@ -87,6 +92,9 @@ struct pack {
     pack operator*(const pack& b) const { return { v * b.re() + swapped() * b.im() }; }
     pack times_conj(const pack& b) const { return { v * b.re() - swapped() * b.im() }; }
     pack times_j() const { return { swapped() * SIGNS }; }
+
+    // Each number's power, twice over.
+    floats norms() const { return v * v + swapped() * swapped(); }
 
     sample total() const
     {
@@ -175,6 +183,7 @@ template <typename Step>
 void pack_loop(int count, Step step)
 {
     const int whole = count / pack::SIZE * pack::SIZE;
+#pragma GCC unroll 2
     for (int i = 0; i < whole; i += pack::SIZE)
         step(i, pack::SIZE);
     if (whole < count)
@@ -215,6 +224,19 @@ inline float energy(const sample* x, int count)
         return std::array{ f[i] * f[i], f[count + i] * f[count + i] };
     });
     return first + second;
+}
+
+// The highest power.
+inline float peak_power(const sample* x, int count)
+{
+    return vectorised([=] {
+        pack::floats most{};
+        pack_loop(count, [&](int i, int n) {
+            const pack::floats power = pack::at(x, i, n).norms();
+            most = most > power ? most : power;
+        });
+        return std::max({ most[0], most[2], most[4], most[6] });
+    });
 }
 
 // Σ a·conj(b)

@@ -7,6 +7,28 @@ namespace {
 constexpr float INTERPOLATOR[] = { 0.6332f, -0.2022f, 0.1111f, -0.0693f,
                                    0.0446f, -0.0283f, 0.0172f, -0.0095f };
 
+// Eight outputs at a time. What they read ahead, the next eight would read behind, so
+// each load serves both.
+void interpolate(const float* x, int count, float* half)
+{
+    constexpr int N = std::size(INTERPOLATOR);
+    static_assert(sizeof(pack::floats) == N * sizeof(float));
+    vectorised([=] {
+        pack::floats behind{};
+        for (int i = -N; i < count; i += N) {
+            pack::floats sum{}, next{}, values;
+#pragma GCC unroll 8
+            for (int k = 0; k < N; k++) {
+                std::memcpy(&values, x + i + k + 1, sizeof values);
+                sum += values * INTERPOLATOR[k], next += values * INTERPOLATOR[N - 1 - k];
+            }
+            sum += behind, behind = next;
+            if (i >= 0)
+                std::memcpy(half + i, &sum, sizeof sum);
+        }
+    });
+}
+
 // Bounded, so a peak that was never seen cannot explode; and odd powers of the amplitude
 // count too, which real amplifiers need at low levels.
 template <typename T>
@@ -106,15 +128,8 @@ void amplifier_input::load(
         fill_phasor(gains, count + 2 * REACH, gain, image.turn);
         each(count + 2 * REACH, [=, g = &gains[0]](int i) { store(i, at(g, i)); });
     }
-    for (const auto& [from, to] :
-         { std::pair(+d_x.re, +d_half.re), { d_x.im, d_half.im } })
-        each(count, [x = from + REACH, half = to](int i) {
-            float sum = 0;
-#pragma GCC unroll 8
-            for (int k = 0; k < int(std::size(INTERPOLATOR)); k++)
-                sum += (x[i - k] + x[i + k + 1]) * INTERPOLATOR[k];
-            half[i] = sum;
-        });
+    interpolate(d_x.re + REACH, count, d_half.re),
+        interpolate(d_x.im + REACH, count, d_half.im);
     each(count, [this](int i) { d_half_t[i] = envelope(d_half[i].norm()); });
 }
 

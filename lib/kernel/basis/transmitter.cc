@@ -147,21 +147,9 @@ float transmitter::energy_at(int first, int count) const
     return energy(samples() + first, count) * d_level.scale() * d_level.scale();
 }
 
-bool transmitter::exceeds(float peak) const
-{
-    return sums(
-               d_count,
-               [x = samples() + END - d_count, bar = peak * d_level.unit_power()](int i) {
-                   return std::array{ at(x, i).norm() > bar ? 1.0f : 0.0f };
-               })[0] > 0;
-}
-
 float transmitter::peak(int count) const
 {
-    float most = 0;
-    for (int i = END - count; i < END; i++)
-        most = std::max(most, std::norm(samples()[i]));
-    return most * d_level.scale() * d_level.scale();
+    return peak_power(samples() + END - count, count) * d_level.scale() * d_level.scale();
 }
 
 // The new part is tx's projection on its difference from the earlier signal. This is 1/2

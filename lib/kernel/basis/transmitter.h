@@ -86,8 +86,9 @@ public:
     bool has_dc() const;
     // Over `count` samples from an index, in unit powers.
     float energy_at(int first, int count) const;
-    bool exceeds(float peak) const;
+    // Over the last `count` samples, or over the frame.
     float peak(int count) const;
+    float peak() const { return peak(d_count); }
 
     // The new part is all of tx, unless tx repeats in part.
     bool is_partly_repeated() const { return d_repeated; }

@@ -8,7 +8,7 @@ constexpr double WORSE = 4;         // times that of the proved state
 constexpr double LARGE_STEP = 0.05; // squared: the tiles before it no longer fit
 // In frames: between lessons when nothing moves and when something does, and between
 // trials of the proved state.
-constexpr int STILL_GAP = 32, MOVING_GAP = 4, TRIAL_GAP = 16;
+constexpr int STILL_GAP = 32, MOVING_GAP = 8, TRIAL_GAP = 16;
 constexpr int HOPELESS = 16 * FRAME; // samples: longer than align takes to notice a slip
 constexpr int PAUSE = 1 << 16;       // samples
 // In samples: between two proved states, at most, and after which one is out of date.

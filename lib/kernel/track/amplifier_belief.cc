@@ -99,7 +99,7 @@ bool amplifier_belief::is_due(const transmitter& tx, double floor, bool risen)
                          ? std::min<int>(d_lessons / EAGER_LESSONS, LONGEST_WAIT)
                          : LONGEST_WAIT;
     d_wanted = d_wanted || risen || d_elapsed >= wait * FRAME ||
-               tx.exceeds(NEAR_THE_PEAK * d_peak);
+               tx.peak() > (wait == LONGEST_WAIT ? 1 : NEAR_THE_PEAK) * d_peak;
     return d_wanted && tx.is_active();
 }
 
