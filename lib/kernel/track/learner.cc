@@ -300,7 +300,7 @@ void learner::note_progress(const evidence& frame,
     const double spare = independent - std::min(2.0 * parameters, independent / 2);
     if (!(spare * std::log(before / after) > CERTAIN + parameters))
         return;
-    d_revised |= before > 2 * after, d_progressed |= before > PROGRESS * after;
+    d_revised = true, d_progressed |= before > PROGRESS * after;
 }
 
 double learner::gain_error(const channel& state) const
