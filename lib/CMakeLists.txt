@@ -39,6 +39,7 @@ set(estimator_sources
     kernel/track/learner.cc
     kernel/track/local_gains.cc
     kernel/track/normal_equations.cc
+    kernel/track/phase_noise.cc
     kernel/track/phase_smoother.cc
     kernel/track/sparse_solve.cc
     kernel/track/still_taps.cc

@@ -31,7 +31,8 @@ receiver::receiver(const settings& given, double rate_hz)
             given.keep_moving ? STILL_SECONDS * given.samp_rate : 0),
       learning(given.tx_channels, rate_hz),
       d_kept_tx(given.keep_tx),
-      d_supervisor(frame_length(rate_hz))
+      d_supervisor(frame_length(rate_hz)),
+      d_phase_noise(given.tx_channels)
 {
 }
 
@@ -95,36 +96,27 @@ void receiver::predict(const frame_context& c)
 
 void receiver::remove_phase_noise(const frame_context& c, bool measure)
 {
-    const bool fits = state.is_known() && !d_frame.whole().misfit;
-    if (fits && measure &&
-        (++d_learnt_frames <= 32 || d_smoother.is_undecided() ||
-         d_learnt_frames % (d_smoother.is_on() ? 8 : 16) == 0)) {
-        const bool repeats = any_repeats(c.tx);
-        if (repeats)
-            c.tx[0].new_samples(d_scratch.data());
-        const bool was_on = d_smoother.is_on();
-        d_smoother.measure(d_frame.rx,
-                           d_frame.dc,
-                           d_frame.residual,
-                           repeats ? d_scratch.data() : nullptr,
-                           c.count);
-        // So far it has been taken for motion. What does move will be found again.
-        if (d_smoother.is_on() && !was_on && !std::exchange(d_had_phase_noise, true))
-            state.stop();
-    }
-    if ((d_smoothed = fits && c.active && d_smoother.is_on()))
-        d_smoother.remove(
-            d_frame.rx, d_frame.dc, d_frame.residual, c.count, learning.bandwidth());
+    d_smoothed = state.is_known() && !d_frame.whole().misfit && c.active &&
+                 d_phase_noise.remove(state,
+                                      c.tx,
+                                      d_frame.prediction,
+                                      d_frame.residual,
+                                      c.count,
+                                      learning.bandwidth(),
+                                      measure);
+    // So far it has been taken for motion. What does move will be found again.
+    if (d_smoothed && !std::exchange(d_had_phase_noise, true))
+        state.stop();
 }
 
 // A kept tx is modelled, so that it is no noise to the rest, and then put back.
 void receiver::restore_kept(const frame_context& c)
 {
-    static const branch_spectra silence{ spectrum(BINS), spectrum(BINS) };
+    static const spectrum silence(BINS);
     channel_pointers samples = samples_of(c.tx, c.count);
     sent_spectra sent = spectra_of(c.tx);
     for (const int a : d_kept_tx)
-        samples[a] = &silence[0][END - c.count], sent[a] = &silence;
+        samples[a] = &silence[END - c.count], sent[a] = nullptr;
 
     sample* removed = d_scratch.data();
     if (d_fixed)
@@ -172,12 +164,12 @@ void receiver::listen(const frame_context& c, const sample* rx, sample* out)
     if (d_smoothed) {
         residual = d_scratch.data();
         std::copy_n(out, c.count, d_scratch.begin());
-        d_smoother.restore_mean(d_scratch.data(), c.count);
+        d_phase_noise.restore_mean(d_scratch.data(), c.count);
     }
     d_lesson = { d_supervisor.floor(),
                  d_verdict.risen,
                  {},
-                 d_smoothed ? d_smoother.mean_variance() : 0 };
+                 d_smoothed ? smoother().mean_variance() : 0 };
     learning.learn(state, c.tx, d_frame.rx, d_frame.dc, residual, c.count, d_lesson);
 }
 
@@ -204,7 +196,6 @@ frame_report receiver::finish(const frame_context& c)
     const int last = std::min(c.count, 64);
     d_last_power = energy(out + c.count - last, last) / last;
     if (!d_fixed && !state.is_known()) {
-
         std::copy_n(d_given, c.count, out);
         return { whole.rx, whole.rx, 0, 0, transmitting };
     }
@@ -218,7 +209,7 @@ frame_report receiver::finish(const frame_context& c)
         errors.subtract(d_frame.prediction, out), mended = errors.left() < 1;
     }
     if (d_smoothed)
-        d_smoother.restore_level(out, c.count, learning.bandwidth() < NARROW);
+        d_phase_noise.restore_level(out, c.count, learning.bandwidth() < NARROW);
     const envelope_fit envelope =
         d_verdict.learn && c.count >= SHORTEST_FRAME
             ? envelope_fit(d_frame.prediction, out, c.count, learning.bandwidth())

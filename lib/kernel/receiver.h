@@ -7,7 +7,7 @@
 #include "kernel/guard/supervisor.h"
 #include "kernel/settings.h"
 #include "kernel/track/dc_tracker.h"
-#include "kernel/track/phase_smoother.h"
+#include "kernel/track/phase_noise.h"
 
 namespace gr::fdsic::kernel {
 
@@ -59,7 +59,7 @@ public:
     // for each tx.
     void taps(const transmitters& tx, double time, sample* out) const;
     const supervisor& decisions() const { return d_supervisor; }
-    const phase_smoother& smoother() const { return d_smoother; }
+    const phase_smoother& smoother() const { return d_phase_noise.shared(); }
     bool leaves_a_carrier() const { return !d_quiet_dc && d_dc.is_ambiguous(); }
     long installed() const { return d_installed; }
 
@@ -78,11 +78,11 @@ private:
 
     supervisor d_supervisor;
     dc_tracker d_dc;
-    phase_smoother d_smoother;
+    phase_noise d_phase_noise;
     output_guard d_guard;
     std::unique_ptr<calibrated_filter> d_fixed, d_teacher;
     std::optional<sample> d_quiet_dc; // as an interval with no remote signal showed it
-    long d_installed = 0, d_learnt_frames = 0;
+    long d_installed = 0;
     struct {
         double weight = 0; // of the filter
         double residual = 0, error = 0,

@@ -327,10 +327,10 @@ void bind_trackers(py::module& m)
         .def("rms_radians", &phase_smoother::rms_radians)
         .def("measure",
              [](phase_smoother& s, owned_frame& f) {
-                 s.measure(f.view.rx, f.view.dc, f.view.residual, nullptr, f.view.count);
+                 s.measure(f.view.prediction, f.view.residual, nullptr, f.view.count);
              })
         .def("remove", [](phase_smoother& s, owned_frame& f, double bandwidth) {
-            s.remove(f.view.rx, f.view.dc, f.view.residual, f.view.count, bandwidth);
+            s.remove(f.view.prediction, f.view.residual, f.view.count, bandwidth);
             s.restore_level(f.view.residual, f.view.count, bandwidth < NARROW);
         });
 

@@ -22,6 +22,7 @@ struct motion {
     double shape_age = 0; // samples since that was solved
 };
 
+// Null for a transmitter that is to be left out.
 using sent_spectra = std::array<const branch_spectra*, MAX_CHANNELS>;
 
 // Times are in samples after the end of the frame, so those within it are negative.

@@ -119,7 +119,10 @@ void channel::predict(const sent_spectra& sent,
     scratch& w = own_scratch();
     bool sloped = false;
     for (int a = 0; a < inputs(); a++) {
-        sloped = add_path(*sent[a], a, count, least, sloped);
+        if (sent[a])
+            sloped = add_path(*sent[a], a, count, least, sloped);
+        else if (a == 0)
+            std::fill(w.middle.begin(), w.middle.end(), 0);
         // Σ conj(excess)·path, summed by parts.
         if (a == 0 && inputs() > 1)
             std::fill(w.mirrored.begin(), w.mirrored.end(), 0);

@@ -45,26 +45,28 @@ double mean_over(const Covariance& covariance, Beyond share_beyond)
 }
 } // namespace
 
-void phase_smoother::split(const sample* rx, sample dc, const sample* residual, int count)
+void phase_smoother::split(const sample* prediction, const sample* residual, int count)
 {
     each(count,
          [=,
-          offset = cx(dc),
+
           y = d_prediction.data(),
           across = d_across.data(),
           along = d_along.data(),
           power = d_power.data()](int i) {
-             const cx e = at(residual, i), predicted = at(rx, i) - offset - e;
+             const cx e = at(residual, i), predicted = at(prediction, i);
              const cx product = predicted.conj() * e;
              put(y, i, predicted);
              along[i] = product.re, across[i] = product.im, power[i] = predicted.norm();
          });
 }
 
-void phase_smoother::measure(
-    const sample* rx, sample dc, const sample* residual, const sample* novel, int count)
+void phase_smoother::measure(const sample* prediction,
+                             const sample* residual,
+                             const sample* novel,
+                             int count)
 {
-    split(rx, dc, residual, count);
+    split(prediction, residual, count);
     const sample* y = d_prediction.data();
     const auto [power, square_re, square_im] = sums(count, [=](int i) {
         const cx square = at(y, i) * at(y, i);
@@ -159,10 +161,12 @@ std::tuple<int, double, double> phase_smoother::choose(double noise,
     return best;
 }
 
-void phase_smoother::remove(
-    const sample* rx, sample dc, sample* residual, int count, double bandwidth)
+void phase_smoother::remove(const sample* prediction,
+                            sample* residual,
+                            int count,
+                            double bandwidth)
 {
-    split(rx, dc, residual, count);
+    split(prediction, residual, count);
     // Each tile has its own width, since a remote station may key on at any time.
     std::array<float, FRAME / TILE> pole, factor, least, noise{};
     // A narrow one may lie all across the prediction in one tile, but not in its

@@ -12,10 +12,9 @@ namespace gr::fdsic::kernel {
 class phase_smoother
 {
 public:
-    // The prediction is rx − dc − residual. `novel` is the new part of tx, or null where
+    // `novel` is the new part of tx, or null where
     // all of it is new.
-    void measure(const sample* rx,
-                 sample dc,
+    void measure(const sample* prediction,
                  const sample* residual,
                  const sample* novel,
                  int count);
@@ -24,8 +23,7 @@ public:
     bool is_on() const { return d_on; }
     double rms_radians() const { return d_on ? std::sqrt(std::max(d_variance, 0.0)) : 0; }
 
-    void
-    remove(const sample* rx, sample dc, sample* residual, int count, double bandwidth);
+    void remove(const sample* prediction, sample* residual, int count, double bandwidth);
     // That also took a share of the noise and the remote signal, which this makes up for.
     void restore_level(sample* residual, int count, bool narrow) const;
     // Puts back the mean phase last removed, so that the tracker still sees it.
@@ -47,7 +45,7 @@ private:
     static double width(int index) { return 0.5 * (1 << index); }
     // The best width under this noise, with the factor for its estimate and the gain.
     std::tuple<int, double, double> choose(double noise, double bandwidth) const;
-    void split(const sample* rx, sample dc, const sample* residual, int count);
+    void split(const sample* prediction, const sample* residual, int count);
 
     std::array<moments, WIDTHS> d_moments{};
     double d_usual_noise = 0;  // over the prediction
