@@ -79,9 +79,11 @@ bool receiver::begin_teaching(const transmitters& tx,
         return d_teacher.reset(), false;
     if (weight == 1)
         state.clear();
+    // The filter may already hold what earlier ones taught, so no information is counted
+    // twice.
     d_joined = { weight,
                  residual,
-                 weight * theirs,
+                 weight == 1 ? theirs : std::min(ours, theirs),
                  energy(d_mended.data(), FRAME) / FRAME,
                  state.still.information() };
     learning.drop_epoch();

@@ -72,6 +72,7 @@ amplifier_belief::amplifier_belief(int input, int receivers)
     : d_input(input),
       d_mean(VectorXcd::Unit(RX_IMAGE + receivers, LINEAR_PART)),
       d_applied(d_mean),
+      d_centre(VectorXcd::Zero(d_mean.size())),
 
       d_precision(MatrixXcd::Identity(d_mean.size(), d_mean.size()) / IMAGE_VARIANCE),
       d_past(d_mean.size()),
@@ -276,6 +277,13 @@ void amplifier_belief::learn(const transmitter& tx,
     learning.note_progress(epoch, before, epoch.error_energy(), ORDERS);
 }
 
+// The prior moves toward the weights, or it would pull them away as the information goes.
+void amplifier_belief::discount(double share)
+{
+    d_past.scale(share), d_error = std::min(d_error / share, 1.0);
+    d_centre.head(TERMS) += (1 - share) * (d_mean - d_centre).head(TERMS);
+}
+
 // Lessons contradict the belief by what they could explain alone and cannot explain with
 // it. Under a narrow tx it takes several to show that.
 void amplifier_belief::take(const equations& fresh, double independent, bool test)
@@ -293,7 +301,7 @@ void amplifier_belief::take(const equations& fresh, double independent, bool tes
                          RX_IMAGE;
     const bool surprised = test && excess_nats(ratio, RX_IMAGE) > SIGNIFICANT;
     if (surprised) {
-        d_past.scale(share_kept(ratio, old, d_recent.signal));
+        discount(share_kept(ratio, old, d_recent.signal));
         d_lessons = 0, d_peak = 0;
     }
     if (surprised || !test || d_independent > ENOUGH_FOR_A_TEST)
@@ -310,7 +318,7 @@ MatrixXcd amplifier_belief::solve(double least_share)
     MatrixXcd precision = d_precision;
     precision.diagonal().tail(size - RX_IMAGE) +=
         ALIKE * all.information.diagonal().tail(size - RX_IMAGE);
-    VectorXcd pull = precision * d_mean;
+    VectorXcd pull = precision * (d_mean - d_centre);
     pull[LINEAR_PART] = 0;
     const MatrixXcd covariance =
         factorise(all.information, precision).solve(MatrixXcd::Identity(size, size));

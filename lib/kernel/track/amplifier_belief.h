@@ -23,12 +23,12 @@ public:
                learner& learning,
                const lesson& how);
     // Keeps the weights, but none of the information behind them.
-    void doubt() { d_past.scale(0), d_recent.scale(0), d_lessons = 0, d_peak = 0; }
-    // Keeps the weights, and this share of that information.
-    void discount(double share)
+    void doubt()
     {
-        d_past.information *= share, d_past.signal *= share, d_error /= share;
+        d_past.scale(0), d_recent.scale(0), d_centre.setZero(), d_lessons = 0, d_peak = 0;
     }
+    // Keeps the weights, and this share of that information.
+    void discount(double share);
     // Gives the transmitter what has been learnt.
     void apply(transmitter& tx);
 
@@ -73,7 +73,8 @@ private:
 
     int d_input;
     Eigen::VectorXcd d_mean, d_applied;
-    Eigen::MatrixXcd d_precision; // of the prior
+    Eigen::VectorXcd d_centre;    // of the prior
+    Eigen::MatrixXcd d_precision; // likewise
     equations d_past, d_recent; // before the last test that had enough samples, and since
     double d_independent = 0;   // samples in the latter
     std::array<double, BINS / RUN>
