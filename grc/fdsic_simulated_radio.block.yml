@@ -33,6 +33,7 @@ parameters:
 - {id: clock_offset_ppm, label: Clock Offset (ppm), category: Link, dtype: real, default: '0', hide: part}
 - {id: tuning_offset_hz, label: Digital Tuning (Hz), category: Link, dtype: real, default: '0', hide: part}
 - {id: rx_dc_db, label: Receiver DC (dB), category: Link, dtype: raw, default: None, hide: part}
+- {id: dc_removal_s, label: DC Removal (s), category: Link, dtype: raw, default: None, hide: part}
 - {id: remote_waveform, label: Waveform, category: Remote Station, dtype: enum, default: gaussian, options: [gaussian, ofdm, qpsk, multitone, framed, hopping, chirp, lora, fsk], option_labels: [Gaussian, OFDM, QPSK, Multitone, Framed OFDM, Hopping, Chirp, LoRa-like, FSK], hide: part}
 - {id: remote_bandwidth, label: Bandwidth, category: Remote Station, dtype: real, default: '0.65', hide: part}
 - {id: remote_offset_hz, label: Frequency Offset (Hz), category: Remote Station, dtype: real, default: '0', hide: part}
@@ -78,7 +79,7 @@ templates:
         phase_noise_deg=${phase_noise_deg}, frequency_offset_hz=${frequency_offset_hz},
         length_tag=${length_tag}, burst_gap=${burst_gap},
         scene="${scene}", clock_offset_ppm=${clock_offset_ppm},
-        tuning_offset_hz=${tuning_offset_hz}, rx_dc_db=${rx_dc_db},
+        tuning_offset_hz=${tuning_offset_hz}, rx_dc_db=${rx_dc_db}, dc_removal_s=${dc_removal_s},
         remote_bandwidth=${remote_bandwidth}, remote_offset_hz=${remote_offset_hz},
         remote_duty=${remote_duty}, remote_period=${remote_period}, remote_lag=${remote_lag},
         tx_channels=${tx_channels}, rx_channels=${rx_channels}, couplers=${couplers},
@@ -116,6 +117,7 @@ documentation: |-
   Scene: a room adds walls and people walking, and a street buildings and cars, on top of Echoes.
   Drifting: the phase turns 0.5 rad/s and the last echo has 5 Hz of Doppler.
   Remote Signal, Interference, Receiver DC: dB above the noise. None is no remote signal.
+  DC Removal: the time constant with which the receiver takes out DC. An N210's is 0.0105.
   Faults: a list of (kind, sample, size), such as [("rx_loss", 1000000, 363)]. The size may be left out.
       rx_loss, rx_loss_untagged, nan, underflow, late, tx_slip: samples
       rx_gain, tx_gain: dB

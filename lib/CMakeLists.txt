@@ -22,6 +22,7 @@ set(estimator_sources
     kernel/guard/jumps.cc
     kernel/guard/loop_watch.cc
     kernel/guard/output_guard.cc
+    kernel/guard/relay_guard.cc
     kernel/guard/supervisor.cc
     kernel/receiver.cc
     kernel/receiver_handover.cc
@@ -29,6 +30,7 @@ set(estimator_sources
     kernel/track/amplifier_belief.cc
     kernel/track/channel.cc
     kernel/track/channel_prediction.cc
+    kernel/track/dc_removal.cc
     kernel/track/dc_tracker.cc
     kernel/track/echo_profile.cc
     kernel/track/echo_shape.cc

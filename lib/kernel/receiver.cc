@@ -5,7 +5,8 @@
 namespace gr::fdsic::kernel {
 
 namespace {
-constexpr float LARGEST = 1e14f; // a frame of larger samples would overflow its sums
+constexpr float LARGEST = 1e14f;  // a frame of larger samples would overflow its sums
+constexpr double UNPROVED = 1e-3; // of the information: enough to say where tx has been
 constexpr double SLOPE_ERROR = TOLERATED / 3; // of the floor: a smaller one is left out
 
 // The response to one sample at tx's RMS. A second at right angles takes the images out.
@@ -48,6 +49,7 @@ void receiver::offer(std::unique_ptr<calibrated_filter> filter, bool quiet, mode
 void receiver::advance(double samples, bool lost)
 {
     state.advance(samples), learning.advance(samples), d_supervisor.advance(samples);
+    d_removal.advance(samples, lost);
     if (lost)
         learning.drop_epoch();
 }
@@ -69,7 +71,8 @@ sample receiver::dc() const
 {
     if (d_fixed)
         return d_fixed->dc;
-    return d_quiet_dc.value_or(d_dc.value());
+    // Behind a pole, an interval's mean is the interference's tail at that moment.
+    return d_quiet_dc && d_removal.rate() == 0 ? *d_quiet_dc : d_dc.value();
 }
 
 void receiver::predict(const frame_context& c)
@@ -80,15 +83,20 @@ void receiver::predict(const frame_context& c)
     } else {
         state.predict(spectra_of(c.tx), c.count, SLOPE_ERROR * d_supervisor.floor(), y);
     }
-    d_frame = { d_given, dc(), y, d_frame.residual, c.count };
-    d_frame.compare();
+    const auto compare = [&](const sample* rx) {
+        d_frame = { d_heard = rx, dc(), y, d_frame.residual, c.count };
+        if (d_removal.rate() > 0)
+            d_removal.restore(rx, y, c.count, d_restored.data()),
+                d_frame.rx = d_restored.data();
+        d_frame.compare();
+    };
+    compare(d_given);
     if (d_frame.whole().rx < LARGEST * LARGEST)
         return;
     // Samples that are not numbers become their own prediction, so they teach nothing.
     for (int i = 0; i < c.count; i++)
         d_mended[i] = is_usable(d_given[i], LARGEST) ? d_given[i] : y[i] + d_frame.dc;
-    d_frame.rx = d_mended.data();
-    d_frame.compare();
+    compare(d_mended.data());
     for (int i = 0; i < c.count; i++)
         if (!is_usable(d_given[i], LARGEST))
             d_frame.residual[i] = 0;
@@ -169,7 +177,12 @@ void receiver::listen(const frame_context& c, const sample* rx, sample* out)
     d_lesson = { d_supervisor.floor(),
                  d_verdict.risen,
                  {},
-                 d_smoothed ? smoother().mean_variance() : 0 };
+                 d_smoothed ? smoother().mean_variance() : 0,
+                 longest_chirp(c.tx) };
+    // Before chirps were recognised, a remote one may have been fitted as an echo.
+    if (d_lesson.chirp_length > 0 && !std::exchange(d_had_chirps, true) &&
+        !d_supervisor.is_trusted())
+        state.still.discount(UNPROVED, band_levels(c.tx.size()));
     learning.learn(state, c.tx, d_frame.rx, d_frame.dc, residual, c.count, d_lesson);
 }
 
@@ -179,6 +192,20 @@ void receiver::repeat(const transmitters& tx)
         learning.repeat(state, tx, d_lesson);
     else
         learning.close_epoch();
+}
+
+void receiver::measure_removal(const frame_context& c)
+{
+    if (c.adaptation != mode::adaptive || !state.is_known() || c.spoilt ||
+        d_frame.whole().misfit || d_supervisor.holds_for_a_loop())
+        return d_removal.interrupt();
+    const bool known = d_removal.rate() > 0;
+    d_removal.measure(d_heard, d_frame.prediction, c.count, d_frame.dc);
+    // What has passed for DC until the pole was found may have been its tail.
+    const double tail =
+        d_removal.rate() / 2 * d_supervisor.interference() / learning.bandwidth();
+    if (!known && std::norm(dc()) < PLAUSIBLE * tail)
+        d_dc.restart(0), d_removal.advance(0, true);
 }
 
 frame_report receiver::finish(const frame_context& c)
@@ -191,6 +218,7 @@ frame_report receiver::finish(const frame_context& c)
     const bool transmitting = c.active || whole.prediction > 2 * whole.residual;
     if (c.adaptation == mode::adaptive && transmitting && !c.spoilt)
         d_supervisor.observe(d_frame, state, learning);
+    measure_removal(c);
 
     d_was_known |= state.is_known();
     const int last = std::min(c.count, 64);
@@ -216,11 +244,16 @@ frame_report receiver::finish(const frame_context& c)
             : envelope_fit();
     if (!d_kept_tx.empty())
         restore_kept(c), whole = d_frame.whole();
+    const double least = std::max(d_supervisor.floor(), learning.error(state));
+    relay.give_back(state, c.tx[0], c.count, learning.bandwidth(), least, out);
     frame_report report{ whole.rx_ac,  whole.residual,       whole.prediction, 0,
                          transmitting, learning.bandwidth(), envelope };
+    // What passes, and what the output is measured against, is rx as it came.
+    if (std::exchange(d_frame.rx, d_heard) != d_heard)
+        report.rx = std::min<double>(report.rx, energy(d_heard, c.count));
     if (!d_fixed)
         report.passed = d_guard.protect(c.tx, d_frame, learning.bandwidth());
-    if (report.passed || d_smoothed || mended)
+    if (report.passed || d_smoothed || mended || relay.spares())
         report.out = report.passed == c.count ? report.rx : energy(out, c.count);
 
     for (int i = 0; d_frame.rx != d_given && i < c.count; i++)

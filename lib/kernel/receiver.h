@@ -4,8 +4,10 @@
 #include "kernel/filter/calibrated_filter.h"
 #include "kernel/guard/envelope_fit.h"
 #include "kernel/guard/output_guard.h"
+#include "kernel/guard/relay_guard.h"
 #include "kernel/guard/supervisor.h"
 #include "kernel/settings.h"
+#include "kernel/track/dc_removal.h"
 #include "kernel/track/dc_tracker.h"
 #include "kernel/track/phase_noise.h"
 
@@ -65,6 +67,7 @@ public:
 
     channel state;
     learner learning;
+    relay_guard relay;
 
 private:
     sample dc() const;
@@ -72,17 +75,20 @@ private:
 
     void predict(const frame_context& c);
     void remove_phase_noise(const frame_context& c, bool measure);
+    void measure_removal(const frame_context& c);
     void restore_kept(const frame_context& c);
 
     const std::vector<int> d_kept_tx;
 
     supervisor d_supervisor;
     dc_tracker d_dc;
+    dc_removal d_removal;
     phase_noise d_phase_noise;
     output_guard d_guard;
     std::unique_ptr<calibrated_filter> d_fixed, d_teacher;
     std::optional<sample> d_quiet_dc; // as an interval with no remote signal showed it
-    long d_installed = 0;
+    bool d_had_chirps = false;
+    long d_installed = 0, d_learnt_frames = 0;
     struct {
         double weight = 0; // of the filter
         double residual = 0, error = 0,
@@ -94,12 +100,13 @@ private:
 
     // Of this frame.
     const sample* d_given = nullptr;
+    const sample* d_heard = nullptr; // the same, with numbers wherever it has none
     predicted_frame d_frame{};
     verdict d_verdict;
     lesson d_lesson{};
     bool d_smoothed = false;
     spectrum d_prediction = spectrum(FRAME), d_mended = spectrum(FRAME),
-             d_scratch = spectrum(FRAME);
+             d_restored = spectrum(FRAME), d_scratch = spectrum(FRAME);
 };
 
 } // namespace gr::fdsic::kernel

@@ -73,6 +73,13 @@ def test_receiver_dc_is_there_with_tx_off():
     assert power_db(heard.rx.mean(keepdims=True)) - power_db(heard.noise) == pytest.approx(30, 0.01)
 
 
+def test_dc_removal_is_one_pole():
+    link = dataclasses.replace(IDEAL, dc_removal_s=20_000 / 25e6, rx_dc_db=30)
+    heard = simulate(link, tx=np.full(60_000, 0.1))
+    step = abs(heard.interference[[10_000, 30_000, 50_000]])
+    assert step[1:] / step[:-1] == pytest.approx(1 / np.e, rel=1e-3)
+
+
 @pytest.mark.parametrize("scene", ["room", "street"])
 def test_a_scene_is_the_sum_of_its_paths(scene):
     link = dataclasses.replace(IDEAL, scene=scene)

@@ -93,6 +93,7 @@ void bind_basis(py::module& m)
                      r.push(tx.data(), tx.size(), bandwidth, earlier.data());
                  return std::pair(repeats, earlier);
              })
+        .def("chirp_length", &repetition::chirp_length)
         .def("nothing_new", &repetition::nothing_new)
         .def("loop_length", &repetition::loop_length);
 

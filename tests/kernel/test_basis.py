@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from fdsic_core.signals import waveforms
 from hypothesis import given
 from hypothesis import strategies as st
 from kernel import probe, reference
@@ -162,12 +163,27 @@ def test_a_loop_is_never_compared_with_an_echo_of_itself(loop, frames):
     assert not (repeats[-1] and any((earlier[last] == x[last - loop - d]).all() for d in reach))
 
 
-def test_bursts_are_compared_from_their_starts():
+def test_a_burst_is_compared_with_the_last_that_reached_as_far():
     rng = np.random.default_rng(4)
     x, preamble = np.zeros(length(12), np.complex64), np.exp(2j * np.pi * rng.random(200))
     starts = np.cumsum(rng.integers(2000, 2900, 13))
-    for start in starts:
-        x[start : start + 1500] = np.concatenate([preamble, white(rng, 1300)])
+    for start, size in zip(starts, [1000] * 10 + [1500, 700, 1800], strict=True):
+        x[start : start + size] = np.concatenate([preamble, white(rng, size - 200)])
     _, repeats, earlier = watched(x, 1)
     assert repeats[-1]
-    np.testing.assert_array_equal(earlier[starts[-1] :][:1500], x[starts[-2] :][:1500])
+    long, short, last = (x[start:] for start in starts[-3:])
+    expected = np.r_[short[:700], long[700:1500], last[1500:1800]]  # nothing is new beyond them
+    np.testing.assert_array_equal(earlier[starts[-1] :][:1800], expected)
+
+
+@pytest.mark.parametrize(("factor", "bandwidth"), [(7, 1), (7, 0.125), (9, 0.65), (12, 0.25)])
+def test_the_length_of_chirped_symbols_is_found(factor, bandwidth):
+    finder, *_ = watched(waveforms.lora(LONG, bandwidth, spreading_factor=factor), bandwidth)
+    assert 0.5 < finder.chirp_length() * bandwidth / 2**factor < 2
+
+
+@pytest.mark.parametrize("bandwidth", [0.001, 0.05, 0.65])
+def test_no_other_waveform_has_chirped_symbols(bandwidth):
+    for name in waveforms.WAVEFORMS.keys() - {"lora"}:
+        finder, *_ = watched(waveforms.make(name, 1 << 19, bandwidth)[:LONG], bandwidth)
+        assert finder.chirp_length() == 0, name

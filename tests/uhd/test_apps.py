@@ -129,7 +129,7 @@ def test_loopback_runs_a_direct_model_on_every_sample(app):
     run = app("loopback", "--per-sample", "--model", "direct", "--duration", 0.04, "--json")
     result = result_of(run)
     assert result["delay"] == DELAY
-    assert result["cancellation_db"] > 38
+    assert result["cancellation_db"] > 34.6  # only the tracker follows the receiver's DC removal
 
 
 @pytest.mark.parametrize(

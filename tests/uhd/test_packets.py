@@ -27,7 +27,7 @@ def test_untimed_packets_are_cancelled_and_rx_flows_around_them(emulate, tmp_pat
         assert saved["state"] == "idle"  # the last packet is long past
 
     noise = Link().noise_power
-    on_air = np.flatnonzero(np.mean(np.abs(rx) ** 2, axis=1) > 10 * noise)
+    on_air = np.flatnonzero(np.mean(np.abs(rx) ** 2, axis=1) > 1000 * noise)  # above their tails
     assert on_air[0] * STRETCH >= 50_000
     assert np.count_nonzero(np.diff(on_air) > 1) > PACKETS // 4  # so there were gaps
     later = on_air[len(on_air) // 2 :]

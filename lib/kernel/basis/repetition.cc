@@ -38,13 +38,12 @@ std::vector<sample> autocorrelation(const std::vector<sample>& tx)
     return result;
 }
 
-// Over three equally spaced samples, a sweep's phase always bends by the same angle, one
-// way or the other.
-bool sweeps(const std::vector<sample>& tx)
+// The angles by which the phase bends over three samples that lie `lag` apart, sorted.
+// Along a chirp it is always the same angle, one way or the other.
+std::vector<double> bends_of(const std::vector<sample>& tx, size_t lag, size_t step)
 {
-    const size_t lag = tx.size() / 16;
     std::vector<double> bends;
-    for (size_t i = 2 * lag; i < tx.size(); i += lag / 16) {
+    for (size_t i = 2 * lag; i < tx.size(); i += step) {
         const std::complex<double> first = tx[i - 2 * lag], middle = tx[i - lag],
                                    last = tx[i];
         if (const auto product = first * last * std::conj(middle * middle);
@@ -52,11 +51,37 @@ bool sweeps(const std::vector<sample>& tx)
             bends.push_back(std::abs(std::arg(product)));
     }
     std::sort(bends.begin(), bends.end());
+    return bends;
+}
+
+bool sweeps(const std::vector<sample>& tx)
+{
+    const auto bends = bends_of(tx, tx.size() / 16, tx.size() / 256);
     const size_t most = 8 * 16; // of the 14·16 places
     for (size_t i = most; i < bends.size(); i++)
         if (bends[i] - bends[i - most] < STEADY)
             return true;
     return false;
+}
+
+// About how long the symbols last, if they are chirps, and otherwise 0. Each breaks off
+// twice, so three in four places lie within one chirp up to a lag of 1/16 of a symbol.
+int chirp_length_of(const std::vector<sample>& tx)
+{
+    constexpr size_t PLACES = 413; // so that they do not keep step with the symbols
+    constexpr double ALIKE = 0.2;  // radians, which allows for a filter's ripple
+    const size_t on = tx.size() - std::count(tx.begin(), tx.end(), sample{});
+    for (size_t lag = on / 16; lag >= 4; lag = lag * 2 / 3) {
+        const auto bends = bends_of(tx, lag, on / PLACES | 1);
+        // Tones bend by nothing, and a change of sign by π.
+        for (size_t most = std::max(bends.size() * 3 / 4, PLACES / 4), i = most;
+             i < bends.size();
+             i++)
+            if (bends[i] - bends[i - most] < ALIKE && bends[i - most] > ALIKE &&
+                bends[i] < M_PI - ALIKE)
+                return 16 * lag;
+    }
+    return 0;
 }
 
 // Wherever tx is on at both times, it is the same.
@@ -157,6 +182,9 @@ void repetition::search(int ahead)
             d_period = lag;
     if (d_period > 0 && is_keyed_loop(d_history, d_period))
         d_period = 0, d_loops = true;
+    // In the first search, a loop of chirps may be only their preamble.
+    const bool looped = d_loops && (d_history.size() == FULL_SEARCH || !d_loop_length);
+    d_chirp_length = looped ? 0 : chirp_length_of(d_history);
     if (d_period != before) {
         d_frame.assign(d_history.end() - ahead - d_period, d_history.end() - ahead);
         d_period_index = 0;
@@ -195,7 +223,9 @@ void repetition::follow(const sample* tx, int count, sample* earlier)
     }
 }
 
-// Bursts may come at any times, so each is compared with the last from its first sample.
+// Bursts may come at any times and have any lengths, so each sample is compared with the
+// last that was sent as far into a burst. The mean of earlier bursts would leave more
+// that is new, but only a signal that was really sent has the same distortion.
 void repetition::follow_bursts(const sample* tx, int count, sample* earlier)
 {
     for (int i = 0; i < count; i++) {
@@ -208,10 +238,14 @@ void repetition::follow_bursts(const sample* tx, int count, sample* earlier)
         earlier[i] = -tx[i];
         if (!d_in_burst)
             continue;
-        if (const size_t then = d_burst.size() + d_lead; then < d_last_burst.size())
-            earlier[i] = d_last_burst[then];
+        // Where no burst has reached yet, any of tx may be pilots.
+        const size_t then = d_burst.size() + d_lead;
+        const bool reached = then < d_earlier_bursts.size();
+        earlier[i] = reached ? d_earlier_bursts[then] : tx[i];
         d_burst.push_back(tx[i]);
-        d_energy += std::norm(tx[i]), d_change += std::norm(tx[i] - earlier[i]) / 2;
+        d_burst_length = silent ? d_burst_length : d_burst.size();
+        d_energy += std::norm(tx[i]);
+        d_change += reached ? std::norm(tx[i] - earlier[i]) / 2 : std::norm(tx[i]);
         if (d_burst.size() < LONGEST)
             continue;
         d_in_burst = false, d_overlong = true, d_new_share = 1;
@@ -226,25 +260,30 @@ void repetition::begin_burst(const sample* tx, int available)
     const float share = d_overlong || !(d_energy > 0) ? 1 : d_change / d_energy;
     d_new_share = std::max(share, d_new_share / 4);
     d_energy = d_change = 0, d_was_overlong = d_overlong;
-    d_last_burst.swap(d_burst);
+    d_burst.resize(d_burst_length);
+    if (const size_t end = d_burst_length + d_lead; end < d_earlier_bursts.size())
+        d_burst.insert(
+            d_burst.end(), d_earlier_bursts.begin() + end, d_earlier_bursts.end());
+    d_earlier_bursts.swap(d_burst);
     d_burst.clear();
     d_in_burst = true, d_overlong = false, d_lead = 0, d_burst_at = d_position;
     if (available < MOST_LEAD + PREAMBLE ||
-        d_last_burst.size() < 2 * MOST_LEAD + PREAMBLE)
+        d_earlier_bursts.size() < 2 * MOST_LEAD + PREAMBLE)
         return;
     const sample* now = tx + MOST_LEAD;
     const float own = energy(now, PREAMBLE);
     float least = own;
     for (int lead = -MOST_LEAD; lead <= MOST_LEAD; lead++) {
         const auto [difference] =
-            sums(PREAMBLE, [=, then = &d_last_burst[MOST_LEAD + lead]](int i) {
+            sums(PREAMBLE, [=, then = &d_earlier_bursts[MOST_LEAD + lead]](int i) {
                 return std::array{ (at(now, i) - at(then, i)).norm() };
             });
         if (difference < least)
             least = difference, d_lead = lead;
     }
-    const float matched =
-        least < 0.1f * own ? std::max(d_bandwidth * PREAMBLE, 1.0f) : -1;
+    const bool same = least < 0.1f * own;
+    const float matched = same ? std::max(d_bandwidth * PREAMBLE, 1.0f) : -1;
+    d_lead = same ? d_lead : 0;
     d_likeness = std::clamp<float>(d_likeness + matched, 0, PATIENCE);
     d_bursts_match = d_likeness == PATIENCE || (d_bursts_match && d_likeness > 0);
 }

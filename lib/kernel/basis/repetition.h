@@ -28,6 +28,9 @@ public:
     // The samples in that loop: 1 for a tone, and 0 if there is none.
     int loop_length() const { return d_loop_length; }
     bool is_tone() const { return d_loop_length == 1; }
+    // The samples in a symbol, if each is the same chirp begun at another place, as in
+    // LoRa; otherwise 0. For so long, a station with the same modem looks like an echo.
+    int chirp_length() const { return d_chirp_length; }
 
     // Too little of tx has been seen to tell whether it repeats.
     bool is_unexamined() const;
@@ -47,14 +50,16 @@ private:
 
     int64_t d_position = 0, d_search_at = 0, d_rested_at = 0, d_rest = 0;
     std::vector<sample> d_history;
-    int d_period = 0, d_loop_length = 0;
+    int d_period = 0, d_loop_length = 0, d_chirp_length = 0;
     bool d_loops = false, d_has_carrier = false;
     float d_bandwidth = 1;
 
     std::vector<sample> d_frame; // the last period
     int d_period_index = 0;
 
-    std::vector<sample> d_burst, d_last_burst; // from their starts
+    // From their starts. Each earlier burst is laid over those before it.
+    std::vector<sample> d_burst, d_earlier_bursts;
+    int d_burst_length = 0; // without the silence after it
     int d_lead = 0, d_silence = 1 << 20;
     float d_likeness = 0; // from 0 to PATIENCE
     float d_peak = 0;     // power

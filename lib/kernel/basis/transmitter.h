@@ -143,4 +143,12 @@ inline bool any_repeats(const transmitters& tx)
         tx.begin(), tx.end(), [](auto& t) { return t.is_partly_repeated(); });
 }
 
+inline int longest_chirp(const transmitters& tx)
+{
+    int longest = 0;
+    for (const transmitter& t : tx)
+        longest = std::max(longest, t.repeats().chirp_length());
+    return longest;
+}
+
 } // namespace gr::fdsic::kernel

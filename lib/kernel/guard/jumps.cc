@@ -87,6 +87,9 @@ complex jumps::follow(predicted_frame& frame,
         if (bandwidth * run.count < ENOUGH_FOR_A_GAIN / 2)
             break;
         const fault found = classify(run, bandwidth, usual);
+        // A remote chirp that falls on ours is a small step, for the length of a symbol.
+        if (longest_chirp(tx) > 0 && std::norm(run.error()) <= GROSS)
+            continue;
         // No remote signal cancels the interference so deeply as an underflow does.
         const bool silent = run.rx_ac < 1e-3 * run.prediction;
         if (found == fault::none || !is_familiar(state, tx) ||

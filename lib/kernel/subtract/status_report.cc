@@ -122,6 +122,10 @@ std::string status_report::note(kernel::estimator& estimator) const
                  tx.begin(), tx.end(), [](auto& t) { return t.repeats().has_carrier(); }))
         add("tx has a carrier, so a remote station's carrier on the same frequency would "
             "be cancelled too");
+    if (estimator.receiver(d_receiver).relay.spares())
+        add("rx holds a copy of tx before tx is sent, which is taken for the signal that "
+            "tx "
+            "relays, and left in; if it is interference, delay rx by 100 samples");
     if (estimator.receiver(d_receiver).leaves_a_carrier())
         add("DC varies as the carrier of a keyed signal at the centre frequency would, "
             "so that part of it is left in");

@@ -194,6 +194,9 @@ void subtractor::apply(const tx_tag& t, bool after_loss)
             d_estimator->shift(
                 t.tx, std::clamp<double>(double(*number) - *tx.delay, -TAPS, TAPS));
         tx.searching = false, tx.delay = *number;
+        // Several transmitters that send alike may share out one path in any way.
+        for (int j = 0; j < d_settings.rx_channels && d_settings.tx_channels == 1; j++)
+            d_estimator->receiver(j).relay.set_delay(*number);
     }
 }
 

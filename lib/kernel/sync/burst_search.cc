@@ -107,9 +107,10 @@ scan(const sample* expected, int length, const signal& rx, int places, double ga
         chance += score[k] * 4 / lags;
 
     // A narrow burst has few independent samples, and so resembles other parts of itself.
-    spectrum powers(size);
-    multiply(pattern_bins.data(), pattern_bins.data(), true, 1, powers.data(), size);
-    const double self = sum_of_squares(powers.data(), size) / size / length;
+    double self = 0;
+    for (const sample bin : pattern_bins)
+        self += std::pow(std::norm(bin), 2);
+    self /= double(size) * length;
     const double threshold = std::max(std::clamp(SIGNIFICANT * chance, FAINTEST, EVIDENT),
                                       std::min(-std::expm1(-8 * self), 0.85));
     const int guard = burst_guard(length);

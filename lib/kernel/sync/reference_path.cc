@@ -1,6 +1,6 @@
 #include "kernel/sync/reference_path.h"
 
-#include <algorithm>
+#include "kernel/spectra.h"
 
 namespace gr::fdsic::kernel {
 
@@ -17,7 +17,7 @@ constexpr double SIGNIFICANT = 12;
 signal convolve(const spectrum& tx_bins, const spectrum& response, int count)
 {
     spectrum product(SIZE);
-    multiply(tx_bins.data(), response.data(), false, 1, product.data(), SIZE);
+    multiply(product, tx_bins, response, { 0, SIZE });
     const spectrum all = inverse_fft(product);
     return { all.begin() + ECHO_TAIL, all.begin() + ECHO_TAIL + count };
 }

@@ -1,7 +1,6 @@
 #include "kernel/sync/transform.h"
 
-#include "kernel/sync/vector_loops.h"
-#include <algorithm>
+#include "kernel/vectorised.h"
 
 namespace gr::fdsic::kernel {
 
@@ -31,12 +30,14 @@ spectrum inverse_fft(const spectrum& bins)
 spectrum cross_correlate(const spectrum& signal, const spectrum& pattern)
 {
     spectrum product(signal.size());
-    multiply(signal.data(),
-             pattern.data(),
-             true,
-             1.0f / signal.size(),
-             product.data(),
-             signal.size());
+    each_pack(0,
+              signal.size(),
+              [out = product.data(),
+               a = signal.data(),
+               b = pattern.data(),
+               scale = 1.0f / signal.size()](int i) {
+                  (pack::at(a, i).times_conj(pack::at(b, i)) * scale).put(out, i);
+              });
     return inverse_fft(product);
 }
 

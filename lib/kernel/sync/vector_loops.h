@@ -25,12 +25,4 @@ void complex_fir(const sample* in, const sample* taps, sample* out, int count);
 // out[n] += gain·in[n] + image·conj(in[n])
 void add_rotated(const sample* in, sample gain, sample image, sample* out, int count);
 
-// out[n] = scale·a[n]·b[n], or with b conjugated. `count` is a multiple of 16.
-void multiply(const sample* a,
-              const sample* b,
-              bool conjugate,
-              float scale,
-              sample* out,
-              int count);
-
 } // namespace gr::fdsic::kernel

@@ -260,10 +260,11 @@ void amplifier_belief::learn(const transmitter& tx,
         part->information.row(IMAGE_RATE) -= frames * part->information.row(TX_IMAGE);
         part->gradient[IMAGE_RATE] -= frames * part->gradient[TX_IMAGE];
     }
-    // The memory terms would follow a radar's nearest targets, if those were surprises.
+    // The memory terms would follow a radar's nearest targets, if those were surprises,
+    // and the orders a remote chirp that falls on ours.
     take(fresh,
          epoch.bandwidth * epoch.samples,
-         !how.known_noise && state.still.memory() == 0);
+         !how.known_noise && state.still.memory() == 0 && how.chirp_length == 0);
     const MatrixXcd covariance = solve(NEGLIGIBLE * how.floor);
     d_error = covariance.cwiseProduct(fresh.information.transpose()).sum().real() /
               products(0, 0).real();

@@ -39,6 +39,9 @@ public:
     // `least_share` is left out.
     void
     predict(const sent_spectra& sent, int count, double least_share, sample* out) const;
+    // The same, of only the first transmitter's paths that come before this lag.
+    void
+    predict_before(int lag, const branch_spectra& sent, int count, sample* out) const;
     // out = in / rotor(t), for the last `count` samples.
     void derotate(const sample* in, int count, sample* out) const;
     // Multiplies by one path's level and delay, and whitens.

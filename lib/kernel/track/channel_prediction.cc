@@ -143,6 +143,30 @@ void channel::predict(const sent_spectra& sent,
     });
 }
 
+void channel::predict_before(int lag,
+                             const branch_spectra& sent,
+                             int count,
+                             sample* out) const
+{
+    scratch& w = own_scratch();
+    const double time = -(count + 1) / 2.0;
+    std::fill(w.middle.begin(), w.middle.end(), 0);
+    for (int b = 0; b < BRANCHES_PER_TX; b++) {
+        to_response(still.taps(b).head(EARLY_TAPS + lag), -EARLY_TAPS, w.other);
+        add_product(w.middle, sent[b], w.other, 1, bins_of(b));
+    }
+    for (size_t k = 0; k < motions.size(); k++) {
+        if (motions[k].input != 0 || !motions[k].shape || motions[k].shape->lag() >= lag)
+            continue;
+        multiply(w.other, sent[0], motions[k].shape->response());
+        add_scaled(w.middle, w.other, gains.value(k, time));
+    }
+    per_band<float> even;
+    even.fill(1);
+    carry(0, time, even, w.middle);
+    to_samples(count, false, out);
+}
+
 // From the paths' spectra, through the rotor and the image.
 void channel::to_samples(int count, bool sloped, sample* out) const
 {

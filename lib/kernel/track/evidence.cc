@@ -195,7 +195,7 @@ bool evidence::measure(const spectrum& residual,
     // hide it from every test.
     double share = 1;
     for (size_t a = 0; a < tx.size(); a++)
-        if (!tx[a].is_partly_repeated())
+        if (!tx[a].is_partly_repeated() && !tx[a].repeats().chirp_length())
             share = std::min(share,
                              local_gains(&residual[first],
                                          tx[a].samples() + first - lags[a],

@@ -121,12 +121,13 @@ innovation test_innovation(const spectrum& gradient,
                            const spectrum& response,
                            const VectorXcd& taps,
                            const std::vector<motion_view>& moving,
-                           double gain_error)
+                           double gain_error,
+                           double caution)
 {
     // An innovation holds the old belief's error as well as the new frames' noise.
     per_band<float> trust;
     for (int band = 0; band < BANDS; band++)
-        trust[band] = old[band] / (old[band] + fresh[band] + 1e-30f);
+        trust[band] = old[band] / (old[band] + fresh[band] + 1e-30f) / caution;
     thread_local spectrum root(BINS), error(BINS), scratch(BINS), lags(BINS);
     each(BINS,
          [&trust,

@@ -12,6 +12,10 @@ constexpr int REVIEW_FRAMES = 8, LONGEST_REVIEW_FRAMES = 32;
 // Reviews: within which a second finding confirms the first, and for a new shape to
 // settle.
 constexpr int SUSPICION = 16, REST = 2;
+// Where a remote symbol is a copy of ours, a review spans this many, of which this many
+// may fall on one lag by chance.
+constexpr double REVIEW_CHIRPS = 6, CHANCE_CHIRPS = 3;
+constexpr double NEW_BAND = 0.5; // the doubt from which a solve cannot wait for that
 constexpr double PROGRESS = 1.3; // by which a round must lower the residual, for another
 constexpr double EVEN =
     4; // times the mean residual: noise below this gets no more weight
@@ -215,10 +219,12 @@ void learner::learn_gains(channel& state, const transmitters& tx, evidence& fram
 bool learner::review(channel& state, const lesson& how)
 {
     const double elapsed = std::exchange(d_since_review, 0);
-    const review_result found = state.still.review({ state.moving(),
-                                                     d_prior_gain_error,
-                                                     d_frame_samples,
-                                                     TOLERATED / 2 * how.floor });
+    const review_result found = state.still.review(
+        { state.moving(),
+          d_prior_gain_error,
+          d_frame_samples,
+          TOLERATED / 2 * how.floor,
+          d_bandwidth * std::pow(CHANCE_CHIRPS * how.chirp_length, 2) });
     d_excess += (found.excess - d_excess) / (found.excess > d_excess ? 1 : 2);
     d_calm = found.excess == 0, d_forgot |= found.forgot;
     d_suspicion = std::max(d_suspicion - (elapsed > 0), 0),
@@ -257,8 +263,12 @@ void learner::learn_still(channel& state, const lesson& how)
         state.forget_motion(input);
     d_gain_variance = how.gain_noise + d_excess +
                       (state.gains.size() > 0 ? d_prior_gain_error : 0) + 1e-30;
+    double doubt = 0;
     for (int a = 0; a < state.inputs(); a++)
-        d_gain_variance += still.doubt(a);
+        doubt += still.doubt(a);
+    d_gain_variance += doubt;
+    if (still.unreviewed_samples() < REVIEW_CHIRPS * how.chirp_length && doubt < NEW_BAND)
+        return;
     d_must_solve |= still.is_due() || how.known_noise;
     d_calm &= !how.known_noise;
     if (!how.known_noise &&

@@ -14,6 +14,7 @@ struct lesson {
     bool urgent;  // the residual has just risen
     std::optional<double> known_noise; // of a filter's prediction, which is not tested
     double gain_noise = 0; // the variance that phase noise gives one frame's gain
+    int chirp_length = 0;  // samples for which a remote symbol can pass for an echo
 };
 
 class learner

@@ -68,15 +68,16 @@ review_result still_taps::test(const normal_equations& fresh,
         const int main = BRANCHES_PER_TX * a;
 
         fresh.gradient(main, d_responses, gradient);
-        const innovation found =
-            test_innovation(gradient,
-                            fresh.information(main, main),
-                            fresh.levels()[a],
-                            levels_of(old, a),
-                            d_responses[main],
-                            d_taps[main],
-                            moving[a],
-                            expected.gain_error * expected.frame / fresh.samples());
+        const innovation found = test_innovation(
+            gradient,
+            fresh.information(main, main),
+            fresh.levels()[a],
+            levels_of(old, a),
+            d_responses[main],
+            d_taps[main],
+            moving[a],
+            expected.gain_error * expected.frame / fresh.samples(),
+            std::max(expected.imitation / fresh.samples() / SIGNIFICANT, 1.0));
         kept[a] = found.kept, result.forgot |= found.forgets;
         result.excess += found.excess, information += found.information;
         if (found.strongest.nats > result.strongest.nats)

@@ -14,6 +14,8 @@ struct expectation {
     double gain_error;  // in one frame, as a share of the interference
     int frame;          // samples
     double least_share; // an error below this is no finding
+    // The nats that a remote signal can pass off as an echo, times the samples tested.
+    double imitation = 0;
 };
 
 struct review_result {

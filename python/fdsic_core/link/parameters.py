@@ -73,6 +73,8 @@ class Link:
     couplers: int = 0  # more receivers, after those: one on each of the first amplifiers
     # Each transmitter and each receiver has half of a path's phase noise power, and all differ.
     separate_oscillators: bool = False
+    # The time constant with which each receiver takes out its own DC. An N210's is 0.0105.
+    dc_removal_s: float | None = None
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -98,6 +100,7 @@ class Link:
             ("tx_channels", self.tx_channels, 1, MAX_CHANNELS),
             ("rx_channels", self.rx_channels, 1, MAX_CHANNELS),
             ("couplers", self.couplers, 0, self.tx_channels),
+            ("dc_removal_s", self.dc_removal_s or math.inf, 1 / self.rate_hz, math.inf),
             ("seed", self.seed, 0, math.inf),
             (
                 "clock_offset_ppm",
@@ -147,6 +150,7 @@ _POSITIVE = [
     "saturation",
     "smoothness",
     "phase_noise_bandwidth_hz",
+    "dc_removal_s",
 ]
 
 

@@ -92,6 +92,7 @@ class LinkStream:
         self._oscillators = Oscillators(link, functools.partial(_generator, link, 1))
         self._remotes = [RemoteStation(_generator(link, 2, j)) for j in range(link.rx_channels)]
         self._noise_rngs = [_generator(link, 3, j) for j in range(link.receivers)]
+        self._removal_states = np.zeros((link.receivers, 4, 1), complex)
         self._paths = {pair: Propagation(path) for pair, path in _paths(link).items()}
         self._modulators = [
             _Modulator(_generator(link, 0, k), _HISTORY - self._reads()[0])
@@ -182,20 +183,29 @@ class LinkStream:
         link = self.link
         noise_rms = math.sqrt(link.noise_power)
         interference[:] = self._propagate(receiver, turns)
-        if link.rx_dc_db is not None:
+        if link.rx_dc_db is not None and link.dc_removal_s is None:
             interference += cmath.rect(noise_rms * amplitude(link.rx_dc_db), 2.0)
         np.multiply(white_noise(self._noise_rngs[receiver], BLOCK), noise_rms, out=noise)
         others = noise
         if link.remote_db is None or receiver >= link.rx_channels:
             remote[:] = 0
         else:
-            signal = self._remotes[receiver].send(link, self.position)
-            np.multiply(signal, noise_rms * amplitude(link.remote_db), out=remote)
+            sent = self._remotes[receiver].send(link, self.position)
+            np.multiply(sent, noise_rms * amplitude(link.remote_db), out=remote)
             others = noise + remote
         np.add(interference, others, out=rx)
         if link.bits:
             rx[:] = impairments.quantise(rx, link.bits)
             np.subtract(rx, others, out=interference)
+        if link.dc_removal_s is not None:
+            from scipy.signal import lfilter  # half a second to import, and seldom needed
+
+            pole, states = (
+                1 - 1 / (link.dc_removal_s * link.rate_hz),
+                self._removal_states[receiver],
+            )
+            for part, state in zip((rx, interference, remote, noise), states, strict=True):
+                part[:], state[:] = lfilter([1, -1], [1, -pole], part, zi=state)
 
 
 def _paths(link: Link) -> dict[tuple[int, int], Link]:

@@ -1,6 +1,7 @@
 """The path from the transmitter to the receiver: the project's simulated link, on device time."""
 
 import numpy as np
+import scipy.signal  # noqa: F401  (the link imports it late, and UHD would not wait for that)
 from fdsic_core.link import Link, LinkStream
 from fdsic_core.link.tx_queue import TxQueue
 from fdsic_core.signals.impairments import SHIFT_REACH, shifted
@@ -8,6 +9,7 @@ from fdsic_core.signals.impairments import SHIFT_REACH, shifted
 from .vita import TICK_RATE
 
 _HISTORY = 4096  # more than a packet
+_DC_REMOVAL_TICKS = 1 << 20  # the time constant of the FPGA's, which UHD turns on
 
 
 class Antennas:
@@ -39,7 +41,12 @@ class Antennas:
 
 class Air:
     def __init__(self, start: int, period: int, radios: int) -> None:
-        link = Link(rate_hz=TICK_RATE / period, tx_channels=radios, rx_channels=radios)
+        link = Link(
+            rate_hz=TICK_RATE / period,
+            tx_channels=radios,
+            rx_channels=radios,
+            dc_removal_s=_DC_REMOVAL_TICKS / TICK_RATE,
+        )
         self.antennas = [Antennas(start, period) for _ in range(radios)]
         self._link, self._start, self._period = LinkStream(link), start, period
 

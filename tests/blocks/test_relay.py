@@ -1,0 +1,36 @@
+"""tx repeats the remote signal so soon that the earliest taps reach it."""
+
+import numpy as np
+import pytest
+from fdsic_core.link import Echo, Link, noise_rise_db, simulate
+from fdsic_core.signals.impairments import amplitude
+from flowgraphs import run_canceller
+
+LENGTH = 200_000
+SETTLED = slice(LENGTH // 2, -8192)
+
+
+@pytest.mark.parametrize(("lag", "delay", "scene"), [(20, 12.4, "cable"), (60, 30.2, "room")])
+def test_the_relayed_signal_is_left_in(lag, delay, scene):
+    link = Link(delay=delay, scene=scene)
+    heard = simulate(link, LENGTH)
+    donor = np.roll(heard.tx, -lag) / link.tx_rms * link.noise_power**0.5 * amplitude(25)
+    result = run_canceller(heard.tx, heard.rx + donor)
+    assert noise_rise_db(result.out - donor, heard, SETTLED) < 0.8
+    assert "relays" in result.status["note"]
+
+
+@pytest.mark.parametrize(
+    "link",
+    [
+        Link(delay=0.5, bandwidth=0.9),
+        Link(delay=0.5, bandwidth=0.05),
+        Link(delay=60.3, echoes=(Echo(-50.5, -20.0),)),
+    ],
+    ids=["ringing", "narrow", "early echo"],
+)
+def test_early_taps_of_the_interference_are_still_subtracted(link):
+    heard = simulate(link, LENGTH)
+    result = run_canceller(heard.tx, heard.rx)
+    assert noise_rise_db(result.out, heard, SETTLED) < 0.5
+    assert result.status["note"] == ""
