@@ -22,6 +22,10 @@ parameters:
   hide: part
 - {id: tx_channels, label: TX Channels, dtype: int, default: '1', hide: part}
 - {id: rx_channels, label: RX Channels, dtype: int, default: '1', hide: part}
+- {id: keep_moving, label: Keep Moving Echoes, dtype: bool, default: 'False', hide: part}
+- {id: keep_tx, label: Keep TX Channels, dtype: raw, default: '[]', hide: part}
+- {id: rx_offset_hz, label: RX Offset (Hz), dtype: real, default: '0', hide: part}
+- {id: channel_rate_hz, label: Channel Rate (Hz), dtype: real, default: '0', hide: part}
 
 inputs:
 - {label: tx, domain: stream, dtype: complex, multiplicity: '${ tx_channels }'}
@@ -32,6 +36,7 @@ inputs:
 outputs:
 - {label: out, domain: stream, dtype: complex, multiplicity: '${ rx_channels }'}
 - {id: status, domain: message, optional: true}
+- {id: channel, domain: message, optional: true, hide: '${ channel_rate_hz == 0 }'}
 
 asserts:
 - ${ 1 <= tx_channels <= 8 and 1 <= rx_channels <= 8 }
@@ -39,11 +44,14 @@ asserts:
 - ${ 1 <= max_delay <= 2097152 }
 - ${ delay is None or isinstance(delay, (list, tuple)) or delay == int(delay) }
 - ${ calibrate is None or isinstance(calibrate, (list, tuple)) }
+- ${ isinstance(keep_tx, (list, tuple)) and set(keep_tx) <= set(range(tx_channels)) }
+- ${ abs(rx_offset_hz) < samp_rate }
+- ${ 0 <= channel_rate_hz <= samp_rate / 256 }
 
 templates:
   imports: from gnuradio import fdsic
   make: |-
-    fdsic.canceller(samp_rate=${samp_rate}, model=${model}, calibrate=${calibrate}, delay=${delay}, track=${track}, max_delay=${max_delay}, live=${live}, bandwidth=${bandwidth}, tx_channels=${tx_channels}, rx_channels=${rx_channels})
+    fdsic.canceller(samp_rate=${samp_rate}, model=${model}, calibrate=${calibrate}, delay=${delay}, track=${track}, max_delay=${max_delay}, live=${live}, bandwidth=${bandwidth}, tx_channels=${tx_channels}, rx_channels=${rx_channels}, keep_moving=${keep_moving}, keep_tx=${keep_tx}, rx_offset_hz=${rx_offset_hz}, channel_rate_hz=${channel_rate_hz})
     self.${id}.set_freeze(${freeze})
     self.${id}.set_bypass(${bypass})
   callbacks:
@@ -60,6 +68,7 @@ documentation: |-
   control: the symbols recalibrate, freeze, unfreeze, bypass and resume, or a pair or dict such as (freeze . #t).
   async_msgs: connect the USRP Sink's port of that name.
   status: a dict of state, reason, delay, cancellation_db, residual_db, leftover_db, model_fault and more, 20 times a second of signal.
+  channel: a dict of sample, receiver, delays and taps, at the Channel Rate. It has 640 complex taps for each tx in turn, from 96 samples before that tx's delay.
 
   Model: an ONNX file from fdsic-train; empty is the shipped model.
   Calibration Intervals: (start, length) in rx samples, or a list of them, with no remote signal.
@@ -69,5 +78,9 @@ documentation: |-
   Source: only a live radio's stream goes on without a late filter, and with Track it waits for no automatic one. Detect takes rx_time tags to mean one.
   Bandwidth: the share of the sample rate that tx occupies; None measures it.
   TX Channels, RX Channels: up to 8 of each. A coupler on the amplifier is one more tx. Each rx has an output and its own status messages.
+  Keep Moving Echoes: subtract only what holds still, so that a radar keeps its targets. Otherwise they are erased.
+  Keep TX Channels: a list such as [1]. These are modelled and left in the output, as for a remote signal that has been decoded and made again.
+  RX Offset: rx's centre frequency less tx's.
+  Channel Rate: channel messages in a second of signal, up to 1/256 of the sample rate. With 0 the port is hidden.
 
 file_format: 1

@@ -143,10 +143,17 @@ void receiver::restore_kept(const frame_context& c)
 void receiver::taps(const transmitters& tx, double time, sample* out) const
 {
     for (size_t a = 0; a < tx.size(); a++, out += TAPS) {
-        if (d_fixed)
+        if (d_fixed) {
             measure_taps(*d_fixed, a, tx[a].level().scale(), out);
-        else
-            state.taps(a, time, tx[a].gain() * tx[a].carrier(time), out);
+            continue;
+        }
+        state.taps(a, time, tx[a].gain(), out);
+        // Each tap holds the carrier as it was when its sample was sent.
+        sample phasor[TAPS];
+        const iq_image& carrier = tx[a].carrier();
+        const double phase = carrier.phase + carrier.turn * (time + EARLY_TAPS);
+        fill_phasor(phasor, TAPS, std::polar(1.0, phase), -carrier.turn);
+        std::transform(out, out + TAPS, phasor, out, std::multiplies());
     }
 }
 
@@ -215,7 +222,7 @@ frame_report receiver::finish(const frame_context& c)
         predict(c), remove_phase_noise(c, false);
     sample* out = d_frame.residual;
     tile_fit whole = d_frame.whole();
-    const bool transmitting = c.active || whole.prediction > 2 * whole.residual;
+    bool transmitting = c.active || whole.prediction > 2 * whole.residual;
     if (c.adaptation == mode::adaptive && transmitting && !c.spoilt)
         d_supervisor.observe(d_frame, state, learning);
     measure_removal(c);
@@ -242,10 +249,19 @@ frame_report receiver::finish(const frame_context& c)
         d_verdict.learn && c.count >= SHORTEST_FRAME
             ? envelope_fit(d_frame.prediction, out, c.count, learning.bandwidth())
             : envelope_fit();
-    if (!d_kept_tx.empty())
+    if (!d_kept_tx.empty()) {
         restore_kept(c), whole = d_frame.whole();
+<<<<<<< HEAD
     const double least = std::max(d_supervisor.floor(), learning.error(state));
     relay.give_back(state, c.tx[0], c.count, learning.bandwidth(), least, out);
+=======
+        // While only a kept tx is on, nothing is removed, and that is no mismatch.
+        transmitting = whole.prediction > 2 * whole.residual;
+        for (size_t a = 0; a < c.tx.size(); a++)
+            transmitting |=
+                c.tx[a].is_active() && !std::count(d_kept_tx.begin(), d_kept_tx.end(), a);
+    }
+>>>>>>> uses
     frame_report report{ whole.rx_ac,  whole.residual,       whole.prediction, 0,
                          transmitting, learning.bandwidth(), envelope };
     // What passes, and what the output is measured against, is rx as it came.

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 from fdsic_core.canceller import Canceller
+from fdsic_core.channel import Channels
 from fdsic_core.errors import InputError
 from fdsic_core.measurement.levels import read_unpadded
 from fdsic_core.measurement.meter import LAST_SAMPLES, Meter
@@ -134,11 +135,12 @@ def cancel_channels(
     streams: Sequence[Sequence[Streams]],
     write: Write,
     corrections: Sequence[Correction] | None = None,
+    write_channels: Callable[[Channels], object] | None = None,
     **options: Any,
 ) -> list[Outcome]:
     """The same with a row of `streams` for each receiver, and a column for each transmitter.
 
-    `write` gets (receivers, samples).
+    `write` gets (receivers, samples), and `write_channels` what `channel_rate_hz` gathers.
     """
     corrections = corrections or [Correction()] * len(streams)
     tx = [_Transmitter(column, corrections[0]) for column in streams[0]]
@@ -163,6 +165,8 @@ def cancel_channels(
             for receiver, samples in zip(rx, out, strict=True):
                 receiver.finish(samples)
             write(out)
+            if write_channels:
+                write_channels(canceller.take_channels())
     statuses = [canceller.status(j) for j in range(len(rx))]
     speed = streams[0][0].rx.length / (time.perf_counter() - started) / 1e6
     ends = [start + length for start, length in options.get("calibrate") or []]

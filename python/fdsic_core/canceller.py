@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fdsic_core.answers import Answerer, Fields
-from fdsic_core.channel import LAGS, as_taps
+from fdsic_core.channel import Channels, as_channels, as_taps
 from fdsic_core.errors import InputError
 from fdsic_core.filters.window import MAX_LENGTH
 from fdsic_core.kernel import FRAME, Kernel
@@ -130,15 +130,11 @@ class Canceller:
         """
         return as_taps([self._kernel.channel(j) for j in range(len(self._rx))])
 
-    def take_channels(self) -> tuple[np.ndarray, np.ndarray]:
-        """What `channel_rate_hz` has gathered since the last call.
-
-        Returns the indices in rx, and their taps as (times, receivers, transmitters, lags).
-        """
+    def take_channels(self) -> Channels:
+        """What `channel_rate_hz` has gathered since the last call."""
         with self._lock:
             messages = self._kernel.take_channels()
-        indices = np.array([m["sample"] for m in messages[:: len(self._rx)]], np.int64)
-        return indices, as_taps(messages).reshape(-1, len(self._rx), len(self._tx), len(LAGS))
+        return as_channels(messages, len(self._rx), len(self._tx))
 
     def freeze(self) -> bool:
         return self._kernel.frozen

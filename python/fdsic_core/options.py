@@ -1,6 +1,7 @@
 """The canceller's arguments, and the kernel's settings that follow from them."""
 
 import math
+import numbers
 import operator
 import os
 from collections.abc import Sequence
@@ -72,6 +73,12 @@ def _kept(keep_tx: Sequence[int]) -> list[int]:
     return [int(a) for a in given]
 
 
+def _hertz(value: Any, name: str) -> float:
+    if not isinstance(value, numbers.Real):
+        raise InputError(f"{name} must be a number of Hz, not {value!r}.")
+    return float(value)
+
+
 def _models(model: Models, rx_channels: int) -> list[Any]:
     if isinstance(model, list | tuple):
         if len(model) != rx_channels:
@@ -139,7 +146,8 @@ class Options:
         s.samp_rate, s.bandwidth = self.samp_rate, self.bandwidth or 0
         s.track, s.live = self.track, self.live
         s.keep_moving, s.keep_tx = bool(self.keep_moving), _kept(self.keep_tx)
-        s.rx_offset_hz, s.channel_rate_hz = self.rx_offset_hz, self.channel_rate_hz
+        s.rx_offset_hz = _hertz(self.rx_offset_hz, "rx_offset_hz")
+        s.channel_rate_hz = _hertz(self.channel_rate_hz, "channel_rate_hz")
         try:
             s.check()
         except ValueError as error:

@@ -76,10 +76,8 @@ public:
     repetition& repeats() { return d_repetition; }
     // From tx as given to what is sent, on average.
     complex gain() const { return d_curve.linear * double(d_level.scale()); }
-    complex carrier(double time) const
-    {
-        return std::polar(1.0, d_carrier.phase + d_carrier.turn * time);
-    }
+    // What `retune` has multiplied tx by.
+    const iq_image& carrier() const { return d_carrier; }
     // False in a gap between bursts.
     bool is_active() const { return d_power > 1e-4 * d_level.unit_power(); }
     // A line at DC holds a part of its power.

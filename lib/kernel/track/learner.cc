@@ -17,8 +17,8 @@ constexpr int SUSPICION = 16, REST = 2;
 constexpr double REVIEW_CHIRPS = 6, CHANCE_CHIRPS = 3;
 constexpr double NEW_BAND = 0.5; // the doubt from which a solve cannot wait for that
 constexpr double PROGRESS = 1.3; // by which a round must lower the residual, for another
-constexpr double EVEN =
-    4; // times the mean residual: noise below this gets no more weight
+// Noise below this many times the mean residual gets no more weight.
+constexpr double EVEN = 4;
 constexpr double SECONDS_A_MULTIPLICATION = 0.5e-9;
 } // namespace
 

@@ -50,6 +50,32 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--save-calibration", type=user_path, metavar="FILE", help="keep what was learnt, as .npz"
     )
     options.add_noise(group)
+    group = parser.add_argument_group("radar, sensing and other duplex schemes")
+    group.add_argument("--keep-moving", action="store_true", help="subtract only what holds still")
+    group.add_argument(
+        "--keep-tx",
+        type=int,
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="N",
+        help="model these tx channels, numbered from 0, and leave them in the output",
+    )
+    group.add_argument(
+        "--rx-offset",
+        type=options.hertz,
+        metavar="HZ",
+        help="rx's centre frequency less tx's, as 100k or --rx-offset=-1M (default: find it)",
+    )
+    group.add_argument(
+        "--save-channel", type=user_path, metavar="FILE", help="the taps against time, as .npz"
+    )
+    group.add_argument(
+        "--channel-rate",
+        type=options.rate,
+        metavar="HZ",
+        help="sets of taps in a second of signal (default: 100)",
+    )
     options.add_report(parser, "beside the output, as NAME.spectrum.png")
 
 

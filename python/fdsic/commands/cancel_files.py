@@ -15,15 +15,17 @@ from fdsic_core.recordings import Pair, create_recording, open_recording, output
 from tqdm import tqdm
 
 from ..diagnosis import channels
+from ..diagnosis.match import Correction
 from ..diagnosis.residual import Run
 from ..recorded_run import Outcome, cancel_channels
-from . import calibration_files, cancel_report, options
+from . import calibration_files, cancel_report, channel_file, options
 from .inputs import Inputs
 from .spectrum import least_cancelled, save_spectrum
 
 
 def cancel_files(args: argparse.Namespace) -> int:
     inputs = Inputs(args)
+    _check_uses(args, inputs)
     plot = _check_outputs(args, inputs)
     models = calibration_files.open_models(args, len(inputs.pairs[0]), len(inputs.pairs))
     options.print_notes(inputs.notes)
@@ -48,6 +50,7 @@ def cancel_files(args: argparse.Namespace) -> int:
         "speed_msps": outcomes[0].speed_msps,
         "steady_msps": outcomes[0].steady_msps,
         "plot": None,
+        "channel": args.save_channel,
     }
     if out:
         report["plot"] = save_spectrum(
@@ -63,6 +66,21 @@ def cancel_files(args: argparse.Namespace) -> int:
     return 0
 
 
+def _check_uses(args: argparse.Namespace, inputs: Inputs) -> None:
+    if args.channel_rate and not args.save_channel:
+        raise InputError("--channel-rate needs --save-channel, which names the file")
+    rate_hz, transmitters = inputs.pairs[0][0].rate_hz, len(inputs.pairs[0])
+    if not rate_hz and (args.keep_moving or args.rx_offset or args.save_channel):
+        raise InputError(
+            "--keep-moving, --rx-offset and --save-channel need the sample rate; give --rate"
+        )
+    if not set(args.keep_tx) < set(range(transmitters)):
+        raise InputError(
+            f"--keep-tx takes tx channels from 0 to {transmitters - 1}, "
+            "and must leave one to cancel"
+        )
+
+
 def _check_outputs(args: argparse.Namespace, inputs: Inputs) -> Path | None:
     """Returns where the plot goes."""
     if len(args.out) not in (1, len(inputs.pairs)):
@@ -72,6 +90,7 @@ def _check_outputs(args: argparse.Namespace, inputs: Inputs) -> Path | None:
         )
     read = [*inputs.files, locate(args.model or "default")]
     outputs = [path for out in args.out for path in output_paths(out)]
+    outputs += filter(None, [args.save_channel])
     size = 8 * sum(row[0].rx.length for row in inputs.pairs)
     check_outputs(outputs, [*read, *filter(None, [args.load_calibration])], size)
     calibration_files.check(args, outputs, read)
@@ -94,7 +113,9 @@ def _stream(
     streams, corrections = inputs.streams, None
     if args.delay is None:
         streams = [[path.streams for path in row] for row in paths]
-        corrections = channels.corrections(paths)
+        corrections = channels.corrections(channels.without(paths, args.keep_tx))
+        if args.rx_offset is not None:
+            corrections = [Correction(found.conjugated) for found in corrections]
     receivers = [row[0] for row in inputs.pairs]
     width = len(receivers) // len(args.out)
     log = not sys.stderr.isatty()  # gets a line now and then, and only from a long job
@@ -114,6 +135,11 @@ def _stream(
             progress.update(rows.shape[1])
 
         chosen = {"calibrate": args.calibrate, "delay": args.delay, "track": not args.no_track}
+        chosen |= {"keep_moving": args.keep_moving, "keep_tx": args.keep_tx}
+        chosen["rx_offset_hz"] = args.rx_offset or 0
+        if args.save_channel:
+            correction = corrections[0] if corrections else Correction()
+            chosen |= stack.enter_context(channel_file.saving(args, inputs, correction, notes))
         outcomes = cancel_channels(streams, write, corrections, model=models, **chosen)
 
     moved = (path for writer in writers for path in writer.moved)

@@ -25,7 +25,7 @@ def of_pair(
         "noise_rise_db": _noise_rise_db(diagnosis, outcome, notes),
         "noise_measured": bool(args.noise),
         "delay": outcome.delay,
-        "diagnosis": _explain(diagnosis, outcome, args.delay is not None),
+        "diagnosis": _explain(args, diagnosis, outcome),
         "out": args.out[0],
     }
 
@@ -33,9 +33,9 @@ def of_pair(
 def of_channels(
     args: argparse.Namespace, paths: channels.Paths, outcomes: Sequence[Outcome], notes: list[str]
 ) -> Report:
-    receivers = []
+    receivers, paths = [], channels.without(paths, args.keep_tx)
     for j, (row, outcome) in enumerate(zip(paths, outcomes, strict=True)):
-        lines = [outcome.describe_missed(), *_describe(channels.faults(row), outcome)]
+        lines = [outcome.describe_missed(), *_describe(args, channels.faults(row), outcome)]
         notes += [f"receiver {j}: {line}" for line in lines if line]
         words = {key: outcome.status[key] for key in ("reason", "note")}
         receivers.append({"rx": row[0].streams.rx.name} | _figures(outcome) | words)
@@ -54,9 +54,9 @@ def _figures(outcome: Outcome) -> Report:
     return {name: getattr(outcome, name) for name in names} | {"state": outcome.status["state"]}
 
 
-def _describe(faults: Sequence[Finding], outcome: Outcome) -> list[str]:
-    correction = outcome.correction
-    corrected = {"conjugated": correction.conjugated, "frequency_offset": correction.frequency}
+def _describe(args: argparse.Namespace, faults: Sequence[Finding], outcome: Outcome) -> list[str]:
+    turned = outcome.correction.frequency or (args.rx_offset and outcome.cancelled)
+    corrected = {"conjugated": outcome.correction.conjugated, "frequency_offset": turned}
     return [text + ("; allowed for" if corrected.get(cause) else "") for cause, text in faults]
 
 
@@ -74,11 +74,11 @@ def _noise_rise_db(diagnosis: Diagnosis, outcome: Outcome, notes: list[str]) -> 
     return None
 
 
-def _explain(diagnosis: Diagnosis, outcome: Outcome, delay_given: bool) -> list[str]:
+def _explain(args: argparse.Namespace, diagnosis: Diagnosis, outcome: Outcome) -> list[str]:
     """What is wrong with the recordings and, when the result is poor, what else limits it."""
     status, match, poor = outcome.status, diagnosis.match, outcome.cancellation_db < POOR_DB
     faults = diagnosis.faults() if match or not outcome.cancelled else []
-    lines = _describe(faults, outcome)
+    lines = _describe(args, faults, outcome)
     if is_unscored(outcome):
         lines.insert(0, "rx is too short for a span to be scored; see the whole file's figure")
     elif not outcome.cancelled:
@@ -99,11 +99,13 @@ def _explain(diagnosis: Diagnosis, outcome: Outcome, delay_given: bool) -> list[
         lines.append(status["note"])
     if poor and outcome.cancelled and match is None:
         lines.append("tx hardly shows in the excerpts of rx, so there may be little to cancel")
-    if match and (poor or delay_given):
+    if match and (poor or args.delay is not None):
         moved = outcome.delay is not None and abs(outcome.delay - match.delay) > 8
         if moved and not match.ambiguous and "lost_samples" not in dict(faults):
             lines.append(f"the delay used was {outcome.delay}, but tx lies at {match.delay}")
-        if poor and diagnosis.residual:
+        if poor and args.keep_moving:
+            lines.append("the moving echoes that were kept count as residual")
+        elif poor and diagnosis.residual:
             lines.append(f"the limit is {diagnosis.limit().message}")
     return lines
 
@@ -119,6 +121,7 @@ def print_pair(report: Report) -> None:
             ("delay", None if report["delay"] is None else f"{report['delay']:,} samples"),
             ("speed", options.speed_text(report) if report["cancelled"] else None),
             ("output", f"{report['out']}, {report['samples']:,} samples"),
+            ("channel", report["channel"]),
             ("spectrum", report["plot"]),
             *(("diagnosis", line) for line in report["diagnosis"]),
         ]
@@ -134,4 +137,4 @@ def print_channels(report: Report) -> None:
     rows.append(("delays", f"{' and '.join(delays)} samples"))
     rows.append(("speed", f"{report['speed_msps']:.3g} MS/s on each channel"))
     rows += [("output", f"{out}, {report['samples']:,} samples") for out in report["out"]]
-    options.print_rows([*rows, ("spectrum", report["plot"])])
+    options.print_rows([*rows, ("channel", report["channel"]), ("spectrum", report["plot"])])

@@ -106,13 +106,16 @@ def make_way(args: argparse.Namespace, path: Path) -> Path:
     return path
 
 
-def rate(text: str) -> float:
+def hertz(text: str) -> float:
     digits = text.removesuffix("Hz").strip()
     factor = {"k": 1e3, "M": 1e6, "G": 1e9}.get(digits[-1:])
-    hertz = float(digits[:-1]) * factor if factor else float(digits)
-    if not 0 < hertz <= 1e12:
+    return float(digits[:-1]) * factor if factor else float(digits)
+
+
+def rate(text: str) -> float:
+    if not 0 < hertz(text) <= 1e12:
         raise argparse.ArgumentTypeError(f"{text} is not a sample rate above 0 and up to 1e12 Hz")
-    return hertz
+    return hertz(text)
 
 
 def samples(text: str) -> int:

@@ -16,6 +16,10 @@ DC_SAMPLES = 1 << 16
 Paths = Sequence[Sequence[Diagnosis]]  # [receiver][transmitter]
 
 
+def without(paths: Paths, transmitters: Sequence[int]) -> Paths:
+    return [[path for a, path in enumerate(row) if a not in transmitters] for row in paths]
+
+
 def corrections(paths: Paths) -> list[Correction]:
     """One radio has one frequency offset, which its plainest path shows."""
     every = [path for row in paths for path in row]

@@ -14,6 +14,7 @@ from .options import DEFAULT_RATE_HZ, FRACTION, add_radio_options, number, open_
 
 N210_LOWEST_RATE_HZ = 100e6 / 512
 PER_SAMPLE_RUN = 1 << 17  # samples
+CHANNEL_RATE_HZ = 500.0  # shows a car at 55 km/h, at 2.4 GHz
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -61,7 +62,7 @@ def make_parser() -> argparse.ArgumentParser:
         metavar="SECONDS",
         help="on the radio's clock (default: until Ctrl-C)",
     )
-    output.add_argument("--gui", action="store_true", help="show spectra, cancellation and echoes")
+    output.add_argument("--gui", action="store_true", help="show spectra, echoes and Doppler")
     output.add_argument(
         "--record", type=Path, metavar="DIR", help="save tx, rx and residual there as SigMF"
     )
@@ -80,7 +81,7 @@ def run(args: argparse.Namespace) -> int:
     from .recorder import recording, recording_paths, room_for
     from .report import StatusLine, one_line, report
     from .session import Session, by_receiver, stopping_on_signals
-    from .taps import Consumer
+    from .taps import ChannelHistory, Consumer
     from .transceiver import quieten_gnuradio
     from .transmit import open_waveform
 
@@ -118,7 +119,9 @@ def run(args: argparse.Namespace) -> int:
             meter(time, own)
 
     consumers: list[Consumer] = [measure]
-    session = Session(radio, transmissions, consumers, samples, canceller)
+    channel_rate_hz = _channel_rate(args, radio.rate_hz)
+    channels = ChannelHistory(args.channels, channel_rate_hz) if channel_rate_hz else None
+    session = Session(radio, transmissions, consumers, samples, canceller, channels)
     with stopping_on_signals(session.interrupt), contextlib.ExitStack() as stack:
         session.on_unplugged = stack.close
         if args.record:
@@ -155,7 +158,13 @@ def _canceller(args: argparse.Namespace, rate_hz: float) -> Any:
         return fdsic.per_sample_canceller(rate_hz, args.model, delay=args.delay, live=live)
     delays = [args.delay] * args.channels + [None] * args.couplers
     channels = {"tx_channels": references, "rx_channels": args.channels}
-    return fdsic.canceller(rate_hz, args.model, delay=delays, live=live, **channels)
+    shown = {"channel_rate_hz": _channel_rate(args, rate_hz)}
+    return fdsic.canceller(rate_hz, args.model, delay=delays, live=live, **channels, **shown)
+
+
+def _channel_rate(args: argparse.Namespace, rate_hz: float) -> float:
+    """Only the window has a use for the taps."""
+    return min(CHANNEL_RATE_HZ, rate_hz / 256) if args.gui and not args.per_sample else 0
 
 
 def _per_sample_rate(args: argparse.Namespace) -> float:

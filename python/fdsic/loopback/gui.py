@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from fdsic_core.channel import LAGS, delay_doppler
 from fdsic_core.errors import InputError
 from scipy import fft
 
@@ -27,6 +28,8 @@ COLOURS = {"received": "#d62728", "after cancellation": "#1f77b4"}
 ECHO_COLOURS = {"still": "#555555", "moving": "#ff7f0e"}
 ECHO_FLOOR_DB = -60
 LABELLED_MOVERS = 5
+MAP_FLOOR_DB = -70
+MAP_MARGIN = 12  # lags shown beyond the furthest echo
 
 
 def check_display() -> None:
@@ -42,7 +45,7 @@ class Window(QtWidgets.QWidget):
         self._session, self._meters, self._meter = session, meters, meters[0]
         radio, canceller = session.radio, session.canceller
         self.setWindowTitle(f"Full-duplex loopback: {radio.name}")
-        self.resize(1000, 680)
+        self.resize(1200, 680)
         pyqtgraph.setConfigOptions(background="w", foreground="k")
 
         spectra = _plot("Spectrum", "frequency (MHz)", "dBFS in each bin")
@@ -56,7 +59,7 @@ class Window(QtWidgets.QWidget):
         history.setYRange(0, 60)
         self._history = history.plot(pen=COLOURS["after cancellation"])
 
-        self.channel = ChannelPlot()
+        self.channel, self.doppler = ChannelPlot(), DopplerMap()
 
         self.status = QtWidgets.QLabel()
         self.status.setTextFormat(QtCore.Qt.TextFormat.PlainText)
@@ -80,15 +83,20 @@ class Window(QtWidgets.QWidget):
         lower = QtWidgets.QHBoxLayout()
         lower.addWidget(history, stretch=1)
         lower.addWidget(self.channel.widget, stretch=1)
+        if session.channels:
+            lower.addWidget(self.doppler.widget, stretch=1)
         layout.addLayout(lower, stretch=3)
         layout.addLayout(controls)
 
     def refresh(self) -> None:
         facts = report(self._session, self._meters, LIVE_S)
+        receiver = self._meters.index(self._meter)
         if "receivers" in facts:
-            facts = facts["receivers"][self._meters.index(self._meter)]
+            facts = facts["receivers"][receiver]
         self.status.setText(one_line(facts))
         self.channel.show(facts["echoes"], found=facts["delay"] is not None)
+        if channels := self._session.channels:
+            self.doppler.show(channels.recent(receiver), channels.rate_hz, self.channel.lags)
         self._history.setData(*self._meter.history())
         recent = self._meter.snapshot()
         if recent.shape[1] == SNAPSHOT and np.isfinite(recent).all():
@@ -115,7 +123,7 @@ class ChannelPlot:
         for _ in range(LABELLED_MOVERS):
             self.labels.append(pyqtgraph.TextItem(color=ECHO_COLOURS["moving"], anchor=(0, 1)))
             self.widget.addItem(self.labels[-1], ignoreBounds=True)
-        self._lags = (-2.0, 10.0)  # the axis only grows, or it would jump with each faint echo
+        self.lags = (-2.0, 10.0)  # the axis only grows, or it would jump with each faint echo
 
     def show(self, echoes: list[dict[str, float]], found: bool) -> None:
         paths = sorted(echoes, key=lambda echo: -echo["level_db"])
@@ -131,9 +139,32 @@ class ChannelPlot:
             label.setText(f"{mover['doppler_hz']:+.0f} Hz" if mover else "")
             if mover:
                 label.setPos(mover["lag"], mover["level_db"])
-        edges = [*self._lags, *(1.15 * path["lag"] for path in paths)]
-        self._lags = (min(edges), max(edges))
-        self.widget.setXRange(*self._lags)
+        edges = [*self.lags, *(1.15 * path["lag"] for path in paths)]
+        self.lags = (min(edges), max(edges))
+        self.widget.setXRange(*self.lags)
+
+
+class DopplerMap:
+    """The recent taps' power against delay and Doppler, in dB against the strongest."""
+
+    def __init__(self) -> None:
+        self.widget = _plot("Delay against Doppler", "samples after the delay", "Doppler (Hz)")
+        self.image = pyqtgraph.ImageItem(axisOrder="row-major")
+        self.widget.addItem(self.image)
+        scale = pyqtgraph.ColorBarItem(
+            (MAP_FLOOR_DB, 0), width=10, colorMap="viridis", interactive=False
+        )
+        scale.setImageItem(self.image, insert_in=self.widget.getPlotItem())
+
+    def show(self, taps: np.ndarray, rate_hz: float, lags: tuple[float, float]) -> None:
+        if not taps.any():
+            return self.image.clear()
+        doppler_hz, power = delay_doppler(taps, rate_hz)
+        step = rate_hz / len(taps)
+        self.image.setImage(10 * np.log10(power / power.max() + 1e-20), autoLevels=False)
+        self.image.setRect(LAGS[0] - 0.5, doppler_hz[0] - step / 2, len(LAGS), rate_hz)
+        shown = lags[0] - MAP_MARGIN, lags[1] + MAP_MARGIN
+        self.widget.setRange(xRange=shown, yRange=(-rate_hz / 2, rate_hz / 2), padding=0)
 
 
 def _plot(title: str, across: str, up: str) -> "pyqtgraph.PlotWidget":

@@ -12,7 +12,7 @@ from gnuradio import blocks, gr
 
 from ..flowgraph import WatchedFlowgraph
 from ..watchdog import POLL_S, Watchdog
-from .taps import Consumer, EventCounter, StreamTap
+from .taps import ChannelHistory, Consumer, EventCounter, StreamTap
 from .transceiver import RX_BUFFER_S, SIMULATED_BUFFER, Transceiver, buffer_items
 from .transmit import Transmission
 from .unplugged import exiting_if_unplugged
@@ -34,8 +34,9 @@ class Session:
         consumers: Sequence[Consumer],
         samples: int | None,
         canceller: Any = None,
+        channels: ChannelHistory | None = None,
     ) -> None:
-        self.radio, self.canceller = radio, canceller
+        self.radio, self.canceller, self.channels = radio, canceller, channels
         self.interrupted = False
         self.error: Exception | None = None
         self.on_unplugged: Callable[[], None] = lambda: None  # the last chance to close files
@@ -59,6 +60,8 @@ class Session:
                 graph.connect(output, (canceller, port))
             graph.msg_connect(radio.sink, "async_msgs", canceller, "async_msgs")
             canceller.set_min_output_buffer(rx_buffer)
+        if channels:
+            graph.msg_connect(canceller, "channel", channels, "channel")
         watched = []
         for j in range(radio.channels):
             watched += [received[j], *([(canceller, j)] if canceller else [])]

@@ -2,19 +2,21 @@
 
 import threading
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import pmt
+from fdsic_core.channel import LAGS, as_taps
 from gnuradio import gr
 
-from ..lifetime import SinkSubscriber
+from ..lifetime import KeptWhileConnected, SinkSubscriber
 
 # (device time of the first sample, one array for each input). The arrays are only lent.
 Consumer = Callable[[int, list[np.ndarray]], None]
 BATCH = 1 << 17
+KEPT_CHANNELS = 256
 
 
 class StreamTap(gr.sync_block):
@@ -93,3 +95,33 @@ class EventCounter(SinkSubscriber, gr.basic_block):
         while pmt.is_pair(codes):
             self.counts[str(pmt.car(codes))] += 1
             codes = pmt.cdr(codes)
+
+
+class ChannelHistory(KeptWhileConnected, gr.basic_block):
+    """Keeps the last of a canceller's `channel` messages, which come `rate_hz` times a second."""
+
+    def __init__(self, receivers: int, rate_hz: float) -> None:
+        gr.basic_block.__init__(self, "channel_history", None, None)
+        self.rate_hz = rate_hz
+        self._rows: list[deque[np.ndarray]] = [
+            deque(maxlen=KEPT_CHANNELS) for _ in range(receivers)
+        ]
+        self._delays: list[int | None] = [None] * receivers
+        self._lock = threading.Lock()
+        self.message_port_register_in(pmt.intern("channel"))
+        self.set_msg_handler(pmt.intern("channel"), self.on_message)
+        self._constructed()
+
+    def on_message(self, message: Any) -> None:
+        fields = pmt.to_python(message)
+        j = fields["receiver"]
+        with self._lock:
+            if self._delays[j] != fields["delays"][j]:  # the old taps have other lags
+                self._delays[j] = fields["delays"][j]
+                self._rows[j].clear()
+            self._rows[j].append(as_taps([fields])[0, j])
+
+    def recent(self, receiver: int) -> np.ndarray:
+        """The taps from the transmitter beside that receiver: (times, lags)."""
+        with self._lock:
+            return np.reshape(self._rows[receiver], (-1, len(LAGS)))
