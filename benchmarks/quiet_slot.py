@@ -18,8 +18,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft, linalg, ndimage
 from threadpoolctl import threadpool_limits
 
-LENGTHS = (64, 96, 128, 192, 256, 512, 1024, 2048, 4096)
+LENGTHS = (64, 128, 256, 512, 1024, 2048, 4096)
 START, SCORED, SAMPLES, DELAY = 4000, 16_384, 1 << 15, 137
+IMAGE = 10 ** (-34 / 20) * np.exp(0.5j)  # of the simulator's modulator
 GOALS_DB = (3, 1)
 
 # (link, rx with the slot in it, the slot) → the output
@@ -31,7 +32,7 @@ def room(seed: int) -> Simulation:
     turns = np.random.default_rng(seed).uniform(0, 2 * np.pi, len(SCENES["room"]))
     still = zip(SCENES["room"], turns, strict=True)
     echoes = tuple(echo._replace(doppler_hz=0.0, phase_rad=turn) for echo, turn in still)
-    return simulate(Link(seed=seed, echoes=echoes, remote_db=40), SAMPLES)
+    return simulate(Link(seed=seed, echoes=echoes, saturation=0.6, remote_db=40), SAMPLES)
 
 
 def ours(heard: Simulation, rx: np.ndarray, slot: slice, **options: Any) -> np.ndarray:
@@ -51,31 +52,32 @@ def delayed(x: np.ndarray, rows: slice, first: int, last: int) -> np.ndarray:
 
 
 def evidence(heard: Simulation, rx: np.ndarray, slot: slice) -> np.ndarray:
-    """Sparse Bayesian learning over 113 taps, behind the default model's amplifier terms."""
-    first, last, band = -16, 96, radio.band_of(SAMPLES)
-    amplifier = radio.Amplifier(np.roll(heard.tx, DELAY) / heard.tx.std(), 0j)
-    linear, terms = amplifier.send(np.zeros(radio.WEIGHTS))
-    x, *added = fft.ifft(band.fold(np.vstack([linear, terms[: radio.IMAGE + 1]])))
+    """Sparse Bayesian learning over 129 taps, behind the default model's amplifier terms.
+
+    It is told the transmitter's I/Q image, which the others have to find.
+    """
+    first, last, band = -32, 96, radio.band_of(SAMPLES)
+    tx = np.roll(heard.tx, DELAY) / heard.tx.std()
+    tx = tx + IMAGE * tx.conj()
+    linear, terms = radio.Amplifier(tx, 0j).send(np.zeros(radio.WEIGHTS))
+    x, *added = fft.ifft(band.fold(np.vstack([linear, terms[radio.CURVE]])))
     count, y = last - first + 1, rx[slot].astype(complex)
-    weights, taps = np.zeros(len(added) + 1, complex), np.zeros(count, complex)
-    variance = np.r_[np.full(count, y.var() / count), 1e-3 / 4.0 ** np.arange(7), 1e-3, y.var()]
+    weights, taps = np.zeros(len(added), complex), np.zeros(count, complex)
+    variance = np.r_[np.full(count, y.var() / count), 1e-3 / 4.0 ** np.arange(len(added))]
     noise, under = 1e-3 * y.var(), [delayed(term, slot, first, last) for term in (x, *added)]
     for _ in range(25):
-        others = np.stack([*(term @ taps for term in under[1:]), np.ones(len(y))], axis=1)
-        sent = sum(weight * term for weight, term in zip((1, *weights[:-1]), under, strict=True))
-        columns, target = np.hstack([sent, others]), y + others[:, :-1] @ weights[:-1]
+        others = np.stack([term @ taps for term in under[1:]], axis=1)
+        sent = sum(weight * term for weight, term in zip((1, *weights), under, strict=True))
+        columns, target = np.hstack([sent, others]), y + others @ weights
         covariance = linalg.inv(columns.conj().T @ columns / noise + np.diag(1 / variance))
         mean = covariance @ (target @ columns.conj()) / noise
         learned = 1 - covariance.diagonal().real / variance
         noise = np.sum(abs(target - columns @ mean) ** 2) / (len(y) - learned.sum())
         taps, weights = mean[:count], mean[count:]
-        energy, freedom = (
-            ndimage.gaussian_filter1d(v, 1) for v in (abs(taps) ** 2, learned[:count])
-        )
+        # An echo between samples spreads over its neighbours.
+        energy, freedom = ndimage.gaussian_filter1d([abs(taps) ** 2, learned[:count]], 1)
         variance[:count] = energy / np.maximum(freedom, 1e-9) + 1e-16
-    return (
-        rx - np.convolve(x + weights[:-1] @ np.array(added), taps)[-first:][:SAMPLES] - weights[-1]
-    )
+    return rx - np.convolve(x + weights @ np.array(added), taps)[-first:][:SAMPLES]
 
 
 def polynomial(heard: Simulation, rx: np.ndarray, slot: slice) -> np.ndarray:
@@ -131,7 +133,7 @@ def plot(curves: dict[str, list[float]], path: Path) -> None:
     figure = Figure(figsize=(8, 3.9), layout="constrained")
     axes, colours = figure.subplots(), ("#2a78d6", "#1baf7a", "#eb6834", "#898781", "#9467bd")
     for (label, rises), colour in zip(curves.items(), itertools.cycle(colours)):
-        axes.plot(LENGTHS, rises, "o-", ms=4, color=colour, label=label, clip_on=True)
+        axes.plot(LENGTHS, rises, "o-", ms=4, color=colour, label=label)
     axes.set_xscale("log", base=2)
     axes.set_xticks(ticks := [1 << k for k in range(6, 13)], map(str, ticks))
     axes.set(xlabel="Samples in the quiet slot", ylabel="Noise rise after it (dB)", ylim=(0, None))

@@ -108,7 +108,7 @@ class Search:
             residual = scene.rx - scene.heard(room, self.paths).sum(0)[scene.rows]
             room.receiver[1] = residual.mean()
             residual -= room.receiver[1]
-        variance = np.vstack([FIRST_VARIANCES[self._roles], _variances(room.gains[:, 0])])
+        variance = np.vstack([FIRST_VARIANCES[self._roles], _variances(room.gains[:, 0].real)])
         variance[0, 2:] += abs(room.receiver[1]) ** 2
         noise = 0.1 * float(np.var(residual)) + 1e-6
         self.room, self.estimate, self._residual = room, room, residual
@@ -159,7 +159,7 @@ class Search:
             self.estimate._replace(weights=self.estimate.weights.copy()),
             self.posterior.noise,
         )
-        gain, slope = room.gains.T
+        gain, slope = room.gains.T.copy()  # for the copy, see `cleaning.clean`
         power, pace = abs(gain) ** 2 + 1e-30, 2 * np.pi * self.scene.spreads[room.source]
         turn = np.exp(1j * np.angle(gain))
         step = np.clip((slope * gain.conj()).real / power, -LONGEST_STEP, LONGEST_STEP)

@@ -27,7 +27,7 @@ OUTLOOK_WEIGHT = 0.1
 
 @dataclass(frozen=True)
 class RoomConfig(TrainingConfig):
-    steps: int = 2800
+    steps: int = 7000
     batch_size: int = 8  # rooms
     learning_rate: float = 2e-3
     betas: tuple[float, float] = (0.9, 0.98)
