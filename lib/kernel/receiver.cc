@@ -251,17 +251,14 @@ frame_report receiver::finish(const frame_context& c)
             : envelope_fit();
     if (!d_kept_tx.empty()) {
         restore_kept(c), whole = d_frame.whole();
-<<<<<<< HEAD
-    const double least = std::max(d_supervisor.floor(), learning.error(state));
-    relay.give_back(state, c.tx[0], c.count, learning.bandwidth(), least, out);
-=======
         // While only a kept tx is on, nothing is removed, and that is no mismatch.
         transmitting = whole.prediction > 2 * whole.residual;
         for (size_t a = 0; a < c.tx.size(); a++)
             transmitting |=
                 c.tx[a].is_active() && !std::count(d_kept_tx.begin(), d_kept_tx.end(), a);
     }
->>>>>>> uses
+    const double least = std::max(d_supervisor.floor(), learning.error(state));
+    relay.give_back(state, c.tx[0], c.count, learning.bandwidth(), least, out);
     frame_report report{ whole.rx_ac,  whole.residual,       whole.prediction, 0,
                          transmitting, learning.bandwidth(), envelope };
     // What passes, and what the output is measured against, is rx as it came.

@@ -11,6 +11,7 @@ namespace {
 // better.
 constexpr double UNSTATED = 0.1, BETTER = 0.5;
 constexpr double CHANCE = 1.5; // times the noise, that the last few samples can show
+constexpr double UNSEEN = 3;   // times the error in those few, that a frame can hold
 constexpr double LEAST_WEIGHT = 0.05; // of a filter that is worth a lesson
 constexpr double CONTRADICTED = 4; // times the error that the state or the filter expects
 // The noise of a lesson, against the error of what it teaches. A frame at this noise
@@ -37,7 +38,6 @@ bool receiver::begin_teaching(const transmitters& tx,
                               int count,
                               double error)
 {
-
     const double apart = disagreement(tx).whole().residual / FRAME;
     // An automatic filter may have fitted a remote signal, which only new samples show.
     double residual = d_teacher->predicted_residual;
@@ -57,11 +57,10 @@ bool receiver::begin_teaching(const transmitters& tx,
     double ours = expected, weight = !state.is_known() || ours > BETTER * residual;
     // One frame of a narrow tx cannot show which is the better, so the surer is believed.
     if (state.is_known() && d_teacher_is_quiet && learning.bandwidth() >= NARROW) {
-
         // Where they differ by more than they expect, the end of the interval shows how
-        // much of that is the state's error.
-
-        ours = std::max(ours, std::min(apart - theirs, d_last_power - CHANCE * residual));
+        // much of that can be the state's error.
+        const double most = UNSEEN * (d_last_power - CHANCE * residual);
+        ours = std::max(ours, std::min(apart - theirs, most));
         theirs = std::max(theirs, apart - ours);
         weight =
             ours > CONTRADICTED * std::max(expected, theirs) ? 1 : ours / (ours + theirs);
@@ -111,7 +110,6 @@ void receiver::teach(const transmitters& tx, bool repeated)
 
 double receiver::end_teaching()
 {
-
     const double share = std::clamp(state.still.expected_error() * d_joined.interference /
                                         (d_joined.error + 1e-300),
                                     1e-6,
