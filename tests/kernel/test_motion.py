@@ -125,7 +125,7 @@ def test_a_shape_learns_nothing_from_a_gain_that_holds_still():
     start = shape.taps()
     for _ in range(8):
         sent = white(rng, BINS)
-        shape.add(sent, sent * response({7: 1}), 0.5j, BINS)
+        shape.add(sent, sent * response({7: 1}), 0.5j, BINS, 1)
     assert shape.mean_gain() == pytest.approx(0.5j)
     shape.solve(1)
     np.testing.assert_allclose(shape.taps(), start, atol=1e-9)
