@@ -44,7 +44,8 @@ class Modem:
             turn = np.angle(np.vdot(gains[:-apart], gains[apart:])) / (apart * FRAME * SYMBOL)
             rx = rx * np.exp(-1j * turn * np.arange(len(rx)))
         heard = self._carriers(rx)
-        return heard * np.sum(abs(self.pilots) ** 2, 0) / np.sum(heard[:, 0] * self.pilots.conj(), 0)
+        response = np.sum(heard[:, 0] * self.pilots.conj(), 0) / np.sum(abs(self.pilots) ** 2, 0)
+        return heard / response
 
     def decide(self, soft: np.ndarray) -> np.ndarray:
         real, imag = (
@@ -63,7 +64,8 @@ class Modem:
 def measure(link: Link, snr_db: float, frames: int) -> dict[str, dict[str, float]]:
     # So dense that a few symbols in a hundred are wrong even with our transmitter off.
     levels = max(round(np.sqrt(10 ** (snr_db / 10) / 1.5)), 2)
-    drawn = np.random.default_rng(link.seed).integers(levels, size=(frames, FRAME, len(CARRIERS), 2))
+    rng = np.random.default_rng(link.seed)
+    drawn = rng.integers(levels, size=(frames, FRAME, len(CARRIERS), 2))
     sent = (2 * drawn + 1 - levels) @ [1, 1j]
     modem = Modem(levels, sent[:, 0])
     air = Link(

@@ -23,7 +23,8 @@ RANGES, MOST_HZ = 256, 200
 
 def broadcast(reference_db: float, saturation: float) -> tuple[np.ndarray, np.ndarray]:
     """The reference, with noise that far below it, and the surveillance antenna's signal."""
-    link = Link(RATE_HZ, delay=DELAY, echoes=CLUTTER + TARGETS, saturation=saturation, image_db=None)
+    echoes = CLUTTER + TARGETS
+    link = Link(RATE_HZ, delay=DELAY, echoes=echoes, saturation=saturation, image_db=None)
     heard = simulate(link, SAMPLES)
     ideal = dataclasses.replace(link, seed=1, delay=0, echoes=(), saturation=100)
     reference = simulate(dataclasses.replace(ideal, interference_db=reference_db), tx=heard.tx)
