@@ -1,5 +1,5 @@
 title: gr-fdsic
-version: 0.2.1
+version: 0.3.0
 brief: Self-interference cancellation for full-duplex radios
 tags:
   - sdr
