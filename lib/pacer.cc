@@ -29,7 +29,8 @@ void pacer::watch(stream_pair& s, clock::time_point time)
     if (d_last.time == clock::time_point{})
         d_last = d_last_tx = d_last_arrival = now;
     if (s.rx.end() - s.position < BUFFERED)
-        d_caught_up = time;
+        d_caught_up = time, d_outran = false;
+    d_outran |= s.rx.size() - BUFFERED > 1.5 * s.clock.rate() * seconds(time - d_caught_up);
     if (d_live != false)
         watch_wait_for_tx(s, now);
     watch_standstill(s, now);
@@ -112,10 +113,9 @@ void pacer::age_rx(stream_pair& s, const snapshot& now)
         d_recent.pop_front();
 }
 
-bool pacer::backlog_is_paced(const stream_pair& s, clock::time_point now) const
+bool pacer::backlog_is_paced(const stream_pair& s) const
 {
-    return s.rx.size() - BUFFERED < 1.5 * s.clock.rate() * seconds(now - d_caught_up) &&
-           s.rx.size() < s.MAX_HELD && !s.rx.view.is_last;
+    return !d_outran && !s.rx.view.is_last;
 }
 
 } // namespace gr::fdsic

@@ -27,7 +27,7 @@ public:
         return d_live.value_or(s.clock.started() || d_tx_idles);
     }
     // False if rx fills the queue far faster than a radio could, as a file does.
-    bool backlog_is_paced(const kernel::stream_pair& s, clock::time_point now) const;
+    bool backlog_is_paced(const kernel::stream_pair& s) const;
 
 private:
     struct snapshot {
@@ -45,6 +45,7 @@ private:
     snapshot d_last, d_last_tx, d_last_arrival;
     clock::duration d_idle_wait{}; // between bursts, in all
     clock::time_point d_caught_up, d_rx_resumed;
+    bool d_outran = false; // since then, rx has piled up faster than a radio could fill it
     std::deque<snapshot> d_recent;
 };
 

@@ -38,8 +38,11 @@ bool receiver::begin_teaching(const transmitters& tx,
                               int count,
                               double error)
 {
-    const double apart = disagreement(tx).whole().residual / FRAME;
     // An automatic filter may have fitted a remote signal, which only new samples show.
+    // A frame of a narrow tx holds too few that are independent of the filter's own.
+    if (!d_teacher_is_quiet && learning.bandwidth() < NARROW)
+        return d_teacher.reset(), false;
+    const double apart = disagreement(tx).whole().residual / FRAME;
     double residual = d_teacher->predicted_residual;
     if (!d_teacher_is_quiet) {
         predicted_frame next{

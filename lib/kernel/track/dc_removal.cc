@@ -111,10 +111,21 @@ dc_removal::fit dc_removal::fit_stretch() const
     };
     const complex mean_removed = centre(removed), mean_summed = centre(summed);
     centre(instrument), centre(predicted);
-    // Under a tone, an error in the path's phase would pass for a pole.
-    instrument -= predicted * dot(predicted, instrument) / dot(predicted, predicted);
+    // Under a narrow tx, an error in the path's phase or delay would pass for a pole.
+    Eigen::ArrayXcd slope(count);
+    for (int k = 0; k < count; k++) {
+        const int before = std::max(k - 1, 0), after = std::min(k + 1, count - 1);
+        slope[k] = (predicted[after] - predicted[before]) / double(after - before);
+    }
+    centre(slope);
+    const auto take_out = [&](Eigen::ArrayXcd& from, const Eigen::ArrayXcd& part) {
+        from -= part * dot(part, from) / dot(part, part);
+    };
+    take_out(slope, predicted), take_out(instrument, predicted);
+    take_out(instrument, slope);
 
-    const Eigen::ArrayXcd left = removed - d_rate * summed;
+    // An unproved rate would give most weight to the stretches that bear it out.
+    const Eigen::ArrayXcd left = removed - rate() * summed;
     const double noise = dot(left, left).real();
     return { dot(instrument, removed).real() / noise,
              dot(instrument, summed).real() / noise,
