@@ -5,19 +5,21 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-from fdsic_core.measurement.levels import measure_levels
+from fdsic_core.channel import LAGS, delay_doppler
+from fdsic_core.measurement.levels import decibels, measure_levels
 from fdsic_core.measurement.meter import Meter
+from fdsic_core.measurement.power import energy
 from fdsic_core.output.safe_output import replacing
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from numpy.lib.stride_tricks import sliding_window_view
 
 from .diagnosis.findings import Diagnosis
-from .diagnosis.match import Match
-from .diagnosis.residual import EARLIEST_ECHO, LATEST_ECHO
+from .diagnosis.residual import EARLIEST_ECHO, LATEST_ECHO, Residual
+from .diagnosis.run import Run, Taps
 from .echoes import EchoPath
 
 BEFORE, AFTER, LINEAR, REFERENCE = "#d55e00", "#0072b2", "#009e73", "#777777"
+CURVE_SAMPLES = 8192
 Curves = dict[str, tuple[np.ndarray, str]]  # label → values and colour
 
 
@@ -59,8 +61,11 @@ def plot_diagnosis(path: Path, title: str, diagnosis: Diagnosis) -> None:
         _draw_spectra(spectrum, curves, rate_hz)
         if diagnosis.match and run:
             _draw_powers(power, run.outcome.rx, run.outcome.out, rate_hz)
-            _draw_channel(delay, amplifier, diagnosis, diagnosis.match)
             _draw_echoes(doppler, diagnosis.echoes, rate_hz)
+        if run and run.history:
+            taps = run.best_taps()
+            _draw_taps(delay, taps, diagnosis.residual)
+            _draw_amplifier(amplifier, run, taps)
         if drift := diagnosis.drift:
             time, error = _time_axis(phase, drift.sample, rate_hz), np.degrees(drift.error)
             phase.errorbar(
@@ -79,53 +84,28 @@ def _draw_powers(axes: Axes, rx: Meter, out: Meter, rate_hz: float | None) -> No
     axes.set_ylabel("Power (dB)")
 
 
-def _response(x: np.ndarray, y: np.ndarray, reach: int) -> tuple[np.ndarray, np.ndarray]:
-    """The channel's frequency response, and where tx is strong enough to show it.
-
-    It divides spectra, since a plain correlation's own noise would hide the weak echoes.
-    """
-    size = min(4 << reach.bit_length(), len(y) // 4)
-    sent, heard = (
-        np.fft.fft(np.hanning(size) * sliding_window_view(v - v.mean(), size)[:: size // 4])
-        for v in (x, y)
+def _draw_taps(axes: Axes, taps: Taps, residual: Residual | None) -> None:
+    (profile,) = delay_doppler(taps.values[None], 1)[1]
+    axes.axvspan(EARLIEST_ECHO, LATEST_ECHO, color=LINEAR, alpha=0.08, label="within reach")
+    shown = (LAGS >= EARLIEST_ECHO) & (LAGS <= LATEST_ECHO)
+    axes.plot(
+        LAGS[shown], _db(profile[shown] / profile.max()), AFTER, lw=1, label="the canceller's taps"
     )
-    power, cross = np.sum(np.abs(sent) ** 2, 0), np.sum(heard * sent.conj(), 0)
-    return cross / (power + 1e-4 * power.mean()), power > 0.03 * power.mean()
+    if residual and residual.echo:
+        level_db = decibels(residual.echo.power / residual.interference)
+        axes.plot(residual.echo.lag, level_db, "o", color=BEFORE, label="left in the output")
+    axes.set(xlabel=f"Samples after the delay, {taps.delay:,}", ylabel="Echo (dB)", ylim=(-70, 3))
+    axes.legend(loc="upper right", fontsize=8)
 
 
-def _draw_channel(delays: Axes, amplifier: Axes, diagnosis: Diagnosis, match: Match) -> None:
-    x, y = match.pair(diagnosis.streams, 0)
-    if len(y) < 256 or not x.any():
-        return
-    far = diagnosis.residual.echo.lag if diagnosis.residual and diagnosis.residual.echo else 0
-    first, last = min(EARLIEST_ECHO, far) - 64, max(LATEST_ECHO, far) + 128
-    response, band = _response(x, y, max(-first, last))
-    size = len(response)
-
-    # A taper that falls to zero inside tx's band keeps the main path's side lobes down.
-    bump = np.hanning(max(np.count_nonzero(band) // 4, 1) | 1)
-    covered = np.convolve(np.tile(band, 3), bump / bump.sum(), "same")[size:-size]
-    profile = np.abs(np.fft.ifft(response * np.clip(2 * covered - 1, 0.001, 1) ** 2)) ** 2
-    lags = np.arange(max(first, -size // 2), min(last, size // 2))
-    delays.axvspan(EARLIEST_ECHO, LATEST_ECHO, color=LINEAR, alpha=0.08, label="within reach")
-    delays.plot(lags, _db(profile[lags] / (profile.max() or 1)), AFTER, lw=1)
-    delays.set(xlabel=f"Samples after the main path, at {match.delay:,}", ylabel="Echo (dB)")
-    delays.set(xlim=(first, last), ylim=(-70, 3))
-    delays.legend(loc="upper right", fontsize=8)
-
-    # Echoes would blur the amplifier's curve, so tx goes through the channel first.
-    linear = np.fft.ifft(np.fft.fft(x - x.mean()) * _resampled(response, len(x)))
-    inner = slice(size // 4, -size // 4)  # the transform wraps around at the ends
-    scale = np.sqrt(np.mean(np.abs(linear[inner]) ** 2)) or 1
-    sent, heard = (np.abs(v[inner]) / scale for v in (linear, y - y.mean()))
-    amplifier.plot(sent, heard, ",", color=AFTER, rasterized=True)
-    amplifier.axline((0, 0), slope=1, color=REFERENCE, lw=0.8)
-    amplifier.set(xlabel="|tx| through the linear channel (RMS = 1)", ylabel="|rx|")
-
-
-def _resampled(response: np.ndarray, size: int) -> np.ndarray:
-    taps, half = np.fft.ifft(response), len(response) // 2
-    return np.fft.fft(np.r_[taps[:half], np.zeros(size - len(taps)), taps[half:]])
+def _draw_amplifier(axes: Axes, run: Run, taps: Taps) -> None:
+    """Echoes would blur the amplifier's curve, so tx goes through the taps first."""
+    first = max(taps.sample - CURVE_SAMPLES, 0)
+    linear, heard = run.through(taps, *run.streams.longest_run(first, max(taps.sample - first, 1)))
+    scale = np.sqrt(energy(linear) / max(len(linear), 1)) or 1
+    axes.plot(abs(linear) / scale, abs(heard) / scale, ",", color=AFTER, rasterized=True)
+    axes.axline((0, 0), slope=1, color=REFERENCE, lw=0.8)
+    axes.set(xlabel="|tx| through the linear channel (RMS = 1)", ylabel="|rx|")
 
 
 def _draw_echoes(axes: Axes, echoes: Sequence[EchoPath], rate_hz: float | None) -> None:
@@ -140,7 +120,7 @@ def _draw_echoes(axes: Axes, echoes: Sequence[EchoPath], rate_hz: float | None) 
     if not any(echo.doppler_hz for echo in echoes):
         axes.text(0.5, 0.75, "No echo moves", ha="center", transform=axes.transAxes)
         axes.set_ylim(-10, 10)
-    if not echoes:
+    if len(echoes) < 2:
         axes.set_xlim(EARLIEST_ECHO, LATEST_ECHO)
     axes.margins(0.12)
     axes.set_xlabel("Samples after the main path")

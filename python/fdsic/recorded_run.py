@@ -85,6 +85,12 @@ class Outcome:
         """By measurement, not by the canceller's word."""
         return self.cancellation_db > LEAST_DB
 
+    @property
+    def unscored(self) -> bool:
+        """Whether something was cancelled in an rx so short that its span is empty."""
+        first, last = self.span
+        return first >= last and self.whole_db > 0
+
 
 class _Transmitter:
     def __init__(self, streams: Streams, correction: Correction) -> None:
@@ -123,14 +129,6 @@ class _Receiver:
             self.progress.append((self._written, time.perf_counter()))
 
 
-def cancel_recordings(
-    streams: Streams, write: Write, correction: Correction | None = None, **options: Any
-) -> Outcome:
-    """`options` are the canceller's. Samples that are not finite come out as zeros."""
-    corrections = [correction or Correction()]
-    return cancel_channels([[streams]], lambda rows: write(rows[0]), corrections, **options)[0]
-
-
 def cancel_channels(
     streams: Sequence[Sequence[Streams]],
     write: Write,
@@ -138,9 +136,10 @@ def cancel_channels(
     write_channels: Callable[[Channels], object] | None = None,
     **options: Any,
 ) -> list[Outcome]:
-    """The same with a row of `streams` for each receiver, and a column for each transmitter.
+    """`streams` has a row for each receiver, and a column for each transmitter.
 
-    `write` gets (receivers, samples), and `write_channels` what `channel_rate_hz` gathers.
+    `options` are the canceller's. `write` gets (receivers, samples), with zeros for those that
+    are not finite, and `write_channels` what `channel_rate_hz` gathers.
     """
     corrections = corrections or [Correction()] * len(streams)
     tx = [_Transmitter(column, corrections[0]) for column in streams[0]]

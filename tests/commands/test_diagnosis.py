@@ -13,9 +13,8 @@ from fdsic_core.recordings.recording import from_array
 from fdsic_core.signals.impairments import clip
 from gnuradio import fdsic
 from gnuradio.fdsic.diagnosis.findings import Diagnosis
-from gnuradio.fdsic.diagnosis.residual import Run
+from gnuradio.fdsic.diagnosis.run import run_canceller
 from gnuradio.fdsic.diagnosis.streams import Streams
-from gnuradio.fdsic.recorded_run import cancel_recordings
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.signal import resample
@@ -127,8 +126,10 @@ def test_one_short_burst_in_a_long_recording_is_found():
         0.2 * np.tile(np.exp(0.6j * np.pi * np.arange(-2048, 2048) ** 2 / 4096), 9),
         Link(bandwidth=0.005).transmit_signal(8000),
         Link(waveform="hopping").transmit_signal(400_000),
+        0.15 * np.exp(0.3j * np.arange(100_000)),
+        LINK.tx * np.where(TIME < LENGTH / 2, 0.3, 1.3),
     ],
-    ids=["chirp", "narrow", "hopping"],
+    ids=["chirp", "narrow", "hopping", "tone", "two levels"],
 )
 def test_a_still_channel_shows_no_drift_whatever_is_sent(tx):
     heard = simulate(Link(echoes=(Echo(3, -15), Echo(25, -20))), tx=tx)
@@ -164,6 +165,13 @@ def test_phase_noise_is_measured_and_is_no_moving_echo(degrees, bandwidth_hz):
     assert [found["cause"] for found in report["impairments"]] == ["phase_noise"]
     gained_db = report["nonlinear_db"] + 20 * np.log10(np.radians(report["phase_noise_deg"]))
     assert ("followed" in report["impairments"][0]["message"]) == (gained_db > 1)
+
+
+def test_phase_noise_too_slow_for_the_canceller_to_smooth_is_measured_as_well():
+    heard = simulate(Link(phase_noise_deg=3, phase_noise_bandwidth_hz=1000, seed=3), 300_000)
+    turned = heard.interference * simulate(Link(seed=3), 300_000).interference.conj()
+    true_deg = np.degrees(np.std(np.angle(turned[1000:])))
+    assert diagnose(heard.tx, heard.rx).phase_noise_deg == pytest.approx(true_deg, rel=0.15)
 
 
 def test_a_clock_offset_is_no_moving_echo():
@@ -213,10 +221,8 @@ def test_what_a_fixed_filter_leaves_is_named(fault, model, cause):
     heard = simulate(Link(), planted.LENGTH)
     rx = fault(np.random.default_rng(0), heard).astype(np.complex64)
     diagnosis = diagnose(heard.tx, rx)
-    chunks, streams = [], diagnosis.streams
     fixed = {"model": model, "track": False, "delay": 137, "calibrate": [(1000, 30_000)]}
-    outcome = cancel_recordings(streams, lambda out: chunks.append(out.copy()), **fixed)
-    diagnosis.run = Run(streams, outcome, from_array(np.concatenate(chunks)))
+    diagnosis.run = run_canceller(diagnosis.streams, **fixed)
     assert diagnosis.limit().cause == cause
 
 
@@ -299,6 +305,11 @@ def test_a_late_start_is_no_drift():
 
 def test_drift_has_no_figure_where_no_one_gain_describes_the_path():
     heard = simulate(Link(echoes=(Echo(5, -15, 0, 100),)), 300_000)
+    assert diagnose(heard.tx, heard.rx).drift is None
+
+
+def test_nor_under_a_single_sweep_where_it_is_one_with_the_channels_shape():
+    heard = simulate(Link(), tx=0.15 * np.exp(0.6j * np.pi * (TIME - LENGTH / 2) ** 2 / LENGTH))
     assert diagnose(heard.tx, heard.rx).drift is None
 
 

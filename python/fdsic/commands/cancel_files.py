@@ -16,7 +16,7 @@ from tqdm import tqdm
 
 from ..diagnosis import channels
 from ..diagnosis.match import Correction
-from ..diagnosis.residual import Run
+from ..diagnosis.run import Run
 from ..recorded_run import Outcome, cancel_channels
 from . import calibration_files, cancel_report, channel_file, options
 from .inputs import Inputs

@@ -10,7 +10,6 @@ from fdsic_core.measurement.levels import decibels
 from ..diagnosis import channels
 from ..diagnosis.findings import Diagnosis
 from ..diagnosis.limits import LOWEST_RISE_DB, MEASURE_NOISE, Finding
-from ..diagnosis.residual import is_unscored
 from ..recorded_run import Outcome
 from . import options
 
@@ -79,7 +78,7 @@ def _explain(args: argparse.Namespace, diagnosis: Diagnosis, outcome: Outcome) -
     status, match, poor = outcome.status, diagnosis.match, outcome.cancellation_db < POOR_DB
     faults = diagnosis.faults() if match or not outcome.cancelled else []
     lines = _describe(args, faults, outcome)
-    if is_unscored(outcome):
+    if outcome.unscored:
         lines.insert(0, "rx is too short for a span to be scored; see the whole file's figure")
     elif not outcome.cancelled:
         reason = status["reason"] if match else lines.pop()

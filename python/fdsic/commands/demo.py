@@ -1,7 +1,6 @@
-"""Simulate a link, and cancel its self-interference in the real flowgraph."""
+"""Simulate a link, and cancel its self-interference as the blocks would."""
 
 import argparse
-import io
 from pathlib import Path
 
 from fdsic_core.errors import InputError
@@ -37,7 +36,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    import numpy as np
     from fdsic_core.calibrators import open_calibrator
     from fdsic_core.link import Link, cancellation_db, noise_rise_db, simulate
     from fdsic_core.measurement.levels import measure_levels
@@ -45,9 +43,9 @@ def run(args: argparse.Namespace) -> int:
     from fdsic_core.recordings import create_recording
     from fdsic_core.recordings.recording import from_array
 
+    from ..diagnosis.run import run_canceller
     from ..diagnosis.streams import Streams
     from ..echoes import list_echoes
-    from ..recorded_run import cancel_recordings
 
     if not SHORTEST <= args.seconds <= LONGEST:
         raise InputError(f"--seconds must be from {SHORTEST} to {LONGEST:g}, not {args.seconds}")
@@ -63,13 +61,9 @@ def run(args: argparse.Namespace) -> int:
                 writer.write(samples)
             options.print_notes(f"the earlier {name} is kept as {path}" for path in writer.moved)
 
-    output = io.BytesIO()
-    outcome = cancel_recordings(
-        Streams(from_array(simulation.tx), from_array(simulation.rx), link.rate_hz),
-        lambda samples: output.write(samples.data),
-        model=calibrator,
-    )
-    out, span = np.frombuffer(output.getbuffer(), np.complex64), slice(*outcome.span)
+    streams = Streams(from_array(simulation.tx), from_array(simulation.rx), link.rate_hz)
+    _, outcome, output, *_ = run_canceller(streams, model=calibrator)
+    out, span = output.read(), slice(*outcome.span)
     report = {
         "cancellation_db": cancellation_db(out, simulation, span),
         "noise_rise_db": noise_rise_db(out, simulation, span),

@@ -1,6 +1,5 @@
 """From measurements to plain words: what is wrong with a pair, and what limits cancellation."""
 
-import io
 import math
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,23 +9,15 @@ import numpy as np
 from fdsic_core.filters.window import choose_stride, measure_bandwidth
 from fdsic_core.measurement.levels import Levels, decibels, finite, power_spectrum, survey
 from fdsic_core.recordings import Recording
-from fdsic_core.recordings.recording import from_array
 
 from ..echoes import EchoPath, list_echoes
-from ..recorded_run import cancel_recordings
 from . import limits
 from . import match as matching
-from .drift import (
-    Drift,
-    Probe,
-    measure_drift,
-    measure_phase_noise_deg,
-    phase_wanders,
-    predict_probes,
-)
+from .drift import Drift, measure_drift
 from .limits import Finding
 from .match import Correction, Match
-from .residual import Residual, Run, above_residual_db, examine, followed_phase_noise_deg
+from .residual import Residual, above_residual_db, examine, followed_phase_noise_deg
+from .run import Run, run_canceller
 from .streams import Streams
 from .timing import Timing, measure_timing, without_false_gaps
 
@@ -66,14 +57,8 @@ class Diagnosis:
         return measure_timing(self.streams, self.match) if self.match else None
 
     @cached_property
-    def probes(self) -> list[Probe]:
-        if self.match is None or self.timing is None:
-            return []
-        return predict_probes(self.streams, self.match, self.timing)
-
-    @cached_property
     def drift(self) -> Drift | None:
-        return measure_drift(self.probes)
+        return measure_drift(self.run) if self.run else None
 
     @cached_property
     def run(self) -> Run | None:
@@ -88,16 +73,12 @@ class Diagnosis:
     def _try(self, **options: Any) -> Run | None:
         if not (self.tx_levels.power and self.rx_levels.power):
             return None
-        streams, output, first = self.streams, io.BytesIO(), 0
+        streams, first = self.streams, 0
         if (spare := streams.rx.length - TRIAL_SAMPLES) > 0:
             start, delay = (self.match.start, self.match.delay) if self.match else (0, 0)
             first = min(start, spare)
             streams = streams.excerpt(first, TRIAL_SAMPLES, delay)
-        outcome = cancel_recordings(
-            streams, lambda samples: output.write(samples.data), self.correction, **options
-        )
-        out = from_array(np.frombuffer(output.getbuffer(), np.complex64))
-        return Run(streams, outcome, out, first)
+        return run_canceller(streams, self.correction, first, **options)
 
     @property
     def holds_still(self) -> bool:
@@ -113,14 +94,12 @@ class Diagnosis:
 
     @cached_property
     def phase_noise_deg(self) -> float:
-        """The canceller shows the fast part. Slow phase noise shows only in the probes."""
+        """The canceller smooths the fast part, and the slow part shows as drift."""
         if self.run is None or not self.holds_still:
             return 0.0
-        probed = measure_phase_noise_deg(self.probes)
-        if seen := followed_phase_noise_deg(self.run.outcome):
-            return max(seen, probed)
-        matters = above_residual_db(probed, self.run.outcome) > -10
-        return probed if matters and phase_wanders(self.probes) else 0.0
+        fast = followed_phase_noise_deg(self.run.outcome)
+        both = math.hypot(fast, self.drift.phase_jitter_deg if self.drift else 0)
+        return both if above_residual_db(both, self.run.outcome) > -10 else 0.0
 
     @property
     def echoes(self) -> list[EchoPath]:
@@ -187,7 +166,11 @@ class Diagnosis:
         """What keeps cancellation from going further."""
         if self.run and self.residual:
             return limits.limit(self.residual, self.noise, self._share_at_jumps(self.run))
-        if self.run and self.match and not (self.run.outcome.cancelled or self.run.unscored):
+        if (
+            self.run
+            and self.match
+            and not (self.run.outcome.cancelled or self.run.outcome.unscored)
+        ):
             reason = self.run.outcome.status["reason"] or "the cause is not known"
             return Finding("not_cancelled", f"nothing is cancelled: {reason}")
         if self.match is None and (faults := self.faults()):

@@ -9,11 +9,10 @@ import numpy as np
 from fdsic_core.filters.window import measure_bandwidth
 from fdsic_core.measurement.levels import Levels, decibels, finite, noise_floor, power_spectrum
 from fdsic_core.measurement.power import energy, mean_power
-from fdsic_core.recordings import Recording
 
 from ..recorded_run import Outcome
 from .match import TAPS, search, tap_rows
-from .streams import Streams
+from .run import Run
 
 EARLIEST_ECHO, LATEST_ECHO = -64, 512  # the canceller's reach, in samples from the main path
 ECHO_SEARCH = 1 << 14
@@ -22,44 +21,26 @@ STILL = 512  # samples over which a channel is taken to hold still
 INDEPENDENT = 20  # samples of tx over which a gain or a phase is, and distortion averages out
 
 
-def is_unscored(outcome: Outcome) -> bool:
-    """Whether something was cancelled in an rx so short that its span is empty."""
-    first, last = outcome.span
-    return first >= last and outcome.whole_db > 0
-
-
-class Run(NamedTuple):
-    """The canceller's work on some streams."""
-
-    streams: Streams
-    outcome: Outcome
-    out: Recording
-    first: int = 0  # the sample of the whole rx at which they begin
-
-    @property
-    def unscored(self) -> bool:
-        return is_unscored(self.outcome)
-
-    def read(self, middle: int) -> "Excerpt":
-        """Samples of the scored span, with no gap and no frequency offset."""
-        first, last = self.outcome.span
-        length = min(EXCERPT, last - first)
-        start = min(max(middle - length // 2, first), last - length)
-        start, length = self.streams.longest_run(start, length)
-        received, out = self.streams.rx.read(start, length), self.out.read(start, length)
-        usable, correction = np.isfinite(received) & (received != 0), self.outcome.correction
-        removed, left = finite(received - out) * usable, finite(out) * usable
-        removed -= usable * removed.sum() / max(usable.sum(), 1)
-        turn = correction.turn(self.streams, start, length).conj()
-        return Excerpt(start, finite(received), removed * turn, left * turn, usable)
-
-
 class Excerpt(NamedTuple):
     start: int
     received: np.ndarray
     removed: np.ndarray  # the canceller's prediction, without its DC
     left: np.ndarray
     usable: np.ndarray  # elsewhere those two are zero
+
+
+def _read(run: Run, middle: int) -> Excerpt:
+    """Samples of the scored span, with no gap and no frequency offset."""
+    first, last = run.outcome.span
+    length = min(EXCERPT, last - first)
+    start = min(max(middle - length // 2, first), last - length)
+    start, length = run.streams.longest_run(start, length)
+    received, out = run.streams.rx.read(start, length), run.out.read(start, length)
+    usable = np.isfinite(received) & (received != 0)
+    removed, left = finite(received - out) * usable, finite(out) * usable
+    removed -= usable * removed.sum() / max(usable.sum(), 1)
+    turn = run.outcome.correction.turn(run.streams, start, length).conj()
+    return Excerpt(start, finite(received), removed * turn, left * turn, usable)
 
 
 class Echo(NamedTuple):
@@ -89,7 +70,7 @@ def examine(run: Run, noise: Levels | None, rx_levels: Levels, timed: bool) -> R
     # Each excerpt stands for an equal part of the residual's energy, so a burst is not missed.
     marks = (np.arange(EXCERPTS) + 0.5) / EXCERPTS * energies.sum()
     chosen = np.searchsorted(energies.cumsum(), marks)
-    excerpts = [run.read(int(middles[k])) for k in chosen]
+    excerpts = [_read(run, int(middles[k])) for k in chosen]
     if min(np.count_nonzero(excerpt.usable) for excerpt in excerpts) < FEWEST:
         return None
     shares: dict[str, float] = defaultdict(float)
@@ -100,8 +81,9 @@ def examine(run: Run, noise: Levels | None, rx_levels: Levels, timed: bool) -> R
             shares[cause] += min(covered, 1) * share / EXCERPTS
 
     loud = max(excerpts, key=lambda excerpt: mean_power(excerpt.removed))
-    origin = run.streams.clock(loud.start) - (outcome.delay or 0) - ECHO_SEARCH
-    sent = outcome.correction.sent(run.streams, origin, len(loud.left) + 2 * ECHO_SEARCH)
+    sent = run.sent(
+        loud.start, len(loud.left) + 2 * ECHO_SEARCH, (outcome.delay or 0) + ECHO_SEARCH
+    )
     echo, peak = None, search(sent, loud.left, ECHO_SEARCH, -ECHO_SEARCH, ECHO_SEARCH)
     if peak and timed and outcome.delay is not None and not peak.ambiguous:
         echo = Echo(peak.delay, peak.coherence * min(mean_power(loud.left), power))

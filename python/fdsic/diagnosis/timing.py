@@ -1,4 +1,7 @@
-"""Whether the delay holds still, slides or jumps, from probes spread along a recording."""
+"""Whether the delay holds still, slides or jumps, from probes spread along a recording.
+
+The canceller's own delay cannot tell: it is lost where the slide is fast or the jumps are many.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -68,12 +71,12 @@ class Timing:
         ]
 
 
-def place_probes(streams: Streams, match: Match, longest: int) -> Iterator[tuple[int, int]]:
+def _place_probes(streams: Streams, match: Match) -> Iterator[tuple[int, int]]:
     first = streams.sample_at(match.delay)
     last = streams.sample_at(streams.tx.length + match.delay)
     if match.ambiguous:  # the true delay may be some periods of tx later
         first += min((last - first) // 8, match.length)
-    length = min(max((last - first) // PROBES, 256), longest, last - first)
+    length = min(max((last - first) // PROBES, 256), SHORT_PROBE, last - first)
     count = min(PROBES, (last - first) // max(length, 1))
     places = np.linspace(first, last - length, count)
     # Uneven, so that slips which come regularly do not look like a slide.
@@ -110,7 +113,7 @@ def measure_timing(streams: Streams, match: Match) -> Timing:
     found: list[tuple[int, float, float]] = []
     last: tuple[int, np.ndarray] | None = None  # the clock and rx of the last probe in `found`
     lag = 0.0  # of the strongest path, which is the one followed, behind the first
-    for start, length in place_probes(streams, match, SHORT_PROBE):
+    for start, length in _place_probes(streams, match):
         y = finite(match.correction.received(streams, start, length))
         for reach in (SHORT_PROBE, NEAR, FAR)[: 3 if wide_searches < WIDE_SEARCHES else 2]:
             first = streams.clock(start) - delay - reach - 1
