@@ -112,6 +112,7 @@ void receiver::remove_phase_noise(const frame_context& c, bool measure)
                                       c.count,
                                       learning.bandwidth(),
                                       measure);
+    state.is_steered = smoother().is_on();
     // So far it has been taken for motion. What does move will be found again.
     if (d_smoothed && !std::exchange(d_had_phase_noise, true))
         state.stop();
@@ -175,22 +176,22 @@ void receiver::listen(const frame_context& c, const sample* rx, sample* out)
     if (!d_verdict.learn)
         return;
 
-    const sample* residual = out;
+    // The state learns from rx as it would be without the phase noise.
+    const sample *steady = d_frame.rx, *residual = out;
     if (d_smoothed) {
-        residual = d_scratch.data();
+        steady = d_steady.data(), residual = d_scratch.data();
         std::copy_n(out, c.count, d_scratch.begin());
-        d_phase_noise.restore_mean(d_scratch.data(), c.count);
+        d_phase_noise.restore_means(d_scratch.data(), c.count);
+        each(c.count, [=, f = d_frame, x = d_steady.data()](int i) {
+            put(x, i, at(f.prediction, i) + at(residual, i) + cx(f.dc));
+        });
     }
-    d_lesson = { d_supervisor.floor(),
-                 d_verdict.risen,
-                 {},
-                 d_smoothed ? smoother().mean_variance() : 0,
-                 longest_chirp(c.tx) };
+    d_lesson = { d_supervisor.floor(), d_verdict.risen, {}, longest_chirp(c.tx) };
     // Before chirps were recognised, a remote one may have been fitted as an echo.
     if (d_lesson.chirp_length > 0 && !std::exchange(d_had_chirps, true) &&
         !d_supervisor.is_trusted())
         state.still.discount(UNPROVED, band_levels(c.tx.size()));
-    learning.learn(state, c.tx, d_frame.rx, d_frame.dc, residual, c.count, d_lesson);
+    learning.learn(state, c.tx, steady, d_frame.dc, residual, c.count, d_lesson);
 }
 
 void receiver::repeat(const transmitters& tx)
@@ -261,6 +262,8 @@ frame_report receiver::finish(const frame_context& c)
     relay.give_back(state, c.tx[0], c.count, learning.bandwidth(), least, out);
     frame_report report{ whole.rx_ac,  whole.residual,       whole.prediction, 0,
                          transmitting, learning.bandwidth(), envelope };
+    if (d_smoothed && c.adaptation == mode::adaptive)
+        state.steer(smoother().mean_phase(), c.count);
     // What passes, and what the output is measured against, is rx as it came.
     if (std::exchange(d_frame.rx, d_heard) != d_heard)
         report.rx = std::min<double>(report.rx, energy(d_heard, c.count));

@@ -106,7 +106,7 @@ private:
     lesson d_lesson{};
     bool d_smoothed = false;
     spectrum d_prediction = spectrum(FRAME), d_mended = spectrum(FRAME),
-             d_restored = spectrum(FRAME), d_scratch = spectrum(FRAME);
+             d_restored = spectrum(FRAME), d_steady = spectrum(FRAME), d_scratch = spectrum(FRAME);
 };
 
 } // namespace gr::fdsic::kernel

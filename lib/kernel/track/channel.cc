@@ -16,6 +16,7 @@ constexpr double LARGEST_ERROR = 0.01;
 constexpr double FASTEST_DOPPLER_HZ = 10; // that a lone echo can lend the whole path
 constexpr double DRIFT_SPEED = 8; // of a radar's own gain and delay, against its clutter
 constexpr double FURTHEST_LEVEL = 3, STEEPEST_TILT = 1; // nepers, and those a radian
+constexpr double PHASE_GAIN = 0.7, TURN_GAIN = 0.05; // of steering, in a frame
 } // namespace
 
 channel::channel(int inputs, double rate_hz, double memory)
@@ -117,7 +118,7 @@ void channel::settle()
             gains.shift(k, 0, { 0, -more });
         // A level moves if it differs from the rotor, or if the rotor's turn is its
         // doing.
-        const double now = (std::norm(gains.velocity(k)) + (k == loudest) * turn * turn) /
+        const double now = (std::norm(gains.velocity(k)) + (k == loudest && !is_steered) * turn * turn) /
                            (gains.velocity_variance(k) + 1e-300);
         m.significance +=
             (std::min(now, 4 * CERTAIN) - m.significance) * elapsed / m.patience;
@@ -151,7 +152,7 @@ void channel::remove(int k)
         d_paths[m.input].delay += gains.value(k);
     motions.erase(motions.begin() + k);
     gains.remove(k);
-    if (std::none_of(motions.begin(), motions.end(), [](auto& o) {
+    if (!is_steered && std::none_of(motions.begin(), motions.end(), [](auto& o) {
             return o.type == kind::level;
         }))
         turn = 0;
@@ -203,6 +204,14 @@ void channel::jump(complex factor, double more_turn, double time, double varianc
             gains.loosen(Eigen::VectorXcd::Unit(gains.size(), k) * std::sqrt(variance),
                          TILE);
     }
+}
+
+// A second-order loop. The Kalman filter, whose gains are complex, would take the phase's
+// wandering for the amplitude's too.
+void channel::steer(double phase, int count)
+{
+    rotor *= std::polar(1.0, PHASE_GAIN * phase);
+    turn += TURN_GAIN * phase / std::max(count, SHORTEST_FRAME);
 }
 
 bool channel::follow(const finding& found, double samples)

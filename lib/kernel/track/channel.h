@@ -79,6 +79,8 @@ public:
     bool shift(int input, int by);
     // The gain has jumped by this factor at `time`, and its rate of turn by this much.
     void jump(complex factor, double turn, double time, double variance);
+    // The frame of `count` samples has been this far ahead of the rotor, on average.
+    void steer(double phase, int count);
     // Lets what was found in these samples move. False if that cannot be followed.
     bool follow(const finding& found, double samples);
     void refine_shape(int k);
@@ -88,6 +90,7 @@ public:
     std::vector<motion> motions; // one for each gain
     complex rotor = 0; // rx's scale and phase; 0 until there has been something to learn
     double turn = 0;   // radians a sample
+    bool is_steered = false; // by the phase smoother, so the turn needs no level
     iq_image image;    // the receiver's, on the first path
     std::array<complex, MAX_CHANNELS> image_excess{}; // of its gain, on each other one
 

@@ -123,29 +123,7 @@ bool learner::measure(const channel& state,
         frame.scale_noise(1 / EVEN);
     for (int b = 0; b < BRANCHES_PER_TX * state.inputs(); b++)
         state.carry(b / BRANCHES_PER_TX, frame.time, frame.whitening, frame.branch(b));
-    // Phase noise is noise along the prediction alone, so that part is whitened once
-    // more.
-    d_along_kept = 1, d_level_error = 0;
-    if (how.gain_noise > 0) {
-        std::fill(d_along.begin(), d_along.end(), 0);
-        for (int b = 0; b < BRANCHES_PER_TX * state.inputs(); b++)
-            add_product(
-                d_along, frame.branch(b), state.still.response()[b], 1, bins_of(b));
-        d_along_kept = 1 / std::sqrt(1 + how.gain_noise * energy(d_along.data(), BINS));
-        d_level_error = whiten_along(frame.error).real();
-    }
     return true;
-}
-
-// Returns the multiple of the prediction that it has taken out.
-complex learner::whiten_along(spectrum& signal) const
-{
-    if (d_along_kept == 1)
-        return 0;
-    const complex taken = complex(correlation(signal.data(), d_along.data(), BINS)) *
-                          (1 - d_along_kept) / double(energy(d_along.data(), BINS));
-    add_scaled(signal, d_along, -taken);
-    return taken;
 }
 
 void learner::learn_gains(channel& state, const transmitters& tx, evidence& frame)
@@ -173,7 +151,6 @@ void learner::learn_gains(channel& state, const transmitters& tx, evidence& fram
         multiply(d_signals[k], *sent[k], m.shape ? m.shape->response() : d_signals[k]);
         if (m.type == kind::delay)
             differentiate(d_signals[k]);
-        whiten_along(d_signals[k]);
         columns.push_back(d_signals[k].data());
     }
     columns.push_back(frame.error.data());
@@ -250,10 +227,6 @@ bool learner::review(channel& state, const lesson& how)
 void learner::learn_still(channel& state, const lesson& how)
 {
     still_taps& still = state.still;
-    // Phase noise leaves the amplitude alone, so that part goes back to the taps, unless
-    // a gain follows it.
-    if (d_along_kept < 1 && state.gains.size() == 0)
-        add_scaled(d_epoch.error, d_along, d_level_error);
     d_bandwidth +=
         (d_epoch.bandwidth - d_bandwidth) / (d_epoch.bandwidth < d_bandwidth / 2 ? 1 : 4);
 
@@ -261,7 +234,7 @@ void learner::learn_still(channel& state, const lesson& how)
 
     for (const int input : still.add(d_epoch))
         state.forget_motion(input);
-    d_gain_variance = how.gain_noise + d_excess +
+    d_gain_variance = d_excess +
                       (state.gains.size() > 0 ? d_prior_gain_error : 0) + 1e-30;
     double doubt = 0;
     for (int a = 0; a < state.inputs(); a++)

@@ -13,7 +13,6 @@ struct lesson {
     double floor; // the noise against the interference, as far as it is the receiver's
     bool urgent;  // the residual has just risen
     std::optional<double> known_noise; // of a filter's prediction, which is not tested
-    double gain_noise = 0; // the variance that phase noise gives one frame's gain
     int chirp_length = 0;  // samples for which a remote symbol can pass for an echo
 };
 
@@ -63,7 +62,6 @@ public:
 private:
     bool
     measure(const channel&, const transmitters&, evidence&, int count, const lesson&);
-    complex whiten_along(spectrum& signal) const;
     void learn_gains(channel& state, const transmitters& tx, evidence& frame);
     void learn_still(channel& state, const lesson& how);
     bool review(channel& state, const lesson& how);
@@ -72,8 +70,6 @@ private:
     const int d_frame_samples;
     spectrum d_rx = spectrum(END), d_residual = spectrum(END);
     evidence d_frame, d_epoch;
-    spectrum d_along = spectrum(BINS); // the whitened prediction
-    double d_along_kept = 1, d_level_error = 0;
     std::vector<spectrum> d_signals;       // that the gains multiply
     std::vector<branch_spectra> d_shifted; // tx as a distant mover shows it
     Eigen::MatrixXcd d_gain_information;   // as a share of the interference

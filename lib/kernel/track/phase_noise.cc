@@ -52,11 +52,11 @@ void phase_noise::restore_level(sample* residual, int count, bool narrow) const
             s.smoother.restore_level(residual, count, narrow);
 }
 
-void phase_noise::restore_mean(sample* residual, int count) const
+void phase_noise::restore_means(sample* residual, int count) const
 {
-    for (const stage& s : d_stages)
-        if (s.used)
-            s.smoother.restore_mean(residual, count);
+    for (size_t k = 1; k < d_stages.size(); k++)
+        if (d_stages[k].used)
+            d_stages[k].smoother.restore_mean(residual, count);
 }
 
 } // namespace gr::fdsic::kernel

@@ -22,9 +22,10 @@ public:
                 int count,
                 double bandwidth,
                 bool may_measure);
-    // These are phase_smoother's, for all that was taken.
+    // As phase_smoother's, for all that was taken.
     void restore_level(sample* residual, int count, bool narrow) const;
-    void restore_mean(sample* residual, int count) const;
+    // The same for each path alone, whose level follows its mean phase.
+    void restore_means(sample* residual, int count) const;
     const phase_smoother& shared() const { return d_stages[0].smoother; }
 
 private:

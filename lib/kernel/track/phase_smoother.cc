@@ -49,7 +49,6 @@ void phase_smoother::split(const sample* prediction, const sample* residual, int
 {
     each(count,
          [=,
-
           y = d_prediction.data(),
           across = d_across.data(),
           along = d_along.data(),
@@ -233,9 +232,7 @@ void phase_smoother::remove(const sample* prediction,
         phases += phase;
         d_kept[t] = 1 - std::clamp(taken / (offered + 1e-30f), 0.0f, 1.0f) / 2;
     }
-    const double step = phases / count - std::exchange(d_mean_phase, phases / count);
-    d_means = std::min(d_means + 1, MEMORY_FRAMES);
-    d_mean_variance += (step * step / 2 - d_mean_variance) / d_means;
+    d_mean_phase = phases / count;
 }
 
 void phase_smoother::restore_level(sample* residual, int count, bool narrow) const

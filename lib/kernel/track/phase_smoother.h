@@ -12,8 +12,7 @@ namespace gr::fdsic::kernel {
 class phase_smoother
 {
 public:
-    // `novel` is the new part of tx, or null where
-    // all of it is new.
+    // `novel` is the new part of tx, or null where all of it is new.
     void measure(const sample* prediction,
                  const sample* residual,
                  const sample* novel,
@@ -28,8 +27,7 @@ public:
     void restore_level(sample* residual, int count, bool narrow) const;
     // Puts back the mean phase last removed, so that the tracker still sees it.
     void restore_mean(sample* residual, int count) const;
-    // Of that mean, from frame to frame.
-    double mean_variance() const { return d_mean_variance; }
+    double mean_phase() const { return d_mean_phase; }
 
 private:
     static constexpr int WIDTHS = 10, SCALES = 11; // in octaves
@@ -64,8 +62,6 @@ private:
     running_sums d_ahead[FRAME], d_behind[FRAME];
     std::array<float, FRAME / TILE> d_kept{}; // of a signal's amplitude
     float d_mean_phase = 0;
-    double d_mean_variance = 0;
-    int d_means = 0;
 };
 
 } // namespace gr::fdsic::kernel
