@@ -8,9 +8,8 @@ namespace gr::fdsic::kernel {
 namespace {
 constexpr int MEMORY_FRAMES = 64;
 constexpr double WORTHWHILE = 0.005; // of the residual's power
-constexpr double LEAST_PART = 0.03;  // likewise, that varies within a frame
 constexpr double UNUSUAL = 2;        // times the usual noise
-constexpr double FADE = 0.05;        // of the mean power: the least that a sample counts
+constexpr double FADE = 0.05;        // of the mean power: the weight of the tile's own phase
 
 // Σ x[i]² and Σ x[i]·x[i + 1], the latter again after each summing of neighbours. The
 // k-th is the covariance at a lag of about 2^(k − 1).
@@ -135,8 +134,8 @@ void phase_smoother::measure(const sample* prediction,
     const moments& m = d_moments[best];
     const double doubt = (m.part_square - m.part * m.part) / std::max(tested - 4.0, 1e-9);
     const bool worthwhile = gain > WORTHWHILE * 2 * level;
-    d_on = d_frames > 4 &&
-           m.part > LEAST_PART + std::sqrt(CERTAIN * std::max(doubt, 0.0)) && worthwhile;
+    const double chance = std::sqrt((d_on ? PLAUSIBLE : CERTAIN) * std::max(doubt, 0.0));
+    d_on = d_frames > 4 && m.part > WORTHWHILE + chance && worthwhile;
     d_undecided = !d_on && worthwhile;
 }
 
@@ -167,17 +166,18 @@ void phase_smoother::remove(const sample* prediction,
 {
     split(prediction, residual, count);
     // Each tile has its own width, since a remote station may key on at any time.
-    std::array<float, FRAME / TILE> pole, factor, least, noise{};
+    std::array<float, FRAME / TILE> pole, factor, least, coarse, noise{};
     // A narrow one may lie all across the prediction in one tile, but not in its
     // neighbours.
     const float kept = std::exp(-bandwidth * TILE / ENOUGH_FOR_A_GAIN);
     for (int first = 0, t = 0; first < count; first += TILE, t++) {
         const int length = std::min(TILE, count - first);
         const float power = energy(&d_prediction[first], length) + 1e-30f;
-        const auto [along] =
-            sums(length, [b = &d_along[first], unit = length / power](int i) {
-                return std::array{ b[i] * unit * (b[i] * unit) };
+        const auto [along, across] = sums(
+            length, [a = &d_across[first], b = &d_along[first], unit = length / power](int i) {
+                return std::array{ b[i] * unit * (b[i] * unit), a[i] };
             });
+        coarse[t] = across / power;
         noise[t] =
             std::max<double>(along / length * (power / length), kept * d_recent_noise);
         least[t] = power / length, d_recent_noise = noise[t];
@@ -215,11 +215,12 @@ void phase_smoother::remove(const sample* prediction,
                   a = reinterpret_cast<const float*>(ahead),
                   b = reinterpret_cast<const float*>(behind),
                   strength = factor[t],
-                  floor = least[t]](int n) {
+                  floor = least[t],
+ faded = least[t] * coarse[t]](int n) {
                      const int i = first + n;
                      const auto sum = [=](int k) { return a[4 * i + k] + b[4 * i + k]; };
                      const float scale = strength / (sum(2) - power[i] + floor);
-                     const float theta = (sum(0) - across[i]) * scale;
+                     const float theta = (sum(0) - across[i] + faded) * scale;
                      put(residual,
                          i,
                          at(residual, i) - at(y, i) * cx{ -theta * theta / 2, theta });
