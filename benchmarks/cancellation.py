@@ -1,4 +1,23 @@
-"""Cancellation per calibration sample. Prints the tables of docs/cancellation.md."""
+"""Cancellation against calibration length, on the public captures below FDSIC_DATA.
+
+curves     a fixed filter from N samples, by the protocol of fdsic_core/measurement/scoring.py
+defaults   no options, scored on the same last 20 %
+published  on the splits of published networks; the fixed filter is the like-for-like one
+memory     fd-testbed is calibrated on 12,000 samples, changed, and calibrated again from N. Both
+           RLS columns are memory polynomials at their best size and ridge, given the old DC
+honesty    the residual that a filter predicts, less the measured one: negative is optimistic
+simulated  held-out radios of the training family
+time       medians of process CPU time from a window to its filter, on the reference link
+
+Short calibrations depend on where they fall: at N = 16, sets of 16 places differ by about 1.5 dB.
+
+To see what the `prior` network adds, train its ablations and give them to --compare: `prior-fixed`
+has one learned prior for every radio, and `prior-evidence` adapts it by MacKay's update alone.
+
+    fdsic-train train --preset prior-evidence --out runs/evidence
+    fdsic-train export runs/evidence --out evidence.onnx
+    benchmarks/cancellation.py --table curves --compare evidence=evidence.onnx
+"""
 
 import argparse
 import contextlib
@@ -24,19 +43,24 @@ from fdsic_core.recordings import PUBLIC_CAPTURES, load_public
 from fdsic_core.signals.impairments import fractional_delay
 from fdsic_train.prior import family
 from gnuradio import fdsic
+from tables import Row, print_table
 from threadpoolctl import threadpool_limits
 
 LENGTHS = (8, 16, 32, 64, 128, 256, 512, 1024, 4096, None)
 REMEMBERED = 12_000  # samples of the first calibration
 RADIOS = 200
+WHOLE_AT = 16_384  # where the plot puts the whole capture
 DELAY = 137  # of the reference link
 COLOURS = {"baseline": "#898781", "shipped": "#2a78d6", "fixed": "#eb6834", "evidence": "#1baf7a"}
 
-Row = Sequence[object]
-Curves = dict[str, dict[str, list[float]]]  # capture → canceller → dB at each of LENGTHS
+# As published: Kristensen et al., arXiv:1912.06818, and the DGRU of OpenDPD's
+# benchmark/pa_modeling_investigation.md
+PUBLISHED = {"fd-testbed": ("Kristensen et al.", 44.5), "APA_200MHz": ("OpenDPD's DGRU", 39.2)}
+
+Curves = dict[str, dict[str, dict[int | None, float]]]  # capture → canceller → length → dB
 
 
-def through_flowgraph(calibrator: Calibrator) -> scoring.Canceller:
+def fixed_filter(calibrator: Calibrator) -> scoring.Canceller:
     def cancel(tx: np.ndarray, rx: np.ndarray, start: int, length: int) -> np.ndarray:
         calibrator.forget()
         with warnings.catch_warnings(action="ignore"):  # a refusal is scored, as 0 dB
@@ -52,33 +76,48 @@ def _models(args: argparse.Namespace) -> dict[str, str]:
     return {"shipped": args.model} | dict(pair.split("=", 1) for pair in args.compare)
 
 
-def curves_table(args: argparse.Namespace) -> Iterator[Row]:
+def measure_curves(models: dict[str, str], split: str, lengths: Sequence[int | None]) -> Curves:
     scorers = {"baseline": scoring.tuned_baseline} | {
-        name: functools.partial(scoring.score, through_flowgraph(open_calibrator(model)))
-        for name, model in _models(args).items()
+        name: functools.partial(scoring.score, fixed_filter(open_calibrator(model)))
+        for name, model in models.items()
     }
-    yield "dB, N =", *(length or "whole" for length in LENGTHS)
-    curves: Curves = {}
-    for name in PUBLIC_CAPTURES:
-        capture = load_public(name, args.split)
-        for label, scorer in scorers.items():
-            scores = [scorer(capture.aligned_tx, capture.rx, length) for length in LENGTHS]
-            curves.setdefault(name, {})[label] = scores
-            yield f"`{name}` {label}", *scores
-    for label in scorers:
-        yield f"Mean, {label}", *np.mean([curve[label] for curve in curves.values()], axis=0)
+    captures = {name: load_public(name, split) for name in PUBLIC_CAPTURES}
+    return {
+        name: {
+            label: {length: scorer(capture.aligned_tx, capture.rx, length) for length in lengths}
+            for label, scorer in scorers.items()
+        }
+        for name, capture in captures.items()
+    }
+
+
+def curve_rows(curves: Curves, lengths: Sequence[int | None]) -> Iterator[Row]:
+    yield "Cancellation (dB) from", *(length or "whole" for length in lengths)
+    for name, curve in curves.items():
+        for label, scores in curve.items():
+            yield f"`{name}` {label}", *(scores[length] for length in lengths)
+
+
+def curves_table(args: argparse.Namespace) -> Iterator[Row]:
+    curves = measure_curves(_models(args), args.split, LENGTHS)
+    yield from curve_rows(curves, LENGTHS)
+    for label in ("baseline", *_models(args)):
+        scores = [list(curve[label].values()) for curve in curves.values()]
+        yield f"Mean, {label}", *np.mean(scores, axis=0)
     if args.plot:
         plot(curves, args.plot)
 
 
 def defaults_table(args: argparse.Namespace) -> Iterator[Row]:
     """As `fdsic cancel` with no options: it finds the delay, and tracks to the end."""
-    yield "Capture", "dB with no options"
+    scores = []
     for name in PUBLIC_CAPTURES:
         capture = load_public(name, args.split)
         out = fdsic.cancel(capture.tx, capture.rx, model=args.model)
         span = scoring.scored(len(out))
-        yield f"`{name}`", cancellation_db(capture.rx[span], out[span])
+        scores.append(cancellation_db(capture.rx[span], out[span]))
+    yield "Cancellation (dB)", *(f"`{name}`" for name in PUBLIC_CAPTURES)
+    yield "No options", *scores
 
 
 def published_table(args: argparse.Namespace) -> Iterator[Row]:
@@ -96,11 +135,12 @@ def published_table(args: argparse.Namespace) -> Iterator[Row]:
             len(train.rx) + len(val.rx),
         ),
     }
-    yield "dB on the test samples", "Fixed filter", "No options"
+    yield "Cancellation (dB)", "Peer", "Its figure", "Our fixed filter", "No options"
     for name, (tx, rx, trained, start) in splits.items():
         fixed = fdsic.cancel(tx, rx, calibrate=(0, trained), delay=0, track=False, model=args.model)
         tracked = fdsic.cancel(tx, rx, model=args.model)
-        yield f"`{name}`", *(cancellation_db(rx[start:], out[start:]) for out in (fixed, tracked))
+        ours = (cancellation_db(rx[start:], out[start:]) for out in (fixed, tracked))
+        yield f"`{name}`", *PUBLISHED[name], *ours
 
 
 def memory_table(args: argparse.Namespace) -> Iterator[Row]:
@@ -230,14 +270,24 @@ def plot(curves: Curves, path: Path) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(9, 6.2), layout="constrained")
-    places = [length or 16384 for length in LENGTHS]
     for axes, (name, curve) in zip(figure.subplots(2, 2).flat, curves.items(), strict=True):
         for label, scores in curve.items():
             style = {"zorder": 3, "linewidth": 2} if label == "shipped" else {"linewidth": 1.3}
-            axes.plot(places, scores, "o-", ms=3.5, color=COLOURS.get(label), label=label, **style)
+            places = [length or WHOLE_AT for length in scores]
+            axes.plot(
+                places,
+                list(scores.values()),
+                "o-",
+                ms=3.5,
+                color=COLOURS.get(label),
+                label=label,
+                **style,
+            )
         axes.set_xscale("log", base=2)
-        axes.set_xticks(places[1::2], [str(length or "whole") for length in LENGTHS[1::2]])
-        axes.set(title=name, ylim=(curve["shipped"][-1] - 22, curve["shipped"][-1] + 1))
+        ticks = LENGTHS[1::2]
+        axes.set_xticks([n or WHOLE_AT for n in ticks], [str(n or "whole") for n in ticks])
+        best = max(curve["shipped"].values())
+        axes.set(title=name, ylim=(best - 22, best + 1))
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(color="0.92")
     figure.axes[0].legend(frameon=False, loc="lower right")
@@ -257,22 +307,23 @@ TABLES = {
 }
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+def parse_arguments(words: Sequence[str] | None = None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--table", action="append", choices=TABLES, help="default: all of them")
     parser.add_argument("--model", default="default", help="a model of the prior kind")
     parser.add_argument("--compare", action="append", default=[], metavar="NAME=MODEL")
     parser.add_argument("--split", default="train", choices=("train", "val", "test"))
     parser.add_argument("--plot", type=Path, metavar="PNG", help="draw the curves")
-    args = parser.parse_args()
+    return parser.parse_args(words)
+
+
+def main() -> int:
+    args = parse_arguments()
     with threadpool_limits(1):
         for name in args.table or TABLES:
-            for index, row in enumerate(TABLES[name](args)):
-                cells = [f"{cell:.1f}" if isinstance(cell, float) else str(cell) for cell in row]
-                print("|", " | ".join(cells), "|", flush=True)
-                if index == 0:
-                    print("|---" * len(cells) + "|")
-            print()
+            print_table(TABLES[name](args))
     return 0
 
 

@@ -1,4 +1,9 @@
-"""The detector's symbol rate in a flowgraph, and its soft bits against classical ones."""
+"""The detector's symbol rate in a flowgraph, and its soft bits against classical ones.
+
+The symbol rate is by the clock, for a file source, the detector and a null sink. The block has GNU
+Radio allocate buffers for about 280,000 symbols on each side, so that it can take many frames at
+once when it is behind; set_max_output_buffer shrinks them.
+"""
 
 import statistics
 import tempfile

@@ -1,11 +1,18 @@
-"""pyAPRiL's clutter filter on the simulated room and street. Needs `pip install pyapril`."""
+"""pyAPRiL's clutter filter on the simulated room and street, under a remote signal at 20 dB.
+
+Its Wiener_SMI_MRE fits a linear filter to each block, so it leaves the amplifier's distortion in.
+It is given the delay and taps for every echo, and is scored as in tracking.py.
+
+    ./run pip install --no-deps pyapril==1.7.6
+"""
 
 from collections.abc import Iterator
 
 import numpy as np
 from fdsic_core.link import Link, noise_rise_db, simulate
 from pyapril.clutterCancellation import Wiener_SMI_MRE
-from tracking import DELAY, LENGTH, SETTLED, Row, print_table
+from tables import Row, print_table
+from tracking import DELAY, LENGTH, SETTLED
 
 EARLY = 12  # taps before the main path, for its fractional delay
 TAPS = {"room": 64, "street": 256}  # enough for every echo
@@ -27,7 +34,7 @@ def table() -> Iterator[Row]:
     for scene, taps in TAPS.items():
         heard = simulate(Link(scene=scene, remote_db=20.0), LENGTH)
         outs = (cancel(heard.tx, heard.rx, taps, block) for block in BLOCKS)
-        yield scene, *(f"{noise_rise_db(out, heard, SETTLED):.1f}" for out in outs)
+        yield scene, *(noise_rise_db(out, heard, SETTLED) for out in outs)
 
 
 if __name__ == "__main__":

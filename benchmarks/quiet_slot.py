@@ -1,10 +1,10 @@
-"""Noise rise after one quiet slot, against its length. Prints the table of docs/cancellation.md."""
+"""Noise rise after one quiet slot, against its length."""
 
 import argparse
 import functools
 import itertools
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from fdsic_core.room import radio
 from gnuradio import fdsic
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft, linalg, ndimage
+from tables import Row, print_table
 from threadpoolctl import threadpool_limits
 
 LENGTHS = (64, 128, 256, 512, 1024, 2048, 4096)
@@ -25,6 +26,7 @@ GOALS_DB = (3, 1)
 
 # (link, rx with the slot in it, the slot) → the output
 Method = Callable[[Simulation, np.ndarray, slice], np.ndarray]
+Curves = dict[str, list[float]]  # each method's median at each of LENGTHS
 
 
 def room(seed: int) -> Simulation:
@@ -119,15 +121,56 @@ def rise_db(method: Method, heard: Simulation, length: int) -> float:
     return float(10 * np.log10(np.mean(abs(left) ** 2) / np.mean(abs(heard.noise[after]) ** 2)))
 
 
-def needed(rises: list[float], goal_db: float) -> str:
-    """The slot that reaches the goal, between the lengths that were tried."""
-    if rises[-1] > goal_db:
-        return f"over {LENGTHS[-1]}"
-    logs = np.log(np.minimum.accumulate(rises))[::-1], np.log(LENGTHS)[::-1]
-    return f"{np.exp(np.interp(np.log(goal_db), *logs)):.0f}"
+METHODS: dict[str, Method] = {
+    "Transformer": functools.partial(ours, track=False),
+    "Evidence updates": evidence,
+    "Tuned polynomial": polynomial,
+    "Tracker alone": functools.partial(ours, model=NoModel()),
+}
 
 
-def plot(curves: dict[str, list[float]], path: Path) -> None:
+def measure(methods: dict[str, Method], count: int) -> Curves:
+    rooms = [room(seed) for seed in range(count)]
+    with threadpool_limits(1):
+        return {
+            name: [float(np.median([rise_db(method, r, n) for r in rooms])) for n in LENGTHS]
+            for name, method in methods.items()
+        }
+
+
+def needed(rises: list[float], goal_db: float) -> float:
+    """The slot that reaches the goal, between the lengths that were tried, or infinity."""
+    if min(rises) > goal_db:
+        return np.inf
+    best = np.maximum(np.minimum.accumulate(rises), 1e-3)
+    return float(np.exp(np.interp(np.log(goal_db), np.log(best)[::-1], np.log(LENGTHS)[::-1])))
+
+
+def table(curves: Curves) -> Iterator[Row]:
+    yield "Noise rise (dB) after", *LENGTHS, *(f"Samples for {goal} dB" for goal in GOALS_DB)
+    for name, rises in curves.items():
+        slots = (needed(rises, goal) for goal in GOALS_DB)
+        yield name, *rises, *(round(n) if n < np.inf else f">{LENGTHS[-1]}" for n in slots)
+
+
+def saving(curves: Curves) -> str:
+    """How many times fewer samples the transformer needs than each of the other METHODS."""
+    goal_db = GOALS_DB[0]
+    slots = {name: needed(rises, goal_db) for name, rises in curves.items()}
+
+    def ratio(name: str) -> str:
+        times = min(slots[name], LENGTHS[-1]) / slots["Transformer"]
+        return f"over {int(times)}" if slots[name] == np.inf else f"{float(f'{times:.2g}'):g}"
+
+    return (
+        f"it comes within {goal_db} dB of the noise from {slots['Transformer']:.0f} samples. "
+        f"That is {ratio('Evidence updates')} times fewer than sparse Bayesian evidence "
+        f"updates need, {ratio('Tracker alone')} times fewer than our tracker alone, and "
+        f"{ratio('Tuned polynomial')} times fewer than a tuned memory polynomial"
+    )
+
+
+def plot(curves: Curves, path: Path) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(8, 3.9), layout="constrained")
@@ -150,22 +193,11 @@ def main() -> int:
     parser.add_argument("--compare", action="append", default=[], metavar="NAME=MODEL")
     parser.add_argument("--plot", type=Path, metavar="PNG")
     args = parser.parse_args()
-    methods: dict[str, Method] = {
-        "Transformer": functools.partial(ours, track=False),
-        "Evidence updates": evidence,
-        "Tuned polynomial": polynomial,
-        "Tracker alone": functools.partial(ours, model=NoModel()),
-    }
+    methods = dict(METHODS)
     for name, model in (pair.split("=", 1) for pair in args.compare):
         methods[name] = functools.partial(ours, track=False, model=model)
-    rooms, curves = [room(seed) for seed in range(args.rooms)], {}
-    print("| Noise rise, dB; slot of", *LENGTHS, *(f"Slot for {g} dB" for g in GOALS_DB), sep=" | ")
-    with threadpool_limits(1):
-        for name, method in methods.items():
-            rises = [float(np.median([rise_db(method, r, n) for r in rooms])) for n in LENGTHS]
-            cells = [*(f"{rise:.1f}" for rise in rises), *(needed(rises, g) for g in GOALS_DB)]
-            print(f"| {name}", *cells, sep=" | ", flush=True)
-            curves[name] = rises
+    curves = measure(methods, args.rooms)
+    print_table(table(curves))
     if args.plot:
         plot(curves, args.plot)
     return 0

@@ -1,9 +1,11 @@
-"""Times what users call, small and large. `fdsic bench` measures the flowgraph itself.
+"""Times what users call, small and large, and whole flowgraphs as `fdsic bench` does.
 
 Run it on an idle machine: ./run benchmarks/speed.py [--gigabytes 10]
 """
 
 import argparse
+import itertools
+import json
 import os
 import queue
 import statistics
@@ -11,18 +13,27 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
+import direct
 import numpy as np
 import pmt
 from fdsic_core.link import Link, simulate
 from fdsic_core.output.console import tune_allocator
 from gnuradio import blocks, fdsic, gr
+from gnuradio.fdsic.bench import recording, throughput
+from tables import Row, print_table
 
 # Not the reference link, which the sample path was tuned on.
 LINK = Link(waveform="ofdm", bandwidth=0.4, delay=5021.6, saturation=0.3, remote_db=10, seed=5)
 LOOP = 1 << 22
+FLOWGRAPHS = {  # the options of `fdsic bench`, and the number of paths
+    "Cable": ([], 1),
+    "Street": (["--scene=street"], 1),
+    "2×2 room": (["--scene=room", "--tx-channels=2", "--rx-channels=2"], 4),
+}
 
 
 def seconds(work: Callable[[], object], runs: int = 5) -> float:
@@ -97,33 +108,95 @@ def search(tx: np.ndarray, rx: np.ndarray, delay: int | None) -> float:
     return statistics.median(run() for _ in range(9))
 
 
-def row(what: str, result: str) -> None:
-    print(f"| {what} | {result} |", flush=True)
+def bench(samples: float = 2e8, runs: int = 3, paced_seconds: float = 3) -> dict[str, Any]:
+    """The report of `fdsic bench` on each of FLOWGRAPHS."""
+    common = ["fdsic", "bench", "--json", f"--runs={runs}", f"--paced={paced_seconds}"]
+    return {
+        name: json.loads(
+            subprocess.check_output([*common, f"--samples={samples / paths}", *options])
+        )
+        for name, (options, paths) in FLOWGRAPHS.items()
+    }
 
 
-def time_python(tx: np.ndarray, rx: np.ndarray) -> None:
-    for count, runs in ((20_000, 9), (1_000_000, 5), (100_000_000, 3)):
-        a, b = np.resize(tx, count), np.resize(rx, count)
-        took = seconds(lambda a=a, b=b: fdsic.cancel(a, b), runs)  # type: ignore[misc]
-        row(f"`fdsic.cancel`, {count:,} samples", f"{took:.2f} s, {count / took / 1e6:.3g} MS/s")
-    row("Delay search, ±65,536", f"{(search(tx, rx, None) - search(tx, rx, 5021)) * 1e3:.1f} ms")
+def pace(report: dict[str, Any]) -> str:
+    paced = report["paced"]
+    return "keeps up" if paced["keeps_up"] else f"falls behind, at {paced['msps']:.0f} MS/s"
+
+
+def flowgraph_table(reports: dict[str, Any]) -> Iterator[Row]:
+    def keeping_up(key: str) -> Callable[[Any], object]:
+        return lambda report: report["paced"][key] if report["paced"]["keeps_up"] else "–"
+
+    rows: dict[str, Callable[[Any], object]] = {
+        "MS/s": lambda report: report["fdsic"]["msps"],
+        "CPU ns a sample period": lambda report: report["fdsic"]["cpu_ns"],
+        "Times the stock blocks' rate": lambda report: report["speedup"],
+        "Times less CPU": lambda report: report.get("cpu_ratio", "–"),
+        "In packets at 25 MS/s": pace,
+        "Median delay (ms)": keeping_up("median_delay_ms"),
+        "Longest stall, first second (ms)": keeping_up("start_up_stall_ms"),
+        "Longest stall later (ms)": keeping_up("longest_stall_ms"),
+    }
+    yield "Flowgraph", *reports
+    for name, read in rows.items():
+        yield name, *map(read, reports.values())
+
+
+def looping_pair() -> tuple[np.ndarray, np.ndarray]:
+    tx = LINK.transmit_signal(LOOP)
+    return tx, simulate(LINK, tx=np.r_[tx[-16384:], tx]).rx[16384:]  # so that it has no seam
+
+
+def time_cancel(tx: np.ndarray, rx: np.ndarray, count: int, runs: int) -> float:
+    a, b = np.resize(tx, count), np.resize(rx, count)
+    return seconds(lambda: fdsic.cancel(a, b), runs)
+
+
+def time_stock(count: int) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        link = recording.LoopedLink(Path(folder))
+        return (
+            count
+            / 1e6
+            / statistics.median(throughput.time_stock(link, count).msps for _ in range(5))
+        )
+
+
+def time_calls(tx: np.ndarray, rx: np.ndarray, largest: int = 100_000_000) -> Iterator[Row]:
+    yield "`fdsic.cancel`, 20,000 samples", f"{time_cancel(tx, rx, 20_000, 9) * 1e3:.0f} ms"
+    took = time_cancel(tx, rx, 1_000_000, 5)
+    against = f"{took / time_stock(1_000_000):.1f} times the stock blocks' time"
+    yield "A million samples", f"{took * 1e3:.0f} ms, {against}"
+    yield f"{largest:,} samples", f"{largest / time_cancel(tx, rx, largest, 3) / 1e6:.0f} MS/s"
+    block, heard = fdsic.per_sample_canceller(delay=direct.DELAY), simulate(Link(), 1 << 18)
+    rate = direct.rate(block, heard, max(largest // 100, 1 << 15))
+    depth_db = block.status()["cancellation_db"]
+    yield "`per_sample_canceller`, reference link", f"{rate / 1e3:.0f} kS/s, {depth_db:.0f} dB"
+
+
+def time_parts(tx: np.ndarray, rx: np.ndarray) -> Iterator[Row]:
+    yield "Delay search, ±65,536", f"{(search(tx, rx, None) - search(tx, rx, 5021)) * 1e3:.1f} ms"
     pair = tx[:40_000], rx[5021:45_021]
     cold, warm = (window_to_filter(*pair, remembered) * 1e3 for remembered in (False, True))
-    row("A 128-example window to its filter", f"{cold:.1f} ms cold, {warm:.1f} ms with memory")
+    yield "A 128-example window to its filter", f"{cold:.1f} ms cold, {warm:.1f} ms with memory"
     took = seconds(lambda: simulate(LINK, tx=tx), 3)
-    row("The simulated link", f"{len(tx) / took / 1e6:.0f} MS/s")
+    yield "The simulated link", f"{len(tx) / took / 1e6:.0f} MS/s"
 
 
-def time_commands(tx: np.ndarray, rx: np.ndarray, gigabytes: float, folder: Path) -> None:
-    row("`fdsic --help`", f"{seconds(lambda: command('fdsic', '--help')):.2f} s")
+def time_commands(folder: Path) -> Iterator[Row]:
+    yield "`fdsic --help`", f"{seconds(lambda: command('fdsic', '--help')):.2f} s"
     demo = seconds(lambda: command("fdsic", "demo", "--plot", folder / "demo.png"), 3)
-    row("`fdsic demo`, with its plot", f"{demo:.1f} s")
+    yield "`fdsic demo`, with its plot", f"{demo:.1f} s"
+
+
+def time_files(tx: np.ndarray, rx: np.ndarray, gigabytes: float, folder: Path) -> Iterator[Row]:
     files = {name: folder / f"{name}.fc32" for name in ("tx", "rx", "out")}
     cancel = ["fdsic", "cancel", "--overwrite", *(f"--{k}={path}" for k, path in files.items())]
     tx[:20_000].tofile(files["tx"])
     rx[:20_000].tofile(files["rx"])
     plotted, bare = (seconds(lambda o=o: command(*cancel, o), 3) for o in ("--json", "--no-plot"))  # type: ignore[misc]
-    row("`fdsic cancel`, 20,000 samples", f"{plotted:.1f} s; {bare:.1f} s with `--no-plot`")
+    yield "`fdsic cancel`, 20,000 samples", f"{plotted:.1f} s; {bare:.1f} s with `--no-plot`"
     loops = max(round(gigabytes * 1e9 / rx.nbytes), 1)
     for name, samples in (("tx", tx), ("rx", rx)):
         with files[name].open("wb") as file:
@@ -133,8 +206,8 @@ def time_commands(tx: np.ndarray, rx: np.ndarray, gigabytes: float, folder: Path
     began = time.perf_counter()
     mebibytes = peak_mebibytes(*cancel)
     took = time.perf_counter() - began
-    row(
-        f"`fdsic cancel`, {loops * rx.nbytes / 1e9:.0f} GB in each file",
+    yield (
+        f"`fdsic cancel`, {loops * rx.nbytes / 1e9:.1g} GB in each file",
         f"{took:.0f} s, {loops * len(rx) / took / 1e6:.0f} MS/s, {mebibytes:.0f} MiB at most",
     )
 
@@ -144,12 +217,19 @@ def main() -> None:
     parser.add_argument("--gigabytes", type=float, default=1, help="of each of the large files")
     args = parser.parse_args()
     tune_allocator()
-    tx = LINK.transmit_signal(LOOP)
-    rx = simulate(LINK, tx=np.r_[tx[-16384:], tx]).rx[16384:]  # so that it loops without a seam
-    print("| What | Measured |\n|---|---|")
-    time_python(tx, rx)
-    with tempfile.TemporaryDirectory() as folder:
-        time_commands(tx, rx, args.gigabytes, Path(folder))
+    print_table(flowgraph_table(bench()))
+    tx, rx = looping_pair()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        print_table(
+            itertools.chain(
+                [("What", "Measured")],
+                time_calls(tx, rx),
+                time_parts(tx, rx),
+                time_commands(folder),
+                time_files(tx, rx, args.gigabytes, folder),
+            )
+        )
 
 
 if __name__ == "__main__":

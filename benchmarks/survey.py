@@ -1,8 +1,13 @@
-"""The noise rise on random simulated links, with no option but the rate. Prints Markdown."""
+"""The noise rise on random simulated links, with no option but the rate. Prints Markdown.
+
+A link has a fault if it ends in a state other than cancelling or idle, if its output is ever 1 dB
+louder than rx, or if the remote signal's level changes by 0.2 dB.
+"""
 
 import argparse
 import multiprocessing
 import os
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from itertools import repeat
 
@@ -10,7 +15,19 @@ import numpy as np
 from fdsic_core.output.console import tune_allocator
 from gnuradio.fdsic.loopback.transceiver import quieten_gnuradio
 from random_links import GROUPS, Score, draw, score
+from tables import Row, print_table
 from tqdm import tqdm
+
+Results = dict[str, dict[int, Score]]  # by group and link
+TITLES = {
+    "alone": "No remote station",
+    "remote": "A remote station",
+    "2x2": "2×2 antennas",
+    "hard-still": "Sweeps, hops, tones or loops",
+    "hard-moving": "The same, among moving echoes",
+    "loud-remote": "A loud, keyed station",
+    "compressing": "A compressing receiver",
+}
 
 
 def prepare_worker() -> None:
@@ -27,26 +44,34 @@ def run_link(group: str, seed: int, number: int) -> Score:
         raise
 
 
-def print_summary(results: dict[str, dict[int, Score]]) -> None:
-    print("| Group | Links | Median (dB) | 90th percentile (dB) | Worst (dB) |")
-    print("|---" * 5 + "|")
+def measure(groups: Iterable[str], seed: int, numbers: Sequence[int], jobs: int | None) -> Results:
+    results = {}
+    context = multiprocessing.get_context("spawn")  # the libraries' threads do not survive a fork
+    with ProcessPoolExecutor(jobs, context, prepare_worker) as workers:
+        for group in groups:
+            scores = workers.map(run_link, repeat(group), repeat(seed), numbers)
+            progress = tqdm(scores, group, len(numbers), leave=False, disable=None)
+            results[group] = dict(zip(numbers, progress, strict=True))
+    return results
+
+
+def summary_table(results: Results) -> Iterator[Row]:
+    yield "Noise rise (dB)", "Links", "Median", "90th percentile", "Worst", "With a fault"
     for group, scores in results.items():
         figures = np.percentile([each.rise_db for each in scores.values()], [50, 90, 100])
-        print(f"| {group} | {len(scores)} |", *(f"{figure:.1f} |" for figure in figures))
+        faulty = sum(bool(each.faults) for each in scores.values())
+        yield TITLES.get(group, group), len(scores), *figures, faulty
 
 
-def print_poorest(results: dict[str, dict[int, Score]], seed: int, count: int) -> None:
+def poorest_table(results: Results, seed: int, count: int) -> Iterator[Row]:
     """Each group's poorest links, and any other with a fault."""
-    print("| To run it again | Noise rise (dB) | Faults | Link |")
-    print("|---" * 4 + "|")
+    yield "To run it again", "Noise rise (dB)", "Faults", "Link"
     for group, scores in results.items():
         ranked = sorted(scores.items(), key=lambda item: -item[1].rise_db)
         for rank, (number, result) in enumerate(ranked):
             if rank < count or result.faults:
-                print(
-                    f"| `{group} --seed {seed} --link {number}` | {result.rise_db:.1f} "
-                    f"| {', '.join(result.faults)} | {draw(group, seed, number)} |"
-                )
+                again = f"`{group} --seed {seed} --link {number}`"
+                yield again, result.rise_db, ", ".join(result.faults), draw(group, seed, number)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -69,16 +94,9 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> None:
     args = parse_arguments()
     numbers = range(args.count) if args.link is None else [args.link]
-    results = {}
-    context = multiprocessing.get_context("spawn")  # the libraries' threads do not survive a fork
-    with ProcessPoolExecutor(args.jobs, context, prepare_worker) as workers:
-        for group in args.groups or GROUPS:
-            scores = workers.map(run_link, repeat(group), repeat(args.seed), numbers)
-            progress = tqdm(scores, group, len(numbers), leave=False, disable=None)
-            results[group] = dict(zip(numbers, progress, strict=True))
-    print_summary(results)
-    print()
-    print_poorest(results, args.seed, args.poorest)
+    results = measure(args.groups or GROUPS, args.seed, numbers, args.jobs)
+    print_table(summary_table(results))
+    print_table(poorest_table(results, args.seed, args.poorest))
 
 
 if __name__ == "__main__":

@@ -1,8 +1,19 @@
-"""Tracking and recovery on the simulated link. Prints the tables of docs/tracking.md."""
+"""Tracking and recovery on the simulated link, with one seed.
+
+The noise rise covers the second half of 2^21 samples. In `quiet`, the first 65,536 samples are a
+calibration interval, and the station starts 20,000 samples after it.
+
+In `recovery`, each fault strikes the simulated radio block 40 ms into a 70 ms run, on the drifting
+link with a remote signal at 10 dB. Times count from 64 samples after the fault reaches rx.
+
+    Just after    the next 4,096 samples
+    Within 3 dB   from when the noise rise stays at or below 3 dB in every 1 ms span
+    Loudest       the most by which the output exceeds rx in any 0.1 ms from the fault on
+"""
 
 import argparse
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,13 +23,13 @@ from fdsic_core.output.console import tune_allocator
 from gnuradio import blocks, fdsic, gr
 from gnuradio.fdsic.loopback.transceiver import quieten_gnuradio
 from gnuradio.fdsic.loopback.trial import run_trial
+from tables import Row, print_table
 
 MS = 25_000  # samples
 DELAY = 137
 LENGTH = 1 << 21
 SETTLED = slice(LENGTH // 2, -8192)
 
-Row = Sequence[object]
 Cases = dict[str, dict[str, Any]]  # fields of the link, by name
 
 SAME_MODEM = {"waveform": "framed", "remote_waveform": "framed"}
@@ -75,8 +86,8 @@ AFTER_QUIET: Cases = {
 }
 
 
-def rise(heard: Simulation, out: np.ndarray) -> str:
-    return f"{noise_rise_db(out, heard, SETTLED):.1f}"
+def rise(heard: Simulation, out: np.ndarray) -> float:
+    return noise_rise_db(out, heard, SETTLED)
 
 
 def scene_table() -> Iterator[Row]:
@@ -106,7 +117,7 @@ def remote_table() -> Iterator[Row]:
         out = fdsic.cancel(heard.tx, heard.rx)
         remote = heard.remote[SETTLED].astype(complex)
         gain = np.vdot(remote, (out - heard.noise)[SETTLED]) / np.vdot(remote, remote)
-        yield name, f"{fields['remote_db']:g}", rise(heard, out), f"{20 * np.log10(abs(gain)):.2f}"
+        yield name, f"{fields['remote_db']:g}", rise(heard, out), f"{20 * np.log10(abs(gain)):z.2f}"
 
 
 def quiet_table() -> Iterator[Row]:
@@ -143,8 +154,8 @@ def recovery_table() -> Iterator[Row]:
         )
         after = noise_rise_db(trial.out, trial.simulation, slice(first + 64, first + 64 + 4096))
         samples = trial.recovery(first + 64)
-        took = "never" if samples is None else f"{samples / MS:.1f}"
-        yield name, f"{after:.1f}", took, f"{trial.loudest_db(at):+.1f}"
+        took = "never" if samples is None else samples / MS
+        yield name, after, took, trial.loudest_db(at)
 
 
 def simulator_table() -> Iterator[Row]:
@@ -163,14 +174,6 @@ def simulator_table() -> Iterator[Row]:
         yield name, f"{(time.process_time() - began) / length * 1e9:.0f}"
 
 
-def print_table(rows: Iterable[Row]) -> None:
-    for index, row in enumerate(rows):
-        print("|", " | ".join(map(str, row)), "|", flush=True)
-        if index == 0:
-            print("|---" * len(row) + "|")
-    print()
-
-
 TABLES = {
     "scenes": scene_table,
     "drift": drift_table,
@@ -182,7 +185,9 @@ TABLES = {
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--only", choices=TABLES, action="append", help="print just this table")
     tune_allocator()
     quieten_gnuradio()

@@ -2,7 +2,26 @@
 
     tests/uhd/emulate.py -- uhd_usrp_probe --args type=usrp2,addr=127.0.0.1
 
-The exit status is the command's, or 77 where this machine cannot host the emulator.
+UHD's discovery broadcasts, hence the namespace. That needs root, or unprivileged user namespaces
+with net.core.rmem_max of at least 1048576. The exit status is the command's, or 77 where this
+machine cannot host the emulator.
+
+UHD 4.3 and 4.10 take it for an N210 with an SBX. It answers discovery, control and stream commands,
+and carries sc16 both ways, with flow control and asynchronous errors.
+
+- Its clock stands still for up to 60 s while the host owes it samples or has some unread, so any
+  rate works on a busy machine. Only --free-running shows that a host keeps up.
+- The digital oscillators follow their registers, so a bare frequency makes the I/Q image turn. Each
+  begins from zero at a burst, after 10 ms of underflow, or at a restart of the receiver.
+- An untimed burst or stream command starts on any tick, so between two samples.
+- A loss of a multiple of 16 rx packets gets no time tag, since UHD's counter wraps. It is then
+  missing from the apps' rx_gaps, and a recorded tx is offset until the next tag.
+- DC removal is always on. Gain, antennas and the converters' filters do not affect the samples. The
+  synthesizers always lock, and share one frequency and phase.
+- A second board, at 127.0.0.3, shares the first one's time as a MIMO cable would. Each transmitter
+  reaches both receivers, and faults strike the second.
+- There is no sc8, second receive channel, PPS, GPSDO or timed control command. Transmit and receive
+  rates must be equal.
 """
 
 import argparse
