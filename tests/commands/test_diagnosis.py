@@ -95,6 +95,31 @@ def test_tx_is_found_at_any_delay_and_offset(delay, conjugated, frequency):
     assert match.correction.frequency == pytest.approx(frequency, abs=1e-3 / 4000)
 
 
+def test_a_fade_through_zero_is_no_frequency_offset():
+    heard = simulate(Link(seed=1099, tx_duty=0.5, tx_period=9000), planted.LENGTH)
+    rx = heard.interference * np.cos(planted.TIME / 5869) + heard.noise
+    assert not causes(diagnose(heard.tx, rx))
+
+
+@pytest.mark.parametrize("offset_hz", [50, 200])
+def test_allowing_for_a_small_offset_costs_nothing(offset_hz):
+    heard = simulate(Link(seed=5, bandwidth=0.2, frequency_offset_hz=offset_hz), planted.LENGTH)
+    diagnosis = diagnose(heard.tx, heard.rx + 0.01)
+    assert diagnosis.correction.frequency * 25e6 == pytest.approx(offset_hz, abs=0.2)
+    assert diagnosis.run.outcome.cancellation_db > 49.3
+
+
+@pytest.mark.parametrize("rms", [2, 3, 3.5, 5, 60])
+def test_an_adc_clips_at_its_rail_and_not_at_a_weak_signals_last_step(rms):
+    rx = clip(np.round(rms * LINK.rx / LINK.rx.real.std()), 127)
+    assert bool(diagnose(LINK.tx, rx).rx_levels.clipped) == (rms == 60)
+
+
+def test_a_late_q_under_a_constant_envelope_is_no_distortion():
+    tx, rx, *_ = planted.plant(planted.late_q, 1007, waveform="fsk")
+    assert diagnose(tx, rx).limit().cause in ("image", "unknown")
+
+
 def test_a_gap_that_the_signal_belies_is_dropped():
     rx, gaps = np.delete(LINK.rx, slice(30_000, 30_363)), [Gap(20_000, 5_000_000), Gap(30_000, 363)]
     diagnosis = Diagnosis(Streams(from_array(LINK.tx), from_array(rx), 25e6, gaps))

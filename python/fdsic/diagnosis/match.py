@@ -159,15 +159,18 @@ def _centred(samples: np.ndarray) -> np.ndarray:
 
 
 def _check_frequency(streams: Streams, match: Match) -> Match:
-    """Refines the offset with a whole linear filter, which also separates the two DCs.
+    """Refines the offset with a whole filter, which also separates the two DCs.
 
     Under a chirp a still channel turns rx too, so the offset has to beat a still filter.
     """
     x, y = match.pair(streams, TAPS)
     turn = match.correction.turn(streams, match.start, match.length)
-    rows = tap_rows(x / math.sqrt(mean_power(x)))
-    heard = (y != 0) & (rows[:, TAPS] != 0)
-    columns = np.column_stack([rows, np.ones(len(y)), turn.conj()])[heard]
+    x = x / math.sqrt(mean_power(x))
+    heard = (y != 0) & (x[TAPS:-TAPS] != 0)
+    # Over less than a turn the two DCs are nearly alike, so distortion would be taken for them.
+    near = x[TAPS - 2 : 2 - TAPS]
+    distortion = (tap_rows(v, 2) for v in (near.conj(), *(near * abs(near) ** k for k in (2, 4))))
+    columns = np.column_stack([tap_rows(x), *distortion, np.ones(len(y)), turn.conj()])[heard]
 
     def fit(columns: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, float]:
         taps = np.linalg.lstsq(columns, target[heard], rcond=1e-4)[0]
@@ -216,7 +219,7 @@ def _coherence(sent: np.ndarray, received: np.ndarray) -> tuple[float, float]:
 
 
 def _frequency(product: np.ndarray) -> float:
-    """The strongest line, refined on the phase of 16 blocks. Zero unless it plainly turns."""
+    """The strongest line, refined on the phase of 16 blocks. Zero unless it turns steadily."""
     n = len(product)
     size = 4 << (n - 1).bit_length()
     coarse = float(np.fft.fftfreq(size)[np.argmax(np.abs(np.fft.fft(product, size)))])
@@ -224,10 +227,13 @@ def _frequency(product: np.ndarray) -> float:
     time = np.arange(16 * block).reshape(16, block)
     sums = (product[time] * np.exp(-2j * np.pi * coarse * time)).sum(axis=1)
     weights = np.abs(sums)
-    if np.count_nonzero(weights > 0.1 * weights.max()) < 4:  # one short burst
+    if np.count_nonzero(on := weights > 0.1 * weights.max()) < 4:  # one short burst
         return coarse if abs(coarse) * block > 0.25 else 0.0
     phase = np.angle(sums * sums.sum().conj())
     (slope, _), covariance = np.polyfit(time.mean(axis=1), phase, 1, w=weights, cov=True)
     frequency = coarse + slope / (2 * np.pi)
     turn = 2 * np.pi * abs(frequency)
-    return float(frequency) if turn > 8 * math.sqrt(covariance[0, 0]) and turn * n > 0.01 else 0.0
+    is_plain = turn > 8 * math.sqrt(covariance[0, 0]) and turn * n > 0.01
+    # A step in phase tilts that line too, but leaves most blocks like their neighbours.
+    turns = np.angle(sums[on][1:] * sums[on][:-1].conj()) / np.diff(time[on, 0])
+    return float(frequency) if is_plain and abs(np.median(turns) - slope) < turn / 2 else 0.0

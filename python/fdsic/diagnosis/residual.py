@@ -130,6 +130,7 @@ def _explain(excerpt: Excerpt, rx_levels: Levels) -> dict[str, float]:
     linear, size = tap_rows(np.pad(x, TAPS)), np.abs(x) / (np.abs(x).max() or 1)
     cubic = tap_rows(np.pad(x * size**2, 2), 2)
     curve = np.column_stack([linear, cubic, *(x * size**order for order in (1, 3, 4, 6))])
+    mirrored = linear.conj()  # which also bends a constant envelope, as distortion would
 
     def share(columns: np.ndarray, given: int = 0, block: int = EXCERPT) -> float:
         """What columns add to the first `given`, less what they add from another time."""
@@ -144,8 +145,8 @@ def _explain(excerpt: Excerpt, rx_levels: Levels) -> dict[str, float]:
     parts = np.maximum(abs(excerpt.received.real), abs(excerpt.received.imag))
     return {
         "clipping": energy(left[parts > 0.99 * rx_levels.peak]) / total * bool(rx_levels.clipped),
-        "distortion": share(curve, linear.shape[1]),
-        "image": share(np.column_stack([linear, linear.conj()]), linear.shape[1]),
+        "distortion": share(np.column_stack([mirrored, curve]), 2 * linear.shape[1]),
+        "image": share(np.column_stack([linear, mirrored]), linear.shape[1]),
         "phase_noise": -gain,
         "gain": gain,
         "channel": share(linear, block=STILL),

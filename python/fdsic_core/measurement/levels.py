@@ -125,7 +125,9 @@ def _clipped_share(parts: np.ndarray) -> float:
     for side in (parts, -parts):
         rail = side.max(initial=0)
         on_rail = np.count_nonzero(side >= rail * (1 - 1e-6))
-        inside = np.count_nonzero(side >= rail * 0.98) - on_rail
+        # The next value down counts in any case: a weak signal has only a few of an ADC's.
+        nearest = side.max(initial=0, where=side < rail * (1 - 1e-6))
+        inside = np.count_nonzero(side >= min(rail * 0.98, nearest)) - on_rail
         # A constellation has its corners too, but nothing just inside them.
         below = np.count_nonzero(side >= rail * 0.8) - on_rail
         if on_rail >= 8 and on_rail > 2 * inside and below > 0:
