@@ -19,14 +19,18 @@ CLUTTER = tuple(echo for echo in SCENES["street"] if not echo.doppler_hz)
 TARGETS = (Echo(31, -45, 0, 80), Echo(121, -60, 0, -55), Echo(188, -75, 0, 140))
 SAMPLES, MAPPED = 1 << 21, 1 << 20  # the map is made from the last of them
 RANGES, MOST_HZ = 256, 200
+LINEAR = 100.0  # an amplifier that saturates here does not distort
 
 
 def broadcast(reference_db: float, saturation: float) -> tuple[np.ndarray, np.ndarray]:
-    """The reference, with noise that far below it, and the surveillance antenna's signal."""
+    """The reference, with noise that far below it, and the surveillance antenna's signal.
+
+    Only the second holds the distortion of an amplifier that saturates at that amplitude.
+    """
     echoes = CLUTTER + TARGETS
     link = Link(RATE_HZ, delay=DELAY, echoes=echoes, saturation=saturation, image_db=None)
     heard = simulate(link, SAMPLES)
-    ideal = dataclasses.replace(link, seed=1, delay=0, echoes=(), saturation=100)
+    ideal = dataclasses.replace(link, seed=1, delay=0, echoes=(), saturation=LINEAR)
     reference = simulate(dataclasses.replace(ideal, interference_db=reference_db), tx=heard.tx)
     return reference.rx, heard.rx
 
@@ -42,8 +46,13 @@ def range_doppler(reference: np.ndarray, rx: np.ndarray) -> tuple[np.ndarray, np
     return doppler_hz[abs(doppler_hz) <= MOST_HZ], power[abs(doppler_hz) <= MOST_HZ]
 
 
+def floor(power: np.ndarray) -> float:
+    """The noise's mean, from a median that the targets do not move."""
+    return float(np.median(power) / np.log(2))
+
+
 def over_floor_db(power: np.ndarray) -> np.ndarray:
-    return 10 * np.log10(power / (np.median(power) / np.log(2)))  # the mean, if it is noise
+    return 10 * np.log10(power / floor(power))
 
 
 def target_levels(doppler_hz: np.ndarray, levels_db: np.ndarray) -> list[float]:
@@ -73,7 +82,7 @@ def main() -> None:
     if not 0 <= args.reference_db <= 100:
         parser.error("--reference-db is from 0 to 100")
 
-    reference, rx = broadcast(args.reference_db, Link.saturation)
+    reference, rx = broadcast(args.reference_db, LINEAR)
     outs = {
         "not cancelled": rx,
         "the default": cancel(reference, rx, RATE_HZ),
