@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fdsic_core.canceller import Canceller
+from fdsic_core.errors import InputError
 from fdsic_core.options import Delays, Intervals, Models
 from fdsic_core.pieces import as_array, as_rows
 
@@ -27,6 +28,8 @@ def cancel(
     One channel of each gives a vector. The other arguments are `Canceller`'s. Warns, with the
     reason, when rx could only be passed through, throughout or at its end.
     """
+    if options.get("channel_rate_hz"):
+        raise InputError("cancel returns no taps; for channel_rate_hz, use a Canceller.")
     rx = as_array(rx, "rx")
     transmitted, received = as_rows(tx, "tx"), as_rows(rx, "rx")
     channels = {"tx_channels": len(transmitted), "rx_channels": len(received)}

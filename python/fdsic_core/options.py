@@ -70,7 +70,7 @@ def _kept(keep_tx: Sequence[int]) -> list[int]:
     given = np.ravel(np.asarray(keep_tx, object))
     if any(isinstance(a, bool) or a not in range(MAX_CHANNELS) for a in given):
         raise InputError(f"keep_tx lists tx channels by their numbers from 0, not {keep_tx!r}.")
-    return [int(a) for a in given]
+    return sorted({int(a) for a in given})
 
 
 def _hertz(value: Any, name: str) -> float:

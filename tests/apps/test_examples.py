@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import yaml
 
 ROOT = Path(__file__).parents[2]
 NAMES = (
@@ -149,6 +150,22 @@ def test_the_coupler_removes_the_transmitters_noise(compiled):
 def test_tagged_slots_teach_the_room_under_a_loud_remote_station(compiled):
     printed = run(compiled, sys.executable, "-c", DRIVE_SLOTS)
     assert float(re.findall("^figures (.*)", printed, re.M)[0]) < 1
+
+
+def test_companion_passes_on_the_options_for_other_uses(compiled):
+    graph = yaml.safe_load((ROOT / "examples" / "coupler.grc").read_text())
+    graph["options"]["parameters"]["id"] = "uses"
+    options = {"keep_moving": True, "keep_tx": [1], "rx_offset_hz": -1e3, "channel_rate_hz": 50}
+    canceller = next(block for block in graph["blocks"] if block["name"] == "canceller")
+    canceller["parameters"] |= {name: str(value) for name, value in options.items()}
+    store = {"name": "taps", "id": "blocks_message_debug", "parameters": {}}
+    graph["blocks"].append(store | {"states": canceller["states"]})
+    graph["connections"].append(["canceller", "channel", "taps", "store"])
+    (compiled / "uses.grc").write_text(yaml.safe_dump(graph))
+    run(compiled, "grcc", "-o", compiled, "uses.grc")
+    made = (compiled / "uses.py").read_text().replace("(-1000.0)", "-1000.0")
+    assert all(f"{name}={value}" in made for name, value in options.items())
+    assert "(self.canceller, 'channel'), (self.taps, 'store')" in made
 
 
 def radios_in(printed):

@@ -210,6 +210,32 @@ def test_the_window_tells_moving_echoes_from_still_ones():
     ]
 
 
+# Prints the lag and Doppler of the map's brightest moving cell, as the window closes.
+SHOW_DOPPLER = """
+import numpy as np
+from gnuradio.fdsic.loopback import app, gui
+def close(window):
+    window.refresh()
+    item = window.doppler.image
+    cells = np.argsort(-item.image, axis=None)
+    for row, column in zip(*np.unravel_index(cells, item.image.shape)):
+        point = item.mapToParent(column + 0.5, row + 0.5)
+        if abs(point.y()) > 50:
+            return print("brightest", point.x(), point.y())
+gui.Window.close = close
+app.main("--simulate --scene street --rate 1e6 --duration 0.8 --gui".split())
+"""
+
+
+def test_the_window_shows_a_car_at_its_delay_and_doppler():
+    pytest.importorskip("pyqtgraph")
+    environment = os.environ | {"QT_QPA_PLATFORM": "offscreen"}
+    command = [sys.executable, "-c", SHOW_DOPPLER]
+    done = subprocess.run(command, capture_output=True, check=True, env=environment, text=True)
+    lag, doppler_hz = map(float, done.stdout.partition("brightest")[2].split()[:2])
+    assert (lag, doppler_hz) == pytest.approx((54.6, -180), abs=1.5)
+
+
 @given(st.lists(st.integers(0, 4000), max_size=8))
 def test_the_meter_scores_the_second_half_however_it_is_fed(cuts):
     rx = waveforms.gaussian(4000)

@@ -1,4 +1,4 @@
-"""--save-channel: the taps against time, as a NumPy .npz. docs/formats.md lists its arrays."""
+"""--save-channel: the taps against time, as a NumPy .npz. docs/uses.md lists its arrays."""
 
 import argparse
 import contextlib
@@ -12,7 +12,6 @@ from fdsic_core.channel import LAGS, Channels, as_channels
 from fdsic_core.output.safe_output import is_stream, replacing
 
 from ..diagnosis.match import Correction
-from ..recorded_run import DEFAULT_RATE_HZ
 from .inputs import Inputs
 
 VERSION = 1
@@ -24,7 +23,8 @@ def saving(
     args: argparse.Namespace, inputs: Inputs, correction: Correction, notes: list[str]
 ) -> Iterator[dict[str, Any]]:
     """Gives `cancel_channels` its arguments. The file appears if the body ends well."""
-    path, rate_hz = args.save_channel, inputs.pairs[0][0].rate_hz or DEFAULT_RATE_HZ
+    path, rate_hz = args.save_channel, inputs.pairs[0][0].rate_hz
+    assert rate_hz
     channel_rate_hz = args.channel_rate or min(DEFAULT_CHANNEL_RATE_HZ, rate_hz / 256)
     empty = as_channels([], len(inputs.pairs), len(inputs.pairs[0]))
     samples, delays = [empty.sample], [empty.delays]
@@ -52,7 +52,8 @@ def saving(
             lags=LAGS,
             rate_hz=rate_hz,
             channel_rate_hz=channel_rate_hz,
-            rx_offset_hz=args.rx_offset or 0.0 - correction.frequency * rate_hz,
+            rx_offset_hz=args.rx_offset or 0.0,
+            removed_hz=correction.frequency * rate_hz,
             conjugated=correction.conjugated,
         )
     notes += [f"the earlier {path.name} is kept as {new}" for new in moved]
