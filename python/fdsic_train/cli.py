@@ -83,10 +83,10 @@ def export(args: argparse.Namespace) -> Report:
 
 def evaluate(args: argparse.Namespace) -> Report:
     from fdsic_core.calibrators import open_calibrator
+    from fdsic_core.output.curves import plot_curves
 
     from fdsic_train import evaluate
     from fdsic_train.captures import load_captures
-    from fdsic_train.plots import plot_curves
 
     if args.plot:
         if args.plot.suffix not in (".png", ".svg", ".pdf"):

@@ -33,7 +33,7 @@ def test_missed_frames_count_as_guesses_and_repeats_only_once():
         (["--bits", "0"], "--bits must be"),
         (["--bits", "1000000000"], "--bits must be"),
         (["--remote-db", "nan"], "--remote-db must be"),
-        (["--plot", "capture.fc32"], "must end in .png"),
+        (["--plot", "capture.fc32"], "must end with .png"),
         (["--model", "detector"], "is a 'detector' model"),
         (["--detector", "default"], "needs a 'detector'"),
         (["--detector", "detector-mobility"], "4 antenna"),

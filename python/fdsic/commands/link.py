@@ -11,10 +11,11 @@ from typing import Any
 
 from fdsic_core.errors import InputError
 from fdsic_core.output.console import print_json
-from fdsic_core.output.safe_output import check_outputs, replacing, user_path
+from fdsic_core.output.safe_output import replacing
 
-from .options import make_way
+from . import options
 
+PLOT = "fdsic-link.png"
 MAX_BITS = 10_000_000  # 1.3 GB of memory
 SETTLING_SECONDS = 0.02  # for the canceller and the loops, before any bit counts
 PLOTTED_SYMBOLS = 4000
@@ -33,11 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=int, default=0, help="of the signals, the noise and the bits (default: 0)")
     add("--model", metavar="FILE", help="the canceller's model (default: the shipped one)")
     add("--detector", metavar="FILE", help="the detector's model (default: the shipped one)")
-    add("--plot", type=user_path, default=Path("fdsic-link.png"), metavar="FILE.png",
-        help="where the constellations go (default: fdsic-link.png)")  # fmt: skip
-    add("--no-plot", dest="plot", action="store_const", const=None, help="draw nothing")
-    add("--overwrite", action="store_true", help="replace an existing plot instead of keeping it")
-    add("--json", action="store_true", help="print one JSON object")
+    options.add_report(parser, PLOT)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -45,17 +42,14 @@ def run(args: argparse.Namespace) -> int:
         raise InputError(f"--bits must be from 1 to {MAX_BITS}, not {args.bits}")
     if not -20 <= args.remote_db <= 50:
         raise InputError(f"--remote-db must be from -20 to 50, not {args.remote_db}")
-    if args.plot:
-        if args.plot.suffix.lower() != ".png":
-            raise InputError(f"--plot writes a PNG, so {args.plot} must end in .png")
-        check_outputs([args.plot])
+    plot = options.choose_plot(args, Path(PLOT), [])
     report, constellations = _measure(args)
-    if args.plot:
-        _draw(report["cases"], constellations, make_way(args, args.plot))
+    if plot:
+        _draw(report["cases"], constellations, options.make_way(args, plot))
     if args.json:
-        print_json(report | {"plot": args.plot})
+        print_json(report | {"plot": plot})
     else:
-        _print(report, args.plot)
+        _print(report, plot)
     return 0
 
 
@@ -139,4 +133,4 @@ def _draw(cases: dict[str, Any], constellations: dict[str, Any], path: Path) -> 
         axes.set_title(f"{TITLES[name]}\nBER {cases[name]['ber']:.2g}")
     panels[0].set_ylabel("Q")
     with replacing([path]) as (file,):
-        figure.savefig(file, format="png", dpi=100)
+        figure.savefig(file, format=path.suffix[1:].lower(), dpi=100)

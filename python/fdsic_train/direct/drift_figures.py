@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from fdsic_core.output.curves import plot_curves
 from fdsic_core.paper.polynomial import (
     MemoryPolynomial,
     apply,
@@ -15,7 +16,6 @@ from fdsic_core.paper.polynomial import (
 from fdsic_train.direct.amplifier import DRIFT, POLYNOMIAL, Drift, reference, regression
 from fdsic_train.direct.episodes import Episodes, nmse
 from fdsic_train.direct.scoring import EXAMPLES, Scored, mean_db
-from fdsic_train.plots import plot_curves
 from fdsic_train.reproduction import Reproduction
 
 RIDGE_WEIGHTS = (1e-2, 5e-2, 1e-1, 3e-1, 1, 3, 10)  # Appendix C

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from fdsic_core.calibrators import open_calibrator
 from fdsic_core.filters.filter import Calibrator
+from fdsic_core.output.curves import plot_curves
 from fdsic_core.paper.als import widely_linear_als
 from fdsic_core.paper.polynomial import apply, posterior_mean
 from tqdm import trange
@@ -15,7 +16,6 @@ from fdsic_train.direct.amplifier import CHANNEL_MEAN, CHANNEL_VARIANCE, Rician,
 from fdsic_train.direct.episodes import nmse
 from fdsic_train.direct.scoring import EXAMPLES, Scored, examples_to_reach, mean_db
 from fdsic_train.evaluate import predict, strided_window
-from fdsic_train.plots import plot_curves
 from fdsic_train.reproduction import Reproduction
 
 LONGER = (*EXAMPLES, 256, 512, 1024)

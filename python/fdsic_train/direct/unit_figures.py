@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 from fdsic_core.filters.window import estimate_alpha
+from fdsic_core.output.curves import plot_curves
 from fdsic_core.paper.polynomial import MemoryPolynomial, apply, ridge
 
 from fdsic_train.direct.episodes import Spans, nmse
 from fdsic_train.direct.radios import Radios, unit
 from fdsic_train.direct.scoring import EXAMPLES, Scored, examples_to_reach, mean_db
-from fdsic_train.plots import plot_curves
 from fdsic_train.reproduction import Reproduction
 
 LONGER = (*EXAMPLES, 256, 512)
@@ -139,7 +139,11 @@ def scaling(job: Reproduction) -> dict[str, Any]:
         panels[title][baseline.name] = [levels[index]] * 2
     style = {baseline.name: {"color": "0.4", "linestyle": "--", "marker": ""}}
     label = "training time, CPU minutes"
-    plot_curves(job.out / "scaling.png", MINUTES, panels, label, styles=style, own_x=minutes)
+    placed = {
+        title: {name: list(zip(minutes[name], curve, strict=True)) for name, curve in own.items()}
+        for title, own in panels.items()
+    }
+    plot_curves(job.out / "scaling.png", MINUTES, placed, label, styles=style)
     return {
         "steps": [model.facts["steps"] for model in models],
         "cpu_minutes": minutes,
