@@ -247,7 +247,7 @@ def test_what_a_fixed_filter_leaves_is_named(fault, model, cause):
     rx = fault(np.random.default_rng(0), heard).astype(np.complex64)
     diagnosis = diagnose(heard.tx, rx)
     fixed = {"model": model, "track": False, "delay": 137, "calibrate": [(1000, 30_000)]}
-    diagnosis.run = run_canceller(diagnosis.streams, **fixed)
+    (diagnosis.run,) = run_canceller([[diagnosis.streams]], **fixed)
     assert diagnosis.limit().cause == cause
 
 

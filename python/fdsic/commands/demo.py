@@ -62,8 +62,8 @@ def run(args: argparse.Namespace) -> int:
             options.print_notes(f"the earlier {name} is kept as {path}" for path in writer.moved)
 
     streams = Streams(from_array(simulation.tx), from_array(simulation.rx), link.rate_hz)
-    _, outcome, output, *_ = run_canceller(streams, model=calibrator)
-    out, span = output.read(), slice(*outcome.span)
+    (done,) = run_canceller([[streams]], model=calibrator)
+    outcome, out, span = done.outcome, done.out.read(), slice(*done.outcome.span)
     report = {
         "cancellation_db": cancellation_db(out, simulation, span),
         "noise_rise_db": noise_rise_db(out, simulation, span),

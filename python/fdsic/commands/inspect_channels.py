@@ -5,8 +5,6 @@ import math
 from pathlib import Path
 from typing import Any
 
-from fdsic_core.recordings.recording import from_array
-
 from ..diagnosis import channels
 from ..diagnosis.findings import TRIAL_SAMPLES, Diagnosis, describe_levels
 from ..echoes import list_echoes
@@ -18,14 +16,16 @@ from .spectrum import least_cancelled, save_spectrum
 def report(
     args: argparse.Namespace, paths: list[list[Diagnosis]], plot: Path | None, notes: list[str]
 ) -> dict[str, Any]:
-    trial, outcomes, outputs = channels.trial(paths, channels.corrections(paths), TRIAL_SAMPLES)
+    runs = channels.trial(paths, channels.corrections(paths), TRIAL_SAMPLES)
+    outcomes = [run.outcome for run in runs]
     j, words = least_cancelled(outcomes)
-    out = from_array(outputs[j])
     return {
         "tx": [describe_levels(path.streams.tx, path.tx_levels) for path in paths[0]],
         "receivers": [_receiver(*both) for both in zip(paths, outcomes, strict=True)],
         "rate_hz": paths[0][0].streams.rate_hz,
-        "plot": save_spectrum(args, plot, trial[j][0], outcomes[j], out, notes, of=words),
+        "plot": save_spectrum(
+            args, plot, runs[j].streams, outcomes[j], runs[j].out, notes, of=words
+        ),
     }
 
 

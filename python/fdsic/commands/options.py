@@ -74,7 +74,7 @@ def add_report(parser: argparse.ArgumentParser, default_plot: str) -> None:
     group = parser.add_argument_group("report")
     group.add_argument("--json", action="store_true", help="print one JSON object")
     group.add_argument(
-        "--plot", type=_plot_path, metavar="FILE", help=f"where it goes (default: {default_plot})"
+        "--plot", type=user_path, metavar="FILE", help=f"where it goes (default: {default_plot})"
     )
     group.add_argument("--no-plot", action="store_true", help="save no plot")
     group.add_argument(
@@ -90,6 +90,8 @@ def choose_plot(
     """A plot that was asked for has to be writable; the default one is merely left out."""
     if args.no_plot:
         return None
+    if args.plot and args.plot.suffix.lower() not in PLOT_SUFFIXES:
+        raise InputError(f"--plot {args.plot} must end with {', '.join(PLOT_SUFFIXES)}")
     try:
         check_outputs([args.plot or default], inputs, others=outputs)
     except InputError as error:
@@ -124,12 +126,6 @@ def samples(text: str) -> int:
     if not (math.isfinite(number) and number.is_integer() and abs(number) <= 1e15):
         raise argparse.ArgumentTypeError(f"{text} is not a whole number of samples")
     return int(number)
-
-
-def _plot_path(text: str) -> Path:
-    if Path(text).suffix.lower() not in PLOT_SUFFIXES:
-        raise argparse.ArgumentTypeError(f"{text} must end with {', '.join(PLOT_SUFFIXES)}")
-    return user_path(text)
 
 
 def print_rows(rows: Iterable[tuple[str, str | Path | None]]) -> None:

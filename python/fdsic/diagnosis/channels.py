@@ -2,15 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
-import numpy as np
-
-from ..recorded_run import Outcome, cancel_channels
 from .findings import Diagnosis
 from .limits import Finding
 from .match import Correction
-from .streams import Streams
+from .run import Run, run_canceller
 
 DC_SAMPLES = 1 << 16
 Paths = Sequence[Sequence[Diagnosis]]  # [receiver][transmitter]
@@ -30,17 +26,11 @@ def corrections(paths: Paths) -> list[Correction]:
     if not shared.frequency:
         return rough
     # Each receiver's own DC shows only once every transmitter is cancelled.
-    means = trial(paths, rough, DC_SAMPLES).out[:, DC_SAMPLES // 4 :]
-    return [replace(shared, receiver_dc=complex(row.sum() / max(len(row), 1))) for row in means]
+    left = (run.out.read(DC_SAMPLES // 4) for run in trial(paths, rough, DC_SAMPLES))
+    return [replace(shared, receiver_dc=complex(row.sum() / max(len(row), 1))) for row in left]
 
 
-class Trial(NamedTuple):
-    streams: list[list[Streams]]
-    outcomes: list[Outcome]
-    out: np.ndarray  # (receivers, samples)
-
-
-def trial(paths: Paths, allowed_for: Sequence[Correction], samples: int) -> Trial:
+def trial(paths: Paths, allowed_for: Sequence[Correction], samples: int) -> list[Run]:
     """The canceller's work on the first samples."""
     length = min(samples, *(row[0].streams.rx.length for row in paths))
     delays = [
@@ -50,9 +40,7 @@ def trial(paths: Paths, allowed_for: Sequence[Correction], samples: int) -> Tria
     streams = [
         [p.streams.excerpt(0, length, d) for p, d in zip(row, delays, strict=True)] for row in paths
     ]
-    pieces = [np.zeros((len(paths), 0), np.complex64)]
-    outcomes = cancel_channels(streams, pieces.append, allowed_for)
-    return Trial(streams, outcomes, np.hstack(pieces))
+    return run_canceller(streams, allowed_for)
 
 
 def faults(row: Sequence[Diagnosis]) -> list[Finding]:

@@ -78,7 +78,7 @@ class Diagnosis:
             start, delay = (self.match.start, self.match.delay) if self.match else (0, 0)
             first = min(start, spare)
             streams = streams.excerpt(first, TRIAL_SAMPLES, delay)
-        return run_canceller(streams, self.correction, first, **options)
+        return run_canceller([[streams]], [self.correction], first, **options)[0]
 
     @property
     def holds_still(self) -> bool:

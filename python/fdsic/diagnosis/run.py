@@ -1,7 +1,8 @@
-"""The canceller's work on one pair, kept for the diagnosis to read."""
+"""The canceller's work on one receiver, kept for the diagnosis to read."""
 
 import io
 import itertools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,11 +28,11 @@ class Taps(NamedTuple):
 
 
 class Run(NamedTuple):
-    streams: Streams
+    streams: Streams  # with the first tx, as the history is
     outcome: Outcome
     out: Recording
     first: int = 0  # the sample of the whole rx at which the streams begin
-    history: tuple[Taps, ...] = ()
+    history: Sequence[Taps] = ()
 
     def sent(self, start: int, count: int, delay: int) -> np.ndarray:
         """The tx that those samples of rx hold at `delay`."""
@@ -58,24 +59,28 @@ class Run(NamedTuple):
 
 
 def run_canceller(
-    streams: Streams, correction: Correction | None = None, first: int = 0, **options: Any
-) -> Run:
-    """`options` are the canceller's. The output is held in memory."""
-    output, history = io.BytesIO(), list[Taps]()
+    streams: Sequence[Sequence[Streams]],
+    corrections: Sequence[Correction] | None = None,
+    first: int = 0,
+    **options: Any,
+) -> list[Run]:
+    """`cancel_channels`, with the output held in memory."""
+    outputs, histories = [io.BytesIO() for _ in streams], [list[Taps]() for _ in streams]
+
+    def write(rows: np.ndarray) -> None:
+        for output, row in zip(outputs, rows, strict=True):
+            output.write(row.data)
 
     def keep(channels: Channels) -> None:
-        for sample, (delay,), ((taps,),) in zip(*channels, strict=True):
-            if taps.any():
-                history.append(Taps(int(sample), int(delay), taps))
+        for sample, delays, every in zip(*channels, strict=True):
+            for history, taps in zip(histories, every[:, 0], strict=True):
+                if taps.any() and np.isfinite(delays[0]):
+                    history.append(Taps(int(sample), int(delays[0]), taps))
 
-    every = max(streams.rx.length / SETS_OF_TAPS, CLOSEST)
-    options["channel_rate_hz"] = (streams.rate_hz or DEFAULT_RATE_HZ) / every
-    (outcome,) = cancel_channels(
-        [[streams]],
-        lambda rows: output.write(rows[0].data),
-        [correction or Correction()],
-        keep,
-        **options,
-    )
-    out = from_array(np.frombuffer(output.getbuffer(), np.complex64))
-    return Run(streams, outcome, out, first, tuple(history))
+    apart = max(streams[0][0].rx.length / SETS_OF_TAPS, CLOSEST)
+    options["channel_rate_hz"] = (streams[0][0].rate_hz or DEFAULT_RATE_HZ) / apart
+    outcomes = cancel_channels(streams, write, corrections, keep, **options)
+    return [
+        Run(row[0], outcome, from_array(np.frombuffer(out.getbuffer(), np.complex64)), first, taps)
+        for row, outcome, out, taps in zip(streams, outcomes, outputs, histories, strict=True)
+    ]
