@@ -35,10 +35,11 @@ def simulated(link: Link, level_db: float | None, bandwidth: float | None, sampl
     nominal_db = decibels(link.tx_rms**2)
     level_db = nominal_db if level_db is None else level_db
     gain = np.float32(10 ** ((level_db - nominal_db) / 20))
-    heard = simulate(link, tx=gain * link.transmit_signal(samples))
-    tx = np.pad(heard.tx, (round(link.delay), 0))[:samples]
+    delay = round(link.delay)
+    heard = simulate(link, tx=gain * link.transmit_signal(samples + delay))
+    tx, rx = heard.tx[:samples], heard.rx[delay:]
     name, radio = f"level {level_db:.4g}, bandwidth {link.bandwidth:g}", f"simulated {link.scene}"
-    return Capture(name, radio, level_db, link.bandwidth, True, tx, heard.rx, link.rate_hz)
+    return Capture(name, radio, level_db, link.bandwidth, True, tx, rx, link.rate_hz)
 
 
 def recorded(pair: Pair, samples: int, folder: Path | None = None) -> Capture:
@@ -48,7 +49,7 @@ def recorded(pair: Pair, samples: int, folder: Path | None = None) -> Capture:
     if (match := diagnosis.match) is None:
         raise InputError(f"{pair.rx.name}: {diagnosis.faults()[0].message}")
     end = streams.sample_at(streams.tx.length + match.delay)
-    start = min(match.start, max(end - samples, 0))
+    start = max(min(match.start, end - samples), streams.sample_at(match.delay))
     start, length = streams.longest_run(start, min(samples, end - start))
     tx = match.correction.sent(streams, streams.clock(start) - match.delay, length)
     rx = match.correction.received(streams, start, length)
