@@ -9,6 +9,8 @@ constexpr float LARGEST = 1e14f;  // a frame of larger samples would overflow it
 constexpr double UNPROVED = 1e-3; // of the information: enough to say where tx has been
 constexpr double SLOPE_ERROR = TOLERATED / 3; // of the floor: a smaller one is left out
 
+constexpr double REMOTE_CHIRPS = 8, BEYOND_REMOTE = 2; // symbols averaged over; a ratio
+
 // The response to one sample at tx's RMS. A second at right angles takes the images out.
 void measure_taps(const calibrated_filter& filter, int input, float scale, sample* out)
 {
@@ -158,6 +160,21 @@ void receiver::taps(const transmitters& tx, double time, sample* out) const
     }
 }
 
+// The length of tx's chirps, unless the residual is more than a remote station's could
+// explain: those seldom fall on ours, so its power is what has lately not followed tx.
+int receiver::imitated_chirp(const frame_context& c)
+{
+    const int length = longest_chirp(c.tx);
+    if (length == 0)
+        return 0;
+    const double power = d_frame.whole().residual / c.count;
+    const local_gains errors(
+        d_frame.residual, d_frame.prediction, c.count, learning.bandwidth(), true);
+    d_unexplained += (errors.left() * power - d_unexplained) *
+                     std::max(std::min<double>(c.count / (REMOTE_CHIRPS * length), 0.1), 1.0 / ++d_chirp_frames);
+    return power < BEYOND_REMOTE * d_unexplained ? length : 0;
+}
+
 void receiver::listen(const frame_context& c, const sample* rx, sample* out)
 {
     d_given = rx, d_frame.residual = out, d_verdict = {}, d_smoothed = false;
@@ -186,7 +203,7 @@ void receiver::listen(const frame_context& c, const sample* rx, sample* out)
             put(x, i, at(f.prediction, i) + at(residual, i) + cx(f.dc));
         });
     }
-    d_lesson = { d_supervisor.floor(), d_verdict.risen, {}, longest_chirp(c.tx) };
+    d_lesson = { d_supervisor.floor(), d_verdict.risen, {}, imitated_chirp(c) };
     // Before chirps were recognised, a remote one may have been fitted as an echo.
     if (d_lesson.chirp_length > 0 && !std::exchange(d_had_chirps, true) &&
         !d_supervisor.is_trusted())

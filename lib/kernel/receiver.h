@@ -75,6 +75,7 @@ private:
 
     void predict(const frame_context& c);
     void remove_phase_noise(const frame_context& c, bool measure);
+    int imitated_chirp(const frame_context& c);
     void measure_removal(const frame_context& c);
     void restore_kept(const frame_context& c);
 
@@ -88,7 +89,8 @@ private:
     std::unique_ptr<calibrated_filter> d_fixed, d_teacher;
     std::optional<sample> d_quiet_dc; // as an interval with no remote signal showed it
     bool d_had_chirps = false;
-    long d_installed = 0, d_learnt_frames = 0;
+    double d_unexplained = 0; // the residual power that has lately not followed a chirp
+    long d_installed = 0, d_chirp_frames = 0;
     struct {
         double weight = 0; // of the filter
         double residual = 0, error = 0,

@@ -29,7 +29,7 @@ constexpr group OPTIONAL[] = { { DIFFERENCE, ORDERS },
                                { MEMORY_TERM, MEMORY_TERMS },
                                { IMAGE_RATE, 1 } };
 
-constexpr int LONGEST_WAIT = 256; // frames
+constexpr int LONGEST_WAIT = 256, LONGEST_MOVING_WAIT = 8; // frames
 constexpr int EAGER_LESSONS = 24; // after each so many, the wait grows by a frame
 constexpr float NEAR_THE_PEAK = 0.9;
 constexpr double ROUNDING = 2e-6;         // of sums in single precision
@@ -94,13 +94,15 @@ complex amplifier_belief::rx_image(int receiver) const
     return d_applied[RX_IMAGE + receiver];
 }
 
-bool amplifier_belief::is_due(const transmitter& tx, double floor, bool risen)
+bool amplifier_belief::is_due(const transmitter& tx, double floor, bool risen, bool stays)
 {
+    // What fits where tx has been may not fit where it goes.
+    const int longest = stays ? LONGEST_WAIT : LONGEST_MOVING_WAIT;
     const int wait = d_error > TOLERATED * floor || d_lessons < 4
-                         ? std::min<int>(d_lessons / EAGER_LESSONS, LONGEST_WAIT)
-                         : LONGEST_WAIT;
+                         ? std::min<int>(d_lessons / EAGER_LESSONS, longest)
+                         : longest;
     d_wanted = d_wanted || risen || d_elapsed >= wait * FRAME ||
-               tx.peak() > (wait == LONGEST_WAIT ? 1 : NEAR_THE_PEAK) * d_peak;
+               tx.peak() > (wait == longest ? 1 : NEAR_THE_PEAK) * d_peak;
     return d_wanted && tx.is_active();
 }
 

@@ -15,7 +15,7 @@ public:
     void advance(double samples) { d_elapsed += samples, d_unshifted += samples; }
     // Forming every term is dear, so few frames are learnt from: those with the highest
     // peaks, and ever fewer others.
-    bool is_due(const transmitter& tx, double floor, bool risen);
+    bool is_due(const transmitter& tx, double floor, bool risen, bool stays);
     // From the epoch that `learning` has just finished.
     void learn(const transmitter& tx,
                int receiver,

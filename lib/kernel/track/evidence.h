@@ -28,7 +28,8 @@ public:
                  const std::vector<int>& lags,
                  double least,
                  std::optional<double> known = {},
-                 bool sweeping = false);
+                 bool sweeping = false,
+ bool imitated = false);
 
     void scale_noise(float factor);
 
