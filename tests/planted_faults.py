@@ -36,7 +36,7 @@ def narrow(rng, width):
 
 
 def hunting_agc(rng, heard):
-    steps_db = np.repeat(rng.integers(-2, 3, LENGTH), rng.integers(300, 3000))[:LENGTH]
+    steps_db = rng.integers(-2, 3, LENGTH)[TIME // rng.integers(300, 3000)]
     return heard.rx * 10 ** (steps_db / 20)
 
 
