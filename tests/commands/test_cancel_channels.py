@@ -95,6 +95,15 @@ def test_a_frequency_offset_is_allowed_for_and_named(fdsic):
     assert "receiver 1: rx has a frequency offset" in printed.err
 
 
+@pytest.mark.parametrize("second", [1, 0, np.nan])
+def test_each_receivers_dc_is_told_from_a_small_offset(fdsic, second):
+    turned = HEARD.rx[:, :100_000] * np.exp(2j * np.pi * 1.2e-5 * np.arange(100_000))
+    np.save("turned.npy", (turned + np.c_[[0.01, -0.02j]]) * [[1], [second]])
+    _, printed = fdsic("cancel --tx tx.npy --rx turned.npy --out o.npy --no-plot --json")
+    figures_db = [facts["cancellation_db"] for facts in json.loads(printed.out)["receivers"]]
+    assert figures_db == pytest.approx([50.7, 50.7 * (second == 1)], abs=0.5)
+
+
 def test_a_calibration_stays_where_it_is_when_none_succeeds(fdsic, tmp_path):
     fdsic("cancel --tx a.fc32 --rx c.fc32 --out e.fc32 --no-plot --save-calibration k.npz")
     before = (tmp_path / "k.npz").read_bytes()

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..diagnosis import channels
-from ..diagnosis.findings import TRIAL_SAMPLES, Diagnosis, describe_levels
+from ..diagnosis.findings import Diagnosis, describe_levels
 from ..echoes import list_echoes
 from ..recorded_run import Outcome
 from . import options
@@ -16,7 +16,7 @@ from .spectrum import least_cancelled, save_spectrum
 def report(
     args: argparse.Namespace, paths: list[list[Diagnosis]], plot: Path | None, notes: list[str]
 ) -> dict[str, Any]:
-    runs = channels.trial(paths, channels.corrections(paths), TRIAL_SAMPLES)
+    runs = channels.trial(paths)
     outcomes = [run.outcome for run in runs]
     j, words = least_cancelled(outcomes)
     return {

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from .findings import Diagnosis
+from .findings import TRIAL_SAMPLES, Diagnosis
 from .limits import Finding
-from .match import Correction
+from .match import Correction, fit_offset
 from .run import Run, run_canceller
 
-DC_SAMPLES = 1 << 16
 Paths = Sequence[Sequence[Diagnosis]]  # [receiver][transmitter]
 
 
@@ -18,29 +17,34 @@ def without(paths: Paths, transmitters: Sequence[int]) -> Paths:
 
 def corrections(paths: Paths) -> list[Correction]:
     """One radio has one frequency offset, which its plainest path shows."""
-    every = [path for row in paths for path in row]
-    shared = max(every, key=lambda path: path.match.coherence if path.match else 0).correction
-    if len(every) == 1:
-        return [shared]
-    rough = [replace(shared, receiver_dc=0j)] * len(paths)
-    if not shared.frequency:
-        return rough
-    # Each receiver's own DC shows only once every transmitter is cancelled.
-    left = (run.out.read(DC_SAMPLES // 4) for run in trial(paths, rough, DC_SAMPLES))
-    return [replace(shared, receiver_dc=complex(row.sum() / max(len(row), 1))) for row in left]
+    found = [(p.match, j) for j, row in enumerate(paths) for p in row if p.match]
+    if not found:
+        return [Correction()] * len(paths)
+    match, plainest = max(found, key=lambda both: both[0].coherence)
+    if len(found) == len(paths) == 1 or not match.correction.frequency:
+        return [match.correction] * len(paths)
+    # A receiver's own DC shows only beside a filter for every transmitter.
+    delays, fitted = _delays(paths), []
+    for row in paths:
+        own = (p.match.delay if p.match else d for p, d in zip(row, delays, strict=True))
+        fitted.append(fit_offset([(p.streams, d) for p, d in zip(row, own, strict=True)], match))
+    return [replace(fitted[plainest], receiver_dc=each.receiver_dc) for each in fitted]
 
 
-def trial(paths: Paths, allowed_for: Sequence[Correction], samples: int) -> list[Run]:
+def _delays(paths: Paths) -> list[int]:
+    """Each transmitter's earliest."""
+    columns = zip(*paths, strict=True)
+    return [min((p.match.delay for p in column if p.match), default=0) for column in columns]
+
+
+def trial(paths: Paths) -> list[Run]:
     """The canceller's work on the first samples."""
-    length = min(samples, *(row[0].streams.rx.length for row in paths))
-    delays = [
-        min((path.match.delay for path in column if path.match), default=0)
-        for column in zip(*paths, strict=True)
-    ]
+    length = min(TRIAL_SAMPLES, *(row[0].streams.rx.length for row in paths))
+    delays = _delays(paths)
     streams = [
         [p.streams.excerpt(0, length, d) for p, d in zip(row, delays, strict=True)] for row in paths
     ]
-    return run_canceller(streams, allowed_for)
+    return run_canceller(streams, corrections(paths))
 
 
 def faults(row: Sequence[Diagnosis]) -> list[Finding]:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import NamedTuple
@@ -112,7 +113,9 @@ def find_match(streams: Streams, tx_levels: Levels, rx_levels: Levels) -> Match 
         searches.append(((runs[0][0], SHORT_PROBE), NEAR))
     for (start, length), reach in searches:
         if match := _best_match(streams, start, length, reach):
-            return _check_frequency(streams, match) if match.correction.frequency else match
+            if match.correction.frequency:
+                match = replace(match, correction=fit_offset([(streams, match.delay)], match))
+            return match
     return None
 
 
@@ -158,19 +161,20 @@ def _centred(samples: np.ndarray) -> np.ndarray:
     return values
 
 
-def _check_frequency(streams: Streams, match: Match) -> Match:
-    """Refines the offset with a whole filter, which also separates the two DCs.
+def fit_offset(paths: Sequence[tuple[Streams, int]], match: Match) -> Correction:
+    """Refines `match`'s offset with a whole filter, which also separates the two DCs.
 
-    Under a chirp a still channel turns rx too, so the offset has to beat a still filter.
+    `paths` has each tx that the receiver hears, with its delay. Under a chirp a still channel
+    turns rx too, so the offset has to beat a still filter.
     """
-    x, y = match.pair(streams, TAPS)
-    turn = match.correction.turn(streams, match.start, match.length)
-    x = x / math.sqrt(mean_power(x))
-    heard = (y != 0) & (x[TAPS:-TAPS] != 0)
-    # Over less than a turn the two DCs are nearly alike, so distortion would be taken for them.
-    near = x[TAPS - 2 : 2 - TAPS]
-    distortion = (tap_rows(v, 2) for v in (near.conj(), *(near * abs(near) ** k for k in (2, 4))))
-    columns = np.column_stack([tap_rows(x), *distortion, np.ones(len(y)), turn.conj()])[heard]
+    rough = replace(match.correction, receiver_dc=0j)
+    pairs = [replace(match, delay=d, correction=rough).pair(streams, TAPS) for streams, d in paths]
+    y = np.pad(pairs[0][1], (0, match.length - len(pairs[0][1])))
+    turn = rough.turn(paths[0][0], match.start, match.length)
+    if not (heard := (y != 0) & np.any([x[TAPS:-TAPS] for x, _ in pairs], axis=0)).any():
+        return rough
+    terms = [_filter_terms(x / (math.sqrt(mean_power(x)) or 1)) for x, _ in pairs]
+    columns = np.column_stack([*terms, np.ones(len(y)), turn.conj()])[heard]
 
     def fit(columns: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, float]:
         taps = np.linalg.lstsq(columns, target[heard], rcond=1e-4)[0]
@@ -179,12 +183,17 @@ def _check_frequency(streams: Streams, match: Match) -> Match:
     ramp = 1j * np.linspace(-0.5, 0.5, len(y))[heard] * (columns[:, :-1] @ fit(columns, y)[0][:-1])
     scale = math.sqrt(mean_power(ramp)) or 1
     (*_, dc, turned), left = fit(np.column_stack([columns, ramp / scale]), y)
-    frequency = match.correction.frequency + float(turned.real / scale / (2 * np.pi * len(y)))
     if fit(columns[:, :-1], y * turn)[1] < OFFSET_GAIN * left:
-        frequency, dc = 0.0, 0j
-    return replace(
-        match, correction=Correction(match.correction.conjugated, frequency, complex(dc))
-    )
+        return Correction(rough.conjugated)
+    frequency = rough.frequency + float(turned.real / scale / (2 * np.pi * len(y)))
+    return Correction(rough.conjugated, frequency, complex(dc))
+
+
+def _filter_terms(x: np.ndarray) -> np.ndarray:
+    """With distortion, or that is taken for DC: over less than a turn the two DCs look alike."""
+    near = x[TAPS - 2 : 2 - TAPS]
+    distortion = (near.conj(), *(near * abs(near) ** order for order in (2, 4)))
+    return np.column_stack([tap_rows(x), *(tap_rows(term, 2) for term in distortion)])
 
 
 def find_rate_ratio(streams: Streams, tx_levels: Levels, rx_levels: Levels) -> Fraction | None:
