@@ -20,6 +20,7 @@ set(estimator_sources
     kernel/filter/echo_bank.cc
     kernel/filter/fir_bank.cc
     kernel/guard/jumps.cc
+    kernel/guard/local_taps.cc
     kernel/guard/loop_watch.cc
     kernel/guard/output_guard.cc
     kernel/guard/relay_guard.cc

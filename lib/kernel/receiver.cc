@@ -1,7 +1,5 @@
 #include "kernel/receiver.h"
 
-#include "kernel/track/local_gains.h"
-
 namespace gr::fdsic::kernel {
 
 namespace {
@@ -9,7 +7,7 @@ constexpr float LARGEST = 1e14f;  // a frame of larger samples would overflow it
 constexpr double UNPROVED = 1e-3; // of the information: enough to say where tx has been
 constexpr double SLOPE_ERROR = TOLERATED / 3; // of the floor: a smaller one is left out
 
-constexpr double REMOTE_CHIRPS = 8, BEYOND_REMOTE = 2; // symbols averaged over; a ratio
+constexpr double PARTLY_SWEPT = 1.3; // times the band that one frame crosses
 
 // The response to one sample at tx's RMS. A second at right angles takes the images out.
 void measure_taps(const calibrated_filter& filter, int input, float scale, sample* out)
@@ -35,7 +33,8 @@ receiver::receiver(const settings& given, double rate_hz)
       learning(given.tx_channels, rate_hz),
       d_kept_tx(given.keep_tx),
       d_supervisor(frame_length(rate_hz)),
-      d_phase_noise(given.tx_channels)
+      d_phase_noise(given.tx_channels),
+ d_local_taps(rate_hz)
 {
 }
 
@@ -160,21 +159,6 @@ void receiver::taps(const transmitters& tx, double time, sample* out) const
     }
 }
 
-// The length of tx's chirps, unless the residual is more than a remote station's could
-// explain: those seldom fall on ours, so its power is what has lately not followed tx.
-int receiver::imitated_chirp(const frame_context& c)
-{
-    const int length = longest_chirp(c.tx);
-    if (length == 0)
-        return 0;
-    const double power = d_frame.whole().residual / c.count;
-    const local_gains errors(
-        d_frame.residual, d_frame.prediction, c.count, learning.bandwidth(), true);
-    d_unexplained += (errors.left() * power - d_unexplained) *
-                     std::max(std::min<double>(c.count / (REMOTE_CHIRPS * length), 0.1), 1.0 / ++d_chirp_frames);
-    return power < BEYOND_REMOTE * d_unexplained ? length : 0;
-}
-
 void receiver::listen(const frame_context& c, const sample* rx, sample* out)
 {
     d_given = rx, d_frame.residual = out, d_verdict = {}, d_smoothed = false;
@@ -203,7 +187,11 @@ void receiver::listen(const frame_context& c, const sample* rx, sample* out)
             put(x, i, at(f.prediction, i) + at(residual, i) + cx(f.dc));
         });
     }
-    d_lesson = { d_supervisor.floor(), d_verdict.risen, {}, imitated_chirp(c) };
+    d_lesson = { d_supervisor.floor(), d_verdict.risen, {}, longest_chirp(c.tx) };
+    // A slow chirp shows too little at a time to tell motions apart, as a hop does.
+    for (size_t a = 0; a < c.tx.size(); a++)
+        if (c.tx[a].repeats().swept_band() > PARTLY_SWEPT * learning.bandwidth())
+            state.forget_motion(a);
     // Before chirps were recognised, a remote one may have been fitted as an echo.
     if (d_lesson.chirp_length > 0 && !std::exchange(d_had_chirps, true) &&
         !d_supervisor.is_trusted())
@@ -222,7 +210,8 @@ void receiver::repeat(const transmitters& tx)
 void receiver::measure_removal(const frame_context& c)
 {
     if (c.adaptation != mode::adaptive || !state.is_known() || c.spoilt ||
-        d_frame.whole().misfit || d_supervisor.holds_for_a_loop())
+        d_frame.whole().misfit || d_supervisor.holds_for_a_loop() ||
+        learning.bandwidth() * FRAME < ENOUGH_FOR_A_GAIN)
         return d_removal.interrupt();
     const bool known = d_removal.rate() > 0;
     d_removal.measure(d_heard, d_frame.prediction, c.count, d_frame.dc);
@@ -253,14 +242,12 @@ frame_report receiver::finish(const frame_context& c)
         return { whole.rx, whole.rx, 0, 0, transmitting };
     }
 
-    // Under a tx that hops or sweeps, the taps are always a little behind what moves.
     bool mended = false;
-    if (d_verdict.learn && !state.has_staying_tx() && !any_repeats(c.tx) &&
-        state.still.memory() == 0) {
-        const local_gains errors(
-            out, d_frame.prediction, c.count, learning.bandwidth(), true);
-        errors.subtract(d_frame.prediction, out), mended = errors.left() < 1;
-    }
+    if (d_verdict.learn && c.count >= SHORTEST_FRAME / 2 && !any_repeats(c.tx) &&
+        state.still.memory() == 0)
+        mended = d_local_taps.mend(state, c.tx, learning.bandwidth(), out, c.count);
+    else
+        d_local_taps.interrupt();
     if (d_smoothed)
         d_phase_noise.restore_level(out, c.count, learning.bandwidth() < NARROW);
     const envelope_fit envelope =

@@ -3,6 +3,7 @@
 
 #include "kernel/filter/calibrated_filter.h"
 #include "kernel/guard/envelope_fit.h"
+#include "kernel/guard/local_taps.h"
 #include "kernel/guard/output_guard.h"
 #include "kernel/guard/relay_guard.h"
 #include "kernel/guard/supervisor.h"
@@ -75,7 +76,6 @@ private:
 
     void predict(const frame_context& c);
     void remove_phase_noise(const frame_context& c, bool measure);
-    int imitated_chirp(const frame_context& c);
     void measure_removal(const frame_context& c);
     void restore_kept(const frame_context& c);
 
@@ -85,12 +85,12 @@ private:
     dc_tracker d_dc;
     dc_removal d_removal;
     phase_noise d_phase_noise;
+    local_taps d_local_taps;
     output_guard d_guard;
     std::unique_ptr<calibrated_filter> d_fixed, d_teacher;
     std::optional<sample> d_quiet_dc; // as an interval with no remote signal showed it
     bool d_had_chirps = false;
-    double d_unexplained = 0; // the residual power that has lately not followed a chirp
-    long d_installed = 0, d_chirp_frames = 0;
+    long d_installed = 0;
     struct {
         double weight = 0; // of the filter
         double residual = 0, error = 0,

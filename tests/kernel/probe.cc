@@ -305,11 +305,8 @@ void bind_trackers(py::module& m)
                  a.learn(tx, receiver, c, l, { LOWEST_FLOOR, false, {} });
              });
 
-    // The share that they leave, and the residual without them.
-    m.def("local_gains", [](spectrum residual, const spectrum& signal, double bandwidth) {
-        const local_gains found(residual.data(), signal.data(), signal.size(), bandwidth);
-        found.subtract(signal.data(), residual.data());
-        return std::pair(found.left(), residual);
+    m.def("local_gains", [](const spectrum& residual, const spectrum& signal, double bandwidth) {
+        return local_gains(residual.data(), signal.data(), signal.size(), bandwidth).left();
     });
 
     py::class_<band_verdict>(m, "BandVerdict")

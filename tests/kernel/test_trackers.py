@@ -90,21 +90,17 @@ def test_each_receiver_has_its_own_image(turn):
     np.testing.assert_allclose(found, planted_images, atol=5e-4)
 
 
-def test_local_gains_follow_an_error_that_drifts():
+def test_local_gains_explain_an_error_that_drifts():
     rng = np.random.default_rng(2)
     x, noise = band_noise(rng, FRAME, 0.3), 1e-3 * white(rng, FRAME)
     residual = x * 0.1 * np.exp(1j * np.arange(FRAME) / FRAME) + noise
-    left, mended = probe.local_gains(residual, x, 0.3)
-    assert ratio_db(mended, residual) < -30
-    assert 10 * np.log10(left) == pytest.approx(ratio_db(mended, residual), abs=0.1)
+    assert ratio_db(noise, residual) - 0.1 < 10 * np.log10(probe.local_gains(residual, x, 0.3)) < -30
 
 
 @given(generators, st.floats(0.002, 1), st.floats(0.002, 1), st.integers(256, FRAME))
-def test_local_gains_leave_a_remote_signal_alone(rng, bandwidth, remote_bandwidth, count):
+def test_local_gains_explain_no_remote_signal(rng, bandwidth, remote_bandwidth, count):
     x, remote = (band_noise(rng, 4 * BINS, b)[:count] for b in (bandwidth, remote_bandwidth))
-    left, mended = probe.local_gains(remote, x, bandwidth)
-    assert left == 1
-    np.testing.assert_array_equal(mended, remote.astype(np.complex64))
+    assert probe.local_gains(remote, x, bandwidth) == 1
 
 
 def test_bands_forget_when_tx_arrives_and_hold_when_it_leaves():

@@ -10,6 +10,7 @@ constexpr int FIRST_SEARCH = 1 << 14, FULL_SEARCH = 1 << 17; // samples
 constexpr int SEARCH_EVERY = 1 << 24, LONGEST_BURST = 1 << 23;
 constexpr float EXACT = 0.98;   // correlation, above which tx is a loop
 constexpr double STEADY = 0.02; // radians by which the bends of a sweep differ
+constexpr double UNLIKE_AT = 0.83; // independent samples apart, where correlation is 0.2
 constexpr float CARRIER = 0.25; // of the power; on-off keying has half
 constexpr float SILENT = 1e-5;  // of the peak power
 constexpr float ONSET = 1e-2;   // likewise: above the ringing before a resampled burst
@@ -102,7 +103,8 @@ bool repetition::push(const sample* tx, int count, float bandwidth, sample* earl
 {
     d_bandwidth = bandwidth, d_position += count;
     collect(tx, count);
-    const bool repeats = (d_bursts_match || d_period > 0) && !is_beacon();
+    // A keyed carrier's bursts are all alike but for their lengths, so nothing would be new.
+    const bool repeats = ((d_bursts_match && !d_has_carrier) || d_period > 0) && !is_beacon();
     follow(tx, count, earlier);
     return repeats;
 }
@@ -153,7 +155,8 @@ void repetition::search(int ahead)
     int loop = near;
     while (loop < lags && std::abs(rho[loop]) < EXACT)
         loop++;
-    d_loops = loop < lags || std::abs(rho[lags / 2]) > EXACT || sweeps(d_history);
+    const bool swept = sweeps(d_history), full = d_history.size() == FULL_SEARCH;
+    d_loops = loop < lags || std::abs(rho[lags / 2]) > EXACT || swept;
     float steady = 1; // the share of the power that is one carrier
     for (int lag = 0; lag < lags / 2 && steady > CARRIER; lag++)
         steady = std::min(steady, std::abs(rho[lag]));
@@ -183,8 +186,13 @@ void repetition::search(int ahead)
     if (d_period > 0 && is_keyed_loop(d_history, d_period))
         d_period = 0, d_loops = true;
     // In the first search, a loop of chirps may be only their preamble.
-    const bool looped = d_loops && (d_history.size() == FULL_SEARCH || !d_loop_length);
-    d_chirp_length = looped ? 0 : chirp_length_of(d_history);
+    const bool looped = d_loops && (full || !d_loop_length);
+    const int length = chirp_length_of(d_history);
+    // Or it may miss symbols that are longer than itself.
+    if (const bool chirps = length > 0 || (swept && !d_has_carrier); full || chirps) {
+        d_chirp_length = looped ? 0 : length;
+        d_swept_band = chirps ? UNLIKE_AT / near : 0;
+    }
     if (d_period != before) {
         d_frame.assign(d_history.end() - ahead - d_period, d_history.end() - ahead);
         d_period_index = 0;

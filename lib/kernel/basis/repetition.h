@@ -31,6 +31,8 @@ public:
     // The samples in a symbol, if each is the same chirp begun at another place, as in
     // LoRa; otherwise 0. For so long, a station with the same modem looks like an echo.
     int chirp_length() const { return d_chirp_length; }
+    // The share of the band that such chirps or a sweep cross, or 0.
+    double swept_band() const { return d_swept_band; }
 
     // Too little of tx has been seen to tell whether it repeats.
     bool is_unexamined() const;
@@ -51,6 +53,7 @@ private:
     int64_t d_position = 0, d_search_at = 0, d_rested_at = 0, d_rest = 0;
     std::vector<sample> d_history;
     int d_period = 0, d_loop_length = 0, d_chirp_length = 0;
+    double d_swept_band = 0;
     bool d_loops = false, d_has_carrier = false;
     float d_bandwidth = 1;
 

@@ -173,8 +173,7 @@ bool evidence::measure(const spectrum& residual,
                        const std::vector<int>& lags,
                        double least,
                        std::optional<double> known,
-                       bool sweeping,
- bool imitated)
+                       bool sweeping)
 {
     window.count = count;
     if (known)
@@ -195,8 +194,8 @@ bool evidence::measure(const spectrum& residual,
     // The state's own error is no noise. Under a narrow tx, counting it as noise would
     // hide it from every test.
     double share = 1;
-    for (size_t a = 0; a < tx.size() && !imitated; a++)
-        if (!tx[a].is_partly_repeated())
+    for (size_t a = 0; a < tx.size(); a++)
+        if (!tx[a].is_partly_repeated() && !tx[a].repeats().chirp_length())
             share = std::min(share,
                              local_gains(&residual[first],
                                          tx[a].samples() + first - lags[a],

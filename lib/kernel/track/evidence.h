@@ -28,8 +28,7 @@ public:
                  const std::vector<int>& lags,
                  double least,
                  std::optional<double> known = {},
-                 bool sweeping = false,
- bool imitated = false);
+                 bool sweeping = false);
 
     void scale_noise(float factor);
 

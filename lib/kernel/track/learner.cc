@@ -117,7 +117,7 @@ bool learner::measure(const channel& state,
     const auto known =
         how.known_noise ? std::optional(*how.known_noise * unit) : std::nullopt;
     if (!frame.measure(
-            d_residual, count, tx, lags, least + 1e-20, known, !state.has_staying_tx(), how.chirp_length > 0))
+            d_residual, count, tx, lags, least + 1e-20, known, !state.has_staying_tx()))
         return false;
     if (even)
         frame.scale_noise(1 / EVEN);

@@ -37,20 +37,12 @@ local_gains::local_gains(const sample* residual,
             continue;
         const double explained =
             std::min(std::norm(complex(re, im)) / power, (1 - 1e-6) * all);
-        d_gains[k] = sample(re, im) / power, after -= explained;
+        after -= explained;
         // The bandwidth of so few samples may be out by a factor of two.
         nats -= (bandwidth * length / 2 - 1) * std::log1p(-explained / all) + 1;
     }
     if (nats > CERTAIN && after < MOST_LEFT * before)
         d_left = after / before;
-}
-
-void local_gains::subtract(const sample* signal, sample* residual) const
-{
-    for (int k = 0; k < d_stretches && d_left < 1; k++)
-        each(start(k + 1) - start(k),
-             [e = residual + start(k), x = signal + start(k), gain = cx(d_gains[k])](
-                 int i) { put(e, i, at(e, i) - at(x, i) * gain); });
 }
 
 } // namespace gr::fdsic::kernel

@@ -19,7 +19,6 @@ public:
 
     // The share of the residual that they leave, or 1 if they show nothing.
     double left() const { return d_left; }
-    void subtract(const sample* signal, sample* residual) const;
 
 private:
     static constexpr int MOST = FRAME / 128;
@@ -27,7 +26,6 @@ private:
     int start(int stretch) const { return stretch * d_count / d_stretches; }
 
     int d_count, d_stretches;
-    std::array<sample, MOST> d_gains{};
     double d_left = 1;
 };
 

@@ -1,0 +1,37 @@
+// Under a tx that hops or sweeps, the taps are always behind what moves: a band is seen
+// only when tx returns to it. A few taps, fitted to each short stretch of the residual,
+// take that error out of the output.
+//
+// They would also take a part of a remote signal, and all of a remote chirp that falls on
+// ours. So they are used only where they explain more than any such signal has lately had.
+#pragma once
+
+#include "kernel/track/learner.h"
+
+namespace gr::fdsic::kernel {
+
+class local_taps
+{
+public:
+    explicit local_taps(double rate_hz) : d_rate_hz(rate_hz) {}
+
+    // `bandwidth` is that of tx in this frame. Returns whether anything was taken.
+    bool mend(const channel& state,
+              const transmitters& tx,
+              double bandwidth,
+              sample* residual,
+              int count);
+    // A frame has gone by without it.
+    void interrupt() { d_held = 0; }
+
+private:
+    double d_rate_hz;
+    spectrum d_past = spectrum(FRAME); // the residual as it came
+    int d_held = 0; // of its last samples
+    // The power that they leave: over the last stretches, and the highest of late.
+    double d_recent = 0, d_highest = 0;
+    double d_stretches = 0;
+    int d_unfitted = 0; // frames
+};
+
+} // namespace gr::fdsic::kernel
