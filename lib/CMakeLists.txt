@@ -29,6 +29,7 @@ set(estimator_sources
     kernel/receiver_handover.cc
     kernel/spectra.cc
     kernel/track/amplifier_belief.cc
+    kernel/track/carrier_leakage.cc
     kernel/track/channel.cc
     kernel/track/channel_prediction.cc
     kernel/track/dc_removal.cc

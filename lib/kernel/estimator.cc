@@ -68,8 +68,10 @@ const std::vector<frame_report>& estimator::process(const sample* const* tx,
         floor = std::min(floor, r->decisions().floor());
     const auto find_due = [&](bool risen) {
         for (int a = 0; a < inputs; a++)
-            d_due[a] = m == mode::adaptive && !d_linear &&
-                       d_amplifiers[a].is_due(d_tx[a], floor, risen, d_receivers[0]->state.still.bands(a).stays());
+            d_due[a] =
+                m == mode::adaptive && !d_linear &&
+                d_amplifiers[a].is_due(
+                    d_tx[a], floor, risen, d_receivers[0]->state.still.bands(a).stays());
     };
     find_due(false);
     const frame_context context{ d_tx,   count,  m,

@@ -24,7 +24,7 @@ constexpr double TURNOVER = 0.5;
 constexpr double COHERENCE_SECONDS = 0.05; // for which unseen motion is extrapolated
 constexpr double SHAPE_SECONDS = 0.25;     // for which a mover keeps its delay
 constexpr double STILL_SECONDS = 0.5;      // over which a radar's clutter is averaged
-constexpr double REMOTE_SECONDS = 0.25;      // for which a silent station may come back
+constexpr double REMOTE_SECONDS = 0.25;    // for which a silent station may come back
 constexpr int MOST_MOVERS = 8;             // for each path
 
 // The share of real time that solves may take, and the seconds that may be saved up.

@@ -33,8 +33,9 @@ receiver::receiver(const settings& given, double rate_hz)
       learning(given.tx_channels, rate_hz),
       d_kept_tx(given.keep_tx),
       d_supervisor(frame_length(rate_hz)),
+      d_leakage(offset_turn(given)),
       d_phase_noise(given.tx_channels),
- d_local_taps(rate_hz)
+      d_local_taps(rate_hz)
 {
 }
 
@@ -50,7 +51,7 @@ void receiver::offer(std::unique_ptr<calibrated_filter> filter, bool quiet, mode
 void receiver::advance(double samples, bool lost)
 {
     state.advance(samples), learning.advance(samples), d_supervisor.advance(samples);
-    d_removal.advance(samples, lost);
+    d_removal.advance(samples, lost), d_leakage.advance(samples);
     if (lost)
         learning.drop_epoch();
 }
@@ -88,6 +89,9 @@ void receiver::predict(const frame_context& c)
         d_frame = { d_heard = rx, dc(), y, d_frame.residual, c.count };
         if (d_removal.rate() > 0)
             d_removal.restore(rx, y, c.count, d_restored.data()),
+                d_frame.rx = d_restored.data();
+        if (d_leakage.is_on())
+            d_leakage.remove(d_frame.rx, c.count, d_restored.data()),
                 d_frame.rx = d_restored.data();
         d_frame.compare();
     };
@@ -162,6 +166,7 @@ void receiver::taps(const transmitters& tx, double time, sample* out) const
 void receiver::listen(const frame_context& c, const sample* rx, sample* out)
 {
     d_given = rx, d_frame.residual = out, d_verdict = {}, d_smoothed = false;
+    d_leakage.follow(state, c.count);
     predict(c);
     if (c.adaptation != mode::adaptive)
         return state.halt();
@@ -170,7 +175,7 @@ void receiver::listen(const frame_context& c, const sample* rx, sample* out)
     if (d_verdict.stepped)
         d_dc.restart(dc()), d_quiet_dc.reset();
     else if (c.active && c.count >= SHORTEST_FRAME && !d_frame.whole().misfit)
-        d_dc.measure(out, c.count, d_frame.dc);
+        d_dc.measure(out, c.count, d_frame.dc), d_leakage.measure(out, c.count);
     remove_phase_noise(c, d_verdict.learn && c.active && c.count >= SHORTEST_FRAME);
     if (!d_verdict.learn || d_verdict.returned)
         learning.drop_epoch();

@@ -8,6 +8,7 @@
 #include "kernel/guard/relay_guard.h"
 #include "kernel/guard/supervisor.h"
 #include "kernel/settings.h"
+#include "kernel/track/carrier_leakage.h"
 #include "kernel/track/dc_removal.h"
 #include "kernel/track/dc_tracker.h"
 #include "kernel/track/phase_noise.h"
@@ -83,6 +84,7 @@ private:
 
     supervisor d_supervisor;
     dc_tracker d_dc;
+    carrier_leakage d_leakage;
     dc_removal d_removal;
     phase_noise d_phase_noise;
     local_taps d_local_taps;
@@ -108,7 +110,8 @@ private:
     lesson d_lesson{};
     bool d_smoothed = false;
     spectrum d_prediction = spectrum(FRAME), d_mended = spectrum(FRAME),
-             d_restored = spectrum(FRAME), d_steady = spectrum(FRAME), d_scratch = spectrum(FRAME);
+             d_restored = spectrum(FRAME), d_steady = spectrum(FRAME),
+             d_scratch = spectrum(FRAME);
 };
 
 } // namespace gr::fdsic::kernel

@@ -305,9 +305,11 @@ void bind_trackers(py::module& m)
                  a.learn(tx, receiver, c, l, { LOWEST_FLOOR, false, {} });
              });
 
-    m.def("local_gains", [](const spectrum& residual, const spectrum& signal, double bandwidth) {
-        return local_gains(residual.data(), signal.data(), signal.size(), bandwidth).left();
-    });
+    m.def("local_gains",
+          [](const spectrum& residual, const spectrum& signal, double bandwidth) {
+              return local_gains(residual.data(), signal.data(), signal.size(), bandwidth)
+                  .left();
+          });
 
     py::class_<band_verdict>(m, "BandVerdict")
         .def_readonly("kept", &band_verdict::kept)

@@ -94,7 +94,9 @@ def test_local_gains_explain_an_error_that_drifts():
     rng = np.random.default_rng(2)
     x, noise = band_noise(rng, FRAME, 0.3), 1e-3 * white(rng, FRAME)
     residual = x * 0.1 * np.exp(1j * np.arange(FRAME) / FRAME) + noise
-    assert ratio_db(noise, residual) - 0.1 < 10 * np.log10(probe.local_gains(residual, x, 0.3)) < -30
+    assert (
+        ratio_db(noise, residual) - 0.1 < 10 * np.log10(probe.local_gains(residual, x, 0.3)) < -30
+    )
 
 
 @given(generators, st.floats(0.002, 1), st.floats(0.002, 1), st.integers(256, FRAME))

@@ -8,14 +8,14 @@ namespace gr::fdsic::kernel {
 namespace {
 constexpr int FIRST_SEARCH = 1 << 14, FULL_SEARCH = 1 << 17; // samples
 constexpr int SEARCH_EVERY = 1 << 24, LONGEST_BURST = 1 << 23;
-constexpr float EXACT = 0.98;   // correlation, above which tx is a loop
-constexpr double STEADY = 0.02; // radians by which the bends of a sweep differ
+constexpr float EXACT = 0.98;      // correlation, above which tx is a loop
+constexpr double STEADY = 0.02;    // radians by which the bends of a sweep differ
 constexpr double UNLIKE_AT = 0.83; // independent samples apart, where correlation is 0.2
-constexpr float CARRIER = 0.25; // of the power; on-off keying has half
-constexpr float SILENT = 1e-5;  // of the peak power
-constexpr float ONSET = 1e-2;   // likewise: above the ringing before a resampled burst
-constexpr int MOST_LEAD = 8;    // samples by which two bursts may differ in their onset
-constexpr int GAP = 32;         // silent samples between two bursts
+constexpr float CARRIER = 0.25;    // of the power; on-off keying has half
+constexpr float SILENT = 1e-5;     // of the peak power
+constexpr float ONSET = 1e-2;      // likewise: above the ringing before a resampled burst
+constexpr int MOST_LEAD = 8; // samples by which two bursts may differ in their onset
+constexpr int GAP = 32;      // silent samples between two bursts
 // The earlier signal must lie beyond the taps' reach. Any nearer, it is an echo of tx as
 // far as they can tell, and the difference turns their gradient away from the error.
 constexpr int SHORTEST_PERIOD = 2 * TAPS;
@@ -103,8 +103,10 @@ bool repetition::push(const sample* tx, int count, float bandwidth, sample* earl
 {
     d_bandwidth = bandwidth, d_position += count;
     collect(tx, count);
-    // A keyed carrier's bursts are all alike but for their lengths, so nothing would be new.
-    const bool repeats = ((d_bursts_match && !d_has_carrier) || d_period > 0) && !is_beacon();
+    // A keyed carrier's bursts are all alike but for their lengths, so nothing would be
+    // new.
+    const bool repeats =
+        ((d_bursts_match && !d_has_carrier) || d_period > 0) && !is_beacon();
     follow(tx, count, earlier);
     return repeats;
 }
@@ -189,7 +191,9 @@ void repetition::search(int ahead)
     const bool looped = d_loops && (full || !d_loop_length);
     const int length = chirp_length_of(d_history);
     // Or it may miss symbols that are longer than itself.
-    if (const bool chirps = length > 0 || (swept && !d_has_carrier); full || chirps) {
+    const bool short_loop = d_loop_length > 0 && d_loop_length < FRAME;
+    if (const bool chirps = (length > 0 || swept) && !d_has_carrier && !short_loop;
+        full || chirps) {
         d_chirp_length = looped ? 0 : length;
         d_swept_band = chirps ? UNLIKE_AT / near : 0;
     }

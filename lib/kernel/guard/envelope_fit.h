@@ -1,6 +1,7 @@
-// How much of the output's power rises and falls with the prediction's.
+// How much quieter the output is where the prediction is small.
 //
-// That is what distortion, clipping and phase noise leave, which the state cannot know.
+// The difference is what distortion, clipping and phase noise leave, which the state
+// cannot know. Noise and a remote signal are as loud there as anywhere.
 #pragma once
 
 #include "kernel/vectorised.h"
@@ -16,25 +17,42 @@ public:
         const float y = energy(prediction, count) / count, e = energy(out, count) / count;
         if (!(y > 1e-30f && e > 1e-30f))
             return;
-        const auto [shared, own] = sums(count, [=, a = 1 / y, b = 1 / e](int i) {
-            const float swing = at(prediction, i).norm() * a - 1;
-            return std::array{ swing * at(out, i).norm() * b, swing * swing };
-        });
-        d_shared = bandwidth * shared, d_own = bandwidth * own;
+        for (size_t k = 0; k < d_classes.size(); k++) {
+            const auto [samples, power] =
+                sums(count, [=, low = EDGES[k] * y, high = EDGES[k + 1] * y](int i) {
+                    const float now = at(prediction, i).norm();
+                    const float inside = (now >= low) & (now < high) ? 1.0f : 0.0f;
+                    return std::array{ inside, inside * at(out, i).norm() };
+                });
+            d_classes[k] = { bandwidth * samples, bandwidth * power / e };
+        }
     }
 
     void pool(const envelope_fit& other)
     {
-        d_shared += other.d_shared, d_own += other.d_own;
+        for (size_t k = 0; k < d_classes.size(); k++)
+            d_classes[k].samples += other.d_classes[k].samples,
+                d_classes[k].power += other.d_classes[k].power;
     }
     // Less three standard deviations of chance.
     double share() const
     {
-        return std::max((d_shared - 3 * std::sqrt(d_own)) / (d_own + 1e-30), 0.0);
+        double least = 1;
+        for (const auto& [samples, power] : d_classes)
+            if (samples > 0)
+                least = std::min(least, (power + 3 * std::sqrt(power + 9)) / samples);
+        return 1 - least;
     }
 
 private:
-    double d_shared = 0, d_own = 0;
+    static constexpr float EDGES[] = {
+        0, 0.1f, 0.25f, 0.5f, 1
+    }; // of the prediction's mean power
+
+    struct amplitude_class {
+        double samples = 0, power = 0; // independent ones, and against the mean
+    };
+    std::array<amplitude_class, std::size(EDGES) - 1> d_classes;
 };
 
 } // namespace gr::fdsic::kernel

@@ -11,11 +11,12 @@ constexpr int LOCAL_TAPS = 5, WIDEST_SPACING = 64;
 constexpr double SPACING = 0.6;
 constexpr double STRETCH = 16; // independent samples, for each tx
 constexpr int SHORTEST_STRETCH = 128;
-constexpr double LOADING = 1e-4;  // under a slow sweep the taps are nearly alike
-constexpr double AVERAGED = 64;   // stretches
-constexpr double BEYOND = 2;      // times the power of any remote signal
-constexpr double MISFIT = 0.05; // of what they explain: so much is left with no remote signal
-constexpr int MOST_UNFITTED = 8;  // frames
+constexpr double LOADING = 1e-4; // under a slow sweep the taps are nearly alike
+constexpr double AVERAGED = 64;  // stretches
+constexpr double BEYOND = 2;     // times the power of any remote signal
+constexpr double MISFIT =
+    0.05; // of what they explain: so much is left with no remote signal
+constexpr int MOST_UNFITTED = 8; // frames
 
 struct stretch {
     int first, count;
@@ -62,15 +63,19 @@ bool local_taps::mend(const channel& state,
     bandwidth = std::max(bandwidth, swept);
     // A short frame is fitted together with those before it, and with fewer taps if they
     // are too few, so that no more is taken of a remote signal.
-    const double length = std::max<double>(STRETCH * tx.size() / bandwidth, SHORTEST_STRETCH);
+    const double length =
+        std::max<double>(STRETCH * tx.size() / bandwidth, SHORTEST_STRETCH);
     const int span = std::clamp<double>(length, count, d_held);
-    const int taps = std::clamp<double>(std::round(LOCAL_TAPS * span / length), 1, LOCAL_TAPS);
-    const int spacing = std::clamp<double>(std::round(SPACING / bandwidth), 1, WIDEST_SPACING);
+    const int taps =
+        std::clamp<double>(std::round(LOCAL_TAPS * span / length), 1, LOCAL_TAPS);
+    const int spacing =
+        std::clamp<double>(std::round(SPACING / bandwidth), 1, WIDEST_SPACING);
     std::vector<const sample*> sent;
     for (int a = 0; a < state.inputs(); a++) {
-        const int earliest = std::clamp(state.apparent_lag(a, state.still.lag(a)) - (taps > 2) * spacing,
-                                        -EARLY_TAPS,
-                                        LATE_TAPS - LOCAL_TAPS * spacing);
+        const int earliest =
+            std::clamp(state.apparent_lag(a, state.still.lag(a)) - (taps > 2) * spacing,
+                       -EARLY_TAPS,
+                       LATE_TAPS - LOCAL_TAPS * spacing);
         for (int k = 0; k < taps; k++)
             sent.push_back(tx[a].samples() + END - span - earliest - k * spacing);
     }
@@ -88,7 +93,8 @@ bool local_taps::mend(const channel& state,
         return false;
     const double fresh = double(parts) * count / span;
     d_stretches = std::min(d_stretches + fresh, AVERAGED);
-    d_recent += (std::max(left - MISFIT * (all - left), 0.0) - d_recent) * std::min(fresh / d_stretches, 1.0);
+    d_recent += (std::max(left - MISFIT * (all - left), 0.0) - d_recent) *
+                std::min(fresh / d_stretches, 1.0);
     d_highest = d_stretches < AVERAGED ? d_recent : std::max(d_highest, d_recent);
 
     bool mended = false;
@@ -98,9 +104,9 @@ bool local_taps::mend(const channel& state,
         const int first = std::max(s.first, span - count);
         for (size_t k = 0; k < sent.size(); k++)
             each(s.first + s.count - first,
-                 [e = residual + first - (span - count), x = sent[k] + first, tap = cx(s.taps[k])](int i) {
-                     put(e, i, at(e, i) - at(x, i) * tap);
-                 });
+                 [e = residual + first - (span - count),
+                  x = sent[k] + first,
+                  tap = cx(s.taps[k])](int i) { put(e, i, at(e, i) - at(x, i) * tap); });
         mended = true;
     }
     return mended;

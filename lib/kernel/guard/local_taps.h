@@ -3,7 +3,8 @@
 // take that error out of the output.
 //
 // They would also take a part of a remote signal, and all of a remote chirp that falls on
-// ours. So they are used only where they explain more than any such signal has lately had.
+// ours. So they are used only where they explain more than any such signal has lately
+// had.
 #pragma once
 
 #include "kernel/track/learner.h"
@@ -27,7 +28,7 @@ public:
 private:
     double d_rate_hz;
     spectrum d_past = spectrum(FRAME); // the residual as it came
-    int d_held = 0; // of its last samples
+    int d_held = 0;                    // of its last samples
     // The power that they leave: over the last stretches, and the highest of late.
     double d_recent = 0, d_highest = 0;
     double d_stretches = 0;

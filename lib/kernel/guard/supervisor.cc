@@ -111,10 +111,11 @@ verdict supervisor::judge(const frame_context& c,
     if (d_proved && power > WORSE * d_proved_residual &&
         (changed || ++d_untried >= TRIAL_GAP))
         d_untried = 0, v.returned = try_return(c, frame, state, learning.bandwidth());
+    // For a radar, no small step is sudden: it may be a target.
+    const double usual = state.still.memory() > 0 ? INFINITY : d_usual;
     const complex step =
-        state.is_known()
-            ? d_jumps.follow(frame, state, c.tx, learning.bandwidth(), d_usual)
-            : 1;
+        state.is_known() ? d_jumps.follow(frame, state, c.tx, learning.bandwidth(), usual)
+                         : 1;
     whole = frame.whole(), power = whole.residual / c.count;
 
     // In an underflow rx lacks the interference, and the channel is not to blame.

@@ -91,8 +91,8 @@ std::string status_report::reason(const stream_status& stream) const
             return filter_reason;
         return late_filters > 0
                    ? "the model has not answered yet; the machine may be too busy"
-                   : "no calibration window with tx in it is complete: the input is too "
-                     "short, or tx is silent";
+                   : "nothing has been learnt yet: the input is too short, tx is silent, "
+                     "or rx does not follow it";
     case state::passing:
         return "subtraction would make the signal louder" + radio;
     case state::idle:

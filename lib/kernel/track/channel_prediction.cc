@@ -238,7 +238,14 @@ void channel::taps(int input, double time, complex gain, sample* out) const
 {
     scratch& w = own_scratch();
     response(input, time, w.middle);
-    carry(input, time, still.bands(input).visited(), w.middle);
+    // tx's edge may lie in the next band, and fill too little of it to count.
+    const per_band<float>& visited = still.bands(input).visited();
+    per_band<float> kept;
+    for (int band = 0; band < BANDS; band++)
+        kept[band] = std::max({ visited[(band + BANDS - 1) % BANDS],
+                                visited[band],
+                                visited[(band + 1) % BANDS] });
+    carry(input, time, kept, w.middle);
     inverse_fft(w.middle, w.samples);
     const sample scale(gain * rotor * std::polar(1.0 / BINS, turn * time));
     for (int tap = 0; tap < TAPS; tap++)

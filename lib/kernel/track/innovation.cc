@@ -14,8 +14,9 @@ constexpr int WIDE_BANDS = 16, WIDTH = BANDS / WIDE_BANDS; // that are tested fo
 constexpr int SPREAD = 4; // taps on each side of one in use
 // Motions that are more alike than this are given no larger errors for it.
 constexpr double DISTINCT = 1e-2;
-constexpr double SIMPLER = 0.8;  // a common motion is preferred if it explains this share
-constexpr double SOUNDED = 0.05; // of the information in the best band
+constexpr double MUCH = 256; // times the information of the frames that are tested
+constexpr double UNDERSTATED = 4;
+constexpr double SIMPLER = 0.8; // a common motion is preferred if it explains this share
 
 // The fit of the first `count` signals of a Gram matrix to its last, the error.
 class projection
@@ -92,24 +93,32 @@ void test_bands(const spectrum& error,
                                              [](float f) { return f > 0; }),
                         1.0);
     };
+    // Where much is at stake, the noise is allowed to be understated, as it can be
+    // at the edge of a loud station's burst. A real change shows again in the next
+    // frames.
+    const double all_old = std::accumulate(old.begin(), old.end(), 0.0),
+                 all_fresh = std::accumulate(fresh.begin(), fresh.end(), 0.0);
+    const double noise =
+        1 + (UNDERSTATED - 1) * all_old / (all_old + MUCH * all_fresh + 1e-300);
     const double count = freedom(0, BANDS);
-    const double all = energy(bins.data(), BINS) / count;
+    const double all = energy(bins.data(), BINS) / count / noise;
     const bool everywhere = excess_nats(all, count) > SIGNIFICANT;
     result.excess += everywhere ? (all - 1) * count : 0;
-    const double best = *std::max_element(fresh.begin(), fresh.end()) * WIDTH;
+    // Taps that have changed have done so in every band, even where it does not show yet.
+    const double everywhere_kept = everywhere ? share_kept(all, all_old, all_fresh) : 1;
     for (int first = 0; first < BANDS; first += WIDTH) {
         const auto sum = [=](auto& levels) {
             return std::accumulate(&levels[first], &levels[first] + WIDTH, 0.0);
         };
         const double expected = freedom(first, WIDTH);
         const double ratio =
-            energy(&bins[first * BAND_BINS], WIDTH * BAND_BINS) / expected;
-        const bool changed = excess_nats(ratio, expected) > SIGNIFICANT ||
-                             (everywhere && ratio > 1 && sum(fresh) > SOUNDED * best);
-        result.forgets |= changed;
+            energy(&bins[first * BAND_BINS], WIDTH * BAND_BINS) / expected / noise;
+        const bool changed = excess_nats(ratio, expected) > SIGNIFICANT;
+        result.forgets |= changed || everywhere;
         std::fill_n(&result.kept[first],
                     WIDTH,
-                    changed ? share_kept(ratio, sum(old), sum(fresh)) : 1);
+                    std::min(changed ? share_kept(ratio, sum(old), sum(fresh)) : 1,
+                             sum(fresh) > 0 ? everywhere_kept : 1));
     }
 }
 } // namespace

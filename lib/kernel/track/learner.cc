@@ -19,6 +19,7 @@ constexpr double NEW_BAND = 0.5; // the doubt from which a solve cannot wait for
 constexpr double PROGRESS = 1.3; // by which a round must lower the residual, for another
 // Noise below this many times the mean residual gets no more weight.
 constexpr double EVEN = 4;
+constexpr double FIRST_FLOOR = 0.03; // of rx: the least noise, until there are taps
 constexpr double SECONDS_A_MULTIPLICATION = 0.5e-9;
 } // namespace
 
@@ -104,6 +105,10 @@ bool learner::measure(const channel& state,
         lags.push_back(state.apparent_lag(a, state.still.lag(a)));
     const double unit = 1 / std::norm(state.rotor);
     double least = LOWEST_FLOOR * unit * energy(&d_rx[END - count], count) / count;
+    // A band of tx that rx's filter has removed is quiet only because no tap errs there
+    // yet.
+    if (!state.is_known() && !how.known_noise)
+        least *= FIRST_FLOOR / LOWEST_FLOOR;
     // A mean needs even weights. Otherwise it would favour the times at which a mover's
     // phase happens to fit its own error.
     const double memory = state.still.memory();
@@ -213,8 +218,11 @@ bool learner::review(channel& state, const lesson& how)
     const double samples =
         std::max(found.samples,
                  std::min<double>(elapsed, LONGEST_REVIEW_FRAMES * d_frame_samples));
+    // For a radar, what outruns the drift is a target in the direct path's cell.
+    if (!f.type && state.still.memory() == 0)
+        state.follow(f, samples);
     if (!f.type)
-        return state.follow(f, samples), found.forgot;
+        return found.forgot;
     // A round that is repeated shows nothing of time.
     if (elapsed > 0 && d_suspicion > 0 && d_rest == 0 && state.is_known() &&
         state.follow(f, samples))
@@ -234,8 +242,8 @@ void learner::learn_still(channel& state, const lesson& how)
 
     for (const int input : still.add(d_epoch))
         state.forget_motion(input);
-    d_gain_variance = d_excess +
-                      (state.gains.size() > 0 ? d_prior_gain_error : 0) + 1e-30;
+    d_gain_variance =
+        d_excess + (state.gains.size() > 0 ? d_prior_gain_error : 0) + 1e-30;
     double doubt = 0;
     for (int a = 0; a < state.inputs(); a++)
         doubt += still.doubt(a);

@@ -196,7 +196,8 @@ double still_taps::solve(double least_share)
     d_past.absorb(d_batch), d_reviewed = 0;
 
     sparse_solution solution = solve_sparse(d_past, candidates(), least_share);
-    if (!std::isfinite(solution.explained)) {
+    // Equations in which no single tap gains would stay so, however much were added.
+    if (!std::isfinite(solution.explained) || (solution.count == 0 && d_count > 0)) {
         *this = still_taps(d_lags.size(), d_memory);
         return solution.multiplications;
     }
