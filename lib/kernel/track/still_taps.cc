@@ -17,6 +17,29 @@ per_band<float> levels_of(const std::vector<normal_equations*>& parts, int input
             sum[band] += part->levels()[input][band];
     return sum;
 }
+
+// Takes the error that the `old` equations show, bin by bin, from the `fresh` gradient.
+void take_out_known(spectrum& gradient,
+                    const normal_equations& fresh,
+                    const std::vector<normal_equations*>& old,
+                    int branch,
+                    const responses& now)
+{
+    spectrum part, known(BINS), information(BINS);
+    for (const normal_equations* equations : old) {
+        equations->gradient(branch, now, part);
+        add_scaled(known, part, 1);
+        add_scaled(information, equations->information(branch, branch), 1);
+    }
+    each(BINS,
+         [g = gradient.data(),
+          own = fresh.information(branch, branch).data(),
+          k = known.data(),
+          r = information.data()](int i) {
+             const float share = at(own, i).re / (at(own, i).re + at(r, i).re + 1e-30f);
+             put(g, i, at(g, i) - at(k, i) * share);
+         });
+}
 } // namespace
 
 still_taps::still_taps(int inputs, double memory)
@@ -66,19 +89,28 @@ review_result still_taps::test(const normal_equations& fresh,
     double information = 1e-300;
     for (size_t a = 0; a < moving.size(); a++) {
         const int main = BRANCHES_PER_TX * a;
-
+        const auto test_gradient = [&] {
+            return test_innovation(
+                gradient,
+                fresh.information(main, main),
+                fresh.levels()[a],
+                levels_of(old, a),
+                d_responses[main],
+                d_taps[main],
+                moving[a],
+                expected.gain_error * expected.frame / fresh.samples(),
+                std::max(expected.imitation / fresh.samples() / SIGNIFICANT, 1.0));
+        };
         fresh.gradient(main, d_responses, gradient);
-        const innovation found = test_innovation(
-            gradient,
-            fresh.information(main, main),
-            fresh.levels()[a],
-            levels_of(old, a),
-            d_responses[main],
-            d_taps[main],
-            moving[a],
-            expected.gain_error * expected.frame / fresh.samples(),
-            std::max(expected.imitation / fresh.samples() / SIGNIFICANT, 1.0));
-        kept[a] = found.kept, result.forgot |= found.forgets;
+        const innovation found = test_gradient();
+        kept[a] = found.kept;
+        // An error that the old frames show too is the solve's, and no change. If they
+        // were forgotten for it, the next solve would err more there.
+        if (found.forgets) {
+            take_out_known(gradient, fresh, old, main, d_responses);
+            const innovation change = test_gradient();
+            kept[a] = change.kept, result.forgot |= change.forgets;
+        }
         result.excess += found.excess, information += found.information;
         if (found.strongest.nats > result.strongest.nats)
             result.strongest = found.strongest, result.strongest.input = a;
