@@ -16,6 +16,9 @@ constexpr double LOWEST_FLOOR = 1e-11;
 // Shares of that floor: an error that needs no more learning, and a term that is left
 // out.
 constexpr double TOLERATED = 1e-2, NEGLIGIBLE = 2e-4;
+// Among moving echoes. A smaller error is mostly in their shapes, which never learn it if
+// more echoes are added to follow it.
+constexpr double TOLERATED_MOTION = 0.1;
 
 // For each unit of information that comes in, this much of the old is forgotten. Early
 // errors then fade as 1/t², while a loud remote signal, which brings none, costs none.

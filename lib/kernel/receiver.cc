@@ -176,7 +176,8 @@ void receiver::listen(const frame_context& c, const sample* rx, sample* out)
         d_dc.restart(dc()), d_quiet_dc.reset();
     else if (c.active && c.count >= SHORTEST_FRAME && !d_frame.whole().misfit)
         d_dc.measure(out, c.count, d_frame.dc), d_leakage.measure(out, c.count);
-    remove_phase_noise(c, d_verdict.learn && c.active && c.count >= SHORTEST_FRAME);
+    // Samples that were no numbers have no residual, and would count as the best.
+    remove_phase_noise(c, d_verdict.learn && c.active && c.count >= SHORTEST_FRAME && d_heard == d_given);
     if (!d_verdict.learn || d_verdict.returned)
         learning.drop_epoch();
     if (!d_verdict.learn)

@@ -259,6 +259,6 @@ def test_each_transmitter_keeps_its_frequency_offset(second_offset):
         phases = np.angle(state.rotor) + values(state.gains).imag
         errors = np.angle(np.exp(1j * (offsets[: len(phases)] * frame * FRAME - phases)))
         state.gains.update(1e6 * np.eye(len(phases)), 1e6j * errors, 0)
-        state.settle()
+        state.settle(0)
     expected = start * np.exp(1j * second_offset * (1000 * FRAME + np.arange(-256, 0)))
     assert ratio_db(state.predict(tx, 256) - expected, expected) < -60

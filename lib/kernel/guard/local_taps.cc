@@ -16,6 +16,7 @@ constexpr double AVERAGED = 64;  // stretches
 constexpr double BEYOND = 2;     // times the power of any remote signal
 constexpr double MISFIT =
     0.05; // of what they explain: so much is left with no remote signal
+constexpr double STEEPEST = 16; // times the recent power, that one frame counts for
 constexpr int MOST_UNFITTED = 8; // frames
 
 struct stretch {
@@ -40,6 +41,19 @@ fit(const std::vector<const sample*>& sent, const sample* residual, int first, i
     return { first, count, taps, gradient.dot(taps).real() / count };
 }
 } // namespace
+
+// Neither the first frames, which the state does not fit yet, nor a click may set it for long.
+void local_taps::note_unexplained(double power, double stretches)
+{
+    d_stretches = std::min(d_stretches + stretches, AVERAGED);
+    const double share = std::min(stretches / d_stretches, 1.0);
+    if (d_stretches < AVERAGED || !(d_recent > 0)) {
+        d_highest = d_recent = std::pow(d_recent, 1 - share) * std::pow(power, share);
+        return;
+    }
+    d_recent += (std::min(power, STEEPEST * d_recent) - d_recent) * share;
+    d_highest = std::max(d_highest, d_recent);
+}
 
 bool local_taps::mend(const channel& state,
                       const transmitters& tx,
@@ -89,13 +103,9 @@ bool local_taps::mend(const channel& state,
         stretches.push_back(fit(sent, errors, first, (p + 1) * span / parts - first));
         left -= stretches.back().explained / parts;
     }
-    if (!std::isfinite(left))
+    if (!std::isnormal(left) || left < 0)
         return false;
-    const double fresh = double(parts) * count / span;
-    d_stretches = std::min(d_stretches + fresh, AVERAGED);
-    d_recent += (std::max(left - MISFIT * (all - left), 0.0) - d_recent) *
-                std::min(fresh / d_stretches, 1.0);
-    d_highest = d_stretches < AVERAGED ? d_recent : std::max(d_highest, d_recent);
+    note_unexplained(std::max(left - MISFIT * (all - left), MISFIT * left), double(parts) * count / span);
 
     bool mended = false;
     for (const stretch& s : stretches) {

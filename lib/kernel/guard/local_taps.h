@@ -26,6 +26,8 @@ public:
     void interrupt() { d_held = 0; }
 
 private:
+    void note_unexplained(double power, double stretches);
+
     double d_rate_hz;
     spectrum d_past = spectrum(FRAME); // the residual as it came
     int d_held = 0;                    // of its last samples

@@ -1,8 +1,6 @@
 // How the state changes. channel_prediction.cc has what it predicts.
 #include "kernel/track/channel.h"
 
-#include "kernel/priors.h"
-
 namespace gr::fdsic::kernel {
 
 using kind = gains::kind;
@@ -10,6 +8,7 @@ using kind = gains::kind;
 namespace {
 constexpr double AT_REST = 2;                 // variances of a velocity; chance gives 1
 constexpr double LEAST_PATIENCE = 64 * FRAME; // samples
+constexpr double DRIFT_SECONDS = 0.01; // within which the still taps catch up
 constexpr double FURTHEST_SLIDE = SLACK - 2 * amplifier_input::REACH;
 // The variance that a gain is allowed, against its path. More is a change of the taps.
 constexpr double LARGEST_ERROR = 0.01;
@@ -17,6 +16,7 @@ constexpr double FASTEST_DOPPLER_HZ = 10; // that a lone echo can lend the whole
 constexpr double DRIFT_SPEED = 8; // of a radar's own gain and delay, against its clutter
 constexpr double FURTHEST_LEVEL = 3, STEEPEST_TILT = 1; // nepers, and those a radian
 constexpr double PHASE_GAIN = 0.7, TURN_GAIN = 0.05; // of steering, in a frame
+constexpr double STEERED_FRAMES = 1024, WANDER = 0.2; // radians, that phase noise may add in those
 } // namespace
 
 channel::channel(int inputs, double rate_hz, double memory)
@@ -96,9 +96,16 @@ void channel::advance(double samples)
         m.shape_age += samples;
 }
 
-void channel::halt() { d_unseen = INFINITY; }
+// A steered turn follows the phase noise too, so only its mean goes on, and only if that
+// is more than the noise could have made.
+void channel::halt()
+{
+    d_unseen = INFINITY;
+    if (std::exchange(is_steered, false))
+        turn = std::abs(d_mean_turn) * d_steered > WANDER ? d_mean_turn : 0;
+}
 
-void channel::settle()
+void channel::settle(double least_share)
 {
     const double elapsed = std::min(std::exchange(d_unseen, 0), LEAST_PATIENCE / 8);
     // The loudest path's turn goes to the rotor, which is exact within a frame.
@@ -118,8 +125,10 @@ void channel::settle()
             gains.shift(k, 0, { 0, -more });
         // A level moves if it differs from the rotor, or if the rotor's turn is its
         // doing.
-        const double now = (std::norm(gains.velocity(k)) + (k == loudest && !is_steered) * turn * turn) /
+        double now = (std::norm(gains.velocity(k)) + (k == loudest && !is_steered) * turn * turn) /
                            (gains.velocity_variance(k) + 1e-300);
+        if (const double drift = std::norm(gains.velocity(k) * DRIFT_SECONDS * d_rate_hz); m.shape)
+            now = std::min(now, AT_REST * drift / (least_share * most + 1e-300));
         m.significance +=
             (std::min(now, 4 * CERTAIN) - m.significance) * elapsed / m.patience;
         if (m.significance < AT_REST)
@@ -212,6 +221,8 @@ void channel::steer(double phase, int count)
 {
     rotor *= std::polar(1.0, PHASE_GAIN * phase);
     turn += TURN_GAIN * phase / std::max(count, SHORTEST_FRAME);
+    d_steered = std::min(d_steered + count, STEERED_FRAMES * count);
+    d_mean_turn += (turn - d_mean_turn) * count / d_steered;
 }
 
 bool channel::follow(const finding& found, double samples)

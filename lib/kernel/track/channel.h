@@ -7,6 +7,7 @@
 // they are seen to move, so a channel that holds still takes in no noise by them.
 #pragma once
 
+#include "kernel/priors.h"
 #include "kernel/track/echo_shape.h"
 #include "kernel/track/still_taps.h"
 
@@ -59,6 +60,8 @@ public:
     // By how much faster than the rotor one path turns, where that is certain.
     double own_turn(int input) const;
     bool has_movers() const;
+    // Of the floor: an error that needs no more learning.
+    double tolerated() const { return has_movers() ? TOLERATED_MOTION : TOLERATED; }
     bool has_staying_tx() const;
     // False once a level or a delay has gone where no link takes it.
     bool is_sound() const;
@@ -66,8 +69,9 @@ public:
     // Forgets everything.
     void clear() { *this = channel(inputs(), d_rate_hz, still.memory()); }
     void advance(double samples);
-    // A frame has been learnt from.
-    void settle();
+    // A frame has been learnt from. An echo that drifts by less than `least_share` of the
+    // interference is not worth following.
+    void settle(double least_share);
     void halt();
     // Nothing moves any more.
     void stop();
@@ -114,6 +118,7 @@ private:
     double d_rate_hz;
     std::vector<path> d_paths;
     double d_unseen = 0; // samples
+    double d_mean_turn = 0, d_steered = 0; // over so many samples
 };
 
 } // namespace gr::fdsic::kernel

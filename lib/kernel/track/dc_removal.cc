@@ -9,6 +9,7 @@ namespace gr::fdsic::kernel {
 namespace {
 constexpr int BLOCK = 128;           // samples that are taken as one mean
 constexpr int MOST_STRETCHES = 4096; // that are remembered, each of FRAME samples or more
+constexpr int EAGER_STRETCHES = 256, REST = 16 * FRAME;
 constexpr double FASTEST = 1.0 / 16; // the taps hold the whole tail of a faster pole
 } // namespace
 
@@ -57,6 +58,10 @@ void dc_removal::restore(const sample* rx,
 
 void dc_removal::measure(const sample* rx, const sample* prediction, int count, sample dc)
 {
+    // A time constant does not change, so after the first stretches few are measured.
+    if (d_stretches >= EAGER_STRETCHES && d_blocks.empty() && d_in_step == d_on && (d_rested += count) < REST)
+        return;
+    d_rested = 0;
     d_length = count + (d_blocks.empty() ? 0 : d_length);
     for (int first = 0; first < count; first += BLOCK) {
         const int length = std::min(BLOCK, count - first);

@@ -45,7 +45,7 @@ private:
 
     // Over the stretches: the sums of g and i, and of their products.
     double d_g = 0, d_i = 0, d_gg = 0, d_gi = 0, d_ii = 0;
-    int d_stretches = 0;
+    int d_stretches = 0, d_rested = 0; // the latter in samples
 
     double d_rate = 0;
     complex d_removed, d_next_removed; // at the start of this frame and of the next

@@ -70,7 +70,7 @@ void learner::learn(channel& state,
         d_has_epoch = measure(state, tx, d_epoch, count, how);
     if (state.gains.size() > 0 && !how.known_noise && count >= SHORTEST_FRAME / 2 &&
         (alone ? d_has_epoch : measure(state, tx, d_frame, count, how)))
-        learn_gains(state, tx, alone ? d_epoch : d_frame);
+        learn_gains(state, tx, alone ? d_epoch : d_frame, how.floor);
     if (ends && !alone)
         d_has_epoch = measure(state, tx, d_epoch, d_pending, how);
     if (d_has_epoch)
@@ -131,7 +131,7 @@ bool learner::measure(const channel& state,
     return true;
 }
 
-void learner::learn_gains(channel& state, const transmitters& tx, evidence& frame)
+void learner::learn_gains(channel& state, const transmitters& tx, evidence& frame, double floor)
 {
     const int n = state.gains.size();
     d_signals.resize(std::max<size_t>(d_signals.size(), n), spectrum(BINS));
@@ -194,7 +194,7 @@ void learner::learn_gains(channel& state, const transmitters& tx, evidence& fram
         if (shape->is_due())
             state.refine_shape(k);
     }
-    state.settle();
+    state.settle(TOLERATED_MOTION / 2 * floor);
 }
 
 // A first finding may be a tap that the next solve will take. One that comes again moves.
@@ -205,7 +205,7 @@ bool learner::review(channel& state, const lesson& how)
         { state.moving(),
           d_prior_gain_error,
           d_frame_samples,
-          TOLERATED / 2 * how.floor,
+          state.tolerated() / 2 * how.floor,
           d_bandwidth * std::pow(CHANCE_CHIRPS * how.chirp_length, 2) });
     d_excess += (found.excess - d_excess) / (found.excess > d_excess ? 1 : 2);
     d_calm = found.excess == 0, d_forgot |= found.forgot;
