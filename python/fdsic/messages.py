@@ -6,7 +6,7 @@ from typing import Any
 import pmt
 from fdsic_core import answers
 from fdsic_core.filters.filter import Filter
-from fdsic_core.filters.folding import FirBank
+from fdsic_core.filters.fir_bank import FirBank
 from fdsic_core.filters.window import Window
 
 from .extension import samples_of

@@ -9,17 +9,12 @@ import numpy as np
 
 from fdsic_core import blas
 from fdsic_core.calibrators import ModelChoice
-from fdsic_core.filters import folding
 from fdsic_core.filters.filter import Filter, NoFilterError
-from fdsic_core.filters.folding import FirBank
+from fdsic_core.filters.fir_bank import FirBank
 from fdsic_core.filters.window import Window
 from fdsic_core.joint import JointCalibrator
 
 Fields = dict[str, Any]
-
-# A shorter window has not seen enough of tx's peaks to say which terms can go, and a shorter
-# automatic one is replaced before reducing its filter would pay.
-REDUCED_FROM, AUTOMATIC_REDUCED_FROM = 4096, 16384
 
 
 class Answerer:
@@ -45,17 +40,10 @@ class Answerer:
             self.joint.prepare()
 
     def _calibrate(self, message: Fields) -> Fields:
-        windows = read_windows(message)
-        automatic, samples = message.get("automatic", False), len(windows[0].rx)
-        long = samples >= (AUTOMATIC_REDUCED_FROM if automatic else REDUCED_FROM)
-
-        def bank(f: Filter) -> FirBank:
-            return folding.reduced(f, samples, quiet=not automatic) if long else folding.exact(f)
-
         with blas.one_thread():
-            filters = self.joint.calibrate(windows)
-            paths = [(f, bank(f)) if f else None for f in filters]
-        return filter_fields(paths, automatic)
+            filters = self.joint.calibrate(read_windows(message))
+        paths = [(f, FirBank.of(f)) if f else None for f in filters]
+        return filter_fields(paths, message.get("automatic", False))
 
 
 def reply(window: Fields, answer: Fields) -> Fields:
@@ -91,13 +79,11 @@ def read_windows(message: Fields) -> list[Window]:
 def filter_fields(paths: Sequence[tuple[Filter, FirBank] | None], automatic: bool) -> Fields:
     """One for each transmitter: None where there is no filter."""
     filters, banks = zip(*filter(None, paths), strict=True)
-    error = sum(bank.error for bank in banks)
     own_errors = [float(f.expected_error) for f in filters]
     shared = {
         "dc": sum(bank.dc for bank in banks),
-        "pruning_error": error,
-        "predicted_residual": float(max(f.predicted_residual for f in filters)) + error,
-        "expected_error": sum(own_errors) + error if all(own_errors) else 0.0,
+        "predicted_residual": float(max(f.predicted_residual for f in filters)),
+        "expected_error": sum(own_errors) if all(own_errors) else 0.0,
         "automatic": automatic,
         "linear": not any(
             f.echoes or f.coefficients[2 * f.shape.linear_reach + 1 : -1].any() for f in filters

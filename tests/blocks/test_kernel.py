@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from fdsic_core import kernel
-from fdsic_core.filters import basis, folding
+from fdsic_core.filters import basis
 from fdsic_core.filters.echoes import Echoes
 from fdsic_core.filters.filter import Filter
+from fdsic_core.filters.fir_bank import FirBank
 from fdsic_core.filters.shape import DEFAULT_SHAPE
 from fdsic_core.signals.impairments import white_noise
 from flowgraphs import Bench, power_db
@@ -24,7 +25,7 @@ ROOT = Path(__file__).parents[2]
 def random_bank(rng, firs):
     """Every FIR mixes every branch, at scattered lags."""
     taps = white_noise(rng, (firs, 65)) * (rng.random((firs, 65)) < 0.3)
-    return folding.FirBank(white_noise(rng, (firs, 14)), taps, 0.3 - 0.1j, 0.0)
+    return FirBank(white_noise(rng, (firs, 14)), taps, 0.3 - 0.1j)
 
 
 def bank_output(bank, x):
@@ -55,7 +56,7 @@ def test_every_target_matches_the_basis(target, branch):
     weights = white_noise(rng, DEFAULT_SHAPE.size) * (branch is None or owner == branch)
     filter_, tx = Filter(weights, 0.04, 1.0, image=0.1 - 0.2j), 0.2 * white_noise(rng, 1500)
     expected = filter_.predict(tx)
-    actual = subtracted(filter_, folding.exact(filter_), tx, np.zeros_like(tx))
+    actual = subtracted(filter_, FirBank.of(filter_), tx, np.zeros_like(tx))
     assert power_db(actual - expected) - power_db(expected) < -90
 
 
@@ -85,7 +86,7 @@ def test_the_echoes_match_their_reference(length):
     filter_ = Filter(white_noise(rng, DEFAULT_SHAPE.size), 0.04, 1.0, echoes=long)
     tx = 0.2 * white_noise(rng, length)
     expected = filter_.predict(tx)
-    actual = subtracted(filter_, folding.exact(filter_), tx, np.zeros_like(tx))
+    actual = subtracted(filter_, FirBank.of(filter_), tx, np.zeros_like(tx))
     assert power_db(actual - expected) - power_db(expected) < -90
 
 

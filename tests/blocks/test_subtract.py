@@ -3,8 +3,8 @@
 import numpy as np
 import pmt
 import pytest
-from fdsic_core.filters import folding
 from fdsic_core.filters.filter import Filter
+from fdsic_core.filters.fir_bank import FirBank
 from fdsic_core.filters.shape import DEFAULT_SHAPE
 from fdsic_core.link import Link, noise_rise_db, simulate
 from flowgraphs import Bench, run_canceller, tag
@@ -20,7 +20,7 @@ def subtracted(tx_tags=(), rx_tags=()):
     """A bare subtract, whose tracker takes over from an empty filter."""
     empty = Filter(np.zeros(DEFAULT_SHAPE.size, complex), 0.15**2, 1.0)
     bench = Bench(fdsic.subtract(), np.roll(HEARD.tx, 137), HEARD.rx, tx_tags, rx_tags)
-    message = filter_to_pmt(empty, folding.exact(empty))
+    message = filter_to_pmt(empty, FirBank.of(empty))
     bench.post("filter", pmt.dict_add(message, pmt.intern("linear"), pmt.PMT_F))
     bench.run()
     return bench.sinks[0]

@@ -7,7 +7,6 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from fdsic_core import buffers
 from fdsic_core.filters.filter import NoFilterError
 from fdsic_core.filters.shape import DEFAULT_SHAPE
 from fdsic_core.filters.window import cut_window
@@ -249,16 +248,7 @@ def test_the_predicted_residual_is_honest(settings, length):
     predicted = np.mean([fitted.predicted_residual for fitted in filters])
     measured = np.mean([10 ** (left_db(fitted, tx, rx) / 10) for fitted in filters])
     assert abs(10 * np.log10(predicted / measured)) < tolerance_db
-    assert all(fitted.noise_power <= fitted.predicted_residual for fitted in filters)
-
-
-def test_the_gram_matrix_comes_with_long_windows():
-    tx, rx, _ = link()
-    fitted = fit_short(tx, rx, 1000, 2000)
-    x = tx[1000 - MARGIN : 3000 + MARGIN] / np.sqrt(fitted.tx_power)
-    features = DEFAULT_SHAPE.features(x + fitted.image * x.conj())
-    assert np.allclose(fitted.gram, features.conj().T @ features / 2000, atol=1e-4)
-    assert fit_short(tx, rx, 1000, 32).gram is None
+    assert all(fitted.expected_error <= fitted.predicted_residual for fitted in filters)
 
 
 def test_the_modulators_image_goes_into_the_basis_and_the_receivers_does_not():
@@ -270,8 +260,7 @@ def test_the_modulators_image_goes_into_the_basis_and_the_receivers_does_not():
     assert fit_short(tx, rx + 0.03 * rx.conj(), 1000, 8000).image == 0
 
 
-def test_a_long_window_takes_little_memory(monkeypatch):
-    monkeypatch.setattr(buffers, "_spare", {})  # tracemalloc cannot see the blocks that are reused
+def test_a_long_window_takes_little_memory():
     tx, rx, _ = link()
     window = cut_window(*(np.tile(v[200:], 27) for v in (tx, rx)), 100, 1 << 20)
     tracemalloc.start()

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pmt
-from fdsic_core.filters import folding
 from fdsic_core.filters.filter import Filter
+from fdsic_core.filters.fir_bank import FirBank
 from fdsic_core.filters.shape import DEFAULT_SHAPE
 from fdsic_core.kernel import multiply_adds
 from gnuradio import blocks, gr
@@ -125,7 +125,7 @@ def kernel_share(link: LoopedLink, samples: int) -> dict[str, float]:
         block = extension.subtract(track=False) if filtered else blocks.sub_cc()
         block.set_min_output_buffer(0, BUFFER_SAMPLES)
         if filtered:
-            message = filter_to_pmt(filter_, folding.exact(filter_))
+            message = filter_to_pmt(filter_, FirBank.of(filter_))
             block.to_basic_block()._post(pmt.intern("filter"), message)
         return time_block(block, [link.source(link.tx), link.source(link.rx)], samples).cpu_ns
 

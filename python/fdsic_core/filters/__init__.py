@@ -1,1 +1,1 @@
-"""What a filter is: its basis, the window it is fitted to, and its folding into short FIRs."""
+"""What a filter is: its basis, the window it is fitted to, and the FIRs that run it."""

@@ -11,8 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from fdsic_core import buffers
-
 Array = Any  # numpy or torch
 
 
@@ -28,7 +26,7 @@ REACH = len(HALF_SAMPLE)  # samples that `signals` drops at each end
 def signals(x: np.ndarray) -> np.ndarray:
     """Every branch's signal: (..., n) unit-power tx → (..., branches, n − 2·REACH)."""
     n = x.shape[-1]
-    out = buffers.empty((*x.shape[:-1], BRANCHES, n - 2 * REACH), x.dtype)
+    out = np.empty((*x.shape[:-1], BRANCHES, n - 2 * REACH), x.dtype)
     branch = np.moveaxis(out, -2, 0)
 
     def at(v: np.ndarray, shift: int) -> np.ndarray:
@@ -41,7 +39,7 @@ def signals(x: np.ndarray) -> np.ndarray:
     u = envelope(x)
     branch[LINEAR] = centre = at(x, 0)
     np.conjugate(centre, out=branch[IMAGE])
-    half, pair = buffers.zeros(centre.shape, x.dtype), buffers.empty(centre.shape, x.dtype)
+    half, pair = np.zeros_like(centre), np.empty_like(centre)
     for k, c in enumerate(HALF_SAMPLE):
         half += np.multiply(np.add(at(x, -k), at(x, k + 1), out=pair), c, out=pair)
     for term, level, orders in ((centre, at(u, 0), WHOLE), (half, envelope(half), HALF)):

@@ -18,12 +18,8 @@ class Filter:
     coefficients: np.ndarray  # (shape.size,) complex
     tx_power: float  # the basis sees tx / sqrt(tx_power)
     predicted_residual: float  # expected power of rx − prediction on new samples, noise included
-    # (size, size) mean of conj(f)·fᵀ over the rows f of `shape.features`, where enough samples
-    # were seen to know it. With it, the filter is cut down to the taps that matter.
-    gram: np.ndarray | None = None
-    noise_power: float | None = None  # the part of the residual that no filter removes
     # The transmitter's I/Q image goes through its amplifier, so the basis is built on
-    # tx + image·conj(tx), and `gram` is too.
+    # tx + image·conj(tx).
     image: complex = 0j
     shape: Shape = DEFAULT_SHAPE
     expected_error: float = 0.0  # the power of its own error on new tx; 0 if a model cannot say

@@ -29,7 +29,6 @@ def alone(fit: Fit, share: Share) -> Filter:
         coefficients,
         share.whole.tx_power,
         fit.residual,
-        noise_power=min(share.noise, fit.residual),
         expected_error=min(share.error, fit.residual),
         echoes=share.whole,
     )
@@ -79,7 +78,7 @@ def blend(short: Filter, leverage: float, fit: Fit, share: Share, window: Window
         return room
     means: dict[str, Any] = {
         name: (1 - weight) * getattr(short, name) + weight * getattr(room, name)
-        for name in ("predicted_residual", "noise_power", "expected_error")
+        for name in ("predicted_residual", "expected_error")
     }
     coefficients = (1 - weight) * short.coefficients
     coefficients[-1] += weight * share.dc

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fdsic_core import buffers, model_file
+from fdsic_core import model_file
 from fdsic_core.errors import InputError
 from fdsic_core.filters.echoes import Echoes
 from fdsic_core.filters.filter import Filter, NoFilterError
@@ -176,14 +176,11 @@ class PriorCalibrator:
             remembered = old.noise[0] * old.precision[0, self.shape.centre, self.shape.centre].real
             leverage += self.shape.size / 4 / (samples + remembered)
             misfit = min(misfit, leverage * math.exp(estimate.log_residual[0]))
-        long = screened.count >= checks.LONG and screened.is_gram
         theta = checks.limit_overdrive(self.shape, estimate)
         short = Filter(
             coefficients=unit * (co.to_basis(self.shape) @ theta),
             tx_power=tx_power,
             predicted_residual=residual + screened.burst_power * abs(screened.unit) ** 2,
-            gram=buffers.product(screened.data[:-1, :-1], 1 / screened.count) if long else None,
-            noise_power=min(abs(unit) ** 2 * math.exp(estimate.log_noise[0]), residual),
             image=mirror.gain,
             shape=self.shape,
             expected_error=min(abs(unit) ** 2 * misfit, residual),
@@ -222,7 +219,7 @@ class PriorCalibrator:
 
     def _infer(self, screened: Screened, belief: memory.Belief | None) -> _Fit:
         worth = 1 / screened.colour
-        data, count = buffers.product(screened.data, worth), screened.count * worth
+        data, count = screened.data * worth, screened.count * worth
         context = make_context(self.shape, screened.x, data, count, screened.examples)
         old = belief and belief.scaled(1 / (screened.unit * context.scale))
         inferred = policy.infer(self._network, context, old, screened.count >= LONG)

@@ -11,7 +11,6 @@ import functools
 import numpy as np
 from scipy import sparse
 
-from fdsic_core import buffers
 from fdsic_core.filters import basis
 from fdsic_core.filters.shape import Shape
 
@@ -56,10 +55,8 @@ def convert(shape: Shape, columns: np.ndarray) -> np.ndarray:
 
     The result is in Fortran order, since its users want its transpose.
     """
-    if columns.dtype != complex or not columns.flags.c_contiguous:
-        columns = buffers.copy(columns, complex)
-    parts = columns.view(np.float64)
-    return buffers.copy((_from_basis(shape) @ parts).view(np.complex128).T).T
+    parts = np.ascontiguousarray(columns, complex).view(np.float64)
+    return np.asfortranarray((_from_basis(shape) @ parts).view(np.complex128))
 
 
 def differentiator(lags: np.ndarray) -> np.ndarray:

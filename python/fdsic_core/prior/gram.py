@@ -15,7 +15,6 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft
 
-from fdsic_core import buffers
 from fdsic_core.filters import basis
 from fdsic_core.filters.shape import Shape
 from fdsic_core.prior.solve import hermitian, inner_products
@@ -33,7 +32,7 @@ Pieces = Iterable[tuple[slice, np.ndarray]]
 
 def columns(shape: Shape, signals: np.ndarray, rx: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """`Shape.features` and rx at some rows, transposed: (size + 1, rows)."""
-    out = buffers.empty((shape.size + 1, len(rows)), signals.dtype)
+    out = np.empty((shape.size + 1, len(rows)), signals.dtype)
     out[:-2] = _delayed(shape, signals, rows + shape.margin - basis.REACH)
     out[-2], out[-1] = 1, rx[rows]
     return out
@@ -52,18 +51,17 @@ def predict(shape: Shape, signals: np.ndarray, coefficients: np.ndarray) -> np.n
     first, reach, near = shape.margin - basis.REACH, shape.linear_reach, shape.distortion_reach
     n, span, block = signals.shape[1] - 2 * first, 2 * reach, max(_BLOCK, 4 * reach)
     hop = block - span
-    x = buffers.zeros((-(-n // hop) * hop + span,), signals.dtype)
+    x = np.zeros((-(-n // hop) * hop + span,), signals.dtype)
     x[: n + span] = signals[0, first - reach : first + n + reach]
-    frames = fft.fft(buffers.copy(sliding_window_view(x, block)[::hop]), overwrite_x=True)
+    frames = fft.fft(sliding_window_view(x, block)[::hop])
     frames *= fft.fft(coefficients[: span + 1], block)
-    out = buffers.copy(fft.ifft(frames, overwrite_x=True)[:, span:]).ravel()[:n]
+    out = fft.ifft(frames, overwrite_x=True)[:, span:].ravel()[:n]
     taps, rest = np.zeros((2 * near + 1, basis.BRANCHES), signals.dtype), slice(span + 1, -1)
     taps[shape.lags[rest] + near, shape.branch_of[span + 1 :]] = coefficients[rest]
     for start in range(0, n, _RUN):
         run = out[start : start + _RUN]
         under = signals[:, first + start - near :][:, : len(run) + 2 * near]
-        mixed = np.matmul(taps, under, out=buffers.empty((len(taps), under.shape[1]), taps.dtype))
-        for index, row in enumerate(mixed[::-1]):
+        for index, row in enumerate((taps @ under)[::-1]):
             run += row[index : index + len(run)]
     return out
 
@@ -78,7 +76,7 @@ def outer(columns: np.ndarray) -> np.ndarray:
     """Σ conj(f)·fᵀ over the columns f."""
     if not columns.size:  # BLAS takes an empty matrix for a mistake, and says so on the terminal
         return np.zeros((len(columns), len(columns)), complex)
-    return hermitian(inner_products(buffers.copy(columns, complex).T))
+    return hermitian(inner_products(columns.astype(complex, order="C").T))
 
 
 def gram(shape: Shape, signals: np.ndarray, rx: np.ndarray, keep: np.ndarray) -> np.ndarray:
@@ -102,9 +100,7 @@ def gram(shape: Shape, signals: np.ndarray, rx: np.ndarray, keep: np.ndarray) ->
 
     origin = span + reach  # where `padded` holds row 0
     block = max(_BLOCK if n > 16384 else _BLOCK // 2, 2 * span)  # the fixed costs grow with it
-    padded = buffers.empty(
-        (basis.BRANCHES + 1, -(-(n + 2 * origin) // block) * block), np.complex64
-    )
+    padded = np.empty((basis.BRANCHES + 1, -(-(n + 2 * origin) // block) * block), np.complex64)
     inside = slice(span, origin + n + reach)
     padded[:, : inside.start] = padded[:, inside.stop :] = padded[-1] = 0
     padded[:-1, inside] = signals[:, first - reach : first + n + reach]
@@ -113,10 +109,10 @@ def gram(shape: Shape, signals: np.ndarray, rx: np.ndarray, keep: np.ndarray) ->
         padded[:, inside] *= read[reach:-reach]
 
     correlations, sums = _correlations(padded, block, span)
-    surplus = buffers.zeros((shape.size + 1, len(extra)))
+    surplus = np.zeros((shape.size + 1, len(extra)), complex)
     surplus[:-2], surplus[-2] = _delayed(shape, padded, extra + origin), 1
     signal_of, entries = _entries(shape)
-    out = correlations.take(entries, out=buffers.empty(entries.shape), mode="clip")
+    out = correlations.take(entries, mode="clip")
     out[-2] = sums[signal_of]
     out[:, -2] = out[-2].conj()
     for start in range(0, len(extra), 2048):
@@ -132,7 +128,7 @@ def _by_recursion(shape: Shape, signals: np.ndarray, rx: np.ndarray) -> np.ndarr
     So only each signal's first column is multiplied out, and the rest follows down the diagonals.
     """
     n, first = len(rx), shape.margin - basis.REACH
-    matrix, groups = buffers.empty((shape.size + 1, n)), []
+    matrix, groups = np.empty((shape.size + 1, n), complex), []
     for reach, branches in itertools.groupby(range(basis.BRANCHES), shape.reaches.__getitem__):
         run = list(branches)
         rows = slice(shape.taps(run[0])[0], shape.taps(run[-1])[-1] + 1)
@@ -142,7 +138,7 @@ def _by_recursion(shape: Shape, signals: np.ndarray, rx: np.ndarray) -> np.ndarr
     matrix[-2], matrix[-1] = 1, rx
     follows = np.r_[False, np.diff(shape.branch_of) == 0, False, False]
     ends = np.stack([matrix[:, 0], np.roll(matrix[:, -1], 1)])  # the row gained, and the one lost
-    out = np.matmul(ends.conj().T * (1, -1), ends, out=buffers.empty((shape.size + 1,) * 2))
+    out = ends.conj().T * (1, -1) @ ends
     out[~follows] = direct = matrix[~follows].conj() @ matrix.T
     out[:, ~follows] = direct.conj().T
     mask = follows[1:].astype(complex)
@@ -173,37 +169,28 @@ def _correlations(padded: np.ndarray, block: int, span: int) -> tuple[np.ndarray
     short correlation swaps in the head of the next block.
     """
     blocks = padded.reshape(len(padded), -1, block).T  # (time, block, signal)
-    products = buffers.zeros((block, 2 * len(padded), 2 * len(padded)), np.float32)
+    products = np.zeros((block, 2 * len(padded), 2 * len(padded)), np.float32)
     sums = np.zeros(len(padded), complex)
     for start in range(0, blocks.shape[1], _GROUP):
         spectra = _transform(blocks[:, start : start + _GROUP], block)
         sums += spectra[0].sum(axis=0, dtype=complex)
         parts = spectra.view(np.float32)
-        products += np.matmul(parts.swapaxes(1, 2), parts, out=buffers.empty(products.shape, "f"))
+        products += parts.swapaxes(1, 2) @ parts
     of_real, of_imaginary = (products[:, part::2].view(np.complex64) for part in (0, 1))
-    circular = buffers.copy(of_real, complex)
+    circular = of_real.astype(complex)
     circular.real += of_imaginary.imag
     circular.imag -= of_imaginary.real
     ahead = fft.ifft(circular, axis=0, overwrite_x=True)[: span + 1]
 
     heads, tails = blocks[:span], _transform(blocks[-span:], 2 * span)
     swaps = _transform(np.roll(heads, -1, axis=1) - heads, 2 * span)
-    seams = buffers.empty((2 * span, len(padded), len(padded)), np.complex64)
-    np.matmul(np.conjugate(tails, out=tails).swapaxes(1, 2), swaps, out=seams)
-    seams = fft.ifft(seams, axis=0, overwrite_x=True)
+    seams = fft.ifft(tails.conj().swapaxes(1, 2) @ swaps, axis=0, overwrite_x=True)
     ahead[:span] += seams[span:]
     ahead[span] += seams[0]
     ahead[0] = (ahead[0] + ahead[0].conj().T) / 2  # the solve needs it Hermitian to the last bit
-    both = buffers.empty((2 * span + 1, *ahead.shape[1:]))
-    both[span:] = ahead
-    np.conjugate(ahead[:0:-1].swapaxes(1, 2), out=both[:span])
-    return both, sums
+    return np.concatenate([ahead[:0:-1].swapaxes(1, 2).conj(), ahead]), sums
 
 
 def _transform(blocks: np.ndarray, size: int) -> np.ndarray:
     """The FFT of (time, block, signal) over time, padded to `size`, in C order."""
-    out = buffers.empty((size, *blocks.shape[1:]), blocks.dtype)
-    step = max(1, _RUN // size)  # scipy allocates its own result, so that is kept small
-    for start in range(0, blocks.shape[1], step):
-        out[:, start : start + step] = fft.fft(blocks[:, start : start + step], size, axis=0)
-    return out
+    return np.ascontiguousarray(fft.fft(blocks, size, axis=0))

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from fdsic_core import buffers
 from fdsic_core.prior.solve import Data, cholesky, hermitian, inner_products, inverse_root, stack
 
 
@@ -24,7 +23,7 @@ class Belief(NamedTuple):
     def scaled(self, factor: np.ndarray) -> "Belief":
         """The same radios, with rx multiplied by `factor`, (batch,)."""
         power = abs(factor) ** 2
-        precision = buffers.product(self.precision, (1 / power)[:, None, None])
+        precision = self.precision * (1 / power)[:, None, None]
         log_det = self.log_det - self.theta.shape[1] * np.log(power)
         return Belief(self.theta * factor[:, None], precision, self.noise * power, log_det)
 
@@ -35,13 +34,12 @@ def marginalise(data: Data, old: Belief, noise: np.ndarray) -> tuple[Data, np.nd
     Also gives C with Cᴴ·C = (noise·precision + FᴴF)⁻¹, which turns what a change leaves
     unexplained into a correction of that error, and the log evidence that this freedom costs.
     """
-    grams, roots, log_dets = buffers.copy(data.gram()), [], []
+    grams, roots, log_dets = data.gram().copy(), [], []
     for gram, theta, precision, level in zip(grams, *old[:2], noise, strict=True):
         gram[:, -1] -= gram[:, :-1] @ theta
         gram[-1] -= theta.conj() @ gram[:-1]
-        total = buffers.product(precision, level)
-        root, log_det = inverse_root(_loaded(np.add(total, gram[:-1, :-1], out=total)))
-        explained = blas.ztrmm(1, root, buffers.copy(gram[:-1], order="F"), lower=1, overwrite_b=1)
+        root, log_det = inverse_root(_loaded(precision * level + gram[:-1, :-1]))
+        explained = blas.ztrmm(1, root, gram[:-1], lower=1)
         gram -= hermitian(inner_products(explained))
         roots.append(root)
         log_dets.append(log_det - len(theta) * np.log(level))
@@ -60,19 +58,17 @@ def posterior(
     log_variance = log_variance - log_variance[:, -1:] + np.log(noise)[:, None]
     precisions, size = [], theta.shape[1]
     for index, (gram, variance) in enumerate(zip(data.gram(), np.exp(log_variance), strict=True)):
-        covariance = buffers.empty((size, size))
-        np.matmul(atoms[index].T * variance[size:-1], atoms[index].conj(), out=covariance)
+        covariance = atoms[index].T * variance[size:-1] @ atoms[index].conj()
         covariance[np.diag_indices(size)] += variance[:size]
         if old is not None:
             covariance += _inverse(old.precision[index])
-        precisions.append(_inverse(covariance))
-        precisions[-1] += buffers.product(gram[:-1, :-1], 1 / noise[index])
+        precisions.append(_inverse(covariance) + gram[:-1, :-1] * (1 / noise[index]))
     return Belief.of(theta, stack(precisions), noise)
 
 
 def _loaded(matrix: np.ndarray) -> np.ndarray:
     """A copy for LAPACK, with enough on the diagonal to outweigh rounding."""
-    matrix = buffers.copy(matrix, order="F")
+    matrix = matrix.copy(order="F")
     matrix[np.diag_indices(len(matrix))] *= 1 + 1e-12
     return matrix
 

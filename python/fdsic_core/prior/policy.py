@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fdsic_core import buffers
 from fdsic_core.filters.filter import NoFilterError
 from fdsic_core.prior.atoms import Factors
 from fdsic_core.prior.checks import require_confidence
@@ -27,7 +26,7 @@ class LeastSquares(NamedTuple):
     @classmethod
     def of(cls, context: Context) -> "LeastSquares":
         samples, size = float(context.data.samples[0]), context.data.matrix.shape[-1] - 1
-        gram = buffers.copy(context.data.matrix[0]).T
+        gram = context.data.matrix[0].copy().T
         gram[np.diag_indices(size + 1)] += 1e-10 * samples
         least = abs(cholesky(gram)[0][-1, -1]) ** 2
         noise = least / (samples - size)

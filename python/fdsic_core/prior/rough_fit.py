@@ -6,7 +6,6 @@ import numpy as np
 from scipy import fft
 from scipy.linalg import lapack
 
-from fdsic_core import buffers
 from fdsic_core.filters.shape import Shape
 from fdsic_core.prior import gram
 
@@ -35,7 +34,7 @@ def fit(shape: Shape, data: np.ndarray, count: int) -> np.ndarray:
     normal = (
         data[np.ix_(chosen, chosen)] if data.shape[1] == len(data) else gram.outer(data[chosen])
     )
-    matrix = buffers.copy(normal[:-1, :-1], order="F")
+    matrix = normal[:-1, :-1].copy(order="F")
     matrix[np.diag_indices(len(matrix))] += 1e-6 * matrix.diagonal() + 1e-9
     coefficients = np.zeros(shape.size, np.complex64)
     coefficients[chosen[:-1]] = lapack.zposv(matrix, normal[:-1, -1], overwrite_a=1)[1]
@@ -45,18 +44,18 @@ def fit(shape: Shape, data: np.ndarray, count: int) -> np.ndarray:
 def residual(
     shape: Shape, pieces: gram.Pieces, rx: np.ndarray, keep: np.ndarray, taps: np.ndarray
 ) -> Residual:
-    power = buffers.empty(rx.shape, np.float32)
+    power = np.empty(rx.shape, np.float32)
     match, sums = np.zeros((2, -(-len(rx) // BLOCK)), complex)
     energy, spectra = 0.0, np.zeros((2, BLOCK))
     for at, signals in pieces:
         prediction = gram.predict(shape, signals, taps)
-        received = np.subtract(rx[at], taps[-1], out=buffers.empty(prediction.shape, rx.dtype))
-        error = np.subtract(received, prediction, out=buffers.empty(prediction.shape, rx.dtype))
+        received = rx[at] - taps[-1]
+        error = received - prediction
         power[at] = error.real**2 + error.imag**2
         if len(rx) >= TRAINED_LENGTH:
             prediction *= keep[at]
             blocks = slice(at.start // BLOCK, -(-at.stop // BLOCK))
-            match[blocks] = block_sums(np.multiply(received, prediction.conj(), out=received))
+            match[blocks] = block_sums(received * prediction.conj())
             sums[blocks] = block_sums(prediction)
             energy += float(np.vdot(prediction, prediction).real)
             error *= keep[at]

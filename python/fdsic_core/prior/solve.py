@@ -13,7 +13,6 @@ import numpy as np
 from array_api_compat import array_namespace
 from scipy.linalg import blas, lapack
 
-from fdsic_core import buffers
 from fdsic_core.filters.basis import Array
 
 # An atom is faint if the data's precision for it is below this share of its prior's.
@@ -39,9 +38,7 @@ class Data(NamedTuple):
     def gram(self) -> np.ndarray:
         if self.is_gram:
             return self.matrix
-        batch, _, size = self.matrix.shape
-        adjoint = self.matrix.conj().swapaxes(1, 2)
-        return np.matmul(adjoint, self.matrix, out=buffers.empty((batch, size, size)))
+        return self.matrix.conj().swapaxes(1, 2) @ self.matrix
 
     def misfit(self, theta: Array) -> tuple[Array, Array]:
         """Fᴴ·e and ‖e‖² for the residual e = rx − F·θ."""
@@ -141,7 +138,7 @@ def inverse_root(matrix: np.ndarray) -> tuple[np.ndarray, float]:
 
 def hermitian(lower: np.ndarray) -> np.ndarray:
     """Fill in an upper triangle that holds zeros."""
-    full = np.conjugate(lower.T, out=buffers.empty(lower.shape))
+    full = np.conjugate(lower.T, order="C")
     full += lower
     _diagonal(full)[:] /= 2
     return full
@@ -149,8 +146,7 @@ def hermitian(lower: np.ndarray) -> np.ndarray:
 
 def inner_products(columns: np.ndarray) -> np.ndarray:
     """The lower triangle of Aᴴ·A, with zeros above it. A in Fortran order is not copied."""
-    zeros = buffers.zeros((columns.shape[1],) * 2, order="F")
-    return blas.zherk(1, columns, c=zeros, trans=2, lower=1, overwrite_c=1)
+    return blas.zherk(1, columns, trans=2, lower=1)
 
 
 def _diagonal(matrix: np.ndarray) -> np.ndarray:
@@ -169,7 +165,7 @@ def _add_identity(matrix: np.ndarray) -> None:
 
 def _factor_atoms(gram: np.ndarray, atoms: np.ndarray, gain: np.ndarray, exact: bool) -> _Factor:
     """R such that R·Rᴴ is the posterior covariance of u."""
-    precision, size = buffers.empty((len(gain), len(gain))), len(gram) - 1
+    precision, size = np.empty((len(gain), len(gain)), complex), len(gram) - 1
     precision[:size, :size] = gram[:size, :size]
     precision[:size, size:] = cross = gram[:size, :size] @ atoms.T
     precision[size:, :size] = cross.conj().T
@@ -199,9 +195,9 @@ def _faint_root(precision: np.ndarray) -> tuple[np.ndarray, float] | None:
         return None
     weight = (own < FAINT).astype(float)
     parts = precision.view(np.float64)
-    if weight @ buffers.product(parts, parts) @ weight.repeat(2) > FAINT_COUPLING**2:
+    if weight @ parts**2 @ weight.repeat(2) > FAINT_COUPLING**2:
         return None
-    root, log_det, left = buffers.zeros(precision.shape), 0.0, 1 + own[faint]
+    root, log_det, left = np.zeros(precision.shape, complex), 0.0, 1 + own[faint]
     if len(strong):
         inner, log_det = _exact_root(precision[np.ix_(strong, strong)])
         shared = inner.conj().T @ precision[np.ix_(strong, faint)]
@@ -214,7 +210,7 @@ def _faint_root(precision: np.ndarray) -> tuple[np.ndarray, float] | None:
 
 def _factor_rows(rows: np.ndarray, atoms: np.ndarray, gain: np.ndarray) -> _Factor:
     """W such that I − Wᴴ·W is the posterior covariance of u."""
-    design = buffers.empty((len(rows), len(gain)))
+    design = np.empty((len(rows), len(gain)), complex)
     np.concatenate([rows[:, :-1], rows[:, :-1] @ atoms.T], axis=1, out=design)
     design.view(np.float64)[:] *= gain.repeat(2)
     kernel = inner_products(design.T)

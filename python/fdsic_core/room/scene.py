@@ -13,7 +13,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy import fft
 
-from fdsic_core import buffers
 from fdsic_core.filters.echoes import EARLY_TAPS, TAPS, Echoes
 from fdsic_core.room import radio
 from fdsic_core.room.solve import Equations
@@ -171,7 +170,7 @@ class Scene:
 
     def equations(self, room: Room, paths: list[Path], points: list[Linearised]) -> Equations:
         band, first = self.band, room.first_echo
-        spectra = buffers.empty((2 * len(room.weights), len(band.bins)), np.complex64)
+        spectra = np.empty((2 * len(room.weights), len(band.bins)), np.complex64)
         pairs, radios = spectra.reshape(-1, 2, len(band.bins)), spectra[2 : 2 * first]
         spectra[:2] = 0
         for index, (sent, terms) in enumerate(self._amplify(room)):

@@ -9,8 +9,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from fdsic_core import buffers
-
 LOWEST_NOISE = 1e-10  # of rx's power: single precision hides anything lower
 
 
@@ -38,9 +36,9 @@ class Equations:
     """rx ≈ weights @ columns, which are (weights, samples)."""
 
     def __init__(self, columns: np.ndarray, rx: np.ndarray) -> None:
-        self._columns, self._rx = buffers.copy(columns, complex), rx
+        self._columns, self._rx = columns.astype(complex, order="C"), rx
         gram = blas.zherk(1, self._columns.T, trans=2).T
-        real = buffers.empty((len(gram), 2, len(gram)))
+        real = np.empty((len(gram), 2, len(gram)), complex)
         real[:, 0] = gram
         np.multiply(gram, 1j, out=real[:, 1])
         self._matrix = real.view(float).reshape(2 * len(gram), -1)  # its lower triangle
@@ -48,7 +46,7 @@ class Equations:
     def solve(self, prior: Prior) -> Posterior:
         spread = np.sqrt(prior.variance)
         gain = spread * np.sqrt(2 / prior.noise)
-        precision = buffers.product(self._matrix, gain[:, None])
+        precision = self._matrix * gain[:, None]
         precision *= gain
         diagonal = np.einsum("ii->i", precision)
         diagonal += 1 + 1e-13 * diagonal  # the second part outweighs rounding
