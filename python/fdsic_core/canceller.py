@@ -119,7 +119,7 @@ class Canceller:
         if self._closed and self._returned and late and not status["filters"]:
             status["reason" if status["state"] == "calibrating" else "model_fault"] = (
                 f"a calibration ends at sample {min(late)}, and rx is too short for it: "
-                f"it has {self._returned} samples"
+                f"it has {self._returned} samples, and the filter is for those that follow"
             )
         return status
 

@@ -7,6 +7,7 @@ import pytest
 from fdsic_core.errors import InputError
 from fdsic_core.link import Echo, Link, noise_rise_db, simulate
 from fdsic_core.prior import PriorCalibrator
+from fdsic_core.signals import waveforms
 from gnuradio import fdsic
 
 HALL = (Echo(-50.4, -30, 2), Echo(6.3, -15, 1), Echo(71.6, -22, 4), Echo(498.5, -33, 3))
@@ -43,11 +44,32 @@ def test_slots_add_up():
     assert np.median([rise_db(hall(seed=seed), slots) for seed in range(3)]) < 0.3
 
 
+def test_slots_that_are_too_short_alone_add_up_too():
+    slots = [(start, 24) for start in range(3000, 23_000, 1700)]
+    assert np.median([rise_db(hall(seed=seed), slots) for seed in range(3)]) < 0.7
+
+
+def test_slots_in_the_channels_of_a_hopping_tx_add_up():
+    heard = simulate(
+        Link(echoes=HALL, remote_db=40), tx=0.15 * waveforms.hopping(40_000, dwell=2000)
+    )
+    assert rise_db(heard, [(start, 256) for start in range(1000, 17_000, 2000)]) < 1.8
+
+
 def test_a_slot_after_the_room_has_changed_starts_afresh():
     before, after = hall(echoes=(Echo(40.2, -18),)), hall()
     rx = np.r_[before.rx[:10_000], after.rx[10_000:]]
     both = rise_db(after, [(3000, 512), (15_000, 256)], rx)
     assert both == pytest.approx(rise_db(after, [(15_000, 256)]), abs=0.3)
+
+
+@pytest.mark.parametrize("later", [[], [(15_000, 128)]])
+def test_a_slot_in_which_the_remote_station_keeps_sending_does_little_harm(later):
+    for seed in range(3):
+        heard, spoiled = hall(seed=seed), slice(9000, 9128)
+        rx = heard.rx.copy()
+        rx[spoiled] += heard.remote[spoiled]  # `rise_db` takes it out again
+        assert rise_db(heard, [(3000, 2048), (9000, 128), *later], rx) < 0.8
 
 
 def test_a_remote_station_that_stops_late_is_left_out():

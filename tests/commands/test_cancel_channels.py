@@ -80,9 +80,9 @@ def test_a_saved_calibration_of_every_path_shortens_the_next(fdsic, tmp_path):
 
     cancellation_db("--no-track --calibrate 1000:8192 --save-calibration k.npz")
     assert (tmp_path / "o.spectrum.png").exists()
-    short = "--no-track --calibrate 20000:128 --no-plot"
-    assert cancellation_db(short) == pytest.approx(42.9, abs=0.5)
-    assert cancellation_db(f"{short} --load-calibration k.npz") == pytest.approx(49.3, abs=0.5)
+    short = "--no-track --calibrate 20000:32 --no-plot"
+    assert cancellation_db(short) == pytest.approx(19.6, abs=0.5)
+    assert cancellation_db(f"{short} --load-calibration k.npz") == pytest.approx(50.6, abs=0.5)
     status, printed = fdsic("cancel --tx a.fc32 --rx c.fc32 --out e.fc32 --load-calibration k.npz")
     assert status == 2
     assert "2 tx and 2 rx channel(s), not 1 and 1" in printed.err

@@ -14,7 +14,7 @@ from fdsic_core.filters.filter import Filter
 from fdsic_core.filters.shape import DEFAULT_SHAPE
 from fdsic_core.filters.window import Window
 from fdsic_core.prior import gram
-from fdsic_core.prior.room_finder import Fit, Share, heard
+from fdsic_core.prior.room_finder import CHANCE, Fit, Share, heard
 
 LONG = 1024  # samples, from which the short filter measures its residual closely
 SLIGHT = 0.05  # a smaller weight is not worth running a filter for
@@ -71,6 +71,8 @@ def blend(short: Filter, leverage: float, fit: Fit, share: Share, window: Window
         (rx - prediction(f, window, first, last)[fit.rows - first]) / (1 - min(h, HIGHEST_LEVERAGE))
         for f, h in ((short, leverage), (room, room_leverage))
     )
+    if fit.is_doubted and np.sum(abs(theirs) ** 2) < (len(rx) + CHANCE) * np.mean(abs(ours) ** 2):
+        return room
     weight = np.vdot(ours - theirs, ours).real / np.vdot(ours - theirs, ours - theirs).real
     if not weight > SLIGHT:
         return short

@@ -26,6 +26,7 @@ PASSES = 3  # each of which leaves out the outliers that the last one showed
 LINEAR_REACH, DISTORTION_REACH = 26, 5.5
 WORST_ERROR = 0.05  # of the interference; an estimate that is less sure may be chance
 GOOD_ENOUGH = 0.02  # of the noise: a smaller error is not worth another solve
+CHANCE = 9  # samples' worth of the residual, which a fit can gain by luck
 _CHUNK = 1 << 15
 
 
@@ -51,6 +52,7 @@ class Fit(NamedTuple):
     leverage: float = 0.0  # its degrees of freedom for each row
     is_plain: bool = False  # whether it leaves what looks like a receiver's own noise
     remembers: bool = False  # whether earlier windows took part
+    is_doubted: bool = False  # whether it is an earlier estimate, which leaves more than it did
 
 
 class _Piece(NamedTuple):
@@ -74,27 +76,36 @@ class RoomFinder:
 
     def restore(self, shares: Sequence[Share | None]) -> None:
         self._shares = list(shares)
-        self._pieces: list[_Piece] = []
+        self._pieces: list[_Piece] = []  # that the estimate came from
+        self._waiting: list[_Piece] = []  # each too short to solve alone
 
     def fit(self, windows: Sequence[Window]) -> Fit | None:
         """A window for each transmitter, all of the same rx. None if they show no room."""
         piece, powers = _cut(windows)
         if not len(piece.rows) or not any(powers):
             return None
+        if any(len(old.tx) != len(powers) for old in self._pieces + self._waiting):
+            self.restore([])
         carried, pieces = self._carry(piece, powers)
         fit = carried
         if not pieces:
             piece, fresh = self._screen(piece, powers)
             if fresh and not (carried and carried.residual < fresh.residual):
                 fit, pieces = fresh, [piece]
+            joined = _latest([*self._companions(piece), piece])
+            if len(joined) > 1 and (together := self._join(joined, powers, fit)):
+                fit, pieces = together, joined
+            elif len(piece.rows) < FEWEST_ROWS:
+                self._waiting = joined
         elif (
             carried and len(pieces) > 1 and _error(carried.shares) > GOOD_ENOUGH * carried.residual
         ):
             powers = [share.whole.tx_power if share else 0.0 for share in carried.shares]
             if solved := self._solve(pieces, powers):
                 fit = solved[0]._replace(remembers=True)
-        if fit:
-            self._shares, self._pieces = fit.shares, pieces
+        # A doubt is not kept, since its cause may be a remote station that failed to pause.
+        if fit and not fit.is_doubted:
+            self._shares, self._pieces, self._waiting = fit.shares, pieces, []
         return fit and fit._replace(rows=piece.first + piece.rows)
 
     def _carry(self, piece: _Piece, powers: list[float]) -> tuple[Fit | None, list[_Piece]]:
@@ -115,19 +126,37 @@ class RoomFinder:
         residual = float(np.mean(abs(left - columns @ change) ** 2)) * len(rows) / (len(rows) - 2)
         if residual > 0.5 * np.var(piece.rx[rows]) and residual > 2 * noise:
             return None, []
-        if np.sum(abs(columns @ change) ** 2) < 9 * residual:  # within chance of no change
+        if np.sum(abs(columns @ change) ** 2) < CHANCE * residual:
             change[:] = 0
         gain, shift = 1 + change[0], change[1]
         shares = [share and share.scaled(gain, shift / len(known)) for share in shares]
         if not noise / 2 < residual < (1 + 3 / math.sqrt(len(rows))) * (noise + 1.5 * error):
             doubt = max(residual - noise, error) / len(known)
             shares = [share and replace(share, error=doubt) for share in shares]
-            return Fit(shares, rows, residual, 2 / len(rows)), []
-        pieces = [p._replace(rx=gain * (p.rx - dc) + dc + shift) for p in self._pieces] + [piece]
-        while sum(p.tx.shape[1] for p in pieces) > REMEMBERED:
-            del pieces[0]
+            return Fit(shares, rows, residual, 2 / len(rows), is_doubted=True), []
+        earlier = [p._replace(rx=gain * (p.rx - dc) + dc + shift) for p in self._pieces]
         # Without the samples that the estimate came from, a new solve would know less than it.
-        return Fit(shares, rows, noise + error, remembers=True), pieces if self._pieces else []
+        pieces = _latest([*earlier, piece]) if earlier else []
+        return Fit(shares, rows, noise + error, remembers=True), pieces
+
+    def _companions(self, piece: _Piece) -> list[_Piece]:
+        """Earlier pieces that may be of the same room, although they could not predict this one."""
+        if len(piece.rows) < FEWEST_ROWS:
+            return self._waiting
+        return self._pieces if self._pieces and _has_hopped(self._pieces[-1], piece) else []
+
+    def _join(self, pieces: list[_Piece], powers: list[float], rival: Fit | None) -> Fit | None:
+        """One room for them all, if that fits the last as well as its rival does."""
+        if not (solved := self._solve(pieces, powers)):
+            return None
+        (fit, residual), count = solved, len(pieces[-1].rows)
+        power = np.var(np.concatenate([p.rx[p.rows] for p in pieces]))
+        if _error(fit.shares) > WORST_ERROR * (power - fit.residual):
+            return None
+        left = max(power * np.mean(abs(residual[-count:]) ** 2), fit.residual)
+        if rival and left > (1 + 3 / math.sqrt(count)) * rival.residual:
+            return None
+        return fit._replace(remembers=True)
 
     def _screen(self, piece: _Piece, powers: list[float]) -> tuple[_Piece, Fit | None]:
         """Solves one piece, without its impulses and the remote station's bursts."""
@@ -216,6 +245,22 @@ def _far(scene: Scene, result: rounds.Result, index: int) -> np.ndarray | None:
         if missed * scene.power(index, response) > min(result.error, result.noise) / 2:
             return response
     return None
+
+
+def _latest(pieces: list[_Piece]) -> list[_Piece]:
+    """As many as are remembered."""
+    sizes = np.cumsum([piece.tx.shape[1] for piece in reversed(pieces)])
+    return pieces[-np.count_nonzero(sizes <= REMEMBERED) :]
+
+
+def _has_hopped(old: _Piece, new: _Piece) -> bool:
+    """Whether the centre of a tx's band has moved by more than its RMS width."""
+    # The correlation of neighbouring samples turns with the centre, and shrinks with the width.
+    before, after = (
+        np.sum(x[:, 1:] * x[:, :-1].conj(), 1) / (np.sum(abs(x[:, 1:]) ** 2, 1) + 1e-30)
+        for x in (old.tx[:, BEFORE:-AFTER], new.tx[:, BEFORE:-AFTER])
+    )
+    return bool(np.any(abs(after - before) ** 2 > 1 - abs(before) ** 2))
 
 
 def _finite(tx: np.ndarray, power: float) -> np.ndarray:
