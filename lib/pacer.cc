@@ -30,7 +30,8 @@ void pacer::watch(stream_pair& s, clock::time_point time)
         d_last = d_last_tx = d_last_arrival = now;
     if (s.rx.end() - s.position < BUFFERED)
         d_caught_up = time, d_outran = false;
-    d_outran |= s.rx.size() - BUFFERED > 1.5 * s.clock.rate() * seconds(time - d_caught_up);
+    d_outran |=
+        s.rx.size() - BUFFERED > 1.5 * s.clock.rate() * seconds(time - d_caught_up);
     if (d_live != false)
         watch_wait_for_tx(s, now);
     watch_standstill(s, now);

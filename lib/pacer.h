@@ -45,7 +45,8 @@ private:
     snapshot d_last, d_last_tx, d_last_arrival;
     clock::duration d_idle_wait{}; // between bursts, in all
     clock::time_point d_caught_up, d_rx_resumed;
-    bool d_outran = false; // since then, rx has piled up faster than a radio could fill it
+    bool d_outran =
+        false; // since then, rx has piled up faster than a radio could fill it
     std::deque<snapshot> d_recent;
 };
 

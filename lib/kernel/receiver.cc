@@ -177,7 +177,9 @@ void receiver::listen(const frame_context& c, const sample* rx, sample* out)
     else if (c.active && c.count >= SHORTEST_FRAME && !d_frame.whole().misfit)
         d_dc.measure(out, c.count, d_frame.dc), d_leakage.measure(out, c.count);
     // Samples that were no numbers have no residual, and would count as the best.
-    remove_phase_noise(c, d_verdict.learn && c.active && c.count >= SHORTEST_FRAME && d_heard == d_given);
+    remove_phase_noise(c,
+                       d_verdict.learn && c.active && c.count >= SHORTEST_FRAME &&
+                           d_heard == d_given);
     if (!d_verdict.learn || d_verdict.returned)
         learning.drop_epoch();
     if (!d_verdict.learn)

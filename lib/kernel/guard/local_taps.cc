@@ -16,7 +16,7 @@ constexpr double AVERAGED = 64;  // stretches
 constexpr double BEYOND = 2;     // times the power of any remote signal
 constexpr double MISFIT =
     0.05; // of what they explain: so much is left with no remote signal
-constexpr double STEEPEST = 16; // times the recent power, that one frame counts for
+constexpr double STEEPEST = 16;  // times the recent power, that one frame counts for
 constexpr int MOST_UNFITTED = 8; // frames
 
 struct stretch {
@@ -42,7 +42,8 @@ fit(const std::vector<const sample*>& sent, const sample* residual, int first, i
 }
 } // namespace
 
-// Neither the first frames, which the state does not fit yet, nor a click may set it for long.
+// Neither the first frames, which the state does not fit yet, nor a click may set it for
+// long.
 void local_taps::note_unexplained(double power, double stretches)
 {
     d_stretches = std::min(d_stretches + stretches, AVERAGED);
@@ -105,7 +106,8 @@ bool local_taps::mend(const channel& state,
     }
     if (!std::isnormal(left) || left < 0)
         return false;
-    note_unexplained(std::max(left - MISFIT * (all - left), MISFIT * left), double(parts) * count / span);
+    note_unexplained(std::max(left - MISFIT * (all - left), MISFIT * left),
+                     double(parts) * count / span);
 
     bool mended = false;
     for (const stretch& s : stretches) {

@@ -76,7 +76,8 @@ bool supervisor::is_worth_learning(const channel& state,
     const double chance = std::sqrt(CERTAIN / (learning.bandwidth() * FRAME));
     return d_frame < FRAME || state.still.memory() > 0 || !state.is_known() ||
            !learning.is_calm() || power > (1 + chance) * d_usual ||
-           learning.bandwidth() < NARROW || learning.error(state) > state.tolerated() * floor() ||
+           learning.bandwidth() < NARROW ||
+           learning.error(state) > state.tolerated() * floor() ||
            d_unlearnt >= (state.gains.size() > 0 ? MOVING_GAP : STILL_GAP);
 }
 

@@ -177,7 +177,8 @@ fields status_report::message(const stream_status& stream, kernel::estimator& es
              { "echo_db", list_of(echoes, [](auto& e) { return double(e.level_db); }) },
              { "echo_doppler_hz",
                list_of(echoes, [&](auto& e) { return e.doppler * d_rate_hz; }) },
-             { "phase_noise_deg", stream.frozen ? 0.0 : receiver.smoother().rms_radians() * 180 / M_PI } };
+             { "phase_noise_deg",
+               stream.frozen ? 0.0 : receiver.smoother().rms_radians() * 180 / M_PI } };
 }
 
 } // namespace gr::fdsic::kernel

@@ -13,7 +13,10 @@ void carrier_leakage::follow(const channel& state, int count)
     const bool turns = std::abs(turn) > SLOWEST_TURN / (d_on ? 2 : 1);
     if (!(d_on = turns && state.rotor != 0.0))
         return d_mean.restart(0);
-    fill_phasor(d_phasor.data(), count, state.rotor * std::polar(1.0, d_phase - turn * count), turn);
+    fill_phasor(d_phasor.data(),
+                count,
+                state.rotor * std::polar(1.0, d_phase - turn * count),
+                turn);
     d_used = d_mean.value();
 }
 
@@ -28,9 +31,13 @@ void carrier_leakage::measure(const sample* residual, int count)
 {
     if (!d_on)
         return;
-    each(count, [=, phasor = d_phasor.data(), out = d_turned_back.data(), unit = 1 / std::norm(d_phasor[0])](int i) {
-        put(out, i, at(residual, i) * at(phasor, i).conj() * unit);
-    });
+    each(count,
+         [=,
+          phasor = d_phasor.data(),
+          out = d_turned_back.data(),
+          unit = 1 / std::norm(d_phasor[0])](int i) {
+             put(out, i, at(residual, i) * at(phasor, i).conj() * unit);
+         });
     d_mean.measure(d_turned_back.data(), count, d_used);
 }
 

@@ -1,5 +1,6 @@
 // A mixer lets some of its carrier through. That is part of rx's DC, until a frequency
-// offset moves it away: then it is a second DC, which turns and scales as the interference does.
+// offset moves it away: then it is a second DC, which turns and scales as the
+// interference does.
 #pragma once
 
 #include "kernel/track/channel.h"

@@ -8,15 +8,16 @@ using kind = gains::kind;
 namespace {
 constexpr double AT_REST = 2;                 // variances of a velocity; chance gives 1
 constexpr double LEAST_PATIENCE = 64 * FRAME; // samples
-constexpr double DRIFT_SECONDS = 0.01; // within which the still taps catch up
+constexpr double DRIFT_SECONDS = 0.01;        // within which the still taps catch up
 constexpr double FURTHEST_SLIDE = SLACK - 2 * amplifier_input::REACH;
 // The variance that a gain is allowed, against its path. More is a change of the taps.
 constexpr double LARGEST_ERROR = 0.01;
 constexpr double FASTEST_DOPPLER_HZ = 10; // that a lone echo can lend the whole path
 constexpr double DRIFT_SPEED = 8; // of a radar's own gain and delay, against its clutter
 constexpr double FURTHEST_LEVEL = 3, STEEPEST_TILT = 1; // nepers, and those a radian
-constexpr double PHASE_GAIN = 0.7, TURN_GAIN = 0.05; // of steering, in a frame
-constexpr double STEERED_FRAMES = 1024, WANDER = 0.2; // radians, that phase noise may add in those
+constexpr double PHASE_GAIN = 0.7, TURN_GAIN = 0.05;    // of steering, in a frame
+constexpr double STEERED_FRAMES = 1024,
+                 WANDER = 0.2; // radians, that phase noise may add in those
 } // namespace
 
 channel::channel(int inputs, double rate_hz, double memory)
@@ -125,9 +126,11 @@ void channel::settle(double least_share)
             gains.shift(k, 0, { 0, -more });
         // A level moves if it differs from the rotor, or if the rotor's turn is its
         // doing.
-        double now = (std::norm(gains.velocity(k)) + (k == loudest && !is_steered) * turn * turn) /
-                           (gains.velocity_variance(k) + 1e-300);
-        if (const double drift = std::norm(gains.velocity(k) * DRIFT_SECONDS * d_rate_hz); m.shape)
+        double now =
+            (std::norm(gains.velocity(k)) + (k == loudest && !is_steered) * turn * turn) /
+            (gains.velocity_variance(k) + 1e-300);
+        if (const double drift = std::norm(gains.velocity(k) * DRIFT_SECONDS * d_rate_hz);
+            m.shape)
             now = std::min(now, AT_REST * drift / (least_share * most + 1e-300));
         m.significance +=
             (std::min(now, 4 * CERTAIN) - m.significance) * elapsed / m.patience;

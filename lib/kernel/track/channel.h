@@ -95,7 +95,7 @@ public:
     complex rotor = 0; // rx's scale and phase; 0 until there has been something to learn
     double turn = 0;   // radians a sample
     bool is_steered = false; // by the phase smoother, so the turn needs no level
-    iq_image image;    // the receiver's, on the first path
+    iq_image image;          // the receiver's, on the first path
     std::array<complex, MAX_CHANNELS> image_excess{}; // of its gain, on each other one
 
 private:
@@ -117,7 +117,7 @@ private:
 
     double d_rate_hz;
     std::vector<path> d_paths;
-    double d_unseen = 0; // samples
+    double d_unseen = 0;                   // samples
     double d_mean_turn = 0, d_steered = 0; // over so many samples
 };
 

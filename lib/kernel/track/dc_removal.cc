@@ -59,7 +59,8 @@ void dc_removal::restore(const sample* rx,
 void dc_removal::measure(const sample* rx, const sample* prediction, int count, sample dc)
 {
     // A time constant does not change, so after the first stretches few are measured.
-    if (d_stretches >= EAGER_STRETCHES && d_blocks.empty() && d_in_step == d_on && (d_rested += count) < REST)
+    if (d_stretches >= EAGER_STRETCHES && d_blocks.empty() && d_in_step == d_on &&
+        (d_rested += count) < REST)
         return;
     d_rested = 0;
     d_length = count + (d_blocks.empty() ? 0 : d_length);

@@ -131,7 +131,10 @@ bool learner::measure(const channel& state,
     return true;
 }
 
-void learner::learn_gains(channel& state, const transmitters& tx, evidence& frame, double floor)
+void learner::learn_gains(channel& state,
+                          const transmitters& tx,
+                          evidence& frame,
+                          double floor)
 {
     const int n = state.gains.size();
     d_signals.resize(std::max<size_t>(d_signals.size(), n), spectrum(BINS));

@@ -13,7 +13,7 @@ struct lesson {
     double floor; // the noise against the interference, as far as it is the receiver's
     bool urgent;  // the residual has just risen
     std::optional<double> known_noise; // of a filter's prediction, which is not tested
-    int chirp_length = 0;  // samples for which a remote symbol can pass for an echo
+    int chirp_length = 0; // samples for which a remote symbol can pass for an echo
 };
 
 class learner
@@ -62,7 +62,8 @@ public:
 private:
     bool
     measure(const channel&, const transmitters&, evidence&, int count, const lesson&);
-    void learn_gains(channel& state, const transmitters& tx, evidence& frame, double floor);
+    void
+    learn_gains(channel& state, const transmitters& tx, evidence& frame, double floor);
     void learn_still(channel& state, const lesson& how);
     bool review(channel& state, const lesson& how);
 

@@ -9,7 +9,7 @@ namespace {
 constexpr int MEMORY_FRAMES = 64;
 constexpr double WORTHWHILE = 0.005; // of the residual's power
 constexpr double UNUSUAL = 2;        // times the usual noise
-constexpr double FADE = 0.05;        // of the mean power: the weight of the tile's own phase
+constexpr double FADE = 0.05; // of the mean power: the weight of the tile's own phase
 
 // Σ x[i]² and Σ x[i]·x[i + 1], the latter again after each summing of neighbours. The
 // k-th is the covariance at a lag of about 2^(k − 1).
@@ -174,7 +174,8 @@ void phase_smoother::remove(const sample* prediction,
         const int length = std::min(TILE, count - first);
         const float power = energy(&d_prediction[first], length) + 1e-30f;
         const auto [along, across] = sums(
-            length, [a = &d_across[first], b = &d_along[first], unit = length / power](int i) {
+            length,
+            [a = &d_across[first], b = &d_along[first], unit = length / power](int i) {
                 return std::array{ b[i] * unit * (b[i] * unit), a[i] };
             });
         coarse[t] = across / power;
@@ -216,7 +217,7 @@ void phase_smoother::remove(const sample* prediction,
                   b = reinterpret_cast<const float*>(behind),
                   strength = factor[t],
                   floor = least[t],
- faded = least[t] * coarse[t]](int n) {
+                  faded = least[t] * coarse[t]](int n) {
                      const int i = first + n;
                      const auto sum = [=](int k) { return a[4 * i + k] + b[4 * i + k]; };
                      const float scale = strength / (sum(2) - power[i] + floor);
