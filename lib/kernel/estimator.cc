@@ -133,8 +133,8 @@ void estimator::teach(int j, const sample* rx, int count)
     if (!r.has_teacher() || !r.begin_teaching(d_tx, rx, count, error(j)))
         return;
     if (!any(d_receivers, [](auto& other) { return other->state.is_known(); }))
-        for (amplifier_belief& amplifier : d_amplifiers)
-            amplifier.doubt();
+        for (size_t a = 0; a < d_tx.size(); a++)
+            d_amplifiers[a].straighten(d_tx[a]);
 
     // A filter knows nothing of amplitudes beside a constant envelope's.
     const bool constant = any(d_tx, [](auto& t) {

@@ -24,6 +24,9 @@ constexpr double TOLERATED_MOTION = 0.1;
 // errors then fade as 1/t², while a loud remote signal, which brings none, costs none.
 constexpr double TURNOVER = 0.5;
 
+// The error that motion may leave, against its path. More is a change of the taps.
+constexpr double LARGEST_ERROR = 0.01;
+
 constexpr double COHERENCE_SECONDS = 0.05; // for which unseen motion is extrapolated
 constexpr double SHAPE_SECONDS = 0.25;     // for which a mover keeps its delay
 constexpr double STILL_SECONDS = 0.5;      // over which a radar's clutter is averaged

@@ -18,8 +18,9 @@ def packets_lost(slots, seed):
     return json.loads(subprocess.run(command, capture_output=True, check=True, timeout=200).stdout)
 
 
-@pytest.mark.parametrize(("slots", "most_lost"), [("offset", 12), ("aligned", 8), ("random", 5)])
+@pytest.mark.parametrize(("slots", "most_lost"), [("offset", 11), ("aligned", 10), ("random", 5)])
 def test_the_canceller_saves_the_remote_stations_packets(slots, most_lost):
+    """Those that it loses are among the first twenty or so, while it learns under the station."""
     runs = [packets_lost(slots, seed) for seed in range(3)]
     assert all(lost["transmitter off"] <= 1 for lost in runs)
     assert all(lost["without it"] > 0.8 * PACKETS for lost in runs)

@@ -4,8 +4,9 @@ import functools
 
 import numpy as np
 import pytest
+from fdsic_core import Canceller
 from fdsic_core.link import SCENES, Echo, Link, noise_rise_db, simulate
-from fdsic_core.signals.impairments import amplitude
+from fdsic_core.signals.impairments import amplitude, carrier
 from fdsic_core.signals.waveforms import SWEEP
 from flowgraphs import run_canceller
 from gnuradio import fdsic
@@ -22,6 +23,9 @@ def cancelled(link):
 
 
 def rise_db(link):
+    if link.tx_channels > 1:
+        heard = simulate(link, LENGTH)
+        return noise_rise_db(fdsic.cancel(heard.tx, heard.rx), heard, SETTLED)
     heard, result = cancelled(link)
     return noise_rise_db(result.out, heard, SETTLED)
 
@@ -71,6 +75,21 @@ def test_the_trackers_output_does_not_depend_on_chunks(chunks):
         pytest.param(Link(tuning_offset_hz=2442), 0.5, id="turning-image"),
         pytest.param(Link(waveform="hopping"), 0.5, id="hopping"),
         pytest.param(Link(scene="room", tx_duty=0.2), 0.5, id="room-bursts"),
+        pytest.param(Link(scene="room", waveform="hopping"), 7.0, id="room-hopping"),
+        pytest.param(Link(scene="room", waveform="lora"), 0.8, id="room-lora"),
+        pytest.param(
+            Link(1e6, waveform="lora", bandwidth=0.125, scene="room"), 8.8, id="slow-lora"
+        ),
+        pytest.param(
+            Link(scene="room", phase_noise_deg=1, phase_noise_bandwidth_hz=1e3),
+            1.1,
+            id="room-slow-phase-noise",
+        ),
+        pytest.param(
+            Link(tx_channels=2, rx_channels=2, phase_noise_deg=1, separate_oscillators=True),
+            5.5,
+            id="an-oscillator-each",
+        ),
     ],
 )
 def test_the_interference_is_taken_down_to_the_noise(link, most_db):
@@ -80,6 +99,21 @@ def test_the_interference_is_taken_down_to_the_noise(link, most_db):
 def test_a_chirp_is_cancelled_once_it_has_crossed_the_band_a_few_times():
     heard = simulate(Link(waveform="chirp"), 5 * SWEEP)
     assert noise_rise_db(fdsic.cancel(heard.tx, heard.rx), heard, slice(4 * SWEEP, -8192)) < 0.7
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_on_off_keying_is_cancelled(seed):
+    tx = np.random.default_rng(seed).integers(2, size=LENGTH // 16).repeat(16) * np.complex64(0.2)
+    heard = simulate(Link(seed=seed), tx=tx)
+    assert noise_rise_db(fdsic.cancel(heard.tx, heard.rx), heard, SETTLED) < 0.5
+
+
+@pytest.mark.parametrize(("offset_hz", "given_hz"), [(1000, 0), (100e3, -100e3)])
+def test_the_carriers_leakage_is_cancelled_under_an_offset(offset_hz, given_hz):
+    heard = simulate(Link(frequency_offset_hz=offset_hz), LENGTH)
+    leakage = 0.003 * carrier(offset_hz / 25e6, 0, LENGTH)
+    out = fdsic.cancel(heard.tx, heard.rx + leakage, rx_offset_hz=given_hz)
+    assert noise_rise_db(out, heard, SETTLED) < 0.5
 
 
 def test_movers_that_start_reverse_and_stop():
@@ -107,6 +141,23 @@ def test_the_phase_smoother_is_off_with_clean_oscillators(remote):
 def test_slow_phase_noise_is_removed_on_most_links():
     links = [Link(seed=seed, phase_noise_deg=1, phase_noise_bandwidth_hz=5e3) for seed in range(3)]
     assert np.median([rise_db(link) for link in links]) < 1.3
+
+
+def test_samples_that_are_no_numbers_do_not_hide_the_phase_noise():
+    heard = simulate(Link(phase_noise_deg=1), 500_000)
+    rx = heard.rx.copy()
+    rx[300_000:330_000] = np.nan
+    assert noise_rise_db(fdsic.cancel(heard.tx, rx), heard, slice(340_000, -8192)) < 2.5
+
+
+def test_a_frozen_state_does_not_turn_on_with_the_phase_noise():
+    """Unfollowed, 1° is 14.9 dB above the noise."""
+    heard, canceller = simulate(Link(phase_noise_deg=1), LENGTH), Canceller()
+    before = canceller.process(heard.tx[:500_000], heard.rx[:500_000])
+    canceller.set_freeze(True)
+    out = np.r_[before, canceller.flush(heard.tx[500_000:], heard.rx[500_000:])]
+    assert noise_rise_db(out, heard, slice(-200_000, -8192)) < 15.5
+    assert canceller.status()["phase_noise_deg"] == 0
 
 
 def test_the_phase_smoother_switches_off_when_the_phase_noise_ends():

@@ -172,6 +172,14 @@ def test_a_loop_is_followed_through_what_no_station_could_cause(change):
     assert noise_rise_db(out, heard, slice(-200_000, -8192)) < 0.8
 
 
+@pytest.mark.parametrize("seed", [2, 3])
+def test_a_slip_under_a_loop_is_not_taken_for_motion(seed):
+    tx = 0.1 * np.resize(waveforms.gaussian(512, seed=seed), 450_000)
+    heard = simulate(Link(seed=seed), tx=np.insert(tx, 200_000, 0)[:-1])
+    out = fdsic.cancel(tx, heard.rx, calibrate=(0, 65_536))
+    assert noise_rise_db(out, heard, slice(330_000, -8192)) < 0.6
+
+
 def test_one_packet_over_and_over_is_a_loop_and_is_followed():
     packet = 0.15 * waveforms.gaussian(1000)
     gaps = np.random.default_rng(0).integers(500, 2000, 500)

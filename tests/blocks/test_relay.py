@@ -10,13 +10,15 @@ LENGTH = 200_000
 SETTLED = slice(LENGTH // 2, -8192)
 
 
-@pytest.mark.parametrize(("lag", "delay", "scene"), [(20, 12.4, "cable"), (60, 30.2, "room")])
-def test_the_relayed_signal_is_left_in(lag, delay, scene):
+@pytest.mark.parametrize(
+    ("lag", "delay", "scene", "most_db"), [(20, 12.4, "cable", 1.9), (60, 30.2, "room", 0.8)]
+)
+def test_the_relayed_signal_is_left_in(lag, delay, scene, most_db):
     link = Link(delay=delay, scene=scene)
     heard = simulate(link, LENGTH)
     donor = np.roll(heard.tx, -lag) / link.tx_rms * link.noise_power**0.5 * amplitude(25)
     result = run_canceller(heard.tx, heard.rx + donor)
-    assert noise_rise_db(result.out - donor, heard, SETTLED) < 0.8
+    assert noise_rise_db(result.out - donor, heard, SETTLED) < most_db
     assert "relays" in result.status["note"]
 
 

@@ -46,6 +46,14 @@ def test_keep_moving_leaves_the_target_and_removes_the_clutter(target, fields):
     assert noise_rise_db(out - echo, still, SETTLED) < 0.5
 
 
+@pytest.mark.parametrize(("lag", "loss_db"), [(0, 6.6), (1, 1.5)])
+def test_a_target_in_the_direct_paths_cell_loses_some_level(lag, loss_db):
+    still, echo = watched(Echo(lag, -40, 0, 80), rate_hz=2e6)
+    out = cancel(still.tx, still.rx + echo, 2e6, keep_moving=True) - still.noise
+    kept = np.vdot(echo[SETTLED], out[SETTLED]) / np.vdot(echo[SETTLED], echo[SETTLED])
+    assert -20 * np.log10(abs(kept)) < loss_db + 0.5
+
+
 def test_by_default_the_target_is_erased():
     still, echo = watched(Echo(31.4, -40, 0, 80), rate_hz=2e6)
     assert noise_rise_db(cancel(still.tx, still.rx + echo, 2e6), still, SETTLED) < 0.5

@@ -68,7 +68,7 @@ def test_no_short_calibration_falls_before_tx_has_arrived(sweep, source):
     link = simulate(Link(), 8192)
     np.savez("run.npz", tx=link.tx, rx=link.rx)
     points = sweep("calibration", *source, "--calibration", "64", "--cancellers", "default")
-    assert curve(points, "default") == pytest.approx([48.0 if source else 48.8], abs=0.5)
+    assert curve(points, "default") == pytest.approx([48.5 if source else 48.8], abs=0.5)
 
 
 def test_against_calibration_length_nothing_leaks(sweep):

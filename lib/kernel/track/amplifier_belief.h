@@ -27,6 +27,11 @@ public:
     {
         d_past.scale(0), d_recent.scale(0), d_centre.setZero(), d_lessons = 0, d_peak = 0;
     }
+    // Forgets the curve too. One from another level of tx is a poor place to start.
+    void straighten(transmitter& tx)
+    {
+        doubt(), d_mean.head(TERMS) = Eigen::VectorXcd::Unit(TERMS, 0), apply(tx);
+    }
     // Keeps the weights, and this share of that information.
     void discount(double share);
     // Gives the transmitter what has been learnt.

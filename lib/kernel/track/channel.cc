@@ -10,8 +10,6 @@ constexpr double AT_REST = 2;                 // variances of a velocity; chance
 constexpr double LEAST_PATIENCE = 64 * FRAME; // samples
 constexpr double DRIFT_SECONDS = 0.01;        // within which the still taps catch up
 constexpr double FURTHEST_SLIDE = SLACK - 2 * amplifier_input::REACH;
-// The variance that a gain is allowed, against its path. More is a change of the taps.
-constexpr double LARGEST_ERROR = 0.01;
 constexpr double FASTEST_DOPPLER_HZ = 10; // that a lone echo can lend the whole path
 constexpr double DRIFT_SPEED = 8; // of a radar's own gain and delay, against its clutter
 constexpr double FURTHEST_LEVEL = 3, STEEPEST_TILT = 1; // nepers, and those a radian

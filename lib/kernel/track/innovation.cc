@@ -77,7 +77,7 @@ void test_bands(const spectrum& error,
                 const std::array<bool, TAPS>& watched,
                 const per_band<float>& fresh,
                 const per_band<float>& old,
-                innovation& result)
+bool doubted, innovation& result)
 {
     thread_local spectrum lags(BINS), bins(BINS);
     inverse_fft(error, lags);
@@ -99,7 +99,7 @@ void test_bands(const spectrum& error,
     const double all_old = std::accumulate(old.begin(), old.end(), 0.0),
                  all_fresh = std::accumulate(fresh.begin(), fresh.end(), 0.0);
     const double noise =
-        1 + (UNDERSTATED - 1) * all_old / (all_old + MUCH * all_fresh + 1e-300);
+        doubted ? 1 : 1 + (UNDERSTATED - 1) * all_old / (all_old + MUCH * all_fresh + 1e-300);
     const double count = freedom(0, BANDS);
     const double all = energy(bins.data(), BINS) / count / noise;
     const bool everywhere = excess_nats(all, count) > SIGNIFICANT;
@@ -131,7 +131,7 @@ innovation test_innovation(const spectrum& gradient,
                            const VectorXcd& taps,
                            const std::vector<motion_view>& moving,
                            double gain_error,
-                           double caution)
+                           double caution, bool doubted)
 {
     // An innovation holds the old belief's error as well as the new frames' noise.
     per_band<float> trust;
@@ -195,7 +195,7 @@ innovation test_innovation(const spectrum& gradient,
                       &watched[std::min(tap + SPREAD, TAPS - 1)] + 1,
                       true);
     }
-    test_bands(scratch, watched, fresh, old, result);
+    test_bands(scratch, watched, fresh, old, doubted, result);
 
     finding best;
     if (std::norm(lags[bin_of(peak)]) > bar) {

@@ -34,7 +34,7 @@ struct innovation {
 
 // For one transmitter. `gradient` is of its main branch, and `taps` says which are in
 // use. `gain_error` is what the motions are expected to leave in these frames, as a
-// share. The noise is taken to be `caution` times what was measured.
+// share. The noise is taken to be `caution` times what was measured. Taps that are `doubted` already are forgotten more readily.
 innovation test_innovation(const spectrum& gradient,
                            const spectrum& information,
                            const per_band<float>& fresh,
@@ -43,7 +43,8 @@ innovation test_innovation(const spectrum& gradient,
                            const Eigen::VectorXcd& taps,
                            const std::vector<motion_view>& moving,
                            double gain_error,
-                           double caution = 1);
+                           double caution = 1,
+ bool doubted = false);
 
 // The log-likelihood ratio for `count` normalised innovations whose mean power is
 // `ratio`.

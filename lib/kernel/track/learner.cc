@@ -209,7 +209,8 @@ bool learner::review(channel& state, const lesson& how)
           d_prior_gain_error,
           d_frame_samples,
           state.tolerated() / 2 * how.floor,
-          d_bandwidth * std::pow(CHANCE_CHIRPS * how.chirp_length, 2) });
+          d_bandwidth * std::pow(CHANCE_CHIRPS * how.chirp_length, 2),
+ d_excess > LARGEST_ERROR });
     d_excess += (found.excess - d_excess) / (found.excess > d_excess ? 1 : 2);
     d_calm = found.excess == 0, d_forgot |= found.forgot;
     d_suspicion = std::max(d_suspicion - (elapsed > 0), 0),

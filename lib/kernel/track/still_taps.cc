@@ -99,7 +99,8 @@ review_result still_taps::test(const normal_equations& fresh,
                 d_taps[main],
                 moving[a],
                 expected.gain_error * expected.frame / fresh.samples(),
-                std::max(expected.imitation / fresh.samples() / SIGNIFICANT, 1.0));
+                std::max(expected.imitation / fresh.samples() / SIGNIFICANT, 1.0),
+                expected.doubted);
         };
         fresh.gradient(main, d_responses, gradient);
         const innovation found = test_gradient();

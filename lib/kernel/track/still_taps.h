@@ -16,6 +16,7 @@ struct expectation {
     double least_share; // an error below this is no finding
     // The nats that a remote signal can pass off as an echo, times the samples tested.
     double imitation = 0;
+    bool doubted = false; // the last review found more error than any motion makes
 };
 
 struct review_result {

@@ -98,7 +98,8 @@ class Diagnosis:
         if self.run is None or not self.holds_still:
             return 0.0
         fast = followed_phase_noise_deg(self.run.outcome)
-        both = math.hypot(fast, self.drift.phase_jitter_deg if self.drift else 0)
+        less, more = sorted([fast, self.drift.phase_jitter_deg if self.drift else 0])
+        both = math.sqrt(more**2 + less**2 / 2)  # each holds what changes from frame to frame
         return both if above_residual_db(both, self.run.outcome) > -10 else 0.0
 
     @property
