@@ -8,7 +8,6 @@ constexpr double SUDDEN = 16;    // times the usual residual
 constexpr double DOMINANT = 4;   // times what a step leaves unexplained
 constexpr double MUTED = 1e-6;   // of the prediction: less is no step, but silence
 constexpr double ALIKE = 0.3;    // the share by which two turns may differ
-constexpr double FAMILIAR = 0.9; // of tx's power
 
 enum class fault { none, step, misfit };
 
@@ -60,15 +59,6 @@ bool shows_in_new_part(const tile_fit& run,
            std::norm(error) > std::norm(run.error()) / 2;
 }
 } // namespace
-
-bool is_familiar(const channel& state, const transmitters& tx)
-{
-    for (size_t a = 0; a < tx.size(); a++)
-        if (tx[a].is_active() &&
-            state.still.bands(a).familiar_share(tx[a].sent()[0]) < FAMILIAR)
-            return false;
-    return true;
-}
 
 complex jumps::follow(predicted_frame& frame,
                       channel& state,

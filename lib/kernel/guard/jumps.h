@@ -7,9 +7,6 @@
 
 namespace gr::fdsic::kernel {
 
-// An error in a band, or from a transmitter, that is new says nothing of the others.
-bool is_familiar(const channel& state, const transmitters& tx);
-
 class jumps
 {
 public:

@@ -233,7 +233,7 @@ bool channel::follow(const finding& found, double samples)
     for (size_t k = 0; k < motions.size(); k++)
         if (motions[k].input == found.input)
             own.push_back(k), movers += motions[k].shape.has_value();
-    if (!still.bands(found.input).stays() ||
+    if ((found.type != kind::level && !still.bands(found.input).stays()) ||
         (found.type == kind::echo && movers == MOST_MOVERS))
         return false;
     if (found.type)

@@ -115,6 +115,8 @@ bool doubted, innovation& result)
             energy(&bins[first * BAND_BINS], WIDTH * BAND_BINS) / expected / noise;
         const bool changed = excess_nats(ratio, expected) > SIGNIFICANT;
         result.forgets |= changed || everywhere;
+        for (int band = first; band < first + WIDTH && changed; band++)
+            result.band_excess[band] = (ratio - 1) * expected * fresh[band] / (sum(fresh) + 1e-300);
         std::fill_n(&result.kept[first],
                     WIDTH,
                     std::min(changed ? share_kept(ratio, sum(old), sum(fresh)) : 1,

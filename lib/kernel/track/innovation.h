@@ -29,6 +29,7 @@ struct innovation {
     per_band<float> kept{}; // the share of the old information that still holds
     bool forgets = false;
     double excess = 0;      // nats beyond chance, or 0
+    per_band<float> band_excess{}; // the same, where a band alone is beyond chance
     double information = 0; // that the new frames hold of the whole path, in nats
 };
 

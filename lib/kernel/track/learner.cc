@@ -16,12 +16,22 @@ constexpr int SUSPICION = 16, REST = 2;
 // may fall on one lag by chance.
 constexpr double REVIEW_CHIRPS = 6, CHANCE_CHIRPS = 3;
 constexpr double NEW_BAND = 0.5; // the doubt from which a solve cannot wait for that
+constexpr double FAMILIAR = 0.9; // of tx's power
 constexpr double PROGRESS = 1.3; // by which a round must lower the residual, for another
 // Noise below this many times the mean residual gets no more weight.
 constexpr double EVEN = 4;
 constexpr double FIRST_FLOOR = 0.03; // of rx: the least noise, until there are taps
 constexpr double SECONDS_A_MULTIPLICATION = 0.5e-9;
 } // namespace
+
+bool is_familiar(const channel& state, const transmitters& tx)
+{
+    for (size_t a = 0; a < tx.size(); a++)
+        if (tx[a].is_active() &&
+            state.still.bands(a).familiar_share(tx[a].sent()[0]) < FAMILIAR)
+            return false;
+    return true;
+}
 
 learner::learner(int inputs, double rate_hz)
     : d_rate_hz(rate_hz),
@@ -68,7 +78,7 @@ void learner::learn(channel& state,
     const bool alone = ends && d_pending == count;
     if (alone)
         d_has_epoch = measure(state, tx, d_epoch, count, how);
-    if (state.gains.size() > 0 && !how.known_noise && count >= SHORTEST_FRAME / 2 &&
+    if (state.gains.size() > 0 && !how.known_noise && count >= SHORTEST_FRAME / 2 && is_familiar(state, tx) &&
         (alone ? d_has_epoch : measure(state, tx, d_frame, count, how)))
         learn_gains(state, tx, alone ? d_epoch : d_frame, how.floor);
     if (ends && !alone)
@@ -205,7 +215,7 @@ bool learner::review(channel& state, const lesson& how)
 {
     const double elapsed = std::exchange(d_since_review, 0);
     const review_result found = state.still.review(
-        { state.moving(),
+        { state.moving(), d_epoch.whitening,
           d_prior_gain_error,
           d_frame_samples,
           state.tolerated() / 2 * how.floor,

@@ -16,6 +16,9 @@ struct lesson {
     int chirp_length = 0; // samples for which a remote symbol can pass for an echo
 };
 
+// An error in a band, or from a transmitter, that is new says nothing of the others.
+bool is_familiar(const channel& state, const transmitters& tx);
+
 class learner
 {
 public:

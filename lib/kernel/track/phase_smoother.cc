@@ -7,6 +7,8 @@ namespace gr::fdsic::kernel {
 
 namespace {
 constexpr int MEMORY_FRAMES = 64;
+// Until a frequency offset has been learnt, its turn looks like phase noise.
+constexpr int FEWEST_FRAMES = 16;
 constexpr double WORTHWHILE = 0.005; // of the residual's power
 constexpr double UNUSUAL = 2;        // times the usual noise
 constexpr double FADE = 0.05; // of the mean power: the weight of the tile's own phase
@@ -135,7 +137,7 @@ void phase_smoother::measure(const sample* prediction,
     const double doubt = (m.part_square - m.part * m.part) / std::max(tested - 4.0, 1e-9);
     const bool worthwhile = gain > WORTHWHILE * 2 * level;
     const double chance = std::sqrt((d_on ? PLAUSIBLE : CERTAIN) * std::max(doubt, 0.0));
-    d_on = d_frames > 4 && m.part > WORTHWHILE + chance && worthwhile;
+    d_on = d_frames > FEWEST_FRAMES && m.part > WORTHWHILE + chance && worthwhile;
     d_undecided = !d_on && worthwhile;
 }
 
