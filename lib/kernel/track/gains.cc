@@ -56,15 +56,21 @@ void gains::shift(int k, complex value, complex velocity)
 }
 
 // Offsets between clocks and oscillators go on for ever, so those rates stay if certain.
+complex gains::lasting_rate(int k) const
+{
+    const complex v = d_mean[3 * k + 1];
+    const complex rate = d_each[k].type == kind::level   ? J * v.imag()
+                         : d_each[k].type == kind::delay ? v.real()
+                                                         : complex();
+    return std::norm(rate) < CERTAIN * velocity_variance(k) ? 0 : rate;
+}
+
 void gains::coast(double t)
 {
     for (int k = 0; k < size(); k++) {
         complex& v = d_mean[3 * k + 1];
-        complex kept = d_each[k].type == kind::level   ? J * v.imag()
-                       : d_each[k].type == kind::delay ? v.real()
-                                                       : complex();
-        if (std::norm(kept) < CERTAIN * velocity_variance(k))
-            kept = 0;
+        const complex kept = lasting_rate(k);
+        d_each[k].expected += kept * t;
         d_covariance(3 * k + 1, 3 * k + 1) += std::norm(v - kept);
         v = kept, d_mean[3 * k + 2] = 0;
         transform(k, Matrix3cd{ { 1, t, 0 }, { 0, 1, 0 }, { 0, 0, 1 } });
@@ -93,7 +99,7 @@ void gains::transform(int k, const Matrix3cd& by)
 }
 
 // The prior enters as a measurement, which leaves alone what the data have shown: gains
-// that tx cannot tell apart would otherwise drift off together. An echo's mean is zero.
+// that tx cannot tell apart would otherwise drift off together. An echo's mean is zero, and a level's or a delay's is where its lasting rate takes it.
 void gains::limit(int k)
 {
     const double variance = d_covariance(3 * k, 3 * k).real();
@@ -101,8 +107,7 @@ void gains::limit(int k)
     if (!(share > 0 && share < 1))
         return;
     const VectorXcd gain = d_covariance.col(3 * k) / variance;
-    if (d_each[k].type == kind::echo)
-        d_mean -= gain * (d_mean[3 * k] * (1 - share));
+    d_mean -= gain * ((d_mean[3 * k] - d_each[k].expected) * (1 - share));
     d_covariance -= gain * gain.adjoint() * (variance * (1 - share));
     d_each[k].process_noise *= share;
 }
@@ -115,6 +120,7 @@ void gains::advance(double t)
                                   { t2 * t2 / 8, t3 / 3, t2 / 2 },
                                   { t3 / 6, t2 / 2, t } };
     for (int k = 0; k < size(); k++) {
+        d_each[k].expected += lasting_rate(k) * t;
         transform(k, transition(k, t));
         d_covariance.block<3, 3>(3 * k, 3 * k) += d_each[k].process_noise * spread;
         limit(k);
@@ -173,6 +179,8 @@ gains::update(const MatrixXcd& information, const VectorXcd& gradient, double ti
     for (int k = 0; k < n; k++) {
         const auto row = seen.block<1, 3>(k, 3 * k);
         const auto after = row * d_covariance.block<3, 3>(3 * k, 3 * k) * row.adjoint();
+        if (d_each[k].type != kind::echo)
+            d_each[k].expected = d_mean[3 * k];
         if (before(k, k).real() > 0)
             adapt(k, moved[k], before(k, k).real(), std::abs(after.value()));
     }

@@ -58,12 +58,14 @@ private:
         double doppler = 0, process_noise = 0;
         // Running means of the normalised innovation and of its square.
         complex trend = 0;
+        complex expected = 0; // the mean of the prior on the value
         double dispersion = 1;
         double turning = 0, speed = 0; // running means, whose ratio is the Doppler
     };
 
     Eigen::Matrix3cd transition(int k, double samples) const;
     void transform(int k, const Eigen::Matrix3cd& by);
+    complex lasting_rate(int k) const;
     void limit(int k);
     void adapt(int k, complex step, double before, double after);
     void follow_doppler(int k, double share);
