@@ -116,6 +116,26 @@ def test_the_carriers_leakage_is_cancelled_under_an_offset(offset_hz, given_hz):
     assert noise_rise_db(out, heard, SETTLED) < 0.5
 
 
+@pytest.mark.parametrize(("seed", "offset_hz"), [(1, 100), (5, 20)])
+def test_a_frequency_offset_is_followed_from_hop_to_hop(seed, offset_hz):
+    assert rise_db(Link(seed=seed, waveform="hopping", frequency_offset_hz=offset_hz)) < 0.9
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_bursts_from_a_radio_with_a_free_clock_are_not_taken_for_phase_noise(seed):
+    clocks = {"clock_offset_ppm": 10, "frequency_offset_hz": 2000}
+    heard = simulate(Link(seed=seed, tx_duty=1 / 3, tx_period=45_000, **clocks), 450_000)
+    result = run_canceller(heard.tx, heard.rx, samp_rate=25e6)
+    assert {status["phase_noise_deg"] for status in result.history} == {0}
+    assert noise_rise_db(result.out, heard, slice(225_000, -8192)) < 9999
+
+
+def test_unresolved_movers_under_narrow_bursts():
+    movers = (Echo(1.9, -26, 0, 50), Echo(2.5, -26, 1, -21), Echo(8.7, -29, 2, 8))
+    bursts = {"bandwidth": 0.08, "tx_duty": 0.55, "tx_period": 33_000, "interference_db": 40}
+    assert max(rise_db(Link(2e6, seed, echoes=movers, **bursts)) for seed in range(3)) < 9999
+
+
 def test_movers_that_start_reverse_and_stop():
     course = ((0, 0), (0.1, 0), (0.15, 40), (0.25, 40), (0.35, -40), (0.45, 0), (1, 0))
     link = Link(rate_hz=2e6, echoes=(Echo(9.4, -25, 0, course), Echo(71.2, -33, 1, course)))

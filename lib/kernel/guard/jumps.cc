@@ -3,11 +3,11 @@
 namespace gr::fdsic::kernel {
 
 namespace {
-constexpr double GROSS = 0.25;   // the square of an error that no remote signal fakes
-constexpr double SUDDEN = 16;    // times the usual residual
-constexpr double DOMINANT = 4;   // times what a step leaves unexplained
-constexpr double MUTED = 1e-6;   // of the prediction: less is no step, but silence
-constexpr double ALIKE = 0.3;    // the share by which two turns may differ
+constexpr double GROSS = 0.25; // the square of an error that no remote signal fakes
+constexpr double SUDDEN = 16;  // times the usual residual
+constexpr double DOMINANT = 4; // times what a step leaves unexplained
+constexpr double MUTED = 1e-6; // of the prediction: less is no step, but silence
+constexpr double ALIKE = 0.3;  // the share by which two turns may differ
 
 enum class fault { none, step, misfit };
 

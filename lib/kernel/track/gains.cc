@@ -99,7 +99,8 @@ void gains::transform(int k, const Matrix3cd& by)
 }
 
 // The prior enters as a measurement, which leaves alone what the data have shown: gains
-// that tx cannot tell apart would otherwise drift off together. An echo's mean is zero, and a level's or a delay's is where its lasting rate takes it.
+// that tx cannot tell apart would otherwise drift off together. An echo's mean is zero,
+// and a level's or a delay's is where its lasting rate takes it.
 void gains::limit(int k)
 {
     const double variance = d_covariance(3 * k, 3 * k).real();

@@ -77,7 +77,8 @@ void test_bands(const spectrum& error,
                 const std::array<bool, TAPS>& watched,
                 const per_band<float>& fresh,
                 const per_band<float>& old,
-bool doubted, innovation& result)
+                bool doubted,
+                innovation& result)
 {
     thread_local spectrum lags(BINS), bins(BINS);
     inverse_fft(error, lags);
@@ -99,7 +100,8 @@ bool doubted, innovation& result)
     const double all_old = std::accumulate(old.begin(), old.end(), 0.0),
                  all_fresh = std::accumulate(fresh.begin(), fresh.end(), 0.0);
     const double noise =
-        doubted ? 1 : 1 + (UNDERSTATED - 1) * all_old / (all_old + MUCH * all_fresh + 1e-300);
+        doubted ? 1
+                : 1 + (UNDERSTATED - 1) * all_old / (all_old + MUCH * all_fresh + 1e-300);
     const double count = freedom(0, BANDS);
     const double all = energy(bins.data(), BINS) / count / noise;
     const bool everywhere = excess_nats(all, count) > SIGNIFICANT;
@@ -116,7 +118,8 @@ bool doubted, innovation& result)
         const bool changed = excess_nats(ratio, expected) > SIGNIFICANT;
         result.forgets |= changed || everywhere;
         for (int band = first; band < first + WIDTH && changed; band++)
-            result.band_excess[band] = (ratio - 1) * expected * fresh[band] / (sum(fresh) + 1e-300);
+            result.band_excess[band] =
+                (ratio - 1) * expected * fresh[band] / (sum(fresh) + 1e-300);
         std::fill_n(&result.kept[first],
                     WIDTH,
                     std::min(changed ? share_kept(ratio, sum(old), sum(fresh)) : 1,
@@ -133,7 +136,8 @@ innovation test_innovation(const spectrum& gradient,
                            const VectorXcd& taps,
                            const std::vector<motion_view>& moving,
                            double gain_error,
-                           double caution, bool doubted)
+                           double caution,
+                           bool doubted)
 {
     // An innovation holds the old belief's error as well as the new frames' noise.
     per_band<float> trust;

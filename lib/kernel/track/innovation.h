@@ -28,14 +28,15 @@ struct innovation {
     finding strongest;
     per_band<float> kept{}; // the share of the old information that still holds
     bool forgets = false;
-    double excess = 0;      // nats beyond chance, or 0
+    double excess = 0;             // nats beyond chance, or 0
     per_band<float> band_excess{}; // the same, where a band alone is beyond chance
-    double information = 0; // that the new frames hold of the whole path, in nats
+    double information = 0;        // that the new frames hold of the whole path, in nats
 };
 
 // For one transmitter. `gradient` is of its main branch, and `taps` says which are in
 // use. `gain_error` is what the motions are expected to leave in these frames, as a
-// share. The noise is taken to be `caution` times what was measured. Taps that are `doubted` already are forgotten more readily.
+// share. The noise is taken to be `caution` times what was measured. Taps that are
+// `doubted` already are forgotten more readily.
 innovation test_innovation(const spectrum& gradient,
                            const spectrum& information,
                            const per_band<float>& fresh,
@@ -45,7 +46,7 @@ innovation test_innovation(const spectrum& gradient,
                            const std::vector<motion_view>& moving,
                            double gain_error,
                            double caution = 1,
- bool doubted = false);
+                           bool doubted = false);
 
 // The log-likelihood ratio for `count` normalised innovations whose mean power is
 // `ratio`.

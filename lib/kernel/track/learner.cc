@@ -78,7 +78,8 @@ void learner::learn(channel& state,
     const bool alone = ends && d_pending == count;
     if (alone)
         d_has_epoch = measure(state, tx, d_epoch, count, how);
-    if (state.gains.size() > 0 && !how.known_noise && count >= SHORTEST_FRAME / 2 && is_familiar(state, tx) &&
+    if (state.gains.size() > 0 && !how.known_noise && count >= SHORTEST_FRAME / 2 &&
+        is_familiar(state, tx) &&
         (alone ? d_has_epoch : measure(state, tx, d_frame, count, how)))
         learn_gains(state, tx, alone ? d_epoch : d_frame, how.floor);
     if (ends && !alone)
@@ -214,13 +215,14 @@ void learner::learn_gains(channel& state,
 bool learner::review(channel& state, const lesson& how)
 {
     const double elapsed = std::exchange(d_since_review, 0);
-    const review_result found = state.still.review(
-        { state.moving(), d_epoch.whitening,
-          d_prior_gain_error,
-          d_frame_samples,
-          state.tolerated() / 2 * how.floor,
-          d_bandwidth * std::pow(CHANCE_CHIRPS * how.chirp_length, 2),
- d_excess > LARGEST_ERROR });
+    const review_result found =
+        state.still.review({ state.moving(),
+                             d_epoch.whitening,
+                             d_prior_gain_error,
+                             d_frame_samples,
+                             state.tolerated() / 2 * how.floor,
+                             d_bandwidth * std::pow(CHANCE_CHIRPS * how.chirp_length, 2),
+                             d_excess > LARGEST_ERROR });
     d_excess += (found.excess - d_excess) / (found.excess > d_excess ? 1 : 2);
     d_calm = found.excess == 0, d_forgot |= found.forgot;
     d_suspicion = std::max(d_suspicion - (elapsed > 0), 0),

@@ -41,14 +41,17 @@ void take_out_known(spectrum& gradient,
          });
 }
 
-// An error raises the noise that its own band is weighted by, so its nats stop growing with
-// it. These are the nats that it would have under even noise.
-double unweighted(const per_band<float>& nats, const per_band<float>& information, const per_band<float>& whitening)
+// An error raises the noise that its own band is weighted by, so its nats stop growing
+// with it. These are the nats that it would have under even noise.
+double unweighted(const per_band<float>& nats,
+                  const per_band<float>& information,
+                  const per_band<float>& whitening)
 {
     double error = 0, weight = 0, power = 1e-300;
     for (int band = 0; band < BANDS; band++) {
         const double noise = std::pow(double(whitening[band]), -2);
-        error += nats[band] * noise, weight += information[band], power += information[band] * noise;
+        error += nats[band] * noise, weight += information[band],
+            power += information[band] * noise;
     }
     return error * weight / power;
 }
@@ -124,7 +127,9 @@ review_result still_taps::test(const normal_equations& fresh,
             const innovation change = test_gradient();
             kept[a] = change.kept, result.forgot |= change.forgets;
         }
-        result.excess += std::max(found.excess, unweighted(found.band_excess, fresh.levels()[a], expected.whitening));
+        result.excess += std::max(
+            found.excess,
+            unweighted(found.band_excess, fresh.levels()[a], expected.whitening));
         information += found.information;
         if (found.strongest.nats > result.strongest.nats)
             result.strongest = found.strongest, result.strongest.input = a;

@@ -12,9 +12,9 @@ using motion_views = std::vector<std::vector<motion_view>>; // for each transmit
 struct expectation {
     motion_views moving;
     per_band<float> whitening; // of the last frame
-    double gain_error;  // in one frame, as a share of the interference
-    int frame;          // samples
-    double least_share; // an error below this is no finding
+    double gain_error;         // in one frame, as a share of the interference
+    int frame;                 // samples
+    double least_share;        // an error below this is no finding
     // The nats that a remote signal can pass off as an echo, times the samples tested.
     double imitation = 0;
     bool doubted = false; // the last review found more error than any motion makes
