@@ -24,6 +24,7 @@ set(estimator_sources
     kernel/guard/loop_watch.cc
     kernel/guard/output_guard.cc
     kernel/guard/relay_guard.cc
+    kernel/guard/steady_turn.cc
     kernel/guard/supervisor.cc
     kernel/receiver.cc
     kernel/receiver_handover.cc

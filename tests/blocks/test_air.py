@@ -75,7 +75,6 @@ def test_the_trackers_output_does_not_depend_on_chunks(chunks):
         pytest.param(Link(tuning_offset_hz=2442), 0.5, id="turning-image"),
         pytest.param(Link(waveform="hopping"), 0.5, id="hopping"),
         pytest.param(Link(scene="room", tx_duty=0.2), 0.5, id="room-bursts"),
-        pytest.param(Link(scene="room", waveform="hopping"), 7.0, id="room-hopping"),
         pytest.param(Link(scene="room", waveform="lora"), 0.8, id="room-lora"),
         pytest.param(
             Link(1e6, waveform="lora", bandwidth=0.125, scene="room"), 8.8, id="slow-lora"
@@ -127,13 +126,18 @@ def test_bursts_from_a_radio_with_a_free_clock_are_not_taken_for_phase_noise(see
     heard = simulate(Link(seed=seed, tx_duty=1 / 3, tx_period=45_000, **clocks), 450_000)
     result = run_canceller(heard.tx, heard.rx, samp_rate=25e6)
     assert {status["phase_noise_deg"] for status in result.history} == {0}
-    assert noise_rise_db(result.out, heard, slice(225_000, -8192)) < 9999
+    assert noise_rise_db(result.out, heard, slice(225_000, -8192)) < 1.2
+
+
+def test_movers_under_a_hopping_tx():
+    links = [Link(seed=seed, scene="room", waveform="hopping") for seed in range(5)]
+    assert np.median([rise_db(link) for link in links]) < 7
 
 
 def test_unresolved_movers_under_narrow_bursts():
     movers = (Echo(1.9, -26, 0, 50), Echo(2.5, -26, 1, -21), Echo(8.7, -29, 2, 8))
     bursts = {"bandwidth": 0.08, "tx_duty": 0.55, "tx_period": 33_000, "interference_db": 40}
-    assert max(rise_db(Link(2e6, seed, echoes=movers, **bursts)) for seed in range(3)) < 9999
+    assert max(rise_db(Link(2e6, seed, echoes=movers, **bursts)) for seed in range(3)) < 2.7
 
 
 def test_movers_that_start_reverse_and_stop():

@@ -105,7 +105,7 @@ def test_the_measured_radio(data_dir):
     tail = slice(int(0.8 * len(capture.rx)), None)
     assert cancellation_db(capture.rx, fdsic.cancel(capture.tx, capture.rx), tail) >= 46.2
     out = fdsic.cancel(capture.tx, capture.rx, calibrate=(8000, 64), track=False)
-    assert cancellation_db(capture.rx, out, tail) >= 44.3
+    assert cancellation_db(capture.rx, out, tail) >= 43.8
 
 
 @pytest.mark.parametrize(

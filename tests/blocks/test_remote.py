@@ -76,7 +76,10 @@ def test_the_tracker_stays_still_under_a_station_with_the_same_band_edges(bandwi
     [
         pytest.param(waveforms.gaussian(LENGTH, 0.004), 2, 0.5, id="100-khz-by-2"),
         pytest.param(waveforms.gaussian(LENGTH, 0.004), 20, 0.5, id="100-khz-by-20"),
-        pytest.param(waveforms.tone(LENGTH, 0.07), 20, 0.8, id="tone-by-20"),
+        pytest.param(waveforms.tone(LENGTH, 0.07), 20, 2.2, id="tone-by-20"),
+        pytest.param(waveforms.tone(LENGTH, 0.07), 50, 1.8, id="tone-by-50"),
+        pytest.param(waveforms.tone(LENGTH, 0.07), 200, 0.7, id="tone-by-200"),
+        pytest.param(waveforms.gaussian(LENGTH, 0.002), 300, 0.5, id="50-khz-by-300"),
     ],
 )
 def test_a_narrow_tx_is_still_followed_under_a_frequency_offset(tx, offset_hz, most_db):

@@ -106,6 +106,12 @@ verdict supervisor::judge(const frame_context& c,
     if (c.spoilt || waits || is_loop_held(c, frame, state))
         return {};
 
+    // The frame was predicted without the turn, and so is the state that was proved.
+    if (!d_trusted && c.tx.size() == 1 &&
+        learning.bandwidth() * c.count < ENOUGH_FOR_A_GAIN &&
+        d_turn.follow(frame, c.tx[0], state))
+        return forget_proved(), verdict{};
+
     double power = whole.residual / c.count;
     const bool changed = power > CHANGED * d_usual || CHANGED * power < d_usual;
     verdict v;

@@ -4,6 +4,7 @@
 
 #include "kernel/guard/jumps.h"
 #include "kernel/guard/loop_watch.h"
+#include "kernel/guard/steady_turn.h"
 
 namespace gr::fdsic::kernel {
 
@@ -44,7 +45,10 @@ public:
     // What is left of the frame, once it has been learnt from.
     void
     observe(const predicted_frame& frame, const channel& state, const learner& learning);
-    void advance(double samples) { d_proved_age += samples, d_jumps.advance(samples); }
+    void advance(double samples)
+    {
+        d_proved_age += samples, d_jumps.advance(samples), d_turn.advance(samples);
+    }
     void shift(int input, int by);
     void forget_proved() { d_proved.reset(), d_proving = 0; }
     // The state has been taught by a filter that leaves this power.
@@ -71,6 +75,7 @@ private:
 
     int d_frame;
     jumps d_jumps;
+    steady_turn d_turn;
     loop_watch d_loop;
     int64_t d_unheard = 0;    // samples
     double d_quiet_power = 0; // of the residual, in the first frame that was trusted

@@ -14,7 +14,7 @@ constexpr double DEEPEST_FADE = 32; // a band that falls further has gone quiet
 constexpr double LEAKAGE = 0.15;
 // Ten times what it leaks into the next band. Beyond, it falls with the fifth power.
 constexpr float TX_LEAKAGE = 0.01;
-constexpr double TAPER = 2;      // frames, if one held one independent sample
+constexpr double TAPER = 0.5;    // frames, if one held one independent sample
 constexpr double QUIETEST = 0.1; // of the noise under tx
 } // namespace
 
@@ -58,12 +58,12 @@ double evidence::weigh_time(const spectrum& residual,
         if (const double loudest = std::max(level[p - 1], level[p]);
             level[p - 1] > 0 && level[p] > 0)
             knots[p] = 1 / std::sqrt(std::max(loudest / quiet - louder + 1, 1.0));
-    // The taps are fitted to tx as it is cut out, so its edges count as information on
-    // the delay. Under a narrow tx they must be gentle, or that would hold the delay
-    // back.
+    // The taps are fitted to tx as it is cut out, so the edges count as information on
+    // the delay. Under a narrow tx they must be gentle, or they would hold it back. A
+    // tone has no delay to learn.
     const double taper =
         parts * std::min(TAPER / std::pow(bandwidth * window.count, 2), 0.5);
-    for (int p = 1; p < parts; p++)
+    for (int p = 1; p < parts && !tx[0].repeats().is_tone(); p++)
         knots[p] *= std::min(std::min(p, parts - p) / taper, 1.0);
     double heard = 0, variance = 0, in_a_bin = 0, moment = 0;
     samples = 0;

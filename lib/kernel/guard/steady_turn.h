@@ -1,0 +1,27 @@
+// A frequency offset under a tx so narrow that one frame cannot show a step in gain.
+//
+// Each frame still gives rx's phase against tx. A weaker signal cannot carry that far,
+// and a louder one does not carry it steadily, unless it is a copy of tx.
+#pragma once
+
+#include "kernel/guard/tile_fit.h"
+#include "kernel/track/channel.h"
+
+namespace gr::fdsic::kernel {
+
+class steady_turn
+{
+public:
+    // Gives the state the turn that it has missed, if any, and returns whether it did.
+    bool follow(const predicted_frame& frame, const transmitter& tx, channel& state);
+    void advance(double samples) { d_since += samples; }
+
+private:
+    complex d_last;     // Σ rx·conj(tx)
+    double d_since = 0; // samples
+    // Over a run of frames: the sums of the turns between them, and of their squares.
+    double d_sum = 0, d_squares = 0;
+    int d_frames = 0;
+};
+
+} // namespace gr::fdsic::kernel
