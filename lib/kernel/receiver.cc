@@ -35,7 +35,7 @@ receiver::receiver(const settings& given, double rate_hz)
       d_supervisor(frame_length(rate_hz)),
       d_leakage(offset_turn(given)),
       d_phase_noise(given.tx_channels),
-      d_local_taps(rate_hz)
+      d_local_taps(rate_hz, given.keep_tx)
 {
 }
 
@@ -65,7 +65,7 @@ void receiver::shift(int input, int by)
 
 void receiver::restart()
 {
-    state.clear();
+    state.clear(), d_leakage.restart();
     d_supervisor.forget_proved();
 }
 

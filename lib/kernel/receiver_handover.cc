@@ -80,7 +80,7 @@ bool receiver::begin_teaching(const transmitters& tx,
     if (!(weight > LEAST_WEIGHT))
         return d_teacher.reset(), false;
     if (weight == 1)
-        state.clear();
+        state.clear(), d_leakage.restart();
     // The filter may already hold what earlier ones taught, so no information is counted
     // twice.
     d_joined = { weight,

@@ -110,9 +110,11 @@ bool local_taps::mend(const channel& state,
                      double(parts) * count / span);
 
     bool mended = false;
-    for (const stretch& s : stretches) {
+    for (stretch& s : stretches) {
         if (!(s.explained > BEYOND * std::max(d_highest, left)))
             continue;
+        for (const int a : d_kept)
+            s.taps.segment(a * taps, taps).setZero();
         const int first = std::max(s.first, span - count);
         for (size_t k = 0; k < sent.size(); k++)
             each(s.first + s.count - first,

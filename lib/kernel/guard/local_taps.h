@@ -14,7 +14,8 @@ namespace gr::fdsic::kernel {
 class local_taps
 {
 public:
-    explicit local_taps(double rate_hz) : d_rate_hz(rate_hz) {}
+    // What the `kept` transmitters explain is left in.
+    local_taps(double rate_hz, std::vector<int> kept) : d_rate_hz(rate_hz), d_kept(std::move(kept)) {}
 
     // `bandwidth` is that of tx in this frame. Returns whether anything was taken.
     bool mend(const channel& state,
@@ -29,6 +30,7 @@ private:
     void note_unexplained(double power, double stretches);
 
     double d_rate_hz;
+    std::vector<int> d_kept;
     spectrum d_past = spectrum(FRAME); // the residual as it came
     int d_held = 0;                    // of its last samples
     // The power that they leave: over the last stretches, and the highest of late.

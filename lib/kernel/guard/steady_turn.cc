@@ -13,6 +13,8 @@ bool steady_turn::follow(const predicted_frame& frame,
                          const transmitter& tx,
                          channel& state)
 {
+    if (d_confirmed &= state.is_known())
+        return false;
     const int count = frame.count;
     const sample* sent =
         tx.samples() + END - count - state.apparent_lag(0, state.still.lag(0));
@@ -23,7 +25,9 @@ bool steady_turn::follow(const predicted_frame& frame,
     const complex now(re, im), change = now * std::conj(std::exchange(d_last, now));
     if (std::exchange(d_since, 0) != count || !std::isnormal(std::norm(change)))
         return false;
-    const double turn = std::arg(change) / count;
+    // Whole cycles between two frames cannot be seen, so the state is believed in those.
+    const double turn =
+        state.turn + std::arg(change * std::polar(1.0, -state.turn * count)) / count;
     d_sum += turn, d_squares += turn * turn, d_frames++;
 
     const double mean = d_sum / d_frames, missed = mean - state.turn;
@@ -31,7 +35,7 @@ bool steady_turn::follow(const predicted_frame& frame,
     const bool far = std::abs(missed) * count * d_frames > FAR;
     if (d_frames < (far ? SHORTEST_RUN : LONGEST_RUN))
         return false;
-    d_sum = d_squares = 0, d_frames = 0;
+    d_sum = d_squares = 0, d_frames = 0, d_confirmed = !far;
     if (!far || missed * missed < STEADY * variance)
         return false;
     state.stop();

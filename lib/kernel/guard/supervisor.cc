@@ -107,7 +107,7 @@ verdict supervisor::judge(const frame_context& c,
         return {};
 
     // The frame was predicted without the turn, and so is the state that was proved.
-    if (!d_trusted && c.tx.size() == 1 &&
+    if (!d_trusted && c.tx.size() == 1 && WORSE * whole.rx_ac > whole.prediction &&
         learning.bandwidth() * c.count < ENOUGH_FOR_A_GAIN &&
         d_turn.follow(frame, c.tx[0], state))
         return forget_proved(), verdict{};

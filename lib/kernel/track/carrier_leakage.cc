@@ -12,7 +12,7 @@ void carrier_leakage::follow(const channel& state, int count)
     const double turn = state.turn + d_turn;
     const bool turns = std::abs(turn) > SLOWEST_TURN / (d_on ? 2 : 1);
     if (!(d_on = turns && state.rotor != 0.0))
-        return d_mean.restart(0);
+        return restart();
     fill_phasor(d_phasor.data(),
                 count,
                 state.rotor * std::polar(1.0, d_phase - turn * count),

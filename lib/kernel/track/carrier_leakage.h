@@ -21,6 +21,8 @@ public:
     }
     // Call before each frame.
     void follow(const channel& state, int count);
+    // The state has been cleared, and with it the phase that this is measured against.
+    void restart() { d_mean.restart(0); }
     bool is_on() const { return d_on; }
     void remove(const sample* rx, int count, sample* out) const;
     // `residual` has had it removed.

@@ -222,7 +222,7 @@ void channel::steer(double phase, int count)
 {
     rotor *= std::polar(1.0, PHASE_GAIN * phase);
     turn += TURN_GAIN * phase / std::max(count, SHORTEST_FRAME);
-    d_steered = std::min(d_steered + count, STEERED_FRAMES * count);
+    d_steered = std::min(d_steered + count, STEERED_FRAMES * frame_length(d_rate_hz));
     d_mean_turn += (turn - d_mean_turn) * count / d_steered;
 }
 
