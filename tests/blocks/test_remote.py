@@ -87,6 +87,24 @@ def test_a_narrow_tx_is_still_followed_under_a_frequency_offset(tx, offset_hz, m
     assert rise_db(fdsic.cancel(heard.tx, heard.rx), heard) < most_db
 
 
+def test_a_large_frequency_offset_is_kept_when_tx_becomes_a_tone():
+    tx = np.r_[waveforms.gaussian(LENGTH // 4, 0.6), waveforms.tone(3 * LENGTH // 4, 0.07)]
+    heard = simulate(Link(frequency_offset_hz=5000), tx=0.15 * tx)
+    assert rise_db(fdsic.cancel(heard.tx, heard.rx), heard) < 0.5
+
+
+@pytest.mark.parametrize(("apart_hz", "level_db"), [(1e3, 10), (5e3, -26), (30e3, -26)])
+def test_a_carrier_beside_a_tone_is_no_frequency_offset(apart_hz, level_db):
+    """The weak carriers are all that is heard during an underflow."""
+    heard = simulate(Link(), tx=0.15 * waveforms.tone(3 * LENGTH, 0.07))
+    carrier = waveforms.tone(3 * LENGTH, 0.07 + apart_hz / 25e6)
+    carrier *= np.std(heard.rx) * 10 ** (level_db / 20) * (np.arange(3 * LENGTH) > LENGTH)
+    rx = heard.rx + carrier
+    if level_db < 0:
+        rx[LENGTH : LENGTH + 100_000] -= heard.interference[LENGTH : LENGTH + 100_000]
+    assert rise_db(fdsic.cancel(heard.tx, rx) - carrier, heard) < 0.5
+
+
 def test_a_narrow_tx_that_keys_on_and_off_is_found():
     heard = simulate(Link(bandwidth=0.004, tx_duty=0.4, seed=389), LENGTH)
     assert rise_db(fdsic.cancel(heard.tx, heard.rx), heard) < 0.5

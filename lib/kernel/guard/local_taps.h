@@ -15,7 +15,10 @@ class local_taps
 {
 public:
     // What the `kept` transmitters explain is left in.
-    local_taps(double rate_hz, std::vector<int> kept) : d_rate_hz(rate_hz), d_kept(std::move(kept)) {}
+    local_taps(double rate_hz, std::vector<int> kept)
+        : d_rate_hz(rate_hz), d_kept(std::move(kept))
+    {
+    }
 
     // `bandwidth` is that of tx in this frame. Returns whether anything was taken.
     bool mend(const channel& state,

@@ -13,7 +13,7 @@ bool steady_turn::follow(const predicted_frame& frame,
                          const transmitter& tx,
                          channel& state)
 {
-    if (d_confirmed &= state.is_known())
+    if (d_confirmed)
         return false;
     const int count = frame.count;
     const sample* sent =

@@ -136,7 +136,8 @@ verdict supervisor::judge(const frame_context& c,
         d_harmful + (harms && state.is_known() ? c.count : -c.count), 0, HOPELESS);
     if (d_harmful == HOPELESS || !state.is_sound()) {
         state.clear(), d_harmful = 0;
-        v.lost = !missing;
+        if ((v.lost = !missing))
+            d_turn = {};
         return v;
     }
     v.jumped = step != 1.0, v.stepped = std::norm(step - 1.0) > LARGE_STEP;

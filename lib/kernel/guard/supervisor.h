@@ -50,7 +50,7 @@ public:
         d_proved_age += samples, d_jumps.advance(samples), d_turn.advance(samples);
     }
     void shift(int input, int by);
-    void forget_proved() { d_proved.reset(), d_proving = 0; }
+    void forget_proved() { d_proved.reset(), d_proving = 0, d_turn = {}; }
     // The state has been taught by a filter that leaves this power.
     void expect(double residual) { d_usual = residual; }
     // Whether a quiet interval has shown how the link is with no remote station.
