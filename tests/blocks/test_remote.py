@@ -105,6 +105,15 @@ def test_a_carrier_beside_a_tone_is_no_frequency_offset(apart_hz, level_db):
     assert rise_db(fdsic.cancel(heard.tx, rx) - carrier, heard) < 0.5
 
 
+@pytest.mark.parametrize("off_from", [0, LENGTH // 8])
+@pytest.mark.parametrize("remote_db", [10, 25])
+def test_a_tone_is_cancelled_once_it_is_on_the_air_again(off_from, remote_db):
+    heard = simulate(Link(remote_db=remote_db), tx=0.15 * waveforms.tone(LENGTH, 0.07))
+    rx, off = heard.rx.copy(), slice(off_from, LENGTH // 4)
+    rx[off] -= heard.interference[off]
+    assert rise_db(fdsic.cancel(heard.tx, rx, delay=137), heard) < 0.5
+
+
 def test_a_narrow_tx_that_keys_on_and_off_is_found():
     heard = simulate(Link(bandwidth=0.004, tx_duty=0.4, seed=389), LENGTH)
     assert rise_db(fdsic.cancel(heard.tx, heard.rx), heard) < 0.5

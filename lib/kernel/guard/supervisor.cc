@@ -59,9 +59,10 @@ bool supervisor::try_return(const frame_context& c,
         return sum;
     };
     const double ratio = left_by(frame) / left_by(trial);
-    if (!(ratio > CHANGED &&
-          std::max(bandwidth * c.count, 4.0) * std::log(ratio) > CERTAIN) ||
-        (state.is_known() && !is_familiar(state, c.tx)))
+    // With no state to lose, even one frame of a tone is evidence enough.
+    const bool certain = std::max(bandwidth * c.count, 4.0) * std::log(ratio) > CERTAIN;
+    if (!(ratio > CHANGED) ||
+        (state.is_known() && !(certain && is_familiar(state, c.tx))))
         return false;
     state = *d_proved;
     std::copy_n(predicted.begin(), c.count, frame.prediction);
@@ -118,6 +119,9 @@ verdict supervisor::judge(const frame_context& c,
     if (d_proved && power > WORSE * d_proved_residual &&
         (changed || ++d_untried >= TRIAL_GAP))
         d_untried = 0, v.returned = try_return(c, frame, state, learning.bandwidth());
+    // That nothing was heard while rx was quiet says nothing of what is there now.
+    if (!state.is_known() && d_usual > 0 && power > WORSE * d_usual)
+        state.clear();
     // For a radar, no small step is sudden: it may be a target.
     const double usual = state.still.memory() > 0 ? INFINITY : d_usual;
     const complex step =
