@@ -65,7 +65,7 @@ void receiver::shift(int input, int by)
 
 void receiver::restart()
 {
-    state.clear(), d_leakage.restart();
+    state.clear();
     d_supervisor.forget_proved();
 }
 
