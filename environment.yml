@@ -12,7 +12,6 @@ dependencies:
   - eigen
   - fftw
   - libboost-devel
-  - libhwy
   - ninja
   - pip
   - pkg-config

@@ -197,7 +197,7 @@ def write(name: str, text: str, root: Path = ROOT) -> None:
 def describe_machine(processor: str | None) -> str:
     found = re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text())
     name = processor or (found[1] if found else os.uname().machine)
-    simd = kernel.simd_targets()[0].replace("AVX3", "AVX-512").partition("_")[0]
+    simd = kernel.simd_targets()[0]
     return f"{len(os.sched_getaffinity(0))} cores of {name} with {simd}"
 
 

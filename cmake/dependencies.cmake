@@ -37,8 +37,6 @@ endif()
 fdsic_require(FFTW3 libfftw3-dev fftw)
 find_package(Eigen3 NO_MODULE)
 fdsic_require(Eigen3 libeigen3-dev eigen)
-find_package(hwy)
-fdsic_require(hwy libhwy-dev libhwy)
 
 if(NOT FDSIC_BLOCKS)
     find_package(Python COMPONENTS Interpreter Development.Module)

@@ -18,7 +18,6 @@ set(estimator_sources
     kernel/estimator.cc
     kernel/filter/calibrated_filter.cc
     kernel/filter/echo_bank.cc
-    kernel/filter/fir_bank.cc
     kernel/guard/jumps.cc
     kernel/guard/local_taps.cc
     kernel/guard/loop_watch.cc
@@ -55,6 +54,7 @@ add_library(fdsic-kernel SHARED ${estimator_sources}
     kernel/align/tag_reader.cc
     kernel/canceller.cc
     kernel/fft.cc
+    kernel/filter/fir_bank.cc
     kernel/settings.cc
     kernel/simd.cc
     kernel/subtract/status_report.cc
@@ -71,7 +71,7 @@ add_subdirectory(kernel/sync)
 target_include_directories(fdsic-kernel PUBLIC
     "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR};${PROJECT_SOURCE_DIR}/include>")
 find_package(Threads REQUIRED)
-target_link_libraries(fdsic-kernel PUBLIC "$<BUILD_INTERFACE:Eigen3::Eigen;hwy::hwy>"
+target_link_libraries(fdsic-kernel PUBLIC "$<BUILD_INTERFACE:Eigen3::Eigen>"
     PRIVATE Threads::Threads fdsic-fftw)
 fdsic_export_only(fdsic-kernel kernel/exports.map)
 # No vector is passed to a function that is compiled for another instruction set.

@@ -28,7 +28,6 @@ requirements:
     - fmt
     - gnuradio-core 3.10.12.*
     - libboost-devel
-    - libhwy
     - numpy
     - pybind11
     - pybind11-abi

@@ -149,6 +149,34 @@ auto vectorised(Body body)
     return dispatch::baseline(body);
 }
 
+// For loops that are written in whole vectors of floats.
+template <int BITS>
+struct vector_width {
+    static constexpr int LANES = BITS / 32;
+    typedef float floats __attribute__((vector_size(BITS / 8)));
+    typedef float in_memory __attribute__((vector_size(BITS / 8), aligned(4), may_alias));
+
+    static in_memory& at(float* p) { return *reinterpret_cast<in_memory*>(p); }
+    // For a value that is used twice: the compiler would repeat an unaligned load.
+    static const volatile in_memory& once(const float* p)
+    {
+        return *reinterpret_cast<const volatile in_memory*>(p);
+    }
+};
+
+// Like vectorised(), but `body` takes the vector_width of its instruction set.
+template <typename Body>
+auto vectorised_by_width(Body body)
+{
+#if defined(__x86_64__)
+    if (vector_bits == 512)
+        return dispatch::avx512([=] { return body(vector_width<512>()); });
+    if (vector_bits == 256)
+        return dispatch::avx2([=] { return body(vector_width<256>()); });
+#endif
+    return dispatch::baseline([=] { return body(vector_width<128>()); });
+}
+
 // step(i) for each i below `count`. No step may read what another writes.
 template <typename Step>
 void loop(int count, Step step)

@@ -41,7 +41,7 @@ def _cause_and_fix(error: ImportError) -> str:
         return (
             f"the compiled extension, {ours.name}, is missing: gr-fdsic was installed without "
             "GNU Radio or a compiler, or for another Python. Install g++ gnuradio-dev "
-            f"pybind11-dev libhwy-dev libfftw3-dev libeigen3-dev, then {REBUILD}"
+            f"pybind11-dev libfftw3-dev libeigen3-dev, then {REBUILD}"
         )
     if "unknown base type" in str(error):
         theirs = next(Path(runtime.origin).parent.glob("gr_python*.so"), None)

@@ -17,7 +17,7 @@ try:
 except ModuleNotFoundError as error:
     raise InstallationError(
         "the compiled kernel is missing: gr-fdsic was installed without a compiler or the "
-        "libraries that it needs, or for another Python. Install g++ python3-dev libhwy-dev "
+        "libraries that it needs, or for another Python. Install g++ python3-dev "
         f"libfftw3-dev libeigen3-dev, then {REBUILD}"
     ) from error
 

@@ -1,30 +1,25 @@
 // Runs one FIR over one tile, from stdin to stdout, so that test_kernel.py can check an
 // instruction set under emulation.
-#include "kernel/simd.h"
+#include "kernel/filter/fir_bank.h"
 
 #include <cstdio>
-#include <hwy/highway.h>
 
 using namespace gr::fdsic::kernel;
 
+std::vector<sample> read_samples(size_t count)
+{
+    std::vector<sample> values(count);
+    values.resize(std::fread(values.data(), sizeof(sample), count, stdin));
+    return values;
+}
+
 int main()
 {
-    static struct {
-        std::array<sample, BRANCHES> mix;
-        sample taps[LAGS], dc, tx[SPAN], rx[TILE];
-    } in;
-    if (std::fread(&in, sizeof in, 1, stdin) != 1)
-        return 1;
-    fir f{ in.mix, {} };
-    for (int i = 0; i < LAGS; i++)
-        f.taps.push_back({ i - MAX_LAG, in.taps[i] });
-
-    static workspace w;
+    const fir_bank bank(
+        { 0, read_samples(fir_bank::BRANCHES), read_samples(fir_bank::LAGS), 0, 1 });
+    const std::vector<sample> tx = read_samples(TILE + 2 * MARGIN);
     sample out[TILE];
-    predict(in.tx, { 1, 0 }, {}, { f }, false, w);
-    for (int i = 0; i < TILE; i++)
-        out[i] = in.rx[i] - in.dc -
-                 sample(w.prediction.re[MARGIN + i], w.prediction.im[MARGIN + i]);
+    bank.add_prediction(&tx[MARGIN], TILE, out);
     std::fwrite(out, sizeof out, 1, stdout);
-    std::fputs(hwy::TargetName(HWY_STATIC_TARGET), stderr);
+    std::fputs(simd_targets()[0].c_str(), stderr);
 }

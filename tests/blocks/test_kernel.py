@@ -100,22 +100,18 @@ def test_an_unknown_target_is_refused():
     reason="needs g++-aarch64-linux-gnu and qemu-user",
 )
 def test_neon_under_emulation(tmp_path):
-    (tmp_path / "hwy").symlink_to("/usr/include/hwy")
     program = tmp_path / "one_tile"
-    flags = "-O2 -std=c++17 -static -march=armv8-a+crypto -DHWY_COMPILE_ONLY_STATIC"
-    flags += " -ffunction-sections -Wl,--gc-sections"  # Highway's library is not there for Arm
-    sources = [Path(__file__).with_name("one_tile.cc"), ROOT / "lib/kernel/simd.cc"]
-    includes = ["-I", ROOT / "lib", "-I", tmp_path]
-    subprocess.run(
-        ["aarch64-linux-gnu-g++", *flags.split(), *includes, *sources, "-o", program], check=True
-    )
+    sources = [ROOT / "lib/kernel" / name for name in ("simd.cc", "filter/fir_bank.cc")]
+    flags = ["-O2", "-std=c++17", "-static", "-I", ROOT / "lib", "-o", program]
+    main = Path(__file__).with_name("one_tile.cc")
+    subprocess.run(["aarch64-linux-gnu-g++", *flags, main, *sources], check=True)
     rng = np.random.default_rng(4)
-    bank, tx, rx = random_bank(rng, 1), white_noise(rng, 608), white_noise(rng, 512)
-    given = np.concatenate([bank.mixes[0], bank.taps[0], [bank.dc], tx, rx]).astype(np.complex64)
+    bank, tx = random_bank(rng, 1), white_noise(rng, 608)
+    given = np.concatenate([bank.mixes[0], bank.taps[0], tx]).astype(np.complex64)
     reply = subprocess.run(
         ["qemu-aarch64", program], input=given.tobytes(), capture_output=True, check=True
     )
     expected = bank_output(bank, tx)[48:-48]
     assert reply.stderr == b"NEON"
-    actual = rx - np.frombuffer(reply.stdout, np.complex64)
+    actual = bank.dc + np.frombuffer(reply.stdout, np.complex64)
     assert power_db(actual - expected) - power_db(expected) < -90

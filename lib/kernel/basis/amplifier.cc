@@ -13,17 +13,13 @@ void interpolate(const float* x, int count, float* half)
 {
     constexpr int N = std::size(INTERPOLATOR);
     static_assert(sizeof(pack::floats) == N * sizeof(float));
-    // The compiler would repeat each unaligned load for its second use.
-    using loaded_once [[gnu::vector_size(32), gnu::aligned(4), gnu::may_alias]] =
-        volatile float;
     vectorised([=] {
         pack::floats behind{};
         for (int i = -N; i < count; i += N) {
             pack::floats sum{}, next{};
 #pragma GCC unroll 8
             for (int k = 0; k < N; k++) {
-                const pack::floats values =
-                    *reinterpret_cast<const loaded_once*>(x + i + k + 1);
+                const pack::floats values = vector_width<256>::once(x + i + k + 1);
                 sum += values * INTERPOLATOR[k], next += values * INTERPOLATOR[N - 1 - k];
             }
             sum += behind, behind = next;

@@ -1,7 +1,6 @@
 #include "kernel/filter/calibrated_filter.h"
 
-#include "kernel/vectorised.h"
-#include <utility>
+#include <stdexcept>
 
 namespace gr::fdsic::kernel {
 
@@ -27,23 +26,9 @@ int calibrated_filter::taps() const
 
 void calibrated_filter::predict(const channel_pointers& tx, int count, sample* out) const
 {
-    workspace w;
-    for (int first = 0; first < count; first += TILE) {
-        bool onto = false;
-        for (const fir_bank& bank : d_banks) {
-            const sample* span = tx[bank.input] + first - MARGIN;
-            if (count - first >= TILE) {
-                bank.predict(span, std::exchange(onto, true), w);
-                continue;
-            }
-            sample padded[SPAN]{};
-            std::copy_n(span, count - first + 2 * MARGIN, padded);
-            bank.predict(padded, std::exchange(onto, true), w);
-        }
-        each(TILE, [&y = w.prediction, to = out + first](int i) {
-            put(to, i, { y.re[MARGIN + i], y.im[MARGIN + i] });
-        });
-    }
+    std::fill_n(out, count, 0);
+    for (const fir_bank& bank : d_banks)
+        bank.add_prediction(tx[bank.input], count, out);
     for (const echo_bank& bank : d_echoes)
         bank.add_prediction(tx[bank.input], count, out);
 }

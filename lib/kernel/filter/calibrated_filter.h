@@ -22,7 +22,7 @@ public:
     explicit calibrated_filter(const filter_design& design);
 
     // Without DC, and at most FRAME samples. Each tx is read from BEFORE ahead of them to
-    // AFTER past them, and `out` has room for whole tiles.
+    // AFTER past them.
     void predict(const channel_pointers& tx, int count, sample* out) const;
     int taps() const;
 

@@ -1,4 +1,5 @@
-// A calibrated filter as the vector loops run it.
+// The short part of a filter: FIRs over 14 functions of tx.
+// fdsic_core/filters/basis.py forms the same signals.
 #pragma once
 
 #include "kernel/simd.h"
@@ -17,22 +18,30 @@ struct path_design {
 class fir_bank
 {
 public:
+    static constexpr int BRANCHES = 14, MAX_LAG = 32, LAGS = 2 * MAX_LAG + 1;
+
     // Throws std::invalid_argument for a design of the wrong shape, or one not finite.
     explicit fir_bank(const path_design& design);
 
-    // Fills w.prediction from the SPAN samples around one tile, or adds `onto` it.
-    void predict(const sample* tx, bool onto, workspace& w) const
-    {
-        kernel::predict(tx, d_front, d_linear, d_nonlinear, onto, w);
-    }
+    // Adds `count` samples to `out`. Reads tx for MARGIN samples on each side of them.
+    void add_prediction(const sample* tx, int count, sample* out) const;
     int taps() const;
 
     int input;
 
 private:
-    tx_front d_front;
-    std::vector<tap> d_linear;
-    std::vector<fir> d_nonlinear;
+    class tile;
+    struct term {
+        int index; // a branch, or a lag
+        sample weight;
+    };
+    struct fir {
+        std::vector<term> mix, taps;
+    };
+
+    float d_scale;
+    sample d_image;
+    std::vector<fir> d_firs;
 };
 
 } // namespace gr::fdsic::kernel

@@ -56,7 +56,7 @@ motion_views channel::moving() const
 
 bool channel::has_movers() const
 {
-    return std::any_of(motions.begin(), motions.end(), [](auto& m) { return m.shape; });
+    return std::any_of(motions.begin(), motions.end(), [](auto& m) { return m.shape.has_value(); });
 }
 
 bool channel::has_staying_tx() const

@@ -4,7 +4,7 @@ With x = tx / sqrt(tx_power), u = |x|² / (|x|² + 4) and h[n] = x(n + 1/2), the
 
     rx[n] = dc + Σ_branch Σ_lag coefficient[branch, lag] · signal[branch][n − lag]
 
-`lib/kernel/simd.cc` forms the same signals at the sample rate; a test pins the two.
+`lib/kernel/filter/fir_bank.cc` forms the same signals at the sample rate; a test pins the two.
 """
 
 from typing import Any
