@@ -23,7 +23,7 @@ Model = ModelChoice | JointCalibrator
 Models = Model | Sequence[Model]
 
 MAX_CHANNELS = 8
-WINDOW_SAMPLES, START_SAMPLES = 1 << 16, 512
+WINDOW_SAMPLES, START_SAMPLES, LONGEST_START = 1 << 16, 512, 1024
 REFRESH_SECONDS = 5.0
 STATUS_SECONDS = 0.05
 
@@ -158,6 +158,8 @@ class Options:
         # a caller's own calibrator, and with several paths they take the model too long.
         if s.track and (s.tx_channels > 1 or all(isinstance(m, ModelName) for m in self.models())):
             s.automatic_length = START_SAMPLES * s.tx_channels
+            # By the end of a longer one the tracker knows as much, seconds before the model.
+            s.on_request = s.automatic_length > LONGEST_START and self.model is None
         elif s.track:  # At low rates those seconds hold too few samples to be worth a refresh.
             s.period = max(math.ceil(REFRESH_SECONDS * s.samp_rate), 1 << 23)
         s.status_interval = max(int(STATUS_SECONDS * s.samp_rate), 4096)

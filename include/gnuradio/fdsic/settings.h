@@ -25,6 +25,8 @@ struct settings {
     int64_t period = 0, length = 65536, automatic_length = 0;
     std::string tag = "calibrate";
     bool warm_up = false;
+    //! Automatic windows begin only when a refresh is asked for.
+    bool on_request = false;
     //! The share of the sample rate that tx occupies; 0 measures it.
     double bandwidth = 0;
 

@@ -43,12 +43,8 @@ void capture::reset()
     int64_t automatic_from = s.intervals.empty() ? 0 : NEVER;
     for (const auto& [start, length] : s.intervals)
         automatic_from = std::min(automatic_from, start + length);
-    const refresh_schedule schedule(s.automatic_length ? s.automatic_length : s.length,
-                                    s.period,
-                                    s.warm_up,
-                                    s.tx_channels);
     for (auto& [cutter, last_request] : d_receivers) {
-        cutter.emplace(schedule,
+        cutter.emplace(refresh_schedule(s),
                        s.period > 0 || s.warm_up ? automatic_from : NEVER,
                        cutter ? cutter->next_id() : 0,
                        s.tx_channels);

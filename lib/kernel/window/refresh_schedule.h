@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <gnuradio/fdsic/settings.h>
 #include <limits>
 
 namespace gr::fdsic::kernel {
@@ -21,18 +22,21 @@ class refresh_schedule
 {
 public:
     // A `period` of 0 ends the schedule after its first full window.
-    refresh_schedule(int64_t length, int64_t period, bool warm_up, int transmitters)
-        : d_full(length),
-          d_period(period),
-          d_shortest(SHORTEST * transmitters),
-          d_warm_up(warm_up)
+    explicit refresh_schedule(const settings& given)
+        : d_full(given.automatic_length ? given.automatic_length : given.length),
+          d_period(given.period),
+          d_shortest(SHORTEST * given.tx_channels),
+          d_warm_up(given.warm_up),
+          d_on_request(given.on_request)
     {
     }
 
     int64_t next_start() const { return d_start; }
 
-    void restart(int64_t start)
+    void restart(int64_t start, bool requested = false)
     {
+        if (d_on_request && !requested)
+            return;
         d_start = start;
         d_length = d_warm_up ? std::min(d_shortest, d_full) : d_full;
         d_gap = d_warm_up ? d_full : d_period;
@@ -73,7 +77,7 @@ private:
     static constexpr int64_t SHORTEST = 512, GROWTH = 4;
 
     int64_t d_full, d_period, d_shortest;
-    bool d_warm_up;
+    bool d_warm_up, d_on_request;
     int64_t d_start = NEVER, d_length = 0, d_gap = 0;
 };
 

@@ -76,12 +76,12 @@ void window_cutter::open(const channel_pointers& tx, planned_window plan, bool a
 }
 
 // An automatic window that straddles the change would teach nothing useful.
-void window_cutter::restart()
+void window_cutter::restart(bool requested)
 {
     d_open.remove_if([&](const window& w) {
         return w.automatic && d_position < w.plan.start + w.plan.length;
     });
-    d_schedule.restart(d_position);
+    d_schedule.restart(d_position, requested);
     d_warm_up_id = d_next_id;
 }
 
@@ -96,7 +96,7 @@ int64_t window_cutter::open_due_windows(const channel_pointers& tx, int64_t coun
     }
     if (d_refresh_at == d_position) {
         d_refresh_at = NEVER;
-        restart();
+        restart(true);
     }
     while (!d_requests.empty() && d_requests.begin()->first == d_position) {
         const int64_t length = d_requests.extract(d_requests.begin()).mapped();
@@ -202,7 +202,7 @@ void window_cutter::end_block()
         anew |= stepped || changed || onset;
     }
     if (anew)
-        restart();
+        restart(false);
 }
 
 void window_cutter::finish(const channel_pointers& tx, int64_t count)

@@ -67,7 +67,7 @@ private:
     };
 
     void open(const channel_pointers& tx, planned_window plan, bool automatic);
-    void restart();
+    void restart(bool requested);
     void end_block();
     void remember(const channel_pointers& tx);
     int64_t open_due_windows(const channel_pointers& tx, int64_t count);
