@@ -12,7 +12,9 @@ endfunction()
 # All that is done to the samples. It knows nothing of the scheduler or of GNU Radio.
 set(estimator_sources
     kernel/basis/amplifier.cc
+    kernel/basis/look_ahead.cc
     kernel/basis/repetition.cc
+    kernel/basis/sent_signal.cc
     kernel/basis/transmitter.cc
     kernel/basis/tx_level.cc
     kernel/estimator.cc

@@ -27,7 +27,8 @@ bool any(Items& items, Test test)
 } // namespace
 
 estimator::estimator(const settings& given)
-    : d_frame(frame_length(tracked_rate_hz(given))),
+    : d_rate_hz(tracked_rate_hz(given)),
+      d_frame(frame_length(d_rate_hz)),
       d_kept_tx(given.keep_tx),
       d_reports(given.rx_channels),
       d_due(given.tx_channels),
@@ -35,11 +36,10 @@ estimator::estimator(const settings& given)
 {
     for (int a = 0; a < given.tx_channels; a++) {
         d_tx.emplace_back(is_kept(given, a) ? 0 : offset_turn(given));
-        d_amplifiers.emplace_back(a, given.rx_channels);
+        d_amplifiers.emplace_back(a, given.rx_channels, d_rate_hz);
     }
     for (int j = 0; j < given.rx_channels; j++)
-        d_receivers.push_back(
-            std::make_unique<kernel::receiver>(given, tracked_rate_hz(given)));
+        d_receivers.push_back(std::make_unique<kernel::receiver>(given, d_rate_hz));
 }
 
 // Tasks on the workers only read what is shared, so threads change no result.
@@ -47,14 +47,15 @@ const std::vector<frame_report>& estimator::process(const sample* const* tx,
                                                     const sample* const* rx,
                                                     sample* const* out,
                                                     int count,
-                                                    mode m)
+                                                    mode m,
+                                                    look_ahead* ahead)
 {
     const int inputs = d_tx.size(), outputs = d_receivers.size();
     for (int a = 0; a < inputs; a++)
         if (d_tx[a].take(tx[a], count, m == mode::adaptive))
             restart(a);
     if (m != mode::fixed)
-        d_workers.run(inputs, [&](int a) { d_tx[a].send(bandwidth()); });
+        d_workers.run(inputs, [&](int a) { d_tx[a].send(bandwidth(), ahead); });
     advance(count, false);
     share_images();
 
@@ -212,7 +213,7 @@ void estimator::advance(double samples, bool lost)
 // A transmitter that has never been heard has taught nothing that its new scale spoils.
 void estimator::restart(int input)
 {
-    d_amplifiers[input] = amplifier_belief(input, d_receivers.size());
+    d_amplifiers[input] = amplifier_belief(input, d_receivers.size(), d_rate_hz);
     for (auto& r : d_receivers) {
         const per_band<float>& information = r->state.still.information()[input];
         if (any(information, [](float level) { return level > 0; }))

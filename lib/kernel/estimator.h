@@ -17,12 +17,14 @@ public:
     int frame() const { return d_frame; }
 
     // Each tx begins BEFORE samples ahead of the frame and ends AFTER samples past it.
-    // Each out has room for FRAME samples. Returns a report for each receiver.
+    // Each out has room for FRAME samples. Only one tx can be formed `ahead`. Returns a
+    // report for each receiver.
     const std::vector<frame_report>& process(const sample* const* tx,
                                              const sample* const* rx,
                                              sample* const* out,
                                              int count,
-                                             mode m);
+                                             mode m,
+                                             look_ahead* ahead = nullptr);
     // Time passed with no samples.
     void skip(double samples);
     // One tx comes `by` samples later from now on, to follow a delay that slides.
@@ -45,7 +47,8 @@ private:
     void share_images();
     double bandwidth() const;
 
-    int d_frame;
+    const double d_rate_hz;
+    const int d_frame;
     const std::vector<int> d_kept_tx;
 
     transmitters d_tx;

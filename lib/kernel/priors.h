@@ -29,6 +29,7 @@ constexpr double LARGEST_ERROR = 0.01;
 
 constexpr double COHERENCE_SECONDS = 0.05; // for which unseen motion is extrapolated
 constexpr double SHAPE_SECONDS = 0.25;     // for which a mover keeps its delay
+constexpr double CURVE_SECONDS = 0.1;      // for which an amplifier keeps its curve
 constexpr double STILL_SECONDS = 0.5;      // over which a radar's clutter is averaged
 constexpr double REMOTE_SECONDS = 0.25;    // for which a silent station may come back
 constexpr int MOST_MOVERS = 8;             // for each path

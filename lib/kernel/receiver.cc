@@ -175,7 +175,7 @@ void receiver::listen(const frame_context& c, const sample* rx, sample* out)
     if (d_verdict.stepped)
         d_dc.restart(dc()), d_quiet_dc.reset();
     else if (c.active && c.count >= SHORTEST_FRAME && !d_frame.whole().misfit)
-        d_dc.measure(out, c.count, d_frame.dc), d_leakage.measure(out, c.count);
+        d_dc.measure(d_frame.whole(), d_frame.dc), d_leakage.measure(out, c.count);
     // Samples that were no numbers have no residual, and would count as the best.
     remove_phase_noise(c,
                        d_verdict.learn && c.active && c.count >= SHORTEST_FRAME &&

@@ -2,11 +2,15 @@
 
 namespace gr::fdsic::kernel {
 
-void scale_bands(spectrum& bins, const per_band<float>& factors, complex common)
+void scale_bands(spectrum& bins,
+                 const per_band<float>& factors,
+                 complex common,
+                 bin_range r)
 {
-    each_pack(0, BINS, [x = bins.data(), f = factors.data(), c = sample(common)](int i) {
-        (pack::at(x, i) * pack::all(c) * f[i / BAND_BINS]).put(x, i);
-    });
+    each_pack(
+        r.first, r.end, [x = bins.data(), f = factors.data(), c = sample(common)](int i) {
+            (pack::at(x, i) * pack::all(c) * f[i / BAND_BINS]).put(x, i);
+        });
 }
 
 void fill_delay(spectrum& out, complex samples, complex gain)
@@ -55,41 +59,32 @@ void project_out(const spectrum& direction, const std::vector<sample*>& signals)
 }
 
 // Block by block, so that the signals stay in the cache and the totals keep their digits.
+// Each step takes two signals against two, so that it is not held up by its loads.
 Eigen::MatrixXcd gram(const std::vector<const sample*>& signals)
 {
-    constexpr int BLOCK = 256;
+    constexpr int BLOCK = 512;
     const int n = signals.size();
-    Eigen::MatrixXcd total = Eigen::MatrixXcd::Zero(n, n);
-    vectorised([&] {
-        pack own[BLOCK / pack::SIZE], turned[BLOCK / pack::SIZE];
-        for (int first = 0; first < BINS; first += BLOCK) {
-
-            for (int i = 0; i < n; i++) {
-                for (int p = 0; p < BLOCK / pack::SIZE; p++) {
-                    own[p] = pack::at(signals[i], first + p * pack::SIZE);
-                    turned[p] = own[p].times_j();
-                }
-                for (int k = i; k < n; k++) {
-                    pack::floats re[4]{}, im[4]{};
-                    for (int p = 0; p < BLOCK / pack::SIZE; p += 4) {
-#pragma GCC unroll 4
-                        for (int u = 0; u < 4; u++) {
-                            const pack x =
-                                pack::at(signals[k], first + (p + u) * pack::SIZE);
-                            re[u] += own[p + u].v * x.v, im[u] += turned[p + u].v * x.v;
-                        }
-                    }
-                    const auto sum = [](const pack::floats* parts) {
-                        const auto v = (parts[0] + parts[1]) + (parts[2] + parts[3]);
-                        return (v[0] + v[4] + (v[1] + v[5])) +
-                               (v[2] + v[6] + (v[3] + v[7]));
-                    };
-                    total(i, k) += complex(sum(re), i == k ? 0 : sum(im));
-                }
-            }
+    Eigen::MatrixXcd total = Eigen::MatrixXcd::Zero(n + 1, n + 1);
+    const auto add = [&](int first, int i, int k) {
+        const sample *a = signals[i], *b = signals[std::min(i + 1, n - 1)],
+                     *c = signals[k], *d = signals[std::min(k + 1, n - 1)];
+        split_product ca, da, cb, db;
+        for (int bin = first; bin < first + BLOCK; bin += pack::SIZE) {
+            const pack x = pack::at(a, bin), y = pack::at(b, bin), u = pack::at(c, bin),
+                       v = pack::at(d, bin);
+            ca.add(u, x), da.add(v, x), cb.add(u, y), db.add(v, y);
         }
+        total(i, k) += ca.with_conj(), total(i, k + 1) += da.with_conj();
+        total(i + 1, k) += cb.with_conj(), total(i + 1, k + 1) += db.with_conj();
+    };
+    vectorised([&] {
+        for (int first = 0; first < BINS; first += BLOCK)
+            for (int i = 0; i < n; i += 2)
+                for (int k = i; k < n; k += 2)
+                    add(first, i, k);
     });
-    return total.selfadjointView<Eigen::Upper>();
+    total.diagonal().imag().setZero();
+    return total.topLeftCorner(n, n).selfadjointView<Eigen::Upper>();
 }
 
 } // namespace gr::fdsic::kernel

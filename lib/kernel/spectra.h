@@ -49,7 +49,10 @@ inline void add_scaled(spectrum& out, const spectrum& a, complex factor, bin_ran
 }
 
 // bins *= common·factors[band]
-void scale_bands(spectrum& bins, const per_band<float>& factors, complex common = 1);
+void scale_bands(spectrum& bins,
+                 const per_band<float>& factors,
+                 complex common = 1,
+                 bin_range r = {});
 
 // The response of a delay, times `gain`.
 void fill_delay(spectrum& out, complex samples, complex gain = 1);

@@ -102,17 +102,34 @@ struct pack {
     }
     float sum() const { return total().real() + total().imag(); }
 
-private:
-    static constexpr floats SIGNS{ -1, 1, -1, 1, -1, 1, -1, 1 };
     floats swapped() const
     {
         return floats{ v[1], v[0], v[3], v[2], v[5], v[4], v[7], v[6] };
     }
+
+private:
+    static constexpr floats SIGNS{ -1, 1, -1, 1, -1, 1, -1, 1 };
     floats re() const { return floats{ v[0], v[0], v[2], v[2], v[4], v[4], v[6], v[6] }; }
     floats im() const
     {
         return floats{ v[1], v[1], v[3], v[3], v[5], v[5], v[7], v[7] } * SIGNS;
     }
+};
+
+// A sum of products a·b or a·conj(b). The signs are left to the end, so each costs two
+// multiply-adds.
+struct split_product {
+    pack alike{}, unlike{};
+
+    void add(const pack& a, const pack& b)
+    {
+        alike.v += a.v * b.v, unlike.v += a.swapped() * b.v;
+    }
+    sample plain() const { return { difference(alike), unlike.sum() }; }
+    sample with_conj() const { return { alike.sum(), difference(unlike) }; }
+
+private:
+    static float difference(const pack& p) { return p.total().real() - p.total().imag(); }
 };
 
 namespace dispatch {
@@ -244,14 +261,24 @@ auto sums(int count, Term term)
     return vectorised([=] { return loop_sums(count, term); });
 }
 
+// Four sums, so that none waits for its own last result.
+inline float loop_energy(const sample* x, int count)
+{
+    constexpr int RUN = 4 * pack::SIZE;
+    pack sum[4]{};
+    const auto add = [&](int k, pack value) { sum[k].v += value.v * value.v; };
+    const int whole = count / RUN * RUN;
+    for (int i = 0; i < whole; i += RUN)
+#pragma GCC unroll 4
+        for (int k = 0; k < 4; k++)
+            add(k, pack::at(x, i + k * pack::SIZE));
+    pack_loop(count - whole, [&](int i, int n) { add(0, pack::at(x + whole, i, n)); });
+    return ((sum[0] + sum[1]) + (sum[2] + sum[3])).sum();
+}
+
 inline float energy(const sample* x, int count)
 {
-    const auto* f = reinterpret_cast<const float*>(x);
-    // Two sums, so that neither waits for its own last result.
-    const auto [first, second] = sums(count, [=](int i) {
-        return std::array{ f[i] * f[i], f[count + i] * f[count + i] };
-    });
-    return first + second;
+    return vectorised([=] { return loop_energy(x, count); });
 }
 
 // The highest power.

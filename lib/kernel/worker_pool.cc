@@ -10,7 +10,6 @@
 
 namespace gr::fdsic::kernel {
 
-namespace {
 int usable_cores()
 {
 #ifdef __linux__
@@ -20,6 +19,7 @@ int usable_cores()
     return std::thread::hardware_concurrency();
 }
 
+namespace {
 // Waking a thread takes about as long as a task, so a short wait is spent awake.
 template <typename Condition>
 void linger_until(Condition condition)

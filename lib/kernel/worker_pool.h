@@ -11,6 +11,9 @@
 
 namespace gr::fdsic::kernel {
 
+// Those that this thread may run on.
+int usable_cores();
+
 // The caller works too, and waits only for tasks that have begun. So on a machine with no
 // core to spare it does them all itself.
 class worker_pool

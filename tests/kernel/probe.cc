@@ -108,7 +108,7 @@ void bind_basis(py::module& m)
              [](transmitter& t, const spectrum& tx) {
                  return t.take(tx.data(), tx.size() - BEFORE - AFTER, true);
              })
-        .def("send", &transmitter::send)
+        .def("send", [](transmitter& t, float bandwidth) { t.send(bandwidth); })
         .def("set_amplifier",
              [](transmitter& t, const term_weights& weights, const iq_image& image) {
                  t.set_amplifier(amplifier_curve(weights), image);
@@ -292,7 +292,7 @@ void bind_trackers(py::module& m)
                      c, tx, v.rx, v.dc, v.residual, v.count, { LOWEST_FLOOR, risen, {} });
              });
     py::class_<amplifier_belief>(m, "AmplifierBelief")
-        .def(py::init<int, int>())
+        .def(py::init<int, int, double>())
         .def("advance", &amplifier_belief::advance)
         .def("apply", &amplifier_belief::apply)
         .def("rx_image", &amplifier_belief::rx_image)
@@ -338,8 +338,8 @@ void bind_trackers(py::module& m)
         .def(py::init<>())
         .def("value", &dc_tracker::value)
         .def("is_ambiguous", &dc_tracker::is_ambiguous)
-        .def("measure", [](dc_tracker& d, const spectrum& residual, sample used) {
-            d.measure(residual.data(), residual.size(), used);
+        .def("measure", [](dc_tracker& d, spectrum residual, sample used) {
+            d.measure(sums_of(residual.data(), residual.size()), used);
         });
 }
 

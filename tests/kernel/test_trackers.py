@@ -37,7 +37,7 @@ def learnt_amplifier(weights, image=0.0, rx_images=(0.0,), turn=0.0, frames=24):
         reference.with_image(echoes(sent, taps), gain, phase) + 1e-3 * white(rng, len(x))
         for taps, gain in zip(ECHOES, rx_images, strict=False)
     ]
-    belief, receivers = probe.AmplifierBelief(0, len(rx)), [Receiver() for _ in rx]
+    belief, receivers = probe.AmplifierBelief(0, len(rx), 25e6), [Receiver() for _ in rx]
     for _ in range(frames):
         place, own = stream.step(), stream.tx.image()
         belief.advance(FRAME)

@@ -73,13 +73,14 @@ const std::array<std::array<double, ORDERS + 1>, ORDERS + 1>& orthonormal_polyno
     return table;
 }
 
+// Estrin's scheme: by Horner's, each step would wait for the last.
 cx evaluate(const amplifier_curve::polynomial& p, float t)
 {
-    cx sum = at(p.data(), ORDERS);
-#pragma GCC unroll 7
-    for (int k = ORDERS - 1; k >= 0; k--)
-        sum = sum * t + at(p.data(), k);
-    return sum;
+    static_assert(ORDERS == 7);
+    const auto pair = [&](int k) { return at(p.data(), k) + at(p.data(), k + 1) * t; };
+    const float square = t * t;
+    return (pair(0) + pair(2) * square) +
+           (pair(4) + pair(6) * square) * (square * square);
 }
 } // namespace
 

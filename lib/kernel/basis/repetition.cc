@@ -7,7 +7,7 @@ namespace gr::fdsic::kernel {
 
 namespace {
 constexpr int FIRST_SEARCH = 1 << 14, FULL_SEARCH = 1 << 17; // samples
-constexpr int SEARCH_EVERY = 1 << 24, LONGEST_BURST = 1 << 23;
+constexpr int SEARCH_EVERY = 1 << 26, LONGEST_REST = 1 << 23, LONGEST_BURST = 1 << 23;
 constexpr float EXACT = 0.98;      // correlation, above which tx is a loop
 constexpr double STEADY = 0.02;    // radians by which the bends of a sweep differ
 constexpr double UNLIKE_AT = 0.83; // independent samples apart, where correlation is 0.2
@@ -107,6 +107,8 @@ bool repetition::push(const sample* tx, int count, float bandwidth, sample* earl
     // new.
     const bool repeats =
         ((d_bursts_match && !d_has_carrier) || d_period > 0) && !is_beacon();
+    if (repeats) // until there is an earlier signal, −tx stands for it: all is then new
+        std::transform(tx, tx + count, earlier, std::negate());
     follow(tx, count, earlier);
     return repeats;
 }
@@ -135,7 +137,7 @@ void repetition::collect(const sample* tx, int count)
             const bool same = before == std::pair(d_period, d_loops),
                        asked = d_search_at == d_rested_at;
             d_rest = same && asked
-                         ? std::clamp<int64_t>(2 * d_rest, FULL_SEARCH, SEARCH_EVERY / 2)
+                         ? std::clamp<int64_t>(2 * d_rest, FULL_SEARCH, LONGEST_REST)
                          : 0;
             d_rested_at = d_position + d_rest;
             d_search_at = d_position + SEARCH_EVERY;
@@ -155,7 +157,7 @@ void repetition::search(int ahead)
     while (near < lags && std::norm(rho[near]) > 0.04f)
         near++;
     int loop = near;
-    while (loop < lags && std::abs(rho[loop]) < EXACT)
+    while (loop < lags && std::norm(rho[loop]) < EXACT * EXACT)
         loop++;
     const bool swept = sweeps(d_history), full = d_history.size() == FULL_SEARCH;
     d_loops = loop < lags || std::abs(rho[lags / 2]) > EXACT || swept;
@@ -203,20 +205,25 @@ void repetition::search(int ahead)
     }
 }
 
+// Any gap holds a run of silence that begins at a multiple of half its length.
+bool repetition::may_hold_a_gap(const sample* tx, int count, float level) const
+{
+    const auto is_silent = [=](sample s) { return std::norm(s) <= level; };
+    for (int i = 0; i + GAP / 2 <= count; i += GAP / 2)
+        if (std::all_of(tx + i, tx + i + GAP / 2, is_silent))
+            return true;
+    return d_silence > 0 || is_silent(tx[count - 1]);
+}
+
 void repetition::follow(const sample* tx, int count, sample* earlier)
 {
     const float level = SILENT * d_peak;
-    const auto [total, silent] = sums(count, [=](int i) {
-        const float power = at(tx, i).norm();
-        return std::array{ power, power <= level ? 1.0f : 0.0f };
-    });
+    const float total = energy(tx, count);
     d_peak = std::max(0.999f * d_peak, 10 * total / count);
     if (d_overlong && d_position - d_burst_at > LONGEST_BURST) // it is a stream after all
         d_bursts_match = false, d_likeness = 0;
-    if (d_bursts_match || d_in_burst || d_silence + silent >= GAP)
+    if (d_bursts_match || d_in_burst || may_hold_a_gap(tx, count, level))
         follow_bursts(tx, count, earlier);
-    else
-        d_silence = 0;
     if (!d_period)
         return;
     const bool by_frames = !d_bursts_match || d_overlong;

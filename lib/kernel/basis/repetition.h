@@ -46,6 +46,7 @@ private:
     bool is_beacon() const;
     void collect(const sample* tx, int count);
     void search(int ahead);
+    bool may_hold_a_gap(const sample* tx, int count, float level) const;
     void follow(const sample* tx, int count, sample* earlier);
     void follow_bursts(const sample* tx, int count, sample* earlier);
     void begin_burst(const sample* tx, int available);

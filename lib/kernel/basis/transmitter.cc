@@ -1,74 +1,44 @@
 #include "kernel/basis/transmitter.h"
 
-#include <utility>
+#include "kernel/basis/look_ahead.h"
 
 namespace gr::fdsic::kernel {
-
-namespace {
-constexpr int REACH = amplifier_input::REACH;
-
-void to_branches(const spectrum& whole, const spectrum& half, branch_spectra& out)
-{
-    auto& [main, edge] = out;
-    forward_fft(whole, main);
-    forward_fft(half, edge);
-    add_product(main, edge, half_sample_responses()[0], 1);
-    multiply(edge, edge, half_sample_responses()[1], EDGE_BINS);
-}
-} // namespace
-
-// Half a sample of delay cannot be continuous at half the sample rate. So the main branch
-// rolls off to zero there, and the edge branch takes over.
-const branch_spectra& half_sample_responses()
-{
-    static const branch_spectra responses = [] {
-        branch_spectra r{ spectrum(BINS), spectrum(BINS) };
-        fill_delay(r[0], 0.5);
-        const double width = BINS / 2 - EDGE_BINS.first;
-        for (int i = EDGE_BINS.first; i < EDGE_BINS.end; i++) {
-            const double inside = std::abs(i - BINS / 2) / width;
-            r[0][i] *= std::sin(M_PI / 2 * std::min(2 * inside, 1.0));
-            r[1][i] = std::pow(std::cos(M_PI / 2 * inside), 2);
-        }
-        return r;
-    }();
-    return responses;
-}
 
 bool transmitter::take(const sample* tx, int count, bool may_rescale)
 {
     const int span = BEFORE + count + AFTER;
-    d_fresh = d_count == 0 ? span : count, d_count = count;
+    d_fresh = d_count == 0 ? span : count;
+    const bool regular = count < FRAME || d_count == FRAME;
+    d_count = count;
     sample* fresh = roll(d_now.tx, d_fresh);
     std::copy_n(tx + span - d_fresh, d_fresh, fresh);
     skip(count);
     if (d_carrier.turn != 0)
         mix(BINS - d_fresh, d_carrier);
-    if ((d_rescaled = d_level.take(fresh, d_fresh, may_rescale))) {
+    const bool rescaled = d_level.take(fresh, d_fresh, may_rescale);
+    d_unamplified = regular && !rescaled ? d_fresh : BINS;
+    if (rescaled) {
         d_curve = amplifier_curve(), d_image = d_tuning;
         d_repetition.search_soon();
     }
     d_power = energy(samples() + END - count, count) / count;
-    return d_rescaled;
+    return rescaled;
 }
 
-void transmitter::send(float bandwidth)
+void transmitter::send(float bandwidth, look_ahead* ahead)
 {
     const int first = BINS - d_fresh;
     const bool continued = d_repeated;
     if (continued)
         roll(d_earlier.tx, d_fresh);
-    // Until there is an earlier signal, −tx stands for it: all of tx is then new.
-    std::transform(
-        samples() + first, samples() + BINS, &d_earlier.tx[first], std::negate());
     d_repeated =
         d_repetition.push(samples() + first, d_fresh, bandwidth, &d_earlier.tx[first]);
     if (d_repeated && !continued)
         std::transform(samples(), samples() + first, d_earlier.tx.begin(), std::negate());
     if (d_repeated)
-        amplify(d_earlier, continued && !d_rescaled ? d_fresh : BINS);
-    amplify(d_now, d_rescaled ? BINS : d_fresh);
-    to_branches(d_now.whole, d_now.half, d_sent);
+        d_earlier.amplify(setting(), continued ? d_unamplified : BINS);
+    if (!(ahead && d_count == FRAME && ahead->complete(d_now, setting())))
+        d_now.amplify(setting(), d_unamplified), d_now.transform();
 }
 
 void transmitter::skip(double samples)
@@ -98,9 +68,8 @@ void transmitter::set_amplifier(const amplifier_curve& curve, const iq_image& im
 {
     d_curve = curve, d_image = image;
     if (d_repeated)
-        amplify(d_earlier, BINS);
-    amplify(d_now, BINS);
-    to_branches(d_now.whole, d_now.half, d_sent);
+        d_earlier.amplify(setting());
+    d_now.amplify(setting()), d_now.transform();
 }
 
 // The gain is three tones within 0.002 of the sample rate, at unrelated frequencies.
@@ -123,23 +92,10 @@ void transmitter::vary(const transmitter& from, float to, double variant)
     set_amplifier(from.d_curve, from.d_image);
 }
 
-// The last REACH samples wait for the next frame, since the filters read that far ahead.
-void transmitter::amplify(chain& signals, int fresh) const
-{
-    roll(signals.whole, fresh), roll(signals.half, fresh);
-    amplifier_input input;
-    for (int first = std::max(BINS - REACH - fresh, REACH); first < BINS - REACH;
-         first += TILE) {
-        const int count = std::min(TILE, BINS - REACH - first);
-        input.load(signals.tx.data(), first, count, d_level.scale(), d_image);
-        input.send(d_curve, &signals.whole[first], &signals.half[first]);
-    }
-}
-
 bool transmitter::has_dc() const
 {
     constexpr float LINE = 16; // times a bin's mean power
-    return std::norm(d_sent[0][0]) * BINS > LINE * energy(d_sent[0].data(), BINS);
+    return std::norm(sent()[0][0]) * BINS > LINE * energy(sent()[0].data(), BINS);
 }
 
 float transmitter::energy_at(int first, int count) const
@@ -190,7 +146,7 @@ void transmitter::new_terms(const time_window& window, int lag, spectrum* out) c
     for (int term = 0; term <= TERMS; term++)
         std::fill(out[term].begin(), out[term].end(), 0);
     amplifier_input input;
-    const auto add = [&](const chain& signals, float factor) {
+    const auto add = [&](const sent_signal& signals, float factor) {
         for (int first = window.first(); first < END; first += TILE) {
             const int count = std::min(TILE, END - first);
             input.load(signals.tx.data(), first - lag, count, d_level.scale(), d_image);
@@ -214,12 +170,12 @@ void transmitter::new_terms(const time_window& window, int lag, spectrum* out) c
 void transmitter::new_part(branch_spectra& out) const
 {
     if (!d_repeated) {
-        out = d_sent;
+        out = sent();
         return;
     }
     to_branches(d_earlier.whole, d_earlier.half, out);
     for (int b = 0; b < BRANCHES_PER_TX; b++)
-        each_pack(0, BINS, [x = out[b].data(), now = d_sent[b].data()](int i) {
+        each_pack(0, BINS, [x = out[b].data(), now = sent()[b].data()](int i) {
             ((pack::at(now, i) - pack::at(x, i)) * 0.5f).put(x, i);
         });
 }

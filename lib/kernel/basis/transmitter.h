@@ -1,30 +1,14 @@
 // All that is formed from one tx stream once a frame, and shared by the receivers.
-//
-// What is sent has two branches. The main one is the whole signal. Near half the sample
-// rate a receiver also lets distortion alias, through a response of its own, so the edge
-// branch holds the second sampling phase there.
 #pragma once
 
-#include "kernel/basis/amplifier.h"
 #include "kernel/basis/repetition.h"
+#include "kernel/basis/sent_signal.h"
 #include "kernel/basis/tx_level.h"
-#include "kernel/spectra.h"
 #include <memory>
 
 namespace gr::fdsic::kernel {
 
-// Branch 2a is the main one of transmitter a, and 2a + 1 its edge.
-constexpr int BRANCHES_PER_TX = 2;
-constexpr bin_range EDGE_BINS{ BINS / 2 - 384, BINS / 2 + 384 };
-constexpr bool is_edge(int branch) { return branch % BRANCHES_PER_TX; }
-constexpr bin_range bins_of(int branch)
-{
-    return is_edge(branch) ? EDGE_BINS : bin_range{};
-}
-using branch_spectra = std::array<spectrum, BRANCHES_PER_TX>;
-
-// The responses that take the second phase into each branch.
-const branch_spectra& half_sample_responses();
+class look_ahead;
 
 // Weights for the rx samples at indices from END − count to END.
 struct time_window {
@@ -48,7 +32,7 @@ public:
     // Returns true if the scale has been chosen anew.
     bool take(const sample* tx, int count, bool may_rescale);
     // Forms the frame's spectra. `bandwidth` is tx's independent samples for each sample.
-    void send(float bandwidth);
+    void send(float bandwidth, look_ahead* ahead = nullptr);
     void skip(double samples);
     void set_amplifier(const amplifier_curve& curve, const iq_image& image);
 
@@ -61,8 +45,7 @@ public:
 
     // The buffer of tx as given, with zeros for NaN.
     const sample* samples() const { return d_now.tx.data(); }
-    // An edge branch holds values only in EDGE_BINS.
-    const branch_spectra& sent() const { return d_sent; }
+    const branch_spectra& sent() const { return d_now.branches; }
     const iq_image& image() const { return d_image; }
     // As it would turn if tx were not moved in frequency.
     iq_image mixer_image() const
@@ -102,12 +85,8 @@ public:
     float new_share(int first, int count) const;
 
 private:
-    struct chain {
-        spectrum tx = spectrum(BINS), whole = spectrum(BINS), half = spectrum(BINS);
-    };
-
+    amplifier_setting setting() const { return { d_level.scale(), d_image, d_curve }; }
     sample difference_gain(int first, int count) const;
-    void amplify(chain& signals, int fresh) const;
     void mix(int first, const iq_image& carrier);
 
     tx_level d_level;
@@ -116,11 +95,11 @@ private:
     iq_image d_image;
     iq_image d_tuning;  // the part of its turn that moving tx in frequency gives
     iq_image d_carrier; // the part of that move which is made here
-    chain d_now, d_earlier;
-    branch_spectra d_sent{ spectrum(BINS), spectrum(BINS) };
+    sent_signal d_now, d_earlier;
     int d_count = 0, d_fresh = 0; // the frame's samples, and those new to the buffer
+    int d_unamplified = 0;
     float d_power = 0;
-    bool d_repeated = false, d_rescaled = false;
+    bool d_repeated = false;
 };
 
 using transmitters = std::vector<transmitter>;

@@ -147,7 +147,8 @@ verdict supervisor::judge(const frame_context& c,
     v.jumped = step != 1.0, v.stepped = std::norm(step - 1.0) > LARGE_STEP;
     d_unlearnt++;
     if (v.stepped || missing || (c.count < SHORTEST_FRAME && d_frame == FRAME) ||
-        !(c.amplifier_due || is_worth_learning(state, learning, power)))
+        !((c.amplifier_due && learning.may_spend()) ||
+          is_worth_learning(state, learning, power)))
         return v;
     d_unlearnt = 0;
     v.learn = true;

@@ -18,7 +18,8 @@ constexpr double ENOUGH_FOR_A_GAIN = 12;
 struct tile_fit {
     // Energies: as received, without DC, of the prediction and of what is left.
     double rx = 0, rx_ac = 0, prediction = 0, residual = 0;
-    complex cross; // Σ residual·conj(prediction)
+    complex cross;        // Σ residual·conj(prediction)
+    complex sum, squares; // Σ residual and Σ residual², for DC
     int count = 0;
     bool misfit = false; // rx does not hold the prediction at any gain
 
@@ -26,7 +27,7 @@ struct tile_fit {
     {
         rx += other.rx, rx_ac += other.rx_ac, prediction += other.prediction;
         residual += other.residual, cross += other.cross, count += other.count;
-        misfit |= other.misfit;
+        sum += other.sum, squares += other.squares, misfit |= other.misfit;
     }
 
     // By how much of itself the prediction falls short.
@@ -77,18 +78,27 @@ private:
     {
         const sample *r = rx + first, *y = prediction + first;
         sample* e = residual + first;
-        pack all{}, ac{}, predicted{}, left{}, re{}, im{};
+        pack all{}, ac{}, predicted{}, sum{};
+        split_product left, cross;
         pack_loop(length, [&, offset = pack::all(dc)](int i, int count) {
             const pack given = pack::at(r, i, count), expected = pack::at(y, i, count);
             const pack heard = (given - offset).first(count), error = heard - expected;
             error.put(e, i, count);
             all.v += given.v * given.v, ac.v += heard.v * heard.v;
-            predicted.v += expected.v * expected.v, left.v += error.v * error.v;
-            re.v += error.v * expected.v, im.v += error.v * expected.times_j().v;
+            predicted.v += expected.v * expected.v, sum = sum + error;
+            left.add(error, error), cross.add(error, expected);
         });
-        return { all.sum(), ac.sum(), predicted.sum(), left.sum(), { re.sum(), im.sum() },
-                 length };
+        return { all.sum(),         ac.sum(),    predicted.sum(), left.with_conj().real(),
+                 cross.with_conj(), sum.total(), left.plain(),    length };
     }
 };
+
+// The fit of no prediction, to at most FRAME samples.
+inline tile_fit sums_of(sample* residual, int count)
+{
+    static spectrum nothing(FRAME);
+    predicted_frame frame{ residual, 0, nothing.data(), residual, count };
+    return frame.compare(), frame.whole();
+}
 
 } // namespace gr::fdsic::kernel

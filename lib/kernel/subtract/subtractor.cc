@@ -31,6 +31,8 @@ void subtractor::reset()
 {
     const std::lock_guard lock(d_estimator_mutex);
     d_estimator = std::make_unique<estimator>(d_settings);
+    if (d_settings.tx_channels * d_settings.rx_channels == 1 && usable_cores() > 1)
+        d_ahead = std::make_unique<look_ahead>();
     d_tx.assign(d_settings.tx_channels, {});
     d_stream = {}, inbox = {};
     d_stamped = false;
@@ -49,6 +51,7 @@ int subtractor::run(const input_ports& in, sample* const* out, int space)
     const int inputs = d_settings.tx_channels;
     for (int a = 0; a < inputs; a++)
         d_tx[a].open(in[a]);
+    const auto access = d_ahead ? d_ahead->open(in[0], d_stream.position) : nullptr;
     const auto [rx_count, rx_ended] = in_step(in, inputs);
     const std::vector<tx_tag> tags = our_tags(in, inputs);
     while (const auto missed = inbox.take_missed(d_stream.position))
@@ -115,7 +118,10 @@ void subtractor::process(const input_ports& in,
     }
     d_stream.frozen = frozen && (!d_settings.track || d_taught >= FIRST_LESSON);
     d_stream.bypassed = bypassed;
-    const auto& frames = d_estimator->process(tx, rx, out, count, current_mode());
+    if (d_ahead)
+        d_ahead->begin_frame(d_stream.position);
+    const auto& frames =
+        d_estimator->process(tx, rx, out, count, current_mode(), d_ahead.get());
     d_stream.position += count;
     d_taught += frames[0].transmitting ? count : 0;
 

@@ -2,6 +2,7 @@
 // over when they are due, and reports.
 #pragma once
 
+#include "kernel/basis/look_ahead.h"
 #include "kernel/subtract/filter_inbox.h"
 #include "kernel/subtract/status_report.h"
 #include "kernel/subtract/tx_input.h"
@@ -56,6 +57,8 @@ private:
     const window_ids d_ids;
     std::unique_ptr<estimator> d_estimator;
     mutable std::mutex d_estimator_mutex;
+    std::unique_ptr<look_ahead>
+        d_ahead; // several channels keep the cores busy without it
 
     bool d_stamped = false; // rx has had a time stamp
     std::vector<tx_input> d_tx;

@@ -7,15 +7,16 @@ namespace gr::fdsic::kernel {
 moments sum_moments(const sample* x, const sample* y, int count)
 {
     return vectorised([=] {
-        pack xx{}, yy{}, x_sum{}, y_sum{}, re{}, im{};
+        pack xx{}, yy{}, x_sum{}, y_sum{};
+        split_product yx;
         pack_loop(count, [&](int i, int n) {
             const pack a = pack::at(x, i, n), b = pack::at(y, i, n);
             x_sum = x_sum + a, y_sum = y_sum + b;
             xx.v += a.v * a.v, yy.v += b.v * b.v;
-            re.v += b.v * a.v, im.v += b.v * a.times_j().v;
+            yx.add(b, a);
         });
         return moments{ double(count), xx.sum(),      yy.sum(),
-                        x_sum.total(), y_sum.total(), { re.sum(), im.sum() } };
+                        x_sum.total(), y_sum.total(), yx.with_conj() };
     });
 }
 

@@ -29,7 +29,8 @@ constexpr group OPTIONAL[] = { { DIFFERENCE, ORDERS },
                                { MEMORY_TERM, MEMORY_TERMS },
                                { IMAGE_RATE, 1 } };
 
-constexpr int LONGEST_WAIT = 256, LONGEST_MOVING_WAIT = 8; // frames
+// Frames between lessons, once those are not needed: at a low rate, and if tx moves on.
+constexpr int LEAST_WAIT = 256, MOVING_WAIT = 8;
 constexpr int EAGER_LESSONS = 24; // after each so many, the wait grows by a frame
 constexpr float NEAR_THE_PEAK = 0.9;
 constexpr double ROUNDING = 2e-6;         // of sums in single precision
@@ -68,8 +69,10 @@ MatrixXcd covariance_of_orders()
 }
 } // namespace
 
-amplifier_belief::amplifier_belief(int input, int receivers)
+amplifier_belief::amplifier_belief(int input, int receivers, double rate_hz)
     : d_input(input),
+      d_longest_wait(
+          std::clamp<double>(CURVE_SECONDS * rate_hz / FRAME, LEAST_WAIT, 1e4)),
       d_mean(VectorXcd::Unit(RX_IMAGE + receivers, LINEAR_PART)),
       d_applied(d_mean),
       d_centre(VectorXcd::Zero(d_mean.size())),
@@ -97,7 +100,7 @@ complex amplifier_belief::rx_image(int receiver) const
 bool amplifier_belief::is_due(const transmitter& tx, double floor, bool risen, bool stays)
 {
     // What fits where tx has been may not fit where it goes.
-    const int longest = stays ? LONGEST_WAIT : LONGEST_MOVING_WAIT;
+    const int longest = stays ? d_longest_wait : MOVING_WAIT;
     const int wait = d_error > TOLERATED * floor || d_lessons < 4
                          ? std::min<int>(d_lessons / EAGER_LESSONS, longest)
                          : longest;

@@ -10,7 +10,7 @@ namespace gr::fdsic::kernel {
 class amplifier_belief
 {
 public:
-    amplifier_belief(int input, int receivers);
+    amplifier_belief(int input, int receivers, double rate_hz);
 
     void advance(double samples) { d_elapsed += samples, d_unshifted += samples; }
     // Forming every term is dear, so few frames are learnt from: those with the highest
@@ -76,7 +76,7 @@ private:
     // Returns the covariance.
     Eigen::MatrixXcd solve(double least_share);
 
-    int d_input;
+    int d_input, d_longest_wait; // the latter in frames
     Eigen::VectorXcd d_mean, d_applied;
     Eigen::VectorXcd d_centre;    // of the prior
     Eigen::MatrixXcd d_precision; // likewise

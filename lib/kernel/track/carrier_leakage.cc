@@ -38,7 +38,7 @@ void carrier_leakage::measure(const sample* residual, int count)
           unit = 1 / std::norm(d_phasor[0])](int i) {
              put(out, i, at(residual, i) * at(phasor, i).conj() * unit);
          });
-    d_mean.measure(d_turned_back.data(), count, d_used);
+    d_mean.measure(sums_of(d_turned_back.data(), count), d_used);
 }
 
 } // namespace gr::fdsic::kernel

@@ -1,8 +1,5 @@
 #include "kernel/track/dc_tracker.h"
 
-#include "kernel/priors.h"
-#include "kernel/vectorised.h"
-
 namespace gr::fdsic::kernel {
 
 namespace {
@@ -21,19 +18,11 @@ void dc_tracker::restart(sample expected)
     d_value = d_expected = expected;
 }
 
-void dc_tracker::measure(const sample* residual, int count, sample used)
+void dc_tracker::measure(const tile_fit& frame, sample used)
 {
-    const auto [total, squares, energy] = vectorised([=] {
-        pack sum{}, square{}, power{};
-        pack_loop(count, [&](int i, int n) {
-            const pack e = pack::at(residual, i, n);
-            sum = sum + e, square = square + e * e, power.v += e.v * e.v;
-        });
-        return std::tuple(complex(sum.total()), complex(square.total()), power.sum());
-    });
-    const complex offset = total / double(count), mean = complex(used) + offset;
-    const double spread =
-        std::max<double>(energy / count - std::norm(offset), 1e-6 * energy / count);
+    const double count = frame.count, power = frame.residual / count;
+    const complex offset = frame.sum / count, mean = complex(used) + offset;
+    const double spread = std::max(power - std::norm(offset), 1e-6 * power);
     if (!(spread > 0))
         return;
 
@@ -43,7 +32,7 @@ void dc_tracker::measure(const sample* residual, int count, sample used)
     const double weight = count / spread;
     d_weight = d_weight * (1 - 1.0 / MEMORY_FRAMES) + weight;
     const double share = weight / d_weight;
-    const complex square = squares / double(count) - offset * offset;
+    const complex square = frame.squares / count - offset * offset;
     d_lagged += (((mean - d_mean) * std::conj(d_last - d_mean)).real() * (d_frames > 1) -
                  d_lagged) *
                 share;

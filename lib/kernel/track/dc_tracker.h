@@ -1,15 +1,15 @@
 // The receiver's DC, told apart from a remote signal at the centre of the band.
 #pragma once
 
-#include "kernel/frame.h"
+#include "kernel/guard/tile_fit.h"
 
 namespace gr::fdsic::kernel {
 
 class dc_tracker
 {
 public:
-    // `residual` has had `used` subtracted.
-    void measure(const sample* residual, int count, sample used);
+    // The frame's residual has had `used` subtracted.
+    void measure(const tile_fit& frame, sample used);
     // The value stays until the frames from now on show another beyond chance.
     void restart(sample expected);
 

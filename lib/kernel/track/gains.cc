@@ -91,11 +91,13 @@ Matrix3cd gains::transition(int k, double t) const
 void gains::transform(int k, const Matrix3cd& by)
 {
     d_mean.segment<3>(3 * k) = by * d_mean.segment<3>(3 * k);
+    auto columns = d_covariance.middleCols<3>(3 * k);
     for (int i = 0; i < 3 * size(); i++)
-        d_covariance.block<3, 1>(3 * k, i) = by * d_covariance.block<3, 1>(3 * k, i);
+        columns.row(i) = columns.row(i) * by.adjoint();
+    const Matrix3cd own = by * columns.middleRows<3>(3 * k);
     for (int i = 0; i < 3 * size(); i++)
-        d_covariance.block<1, 3>(i, 3 * k) =
-            d_covariance.block<1, 3>(i, 3 * k) * by.adjoint();
+        d_covariance.block<3, 1>(3 * k, i) = columns.row(i).adjoint();
+    d_covariance.block<3, 3>(3 * k, 3 * k) = own;
 }
 
 // The prior enters as a measurement, which leaves alone what the data have shown: gains
@@ -158,27 +160,34 @@ gains::update(const MatrixXcd& information, const VectorXcd& gradient, double ti
     const int n = size();
     d_interval += (std::max<double>(d_unseen, SHORTEST_FRAME) - d_interval) / 4,
         d_unseen = 0;
-    MatrixXcd seen = MatrixXcd::Zero(n, 3 * n);
+    // Each measurement sees only its own gain, so the products go block by block.
+    Eigen::MatrixX3cd seen(n, 3);
+    MatrixXcd cross(3 * n, n), before(n, n);
+    for (int k = 0; k < n; k++) {
+        seen.row(k) = transition(k, time).row(0);
+        cross.col(k) =
+            d_covariance.middleCols<3>(3 * k).lazyProduct(seen.row(k).adjoint());
+    }
     for (int k = 0; k < n; k++)
-        seen.block<1, 3>(k, 3 * k) = transition(k, time).row(0);
+        before.row(k) = seen.row(k).lazyProduct(cross.middleRows<3>(3 * k));
     MatrixXcd loaded = information;
     loaded.diagonal() *= 1 + 1e-5; // it was summed in single precision
 
-    const MatrixXcd cross = d_covariance * seen.adjoint(), before = seen * cross;
     const auto factors = (MatrixXcd::Identity(n, n) + loaded * before).partialPivLu();
-    const VectorXcd step = cross * factors.solve(gradient);
-    const MatrixXcd learnt = cross * factors.solve(loaded) * cross.adjoint();
-
+    const VectorXcd weighted = factors.solve(gradient), step = cross * weighted;
     if (!step.allFinite())
         return VectorXcd::Zero(n);
     d_mean += step;
     // Rounding leaves a part that is not Hermitian, which the updates would blow up.
-    const MatrixXcd left = d_covariance - learnt;
-    d_covariance = (left + left.adjoint()) / 2;
+    const MatrixXcd precision = factors.solve(loaded);
+    const MatrixXcd gain = cross * ((precision + precision.adjoint()) / 2);
+    d_covariance.triangularView<Eigen::Lower>() -= gain * cross.adjoint();
+    d_covariance.triangularView<Eigen::StrictlyUpper>() = d_covariance.adjoint();
+    d_covariance.diagonal().imag().setZero();
 
-    const VectorXcd moved = seen * step;
+    const VectorXcd moved = before * weighted;
     for (int k = 0; k < n; k++) {
-        const auto row = seen.block<1, 3>(k, 3 * k);
+        const auto row = seen.row(k);
         const auto after = row * d_covariance.block<3, 3>(3 * k, 3 * k) * row.adjoint();
         if (d_each[k].type != kind::echo)
             d_each[k].expected = d_mean[3 * k];

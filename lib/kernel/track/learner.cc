@@ -38,13 +38,15 @@ learner::learner(int inputs, double rate_hz)
       d_frame_samples(frame_length(rate_hz)),
       d_frame(inputs),
       d_epoch(inputs),
-      d_credit(SOLVE_RESERVE)
+      d_credit(SOLVE_RESERVE * inputs)
 {
 }
 
 void learner::advance(double samples)
 {
-    d_credit = std::min(d_credit + SOLVE_SHARE * samples / d_rate_hz, SOLVE_RESERVE);
+    const int paths = d_epoch.sent.size();
+    d_credit = std::min(d_credit + paths * SOLVE_SHARE * samples / d_rate_hz,
+                        paths * SOLVE_RESERVE);
     d_since_review += samples;
     d_has_epoch = d_forgot = d_revised = d_progressed = false;
 }

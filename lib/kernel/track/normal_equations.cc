@@ -62,8 +62,9 @@ void normal_equations::measure_levels()
 void normal_equations::absorb(normal_equations& other)
 {
     const auto take = [](spectrum& ours, spectrum& theirs, bin_range bins) {
-        add_scaled(ours, theirs, 1, bins);
-        std::fill(theirs.begin() + bins.first, theirs.begin() + bins.end, 0);
+        each_pack(bins.first, bins.end, [x = ours.data(), y = theirs.data()](int i) {
+            (pack::at(x, i) + pack::at(y, i)).put(x, i), pack{}.put(y, i);
+        });
     };
     for (int b = 0; b < branches(); b++) {
         take(d_target[b], other.d_target[b], bins_of(b));
@@ -122,7 +123,7 @@ void normal_equations::forget(const band_levels& kept, const responses& now)
             for (int band = 0; band < BANDS; band++)
                 both[band] = std::sqrt(kept[a / BRANCHES_PER_TX][band] *
                                        kept[b / BRANCHES_PER_TX][band]);
-            scale_bands(d_information[index(a, b)], both);
+            scale_bands(d_information[index(a, b)], both, 1, shared_bins(a, b));
         }
     }
     for (int a = 0; a < branches(); a++)

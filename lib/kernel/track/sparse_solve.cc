@@ -17,18 +17,23 @@ struct column {
     complex operator[](int i) const { return { re[i], im[i] }; }
     void set(int i, complex z) { re[i] = z.real(), im[i] = z.imag(); }
 
-    // this −= factor·other
-    void subtract(const column& other, value factor)
+    // this −= Σ factor(others[k])·others[k]. Several at once spare loads and stores.
+    template <int COUNT, typename Factor>
+    void subtract(const column* others, Factor factor)
     {
-        each(re.size(),
-             [=, x = re.data(), y = im.data(), u = other.re.data(), v = other.im.data()](
-                 int i) {
-                 const value product = value{ u[i], v[i] } * factor;
-                 x[i] -= product.re, y[i] -= product.im;
-             });
+        std::array<std::tuple<const double*, const double*, value>, COUNT> terms;
+        for (int k = 0; k < COUNT; k++)
+            terms[k] = { others[k].re.data(), others[k].im.data(), factor(others[k]) };
+        each(re.size(), [=, x = re.data(), y = im.data()](int i) {
+            value left{ x[i], y[i] };
+#pragma GCC unroll 4
+            for (const auto& [u, v, f] : terms)
+                left = left - value{ u[i], v[i] } * f;
+            x[i] = left.re, y[i] = left.im;
+        });
     }
 
-    std::vector<double> re, im;
+    aligned_vector<double> re, im;
 };
 
 // Faint bands count too, so this needs double precision.
@@ -106,9 +111,9 @@ sparse_solution solve_sparse(const normal_equations& equations,
         int best = -1;
         double most = 0;
         for (int i = 0; i < size; i++)
-            if (const double gain = std::norm(gradient[i]) / own[i] - threshold[i];
-                gain > most)
-                best = i, most = gain;
+            if (const double power = std::norm(gradient[i]);
+                power > (most + threshold[i]) * own[i])
+                best = i, most = power / own[i] - threshold[i];
         if (best < 0 || most + threshold[best] < least_share * solution.explained)
             break;
         const tap_place pivot = candidates[best];
@@ -118,17 +123,20 @@ sparse_solution solve_sparse(const normal_equations& equations,
         column next(size);
         for (int i = 0; i < size; i++)
             next.set(i, information(candidates[i], pivot));
-        for (const column& earlier : factor)
-            next.subtract(earlier, std::conj(earlier[best]));
+        const auto share = [=](const auto& earlier) { return std::conj(earlier[best]); };
+        for (size_t k = 0; k < factor.size() % 4; k++)
+            next.subtract<1>(&factor[k], share);
+        for (size_t k = factor.size() % 4; k < factor.size(); k += 4)
+            next.subtract<4>(&factor[k], share);
         for (int i = 0; i < size; i++) {
-            next.set(i, i == best ? root : next[i] / root);
+            next.set(i, i == best ? root : next[i] * (1 / root));
             own[i] = std::max(own[i] - std::norm(next[i]), 1e-12 * whole[i]);
             if (candidates[i].branch / BRANCHES_PER_TX ==
                     pivot.branch / BRANCHES_PER_TX &&
                 std::abs(candidates[i].lag - pivot.lag) <= NEIGHBOURS)
                 threshold[i] = std::min(threshold[i], PLAUSIBLE);
         }
-        gradient.subtract(next, weight);
+        gradient.subtract<1>(&next, [=](auto&) { return weight; });
         own[best] = INFINITY;
         factor.push_back(std::move(next)), chosen.push_back(best);
         weights.push_back(weight * (1 - 1 / nats)); // less the share that noise explains
