@@ -13,12 +13,21 @@ void scale_bands(spectrum& bins,
         });
 }
 
-void fill_delay(spectrum& out, complex samples, complex gain)
+void fill_delay(spectrum& out, complex samples, complex gain, double reach)
 {
-    const complex turn = -2 * M_PI / BINS * samples;
-    fill_phasor(out.data(), BINS / 2, gain, turn);
-    fill_phasor(
-        &out[BINS / 2], BINS / 2, gain * std::exp(complex(0, M_PI) * samples), turn);
+    constexpr double STEP = 2 * M_PI / BINS;
+    const int edge = std::min<int>(std::lround(reach / STEP), BINS / 2);
+    const auto fill = [&](int first, int end, complex slope) {
+        const complex logarithm(samples.imag() * std::clamp(first, -edge, edge),
+                                -samples.real() * first);
+        if (first < end)
+            fill_phasor(&out[bin_of(first)],
+                        end - first,
+                        gain * std::exp(STEP * logarithm),
+                        -STEP * slope);
+    };
+    fill(-BINS / 2, -edge, samples.real()), fill(-edge, 0, samples);
+    fill(0, edge, samples), fill(edge, BINS / 2, samples.real());
 }
 
 void differentiate(spectrum& bins)

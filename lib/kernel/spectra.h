@@ -54,8 +54,9 @@ void scale_bands(spectrum& bins,
                  complex common = 1,
                  bin_range r = {});
 
-// The response of a delay, times `gain`.
-void fill_delay(spectrum& out, complex samples, complex gain = 1);
+// The response of a delay, times `gain`. Its imaginary part tilts the band, out to
+// `reach` radians a sample on each side.
+void fill_delay(spectrum& out, complex samples, complex gain = 1, double reach = M_PI);
 
 // From a response, how it changes for each sample of delay.
 void differentiate(spectrum& bins);

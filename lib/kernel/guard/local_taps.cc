@@ -1,7 +1,7 @@
 #include "kernel/guard/local_taps.h"
 
 #include "kernel/priors.h"
-#include <Eigen/Cholesky>
+#include "kernel/track/local_gains.h"
 
 namespace gr::fdsic::kernel {
 
@@ -11,35 +11,12 @@ constexpr int LOCAL_TAPS = 5, WIDEST_SPACING = 64;
 constexpr double SPACING = 0.6;
 constexpr double STRETCH = 16; // independent samples, for each tx
 constexpr int SHORTEST_STRETCH = 128;
-constexpr double LOADING = 1e-4; // under a slow sweep the taps are nearly alike
-constexpr double AVERAGED = 64;  // stretches
-constexpr double BEYOND = 2;     // times the power of any remote signal
+constexpr double AVERAGED = 64; // stretches
+constexpr double BEYOND = 2;    // times the power of any remote signal
 constexpr double MISFIT =
     0.05; // of what they explain: so much is left with no remote signal
 constexpr double STEEPEST = 16;  // times the recent power, that one frame counts for
 constexpr int MOST_UNFITTED = 8; // frames
-
-struct stretch {
-    int first, count;
-    Eigen::VectorXcd taps;
-    double explained; // power
-};
-
-stretch
-fit(const std::vector<const sample*>& sent, const sample* residual, int first, int count)
-{
-    const int n = sent.size();
-    Eigen::MatrixXcd information(n, n);
-    Eigen::VectorXcd gradient(n);
-    for (int k = 0; k < n; k++) {
-        gradient[k] = correlation(residual + first, sent[k] + first, count);
-        for (int i = 0; i <= k; i++)
-            information(k, i) = correlation(sent[i] + first, sent[k] + first, count);
-    }
-    information.diagonal() = information.diagonal().array() * (1 + LOADING) + 1e-30;
-    const Eigen::VectorXcd taps = information.llt().solve(gradient);
-    return { first, count, taps, gradient.dot(taps).real() / count };
-}
 } // namespace
 
 // Neither the first frames, which the state does not fit yet, nor a click may set it for
@@ -96,12 +73,12 @@ bool local_taps::mend(const channel& state,
     }
     const sample* errors = &d_past[FRAME - span];
     const int parts = std::max<int>(std::lround(span / length), 1);
-    std::vector<stretch> stretches;
+    std::vector<stretch_fit> stretches;
     const double all = energy(errors, span) / span;
     double left = all;
     for (int p = 0; p < parts; p++) {
         const int first = p * span / parts;
-        stretches.push_back(fit(sent, errors, first, (p + 1) * span / parts - first));
+        stretches.emplace_back(sent, errors, first, (p + 1) * span / parts - first);
         left -= stretches.back().explained / parts;
     }
     if (!std::isnormal(left) || left < 0)
@@ -110,17 +87,17 @@ bool local_taps::mend(const channel& state,
                      double(parts) * count / span);
 
     bool mended = false;
-    for (stretch& s : stretches) {
+    for (stretch_fit& s : stretches) {
         if (!(s.explained > BEYOND * std::max(d_highest, left)))
             continue;
         for (const int a : d_kept)
-            s.taps.segment(a * taps, taps).setZero();
+            s.gains.segment(a * taps, taps).setZero();
         const int first = std::max(s.first, span - count);
         for (size_t k = 0; k < sent.size(); k++)
             each(s.first + s.count - first,
                  [e = residual + first - (span - count),
                   x = sent[k] + first,
-                  tap = cx(s.taps[k])](int i) { put(e, i, at(e, i) - at(x, i) * tap); });
+                  tap = cx(s.gains[k])](int i) { put(e, i, at(e, i) - at(x, i) * tap); });
         mended = true;
     }
     return mended;

@@ -12,8 +12,8 @@ constexpr double DRIFT_SECONDS = 0.01;        // within which the still taps cat
 constexpr double FURTHEST_SLIDE = SLACK - 2 * amplifier_input::REACH;
 constexpr double FASTEST_DOPPLER_HZ = 10; // that a lone echo can lend the whole path
 constexpr double DRIFT_SPEED = 8; // of a radar's own gain and delay, against its clutter
-constexpr double FURTHEST_LEVEL = 3, STEEPEST_TILT = 1; // nepers, and those a radian
-constexpr double PHASE_GAIN = 0.7, TURN_GAIN = 0.05;    // of steering, in a frame
+constexpr double FURTHEST_LEVEL = 3;                 // nepers
+constexpr double PHASE_GAIN = 0.7, TURN_GAIN = 0.05; // of steering, in a frame
 constexpr double STEERED_FRAMES = 1024,
                  WANDER = 0.2; // radians, that phase noise may add in those
 } // namespace
@@ -43,6 +43,13 @@ channel::course channel::common(int input, kind type, double time) const
              : course{ held, 0 };
 }
 
+// An echo that a narrow tx cannot resolve tilts its band steeply. That tilt must not go
+// on to half the sample rate, but only as far as tx's distortion.
+double channel::tilt_reach(int input) const
+{
+    return std::min(3 * still.bands(input).reach(), M_PI);
+}
+
 motion_views channel::moving() const
 {
     motion_views views(inputs());
@@ -56,7 +63,8 @@ motion_views channel::moving() const
 
 bool channel::has_movers() const
 {
-    return std::any_of(motions.begin(), motions.end(), [](auto& m) { return m.shape.has_value(); });
+    return std::any_of(
+        motions.begin(), motions.end(), [](auto& m) { return m.shape.has_value(); });
 }
 
 bool channel::has_staying_tx() const
@@ -73,7 +81,7 @@ bool channel::is_sound() const
         const complex delay = common(a, kind::delay, 0).value;
         if (!(std::abs(common(a, kind::level, 0).value.real()) < FURTHEST_LEVEL &&
               std::abs(delay.real()) < FURTHEST_SLIDE &&
-              std::abs(delay.imag()) < STEEPEST_TILT))
+              std::abs(delay.imag()) * tilt_reach(a) < FURTHEST_LEVEL))
             return false;
     }
     return true;

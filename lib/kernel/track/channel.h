@@ -109,6 +109,7 @@ private:
     std::optional<int> find(int input, gains::kind type) const;
     int add(int input, gains::kind type, double samples);
     void remove(int k);
+    double tilt_reach(int input) const;
     course common(int input, gains::kind type, double time) const;
     bool add_path(
         const branch_spectra&, int input, int count, double least, bool sloped) const;

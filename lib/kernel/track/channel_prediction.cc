@@ -61,7 +61,7 @@ bool channel::add_path(
                common_moves = delay.velocity != 0.0 || level.velocity != 0.0;
     const complex gain = std::exp(level.value);
     if (delayed)
-        fill_delay(w.factor, delay.value, gain);
+        fill_delay(w.factor, delay.value, gain, tilt_reach(input));
 
     const sample *s = sent[0].data(), *edge = sent[1].data(), *factors = w.factor.data();
 
@@ -221,7 +221,7 @@ void channel::carry(int input,
 {
     scale_bands(bins, whitening, std::exp(common(input, kind::level, time).value));
     if (const complex delay = common(input, kind::delay, time).value; delay != 0.0) {
-        fill_delay(own_scratch().factor, delay);
+        fill_delay(own_scratch().factor, delay, 1, tilt_reach(input));
         multiply(bins, bins, own_scratch().factor);
     }
 }

@@ -1,5 +1,5 @@
 #include "kernel/track/evidence.h"
-#include "kernel/track/local_gains.h"
+
 #include <numeric>
 
 namespace gr::fdsic::kernel {
@@ -16,9 +16,32 @@ constexpr double LEAKAGE = 0.15;
 constexpr float TX_LEAKAGE = 0.01;
 constexpr double TAPER = 0.5;    // frames, if one held one independent sample
 constexpr double QUIETEST = 0.1; // of the noise under tx
+// Independent samples of tx that a level is averaged over. The state's own error comes
+// and goes with tx's symbols, and weights that followed it would hide it for good.
+constexpr double LEVEL_SPAN = 6;
+
+using part_levels = std::array<double, MOST_PARTS>;
+
+// No part counts as quieter than the mean of those within `reach`. Zeros stay.
+part_levels without_dips(const part_levels& own, int reach)
+{
+    part_levels levels = own;
+    for (int p = 0; p < MOST_PARTS && reach > 0; p++) {
+        const auto first = own.begin() + std::max(p - reach, 0),
+                   end = own.begin() + std::min(p + reach + 1, MOST_PARTS);
+        if (own[p] > 0)
+            levels[p] = std::max(own[p],
+                                 std::accumulate(first, end, 0.0) /
+                                     (end - first - std::count(first, end, 0.0)));
+    }
+    return levels;
+}
 } // namespace
 
-evidence::evidence(int inputs) : sent(inputs, { spectrum(BINS), spectrum(BINS) }) {}
+evidence::evidence(int inputs)
+    : sent(inputs, { spectrum(BINS), spectrum(BINS) }), d_own_error(inputs)
+{
+}
 
 double evidence::weigh_time(const spectrum& residual,
                             const transmitters& tx,
@@ -27,19 +50,20 @@ double evidence::weigh_time(const spectrum& residual,
 {
     const int parts = std::clamp(window.count / SHORTEST_PART, 2, MOST_PARTS);
     const auto start = [&](int p) { return window.first() + p * window.count / parts; };
-    std::array<double, MOST_PARTS> level{}, power{}, noise{}, sent{};
-    double total = 0, information = 0;
+    part_levels level{}, power{}, noise{}, sent{};
     for (int p = 0; p < parts; p++) {
         const int count = start(p + 1) - start(p);
         level[p] = even ? 1 : energy(&residual[start(p)], count) / count;
-        if (!(level[p] > 0 && level[p] < 1e30)) { // rx held no numbers there
+        if (!(level[p] < 1e30)) // rx held no numbers there
             level[p] = 0;
-            continue;
-        }
-        for (size_t a = 0; a < tx.size(); a++)
+        for (size_t a = 0; a < tx.size() && level[p] > 0; a++)
             power[p] += tx[a].energy_at(start(p) - lags[a], count);
-        total += power[p], information += power[p] / level[p];
     }
+    level = without_dips(level, LEVEL_SPAN / 2 * parts / (bandwidth * window.count));
+    double total = 0, information = 0;
+    for (int p = 0; p < parts; p++)
+        if (level[p] > 0)
+            total += power[p], information += power[p] / level[p];
     if (!(information > 0))
         return 0;
 
@@ -205,12 +229,11 @@ bool evidence::measure(const spectrum& residual,
     for (size_t a = 0; a < tx.size(); a++)
         if (!tx[a].is_partly_repeated() && !tx[a].repeats().chirp_length())
             share = std::min(share,
-                             local_gains(&residual[first],
-                                         tx[a].samples() + first - lags[a],
-                                         count,
-                                         bandwidth,
-                                         sweeping)
-                                 .left());
+                             d_own_error[a].left(&residual[first],
+                                                 tx[a].samples() + first - lags[a],
+                                                 count,
+                                                 bandwidth,
+                                                 sweeping));
     if (share < 1) {
         const double white = share * energy(&residual[first], count) / count;
         for (double& level : noise)

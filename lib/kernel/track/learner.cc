@@ -231,7 +231,7 @@ bool learner::review(channel& state, const lesson& how)
     d_rest = std::max(d_rest - 1, 0);
     const finding& f = found.strongest;
     // A narrow tx cannot tell a slide from a turn.
-    if (f.nats == 0 || (f.type == kind::delay && d_bandwidth < NARROW))
+    if (f.nats == 0 || (f.type == kind::delay && d_bandwidth < NARROW / 4))
         return found.forgot;
     const double samples =
         std::max(found.samples,

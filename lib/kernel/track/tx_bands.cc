@@ -47,8 +47,11 @@ band_verdict tx_bands::take(const spectrum& sent,
 
         loudest = std::max(now, REMEMBERED * loudest);
         recent += (now - recent) / std::min(d_epochs + 1, RECENT);
-        if (recent > FILLED)
-            d_visited[band] = 1;
+        if (recent > FILLED) {
+            const int furthest = band * BAND_BINS + (band < BANDS / 2 ? BAND_BINS : 0);
+            d_visited[band] = 1,
+            d_reach = std::max(d_reach, std::abs(radians_of(furthest)));
+        }
     }
     d_epochs = std::min(d_epochs + 1, RECENT);
     for (int band = 0; band < BANDS && verdict.moved && discovered; band++)

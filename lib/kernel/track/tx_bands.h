@@ -26,6 +26,8 @@ public:
     bool stays() const { return d_restless == 0; }
     // 1 in the bands that tx has ever filled, and 0 in the others.
     const per_band<float>& visited() const { return d_visited; }
+    // How far those lie from DC, in radians a sample.
+    double reach() const { return d_reach; }
     // The share of this spectrum's power that lies where tx has been.
     double familiar_share(const spectrum& sent) const;
 
@@ -33,6 +35,7 @@ private:
     // tx's power against its best band: at its highest lately, and its recent mean.
     per_band<float> d_loudest{}, d_recent{};
     per_band<float> d_visited{};
+    float d_reach = 0;
     float d_usual = 0;  // the best band's power
     int d_restless = 0; // epochs
     int d_epochs = 0;
