@@ -264,8 +264,9 @@ double find_frequency_offset(const signal& tx, const signal& rx, int64_t highest
         glimpse,
         highest,
         prefer::causal);
-    // Any two tones match once one is turned.
-    if (peak.outcome != search_result::found || peak.rival > ALL_OF_RX)
+    // Any two tones match once one is turned. A loop ties too, but only at its periods.
+    if (peak.outcome != search_result::found ||
+        (peak.rival > ALL_OF_RX && peak.significance < SIGNIFICANT))
         return 0;
     const int count = length / (GLIMPSE / 4);
     const auto parts = centred_parts(&tx[highest - peak.delay], rx.data(), length, count);
