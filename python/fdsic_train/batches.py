@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import torch
 from fdsic_core.errors import InputError
-from fdsic_core.output.console import tune_allocator
+from fdsic_core.output.console import STOP_SIGNALS, tune_allocator
 from threadpoolctl import threadpool_limits
 
 from fdsic_train import presets
@@ -80,7 +80,7 @@ def _work(
     kind: str, config: TrainingConfig, processes: Processes, indices: range, pipe: Connection
 ) -> None:
     # These reach the whole job, and the trainer still needs the step that it is about to save.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     tune_allocator()
     # A full pipe keeps a worker from running far ahead, and a broken one ends it.

@@ -15,6 +15,7 @@ from typing import Any
 
 import torch
 from fdsic_core.errors import InputError
+from fdsic_core.output.console import handling_signals
 from tqdm import tqdm
 
 from fdsic_train import batches, checkpoint, presets
@@ -241,11 +242,7 @@ def _deferred_interrupt() -> Iterator[threading.Event]:
             raise KeyboardInterrupt
         asked.set()
 
-    with ExitStack() as restore:
-        if threading.current_thread() is threading.main_thread():
-            nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
-            for number in (signal.SIGINT, signal.SIGTERM, *([] if nohup else [signal.SIGHUP])):
-                restore.callback(signal.signal, number, signal.signal(number, ask))
+    with handling_signals(ask):
         yield asked
 
 

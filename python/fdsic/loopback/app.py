@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fdsic_core.errors import InputError
-from fdsic_core.output.console import print_json, run_command
+from fdsic_core.output.console import handling_signals, print_json, run_command
 
 from .options import DEFAULT_RATE_HZ, FRACTION, add_radio_options, number, open_transceiver, whole
 
@@ -80,7 +80,7 @@ def run(args: argparse.Namespace) -> int:
     from .live_meter import LiveMeter
     from .recorder import recording, recording_paths, room_for
     from .report import StatusLine, one_line, report
-    from .session import Session, by_receiver, stopping_on_signals
+    from .session import Session, by_receiver
     from .taps import ChannelHistory, Consumer
     from .transceiver import quieten_gnuradio
     from .transmit import open_waveform
@@ -122,7 +122,8 @@ def run(args: argparse.Namespace) -> int:
     channel_rate_hz = _channel_rate(args, radio.rate_hz)
     channels = ChannelHistory(args.channels, channel_rate_hz) if channel_rate_hz else None
     session = Session(radio, transmissions, consumers, samples, canceller, channels)
-    with stopping_on_signals(session.interrupt), contextlib.ExitStack() as stack:
+    # A signal only asks for a stop, so that none can cut a recording short.
+    with handling_signals(lambda *_: session.interrupt()), contextlib.ExitStack() as stack:
         session.on_unplugged = stack.close
         if args.record:
             consumers.append(stack.enter_context(recording(args.record, radio, transmissions)))

@@ -1,8 +1,6 @@
 """One run of a radio: the flowgraph around it, a watchdog, and an orderly stop."""
 
 import contextlib
-import signal
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -135,19 +133,3 @@ def by_receiver(
     each = (len(signals) - radio.couplers) // radio.channels
     starts = range(0, each * radio.channels, each)
     return [signals[start : start + each] for start in starts], signals[starts.stop :]
-
-
-@contextlib.contextmanager
-def stopping_on_signals(stop: Callable[[], None]) -> Iterator[None]:
-    """Ctrl-C, `kill` and a closed terminal ask for a stop, so none can cut a recording short."""
-    numbers = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP]
-    if threading.current_thread() is not threading.main_thread():
-        numbers = []
-    if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:  # under nohup
-        numbers = numbers[:2]
-    previous = [signal.signal(number, lambda *_: stop()) for number in numbers]
-    try:
-        yield
-    finally:
-        for number, handler in zip(numbers, previous, strict=True):
-            signal.signal(number, handler)

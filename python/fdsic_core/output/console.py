@@ -7,10 +7,12 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from fdsic_core.errors import BlockError, InputError
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def tune_allocator() -> None:
@@ -23,8 +25,10 @@ def tune_allocator() -> None:
 def run_command(program: str, command: Callable[[], int]) -> int:
     """Run `command` and give its exit status. What the user can fix is one line, status 2."""
     tune_allocator()
+    # `kill` and a closed terminal unwind like Ctrl-C, so that partial files are removed.
+    unwinding = handling_signals(signal.default_int_handler, (signal.SIGTERM, signal.SIGHUP))
     try:
-        with _reserved_stdout(), _terminate_as_interrupt():
+        with _reserved_stdout(), unwinding:
             return command()
     except KeyboardInterrupt:
         with contextlib.suppress(OSError):  # the terminal may be gone
@@ -88,18 +92,13 @@ def _reserved_stdout() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _terminate_as_interrupt() -> Iterator[None]:
-    """Let `kill` and a closed terminal unwind like Ctrl-C, so that partial files are removed."""
-    if threading.current_thread() is not threading.main_thread():
+def handling_signals(
+    handler: Callable[[int, Any], object], numbers: Sequence[int] = STOP_SIGNALS
+) -> Iterator[None]:
+    """One that is ignored, as under nohup, stays so. Not Ctrl-C's, which a shell's & ignores."""
+    with contextlib.ExitStack() as restore:
+        if threading.current_thread() is threading.main_thread():
+            for number in numbers:
+                if number == signal.SIGINT or signal.getsignal(number) != signal.SIG_IGN:
+                    restore.callback(signal.signal, number, signal.signal(number, handler))
         yield
-        return
-    previous = {
-        number: signal.signal(number, signal.default_int_handler)
-        for number in (signal.SIGTERM, signal.SIGHUP)
-        if signal.getsignal(number) != signal.SIG_IGN  # as under nohup
-    }
-    try:
-        yield
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
