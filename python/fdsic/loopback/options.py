@@ -13,25 +13,7 @@ if TYPE_CHECKING:
     from .transceiver import Transceiver
 
 DEFAULT_RATE_HZ = 25e6
-# Options that describe the simulated link; each is the `Link` field of the same name.
-_LINK_FIELDS = (
-    "scene",
-    "clock_offset_ppm",
-    "drifting",
-    "remote_db",
-    "phase_noise_deg",
-    "tx_noise_db",
-    "frequency_offset_hz",
-)
-# Options that only a USRP has; each is the `UsrpSettings` field of the same name.
-_USRP_FIELDS = (
-    "subdev",
-    "tx_antenna",
-    "rx_antenna",
-    "clock_source",
-    "time_source",
-    "master_clock_rate",
-)
+Table = dict[str, tuple[Callable[[str], Any], str, str]]
 
 
 def number(low: float, high: float, *, above: bool = False) -> Callable[[str], float]:
@@ -57,6 +39,28 @@ def whole(low: int, high: int) -> Callable[[str], int]:
 
 FRACTION = number(0, 1, above=True)
 
+# Each is the `UsrpSettings` field of the same name, with its type, its unit and its help.
+_USRP_OPTIONS: Table = {
+    "subdev": (str, "SPEC", "daughterboards and front ends, such as 'A:A A:B' on a B210"),
+    "tx_antenna": (str, "NAME", "the port that transmits (default TX/RX)"),
+    "rx_antenna": (str, "NAME", "the port that receives (default RX2)"),
+    "clock_source": (str, "NAME[,NAME]", "such as external; one for all, or for each USRP"),
+    "time_source": (str, "NAME[,NAME]", "the same for the time; several USRPs must share one"),
+    "master_clock_rate": (
+        number(1e3, 1e10),
+        "HZ",
+        "default: the radio's; on a B210, one that the rate divides",
+    ),
+}
+# Likewise for the simulated `Link`.
+_LINK_OPTIONS: Table = {
+    "remote_db": (float, "DB", "add a remote signal this far above the noise"),
+    "phase_noise_deg": (float, "DEG", "RMS phase noise between the tx and rx oscillators"),
+    "tx_noise_db": (float, "DB", "transmitter noise against the signal, such as -45"),
+    "frequency_offset_hz": (float, "HZ", "offset between the tx and rx oscillators"),
+    "clock_offset_ppm": (float, "PPM", "offset between the tx and rx sample clocks"),
+}
+
 
 def add_radio_options(parser: argparse.ArgumentParser) -> None:
     radio = parser.add_argument_group("radio")
@@ -81,20 +85,7 @@ def add_radio_options(parser: argparse.ArgumentParser) -> None:
         ("--rx-gain", number(-20, 100), 0.0, "DB", "USRP receive gain (default 0)"),
     ):
         radio.add_argument(flag, type=kind, default=default, metavar=unit, help=text)
-    for flag, unit, text in (
-        ("--subdev", "SPEC", "daughterboards and front ends, such as 'A:A A:B' on a B210"),
-        ("--tx-antenna", "NAME", "the port that transmits (default TX/RX)"),
-        ("--rx-antenna", "NAME", "the port that receives (default RX2)"),
-        ("--clock-source", "NAME[,NAME]", "such as external; one for all, or for each USRP"),
-        ("--time-source", "NAME[,NAME]", "the same for the time; several USRPs must share one"),
-    ):
-        radio.add_argument(flag, metavar=unit, help=text)
-    radio.add_argument(
-        "--master-clock-rate",
-        type=number(1e3, 1e10),
-        metavar="HZ",
-        help="default: the radio's; on a B210, one that the rate divides",
-    )
+    _add_all(radio, _USRP_OPTIONS)
     radio.add_argument(
         "--seed", type=whole(0, 2**32), default=0, help="of the waveform and the simulation"
     )
@@ -104,14 +95,7 @@ def add_radio_options(parser: argparse.ArgumentParser) -> None:
     link.add_argument(
         "--drifting", action="store_true", default=None, help="let the phase and an echo drift"
     )
-    for flag, unit, text in (
-        ("--remote-db", "DB", "add a remote signal this far above the noise"),
-        ("--phase-noise-deg", "DEG", "RMS phase noise between the tx and rx oscillators"),
-        ("--tx-noise-db", "DB", "transmitter noise against the signal, such as -45"),
-        ("--frequency-offset-hz", "HZ", "offset between the tx and rx oscillators"),
-        ("--clock-offset-ppm", "PPM", "offset between the tx and rx sample clocks"),
-    ):
-        link.add_argument(flag, type=float, metavar=unit, help=text)
+    _add_all(link, _LINK_OPTIONS)
     link.add_argument(
         "--fault",
         type=_fault,
@@ -122,13 +106,18 @@ def add_radio_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _add_all(group: "argparse._ArgumentGroup", options: Table) -> None:
+    for name, (kind, unit, text) in options.items():
+        group.add_argument(f"--{name.replace('_', '-')}", type=kind, metavar=unit, help=text)
+
+
 def open_transceiver(
     args: argparse.Namespace, channels: int = 1, couplers: int = 0
 ) -> "Transceiver":
-    def given(names: tuple[str, ...]) -> dict[str, Any]:
+    def given(*names: str) -> dict[str, Any]:
         return {name: getattr(args, name) for name in names if getattr(args, name) is not None}
 
-    link, usrp = given(_LINK_FIELDS), given(_USRP_FIELDS)
+    link, usrp = given("scene", "drifting", *_LINK_OPTIONS), given(*_USRP_OPTIONS)
     if args.simulate:
         for name in usrp:
             raise InputError(f"--{name.replace('_', '-')} describes a USRP; leave --simulate out")
