@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from fdsic_core.errors import InputError
-from fdsic_core.output.console import print_json, run_command
+from fdsic_core.output.console import print_json, run_command, say
 from fdsic_core.output.safe_output import check_outputs, keep_earlier, user_path
 
 Report = tuple[dict[str, Any], str] | None  # for --json, and for people
@@ -140,7 +140,7 @@ def list_presets(args: argparse.Namespace) -> Report:
 
 def _make_way(args: argparse.Namespace, path: Path) -> None:
     for note in keep_earlier(path, args.overwrite):
-        print(f"fdsic-train: note: {note}", file=sys.stderr)
+        say(f"fdsic-train: note: {note}")
 
 
 def _listing(lines: dict[str, str]) -> str:

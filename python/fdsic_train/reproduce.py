@@ -1,12 +1,11 @@
 """Draw the papers' figures, training whatever they need."""
 
 import contextlib
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from fdsic_core.errors import InputError
-from fdsic_core.output.console import print_json
+from fdsic_core.output.console import print_json, say
 
 from fdsic_train.detector import figures as detector_figures
 from fdsic_train.direct import drift_figures, rician_figure, unit_figures
@@ -37,7 +36,7 @@ def reproduce(job: Reproduction, names: Sequence[str]) -> dict[str, Any]:
     job.out.mkdir(parents=True, exist_ok=True)
     results = {}
     for name in names:
-        print(f"Figure {name}", file=sys.stderr)
+        say(f"Figure {name}")
         results[name] = FIGURES[name](job)
         with (job.out / f"{name}.json").open("w") as file, contextlib.redirect_stdout(file):
             print_json(results[name])

@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 from fdsic_core.errors import InputError
-from fdsic_core.output.console import handling_signals
+from fdsic_core.output.console import handling_signals, say
 from tqdm import tqdm
 
 from fdsic_train import batches, checkpoint, presets
@@ -262,10 +262,9 @@ def _lead(
     if resumed_at == 0:  # so that `train --out` alone can resume even the earliest kill
         checkpoint.save(learner.snapshot(), run)
     resuming = f", resuming at step {resumed_at}" if resumed_at else ""
-    print(
+    say(
         f"{learner.kind} model, {parameters:,} parameters, on {learner.processes.count} × "
-        f"{learner.processes.device.type}{resuming}",
-        file=sys.stderr,
+        f"{learner.processes.device.type}{resuming}"
     )
     every = max(1, config.steps // METRIC_ROWS)
     saved_at = plotted_at = time.monotonic()
@@ -288,6 +287,6 @@ def _lead(
                 plotted_at = now
             bar.update()
     if learner.done < config.steps:
-        print(f"Saved step {learner.done}. Run the command again to resume.", file=sys.stderr)
+        say(f"Saved step {learner.done}. Run the command again to resume.")
     final = metrics.rows[-1] if metrics.rows else {"step": learner.done}
     return {"kind": learner.kind, "parameters": parameters, "out": str(run), **final}

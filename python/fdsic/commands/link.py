@@ -5,12 +5,11 @@ cancellation, with linear cancellation, with the canceller, and with the local t
 """
 
 import argparse
-import sys
 from pathlib import Path
 from typing import Any
 
 from fdsic_core.errors import InputError
-from fdsic_core.output.console import print_json
+from fdsic_core.output.console import print_json, say
 from fdsic_core.output.safe_output import replacing
 
 from . import options
@@ -90,7 +89,7 @@ def _measure(args: argparse.Namespace) -> tuple[dict[str, Any], dict[str, Any]]:
             with warnings.catch_warnings(record=True) as caught:
                 signal = cancel(radio.tx, rx, link.rate_hz, model=calibrators[name])
             for warning in caught:
-                print(f"fdsic: {TITLES[name]}: {warning.message}", file=sys.stderr)
+                say(f"fdsic: {TITLES[name]}: {warning.message}")
         reception = remote_link.receive(signal, args.detector)
         errors, intact = reception.count_errors(bits, counted)
         cases[name] = {

@@ -2,12 +2,12 @@
 
 import argparse
 import math
-import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from fdsic_core.errors import InputError
+from fdsic_core.output.console import say
 from fdsic_core.output.safe_output import check_outputs, keep_earlier, user_path
 
 PLOT_SUFFIXES = (".png", ".svg", ".pdf")
@@ -162,4 +162,4 @@ def speed_text(report: dict[str, Any]) -> str:
 
 def print_notes(notes: Iterable[str]) -> None:
     for note in notes:
-        print(f"fdsic: note: {note}", file=sys.stderr)
+        say(f"fdsic: note: {note}")

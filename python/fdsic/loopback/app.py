@@ -2,13 +2,12 @@
 
 import argparse
 import contextlib
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from fdsic_core.errors import InputError
-from fdsic_core.output.console import handling_signals, print_json, run_command
+from fdsic_core.output.console import handling_signals, print_json, run_command, say
 
 from .options import DEFAULT_RATE_HZ, FRACTION, add_radio_options, number, open_transceiver, whole
 
@@ -174,8 +173,5 @@ def _per_sample_rate(args: argparse.Namespace) -> float:
     if args.simulate and args.duration:
         rate_hz = min(max(PER_SAMPLE_RUN / args.duration, 1e3), DEFAULT_RATE_HZ)
     if rate_hz < DEFAULT_RATE_HZ:
-        print(
-            f"--per-sample is slow, so the rate is {rate_hz:.7g} S/s; --rate sets it.",
-            file=sys.stderr,
-        )
+        say(f"--per-sample is slow, so the rate is {rate_hz:.7g} S/s; --rate sets it.")
     return rate_hz

@@ -9,14 +9,13 @@ import functools
 import gc
 import itertools
 import json
-import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fdsic_core.errors import InputError
-from fdsic_core.output.console import print_json, run_command
+from fdsic_core.output.console import print_json, run_command, say
 
 from .options import FRACTION, add_radio_options, number, open_transceiver, whole
 
@@ -90,18 +89,18 @@ def run(args: argparse.Namespace) -> int:
     result: dict[str, Any] = {"out": args.out, "captures": [], "retakes": 0, "amplifier": None}
     for attempt in range(ATTEMPTS):
         if attempt:
-            _say(f"Repeating {len(takes)} that came back spoiled.")
+            say(f"Repeating {len(takes)} that came back spoiled.")
             result["retakes"] += len(takes)
             args.fault = None  # simulated faults happen once
         radio = open_transceiver(args)
-        _say(f"Sending {len(takes)} signals through the {radio.name}.")
+        say(f"Sending {len(takes)} signals through the {radio.name}.")
         spoiled = []
         for take, heard in record_takes(radio, takes):
             if heard is None:
                 spoiled.append(take)
                 continue
             if max(abs(heard.rx.real).max(), abs(heard.rx.imag).max()) > 0.999:
-                _say(f"{take.name} clips the ADC; lower --rx-gain or add attenuation.")
+                say(f"{take.name} clips the ADC; lower --rx-gain or add attenuation.")
             if take.name in cells:
                 result["captures"].append(
                     _save(args.out, take.name, *cells[take.name], heard, radio)
@@ -197,7 +196,3 @@ def _summary(result: dict[str, Any]) -> str:
             )
         lines.append(f"wrote {found['plot']}")
     return "\n".join(lines)
-
-
-def _say(text: str) -> None:
-    print(text, file=sys.stderr)

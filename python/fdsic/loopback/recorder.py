@@ -2,13 +2,13 @@
 
 import contextlib
 import shutil
-import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from fdsic_core.errors import InputError
+from fdsic_core.output.console import say
 from fdsic_core.recordings import create_recording
 
 from .session import by_receiver
@@ -47,7 +47,7 @@ def room_for(
             f"{rate_hz * sample_bytes / 1e6:g} MB/s; shorten --duration or record elsewhere"
         )
     if samples is None:
-        print(f"Recording until Ctrl-C; there is room for {room / rate_hz:.0f} s.", file=sys.stderr)
+        say(f"Recording until Ctrl-C; there is room for {room / rate_hz:.0f} s.")
     return samples or room
 
 
@@ -88,4 +88,4 @@ def recording(
         ]
         yield write
     if moved := [path.name for writer in writers for path in writer.moved]:
-        print(f"The recordings that were there are now {', '.join(moved)}.", file=sys.stderr)
+        say(f"The recordings that were there are now {', '.join(moved)}.")

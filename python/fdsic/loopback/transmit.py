@@ -1,7 +1,6 @@
 """The transmit signal: scaled, clipped to the DAC's range, and looped from a temporary file."""
 
 import math
-import sys
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from fdsic_core.errors import InputError
+from fdsic_core.output.console import say
 from fdsic_core.output.safe_output import check_outputs
 from fdsic_core.recordings import open_recording
 from fdsic_core.signals import waveforms
@@ -38,10 +38,7 @@ class Transmission:
             self.samples = np.memmap(file.name, np.complex64, "r")
             self.source: Any = blocks.file_source(gr.sizeof_gr_complex, file.name, True)
         if clipped > 1e-3 * length:
-            print(
-                f"{clipped / length:.1%} of the waveform clips at the DAC; lower the scale",
-                file=sys.stderr,
-            )
+            say(f"{clipped / length:.1%} of the waveform clips at the DAC; lower the scale")
 
     def read(self, start: int, count: int) -> np.ndarray:
         """What was transmitted from sample `start` on."""
@@ -68,7 +65,7 @@ def open_waveform(name: str, bandwidth: float | None, rms: float, seed: int) -> 
         )
     check_outputs([Path(tempfile.gettempdir()) / "fdsic-tx"], size=8 * recording.length)
     for note in recording.notes:
-        print(note, file=sys.stderr)
+        say(note)
     energy, active = 0.0, 0
     for chunk in recording.chunks():
         energy += float(np.sum(np.abs(chunk.astype(np.complex128)) ** 2))

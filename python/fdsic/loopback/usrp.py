@@ -3,11 +3,11 @@
 import functools
 import itertools
 import re
-import sys
 from dataclasses import dataclass
 from typing import Any
 
 from fdsic_core.errors import InputError
+from fdsic_core.output.console import say
 
 from ..usrp_families import Family, family_of
 from ..usrp_pair import SYNTHESIZER_STEP_HZ, UsrpPair, brief, device_errors, locks_within
@@ -57,9 +57,9 @@ class UsrpTransceiver(UsrpPair):
         self._settings, args = settings, settings.args
         self._antennas = {"tx": settings.tx_antenna or "TX/RX", "rx": settings.rx_antenna or "RX2"}
         center_mhz = settings.center_hz / 1e6
-        _say(SAFETY.format(center_mhz=center_mhz, tx_gain_db=settings.tx_gain_db, **self._antennas))
+        say(SAFETY.format(center_mhz=center_mhz, tx_gain_db=settings.tx_gain_db, **self._antennas))
         if self.couplers:
-            _say("The coupler's receiver needs that attenuation too, counting the coupling factor.")
+            say("The coupler's receiver needs that attenuation too, counting the coupling factor.")
         if settings.master_clock_rate:
             args = _with_rate(args, "master_clock_rate", settings.master_clock_rate)
         opened = list(range(self.channels + self.couplers))
@@ -99,7 +99,7 @@ class UsrpTransceiver(UsrpPair):
         super().__init__(sink, source)
         self.name = f"{info['mboard_id']} {info['mboard_serial']}".strip()
         if advice := self._family.socket_advice():
-            _say(advice)
+            say(advice)
         with device_errors():
             self._share_clocks()
             self._set_rate(rate_hz)
@@ -203,7 +203,7 @@ class UsrpTransceiver(UsrpPair):
                 block.set_gain(gain_db if channel < self.channels else span.start(), channel)
         span = self.sink.get_gain_range(0)
         if tx_gain_db == span.start() < span.stop() - WIDE_GAIN_DB:
-            _say(f"If tx is not heard, raise --tx-gain in steps: it goes up to {span.stop():g} dB.")
+            say(f"If tx is not heard, raise --tx-gain in steps: it goes up to {span.stop():g} dB.")
 
 
 def _with_rate(args: str, key: str, rate_hz: float) -> str:
@@ -213,7 +213,3 @@ def _with_rate(args: str, key: str, rate_hz: float) -> str:
 def _check_choice(flag: str, name: str, offered: Any) -> None:
     if name not in offered:
         raise InputError(f"{flag} must be one of {', '.join(offered)} on this USRP, not {name}")
-
-
-def _say(text: str) -> None:
-    print(text, file=sys.stderr)

@@ -32,7 +32,7 @@ def run_command(program: str, command: Callable[[], int]) -> int:
             return command()
     except KeyboardInterrupt:
         with contextlib.suppress(OSError):  # the terminal may be gone
-            print(f"{program}: interrupted", file=sys.stderr)
+            say(f"{program}: interrupted")
         return 130
     except BrokenPipeError:
         return 141
@@ -42,8 +42,13 @@ def run_command(program: str, command: Callable[[], int]) -> int:
         message = str(error)
     except (InputError, BlockError, OSError) as error:
         message = describe(error)
-    print(f"{program}: error: {message}", file=sys.stderr)
+    say(f"{program}: error: {message}")
     return 2
+
+
+def say(text: str) -> None:
+    """On stderr, since stdout is for the result."""
+    print(text, file=sys.stderr)
 
 
 def describe(error: Exception) -> str:
