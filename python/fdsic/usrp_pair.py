@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from fdsic_core.errors import InputError
+from fdsic_core.errors import InputError, brief
 
 from .extension import has_room, hold_packets
 from .usrp_families import family_of
@@ -178,7 +178,3 @@ def device_errors() -> Iterator[None]:
         raise InputError(
             f"the USRP stopped answering ({brief(error)}); check its power and cable"
         ) from error
-
-
-def brief(error: Exception) -> str:
-    return " ".join(str(error).split())[:200]

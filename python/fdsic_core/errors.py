@@ -16,3 +16,16 @@ class InstallationError(ImportError):
 
 class BlockError(RuntimeError):
     """A block's thread died. The message names the block and the reason."""
+
+
+def brief(error: Exception, most: int = 200) -> str:
+    """A library's message, on one line."""
+    return " ".join(str(error).split())[:most]
+
+
+def require_known_version(path: object, noun: str, version: int, newest: int) -> None:
+    if version > newest:
+        raise InputError(
+            f"{path} has {noun} format {version}, but this gr-fdsic reads up to {newest}. "
+            "Upgrade gr-fdsic."
+        )

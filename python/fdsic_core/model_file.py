@@ -23,7 +23,7 @@ from typing import Any
 
 import numpy as np
 
-from fdsic_core.errors import InputError
+from fdsic_core.errors import InputError, brief, require_known_version
 
 VERSION = 1
 SHIPPED = Path(__file__).parent / "models"
@@ -79,12 +79,7 @@ def _open(path: Path, data: bytes) -> Model:
     session = _start_session(path, data)
     metadata = session.get_modelmeta().custom_metadata_map
     try:
-        version = int(metadata["fdsic.version"])
-        if version > VERSION:
-            raise InputError(
-                f"{path} has model format {version}, but this gr-fdsic reads up to {VERSION}. "
-                "Upgrade gr-fdsic."
-            )
+        require_known_version(path, "model", int(metadata["fdsic.version"]), VERSION)
         config, training = (
             dict(json.loads(metadata[f"fdsic.{k}"])) for k in ("config", "training")
         )
@@ -184,4 +179,4 @@ def _check_golden(model: Model, encoded: str) -> None:
 
 
 def _one_line(error: Exception) -> str:
-    return f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
+    return f"{type(error).__name__}: {brief(error)}"

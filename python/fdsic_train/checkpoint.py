@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from fdsic_core.errors import InputError
+from fdsic_core.errors import InputError, brief, require_known_version
 from fdsic_core.output.safe_output import is_stream, replacing
 from torch import nn
 
@@ -41,7 +41,7 @@ def load_weights(network: nn.Module, weights: dict[str, torch.Tensor]) -> None:
     try:
         network.load_state_dict(weights)
     except RuntimeError as error:
-        detail = " ".join(str(error).split())[:300]
+        detail = brief(error, 300)
         raise InputError(
             f"The stored weights need the network size that they were trained at. {detail}"
         ) from error
@@ -70,12 +70,7 @@ def load(run: Path) -> Checkpoint:
         raise InputError(f"{run} holds no {NAME}. Give the --out folder of `fdsic-train train`.")
     try:
         fields = torch.load(path, map_location="cpu", weights_only=True)
-        version = fields.pop("version")
-        if version > VERSION:
-            raise InputError(
-                f"{path} has checkpoint format {version}, but this gr-fdsic reads up to "
-                f"{VERSION}. Upgrade gr-fdsic."
-            )
+        require_known_version(path, "checkpoint", fields.pop("version"), VERSION)
         config = presets.stored_config(fields["kind"], fields["config"])
         return Checkpoint(**{**fields, "config": config})
     except InputError:

@@ -6,11 +6,11 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from fdsic_core.errors import InputError
+from fdsic_core.errors import InputError, brief
 from fdsic_core.output.console import say
 
 from ..usrp_families import Family, family_of
-from ..usrp_pair import SYNTHESIZER_STEP_HZ, UsrpPair, brief, device_errors, locks_within
+from ..usrp_pair import SYNTHESIZER_STEP_HZ, UsrpPair, device_errors, locks_within
 from .transceiver import RX_BUFFER_S, buffer_items
 
 LOCK_TIMEOUT_S = 2.0

@@ -23,7 +23,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fdsic_core.errors import InputError
+from fdsic_core.errors import InputError, require_known_version
 from fdsic_core.filters import echoes
 from fdsic_core.filters.shape import Shape
 from fdsic_core.output.safe_output import replacing
@@ -126,11 +126,8 @@ def read(path: str | os.PathLike[str], *wanted: int) -> Paths:
             if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
                 raise ValueError("it is too large")
         with np.load(path, allow_pickle=False) as arrays:
-            if (version := int(arrays["version"])) > VERSION:
-                raise InputError(
-                    f"{path} has calibration format {version}, but this gr-fdsic reads up to "
-                    f"{VERSION}. Upgrade gr-fdsic."
-                )
+            version = int(arrays["version"])
+            require_known_version(path, "calibration", version, VERSION)
             channels = receivers, transmitters = (
                 tuple(map(int, arrays["channels"])) if version > 1 else (1, 1)
             )
