@@ -3,7 +3,7 @@
 from .installation import explain
 
 try:
-    from .fdsic_python import (
+    from .fdsic_python import (  # noqa: F401 (for other modules to take)
         align,
         alpha_normalizer,
         calibration_capture,
@@ -20,19 +20,3 @@ try:
     )
 except ImportError as error:
     raise explain(error) from error
-
-__all__ = [
-    "align",
-    "alpha_normalizer",
-    "calibration_capture",
-    "dead_threads",
-    "has_room",
-    "hold_packets",
-    "identifier_of",
-    "outlive_usrp_sinks",
-    "owners",
-    "parse_commands",
-    "samples_of",
-    "stride_decimator",
-    "subtract",
-]

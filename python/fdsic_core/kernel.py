@@ -3,7 +3,7 @@
 from fdsic_core.errors import REBUILD, InstallationError
 
 try:
-    from fdsic_core.kernel_python import (
+    from fdsic_core.kernel_python import (  # noqa: F401 (for other modules to take)
         EARLY_TAPS,
         FRAME,
         TAPS,
@@ -20,15 +20,3 @@ except ModuleNotFoundError as error:
         "libraries that it needs, or for another Python. Install g++ python3-dev "
         f"libfftw3-dev libeigen3-dev, then {REBUILD}"
     ) from error
-
-__all__ = [
-    "EARLY_TAPS",
-    "FRAME",
-    "TAPS",
-    "Kernel",
-    "Settings",
-    "multiply_adds",
-    "search_delay",
-    "simd_targets",
-    "use_simd_target",
-]
