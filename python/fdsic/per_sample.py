@@ -14,7 +14,7 @@ from fdsic_core.filters.filter import NoFilterError
 from fdsic_core.filters.shape import DEFAULT_SHAPE
 from fdsic_core.filters.window import MAX_LENGTH, active_power, cut_window
 from fdsic_core.measurement.levels import decibels, finite
-from fdsic_core.options import whole_number
+from fdsic_core.options import Options, whole_number
 from fdsic_core.paper.compiling import Predictor
 from fdsic_core.paper.direct import DirectCalibrator
 from fdsic_core.parallel import map_batches
@@ -198,12 +198,8 @@ class per_sample_canceller(HierBlock):
     ) -> None:
         super().__init__("per_sample_canceller", inputs=2, outputs=1)
         self.subtract = per_sample_subtract(model, period)
-        delay = None if delay is None else whole_number(delay, "The delay")
-        try:
-            reach = min(whole_number(max_delay, "max_delay"), 1 << 30)
-            self.align = extension.align(delay, reach, samp_rate, live=live)
-        except ValueError as error:
-            raise InputError(str(error)) from None
+        options = Options(samp_rate, delay=delay, max_delay=max_delay, live=live)
+        self.align = extension.align.make_from(options.settings())
         for port in (0, 1):
             self.connect((self, port), (self.align, port), (self.subtract, port))
         self.connect(self.subtract, self)

@@ -4,6 +4,7 @@ import time
 from typing import Any
 
 import numpy as np
+from fdsic_core.link.device import PACKET
 from gnuradio import blocks, gr
 
 from ..canceller_block import canceller
@@ -11,7 +12,6 @@ from ..flowgraph import WatchedFlowgraph
 from .recording import BUFFER_SAMPLES, LoopedLink
 from .throughput import discard_later_outputs, least_cancellation_db
 
-PACKET_SAMPLES = 363  # an N210's
 SETTLING_SECONDS = 1.0  # the first calibrations follow each other with no gap
 HARNESS_SECONDS = 5.0
 _TX_LEAD = 60_000  # a transmitter is fed ahead of the air
@@ -51,7 +51,7 @@ def _feed(block: Any, link: LoopedLink, rate_hz: float, seconds: float) -> tuple
     top, sink, pacers = WatchedFlowgraph(), blocks.null_sink(gr.sizeof_gr_complex), []
     for port, samples in enumerate(np.vstack([np.roll(link.tx, -_TX_LEAD, axis=-1), link.rx])):
         pacers.append(blocks.throttle(gr.sizeof_gr_complex, rate_hz))
-        pacers[-1].set_max_noutput_items(PACKET_SAMPLES)
+        pacers[-1].set_max_noutput_items(PACKET)
         top.connect(link.source(samples), pacers[-1], (block, port))
     top.connect(block, sink)
     discard_later_outputs(top, block)

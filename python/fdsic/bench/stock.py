@@ -1,8 +1,8 @@
 """The canceller that GNU Radio's own blocks can build: the peer that speed is measured against."""
 
 import numpy as np
+from fdsic_core.paper.polynomial import MemoryPolynomial
 from gnuradio import blocks, filter, gr
-from numpy.lib.stride_tricks import sliding_window_view
 
 TAPS = 21
 ORDERS, CONJUGATES = 5, 4  # x·|x|^2k for k < 5, and the conjugates of the first four
@@ -43,7 +43,6 @@ class StockCanceller(gr.hier_block2):
 
 def _fit(tx: np.ndarray, rx: np.ndarray) -> np.ndarray:
     x = tx[:8192].astype(complex)
-    branches = [x * abs(x) ** (2 * k) for k in range(ORDERS)]
-    branches += [branch.conj() for branch in branches[:CONJUGATES]]
-    rows = np.hstack([sliding_window_view(branch, TAPS)[:, ::-1] for branch in branches])
+    polynomial = MemoryPolynomial(2 * ORDERS - 1, TAPS, conjugate=True)
+    rows = polynomial.features(x, np.arange(TAPS - 1, len(x)))[:, : (ORDERS + CONJUGATES) * TAPS]
     return np.linalg.lstsq(rows, rx[TAPS - 1 : len(x)], rcond=1e-6)[0].reshape(-1, TAPS)

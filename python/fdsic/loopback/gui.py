@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from fdsic_core.channel import LAGS, delay_doppler
 from fdsic_core.errors import InputError
+from fdsic_core.measurement.levels import BINS, power_spectrum
 from scipy import fft
 
 from .live_meter import SNAPSHOT, LiveMeter
@@ -22,7 +23,6 @@ except ImportError as error:
         "--gui needs PyQt5 and pyqtgraph (apt: python3-pyqtgraph; conda: gnuradio-qtgui pyqtgraph)"
     ) from error
 
-BINS = 512
 REFRESH_MS = 150
 COLOURS = {"received": "#d62728", "after cancellation": "#1f77b4"}
 ECHO_COLOURS = {"still": "#555555", "moving": "#ff7f0e"}
@@ -100,11 +100,9 @@ class Window(QtWidgets.QWidget):
         self._history.setData(*self._meter.history())
         recent = self._meter.snapshot()
         if recent.shape[1] == SNAPSHOT and np.isfinite(recent).all():
-            taper = np.blackman(BINS)
-            power = np.abs(fft.fft(recent.reshape(2, -1, BINS) * taper)) ** 2
-            power = power.mean(axis=1) / (BINS * np.sum(taper**2))
-            for curve, row in zip(self._spectra, power, strict=True):
-                curve.setData(self._frequency_mhz, 10 * np.log10(fft.fftshift(row) + 1e-20))
+            for curve, samples in zip(self._spectra, recent, strict=True):
+                power = power_spectrum(samples) / BINS
+                curve.setData(self._frequency_mhz, 10 * np.log10(power + 1e-20))
 
 
 class ChannelPlot:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import fft, ndimage
+from scipy import fft
 
 from fdsic_core.filters import basis
 from fdsic_core.filters.filter import Filter, NoFilterError
@@ -111,7 +111,7 @@ def prepare(window: Window) -> Calibration:
     finite_tx, margin = np.isfinite(window.tx), window.margin
     usable = np.isfinite(window.rx)
     if not finite_tx.all():
-        usable &= ndimage.minimum_filter1d(finite_tx, 2 * margin + 1)[margin:-margin]
+        usable &= ~gram.widen(~finite_tx, margin)[margin:-margin]
     examples = window.examples[usable[window.examples]]
     if len(examples) == 0:
         raise NoFilterError("the calibration window holds no finite samples")
