@@ -1,11 +1,14 @@
 """A flowgraph that ends with the reason when a block fails. GNU Radio's own waits for ever."""
 
 import re
+import tempfile
 import threading
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 from fdsic_core.errors import BlockError
-from gnuradio import gr
+from gnuradio import blocks, gr
 
 from .extension import dead_threads, identifier_of
 
@@ -63,3 +66,24 @@ class WatchedFlowgraph(gr.top_block):
             if waiter.is_alive():
                 waiter.join()
             self.wait()
+
+
+def array_source(samples: np.ndarray, repeat: bool = False, folder: Path | None = None) -> Any:
+    """Through a file, since vector blocks turn every sample into a Python object."""
+    with tempfile.NamedTemporaryFile(dir=folder) as file:  # which the block then holds open
+        samples.astype(np.complex64, copy=False).tofile(file.name)
+        return blocks.file_source(gr.sizeof_gr_complex, file.name, repeat)
+
+
+def run_into_arrays(graph: WatchedFlowgraph, outputs: dict[Any, type]) -> list[np.ndarray]:
+    """Runs it, and returns what each block or (block, port) put out, as items of that type."""
+    with tempfile.TemporaryDirectory() as folder:
+        sinks = []
+        for index, (output, dtype) in enumerate(outputs.items()):
+            sinks.append(blocks.file_sink(np.dtype(dtype).itemsize, f"{folder}/{index}"))
+            graph.connect(output, sinks[-1])
+        graph.run()
+        for sink in sinks:
+            sink.close()
+            sink.do_update()
+        return [np.fromfile(f"{folder}/{k}", dtype) for k, dtype in enumerate(outputs.values())]

@@ -1,8 +1,6 @@
 """A remote QPSK station, and a receiver for it: stock synchronisation, then `icl_detector`."""
 
-import tempfile
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,7 +12,7 @@ from gnuradio import analog, blocks, channels, digital, gr
 from gnuradio import filter as filters
 
 from .detector import FRAME_START, icl_detector
-from .flowgraph import WatchedFlowgraph
+from .flowgraph import WatchedFlowgraph, array_source, run_into_arrays
 
 SAMPLES_PER_SYMBOL = 2
 ROLLOFF = 0.35  # with two samples a symbol, it covers the local transmitter's whole band
@@ -85,19 +83,6 @@ def _run(
     samples: np.ndarray, chain: list[Any], taps: dict[Any, type], last: Any = None
 ) -> list[np.ndarray]:
     """Run `samples` through `chain` into `last`, and return what each block in `taps` put out."""
-    # Files, because vector sources and sinks make a Python object of every sample.
-    with tempfile.TemporaryDirectory() as folder:
-        samples.astype(np.complex64, copy=False).tofile(Path(folder, "in"))
-        graph = WatchedFlowgraph()
-        source = blocks.file_source(gr.sizeof_gr_complex, str(Path(folder, "in")))
-        graph.connect(source, *chain, *([last] if last else []))
-        paths = [str(Path(folder, f"out{index}")) for index in range(len(taps))]
-        sinks = []
-        for path, (block, dtype) in zip(paths, taps.items(), strict=True):
-            sinks.append(blocks.file_sink(np.dtype(dtype).itemsize, path))
-            graph.connect(block, sinks[-1])
-        graph.run()
-        for sink in sinks:
-            sink.close()
-            sink.do_update()
-        return [np.fromfile(path, dtype) for path, dtype in zip(paths, taps.values(), strict=True)]
+    graph = WatchedFlowgraph()
+    graph.connect(array_source(samples), *chain, *([last] if last else []))
+    return run_into_arrays(graph, taps)

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 from fdsic_core.link import Echo, Link, simulate
-from gnuradio import blocks, gr
+
+from ..flowgraph import array_source
 
 BUFFER_SAMPLES = 1 << 17
 _LOOP_SAMPLES = 1 << 20
@@ -23,14 +24,10 @@ class LoopedLink:
         self.tx = self.link.transmit_signal(_LOOP_SAMPLES)
         sent = np.concatenate([self.tx[..., -_RUN_IN:], self.tx], axis=-1)
         self.rx = simulate(self.link, tx=sent).rx[..., _RUN_IN:]
-        self._folder, self._files = folder, 0
+        self._folder = folder
 
     def source(self, samples: np.ndarray) -> Any:
-        self._files += 1
-        path = self._folder / f"{self._files}.fc32"
-        samples.tofile(path)
-        block = blocks.file_source(gr.sizeof_gr_complex, str(path), True)
-        path.unlink()  # the block holds it open
+        block = array_source(samples, repeat=True, folder=self._folder)
         block.set_min_output_buffer(0, BUFFER_SAMPLES)
         return block
 

@@ -1,18 +1,16 @@
 """Runs an array through the simulated radio and the canceller, and keeps the ground truth."""
 
-import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pmt
 from fdsic_core.link import Link, Simulation
-from gnuradio import blocks, gr
+from gnuradio import blocks
 
 from ..canceller_block import canceller
-from ..flowgraph import WatchedFlowgraph
+from ..flowgraph import WatchedFlowgraph, array_source, run_into_arrays
 from ..radio import simulated_radio
 
 WINDOW = 2500
@@ -53,31 +51,17 @@ def run_trial(
     tx_tags: Sequence[Any] = (),
     **canceller_options: Any,
 ) -> Trial:
-    size = gr.sizeof_gr_complex
     radio = simulated_radio(link=link, faults=faults, truth=True)
     block = canceller(link.rate_hz, live=False, **canceller_options)
     statuses = blocks.message_debug()
     graph = WatchedFlowgraph()
-    with tempfile.TemporaryDirectory() as folder:
-        # Through files, since vector blocks turn every sample into a Python object.
-        paths = [Path(folder) / name for name in ("tx", "rx", "remote", "noise", "out")]
-        tx.astype(np.complex64, copy=False).tofile(paths[0])
-        if tx_tags:
-            source = blocks.vector_source_c(tx, False, 1, list(tx_tags))
-        else:
-            source = blocks.file_source(size, str(paths[0]))
-        graph.connect(source, radio, (block, 1))
-        graph.connect(source, (block, 0))
-        graph.msg_connect(radio, "async_msgs", block, "async_msgs")
-        graph.msg_connect(block, "status", statuses, "store")
-        sinks = [blocks.file_sink(size, str(path)) for path in paths[1:]]
-        for output, sink in zip(((radio, 0), (radio, 1), (radio, 2), block), sinks, strict=True):
-            graph.connect(output, sink)
-        graph.run()
-        for sink in sinks:
-            sink.close()
-            sink.do_update()
-        rx, remote, noise, out = (np.fromfile(path, np.complex64) for path in paths[1:])
+    source = blocks.vector_source_c(tx, False, 1, list(tx_tags)) if tx_tags else array_source(tx)
+    graph.connect(source, radio, (block, 1))
+    graph.connect(source, (block, 0))
+    graph.msg_connect(radio, "async_msgs", block, "async_msgs")
+    graph.msg_connect(block, "status", statuses, "store")
+    outputs = ((radio, 0), (radio, 1), (radio, 2), block)
+    rx, remote, noise, out = run_into_arrays(graph, dict.fromkeys(outputs, np.complex64))
     messages = [pmt.to_python(statuses.get_message(i)) for i in range(statuses.num_messages())]
     return Trial(Simulation(tx, rx, rx - remote - noise, remote, noise), out, messages)
 
