@@ -18,7 +18,7 @@ class Inputs:
     def __init__(self, args: argparse.Namespace) -> None:
         formats = args.format, args.tx_format, args.rx_format
         self.pairs = open_channels(args.tx, args.rx, args.rate, *formats)
-        self.streams = [Streams.of_several(row) for row in self.pairs]
+        self.streams = [Streams.of(row) for row in self.pairs]
         every = [pair for row in self.pairs for pair in row]
         self.is_one_pair = len(every) == 1
         self.files: list[Path] = [path for pair in every for path in pair.paths]

@@ -23,11 +23,7 @@ class Streams:
     gaps: Sequence[Gap] = ()  # rx's
 
     @classmethod
-    def of(cls, pair: Pair) -> "Streams":
-        return cls.of_several([pair])[0]
-
-    @classmethod
-    def of_several(cls, pairs: Sequence[Pair]) -> "list[Streams]":
+    def of(cls, pairs: Sequence[Pair]) -> "list[Streams]":
         """For pairs that have the same rx."""
         common = set(pairs[0].rx_gaps).intersection(*(pair.tx_gaps for pair in pairs))
 

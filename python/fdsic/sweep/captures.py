@@ -44,7 +44,7 @@ def simulated(link: Link, level_db: float | None, bandwidth: float | None, sampl
 
 def recorded(pair: Pair, samples: int, folder: Path | None = None) -> Capture:
     """At most `samples` with no gap or NaN, from where the interference is first loud."""
-    diagnosis = Diagnosis(Streams.of(pair))
+    diagnosis = Diagnosis(Streams.of([pair])[0])
     streams, path = diagnosis.streams, pair.rx.paths[0]
     if (match := diagnosis.match) is None:
         raise InputError(f"{pair.rx.name}: {diagnosis.faults()[0].message}")

@@ -99,10 +99,10 @@ def choose_stride(tx: np.ndarray, bandwidth: float | None = None) -> int:
     return math.ceil(1 / max(beta, 1 / MAX_STRIDE) - 1e-6)
 
 
-def choose_examples(length: int, stride: int, most: int = MAX_EXAMPLES) -> np.ndarray:
-    """At most `most` indices, a whole number of strides apart, spread over the window."""
-    step = stride * max(1, length // (stride * most))
-    return np.arange(0, length, step)[-most:]
+def choose_examples(length: int, stride: int) -> np.ndarray:
+    """At most MAX_EXAMPLES indices, a whole number of strides apart, spread over the window."""
+    step = stride * max(1, length // (stride * MAX_EXAMPLES))
+    return np.arange(0, length, step)[-MAX_EXAMPLES:]
 
 
 def estimate_alpha(x: np.ndarray, y: np.ndarray, tx_power: float) -> complex:

@@ -94,17 +94,17 @@ def survey(recording: Recording) -> Levels:
     return levels
 
 
-def power_spectrum(samples: np.ndarray, bins: int = BINS) -> np.ndarray:
+def power_spectrum(samples: np.ndarray) -> np.ndarray:
     """Welch's estimate along the last axis, lowest frequency first. Its mean is the power.
 
     Frames that hold a NaN are left out, unless all do.
     """
-    size = min(bins, samples.shape[-1])
+    size = min(BINS, samples.shape[-1])
     window = np.kaiser(size, 12)  # side lobes 90 dB down: the noise lies 50 dB under the signal
-    frames = np.lib.stride_tricks.sliding_window_view(samples, size, axis=-1)[..., :: bins // 2, :]
+    frames = np.lib.stride_tricks.sliding_window_view(samples, size, axis=-1)[..., :: BINS // 2, :]
     frames = frames.reshape(-1, size)
     whole = np.isfinite(frames).all(axis=1)
-    spectra = np.fft.fft((frames[whole] if whole.any() else finite(frames)) * window, bins)
+    spectra = np.fft.fft((frames[whole] if whole.any() else finite(frames)) * window, BINS)
     return np.fft.fftshift(np.mean(spectra.real**2 + spectra.imag**2, axis=0)) / np.sum(window**2)
 
 

@@ -67,8 +67,8 @@ class Room(NamedTuple):
 class Source:
     """One transmitter's periodic signal, near unit power."""
 
-    def __init__(self, x: np.ndarray, image: complex = 0j) -> None:
-        self.x, self.band, self.amplifier = x, radio.band_of(len(x)), radio.Amplifier(x, image)
+    def __init__(self, x: np.ndarray) -> None:
+        self.x, self.band, self.amplifier = x, radio.band_of(len(x)), radio.Amplifier(x, 0j)
         power, f = abs(self.amplifier.linear) ** 2 + 1e-20, self.band.frequencies
         self.centre = float(power @ f / power.sum())
         self.spread = max(float(power @ (f - self.centre) ** 2 / power.sum()) ** 0.5, 0.004)

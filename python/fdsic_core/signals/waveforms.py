@@ -41,7 +41,7 @@ def ofdm(samples: int, bandwidth: float = 0.65, seed: Seed = 0, size: int = 1024
     return _modulated(grid, prefix, samples, bandwidth)
 
 
-def framed(samples: int, bandwidth: float = 0.65, seed: Seed = 0, frame: int = FRAME) -> np.ndarray:
+def framed(samples: int, bandwidth: float = 0.65, seed: Seed = 0) -> np.ndarray:
     """A packet modem: QPSK on a 64-point grid, in symbols of 80 samples. Loop it in whole frames.
 
     The first two symbols of each frame and four pilot carriers are the same whatever the seed.
@@ -49,9 +49,7 @@ def framed(samples: int, bandwidth: float = 0.65, seed: Seed = 0, frame: int = F
     occupied = _occupied(_CARRIERS, bandwidth)
     occupied[0] = not occupied[1:].any()
     carriers = np.flatnonzero(occupied)
-    if frame % _SYMBOL or frame < 3 * _SYMBOL:
-        raise InputError(f"a frame must be three or more symbols of {_SYMBOL} samples, not {frame}")
-    frames, symbols = -(-samples // frame), frame // _SYMBOL
+    frames, symbols = -(-samples // FRAME), FRAME // _SYMBOL
     known = _qam(_CARRIERS, (3, len(carriers)), levels=2)
     payload = _qam(seed, (frames, symbols, len(carriers)), levels=2)
     payload[:, :2] = known[:2]

@@ -55,9 +55,7 @@ P1DB_SCALE, P1DB_BACKOFF_DB = 0.78, 4.0
 SCALES = (0.2, 0.7)
 
 
-def unit(
-    number: int, bandwidth: Range = (0.1, 0.8), scale: Range = SCALES, snr_db: float = 42.0
-) -> Population:
+def unit(number: int, bandwidth: Range = (0.1, 0.8), scale: Range = SCALES) -> Population:
     """Unit 1, 2 or 3. They share a design, and differ as three of one product might."""
     saturation_db, am_pm, image_db, image_rad, gain_db, phase, delay = {
         1: (0.0, 0.10, -38, 0.5, 0.0, 0.0, 0.20),
@@ -80,7 +78,7 @@ def unit(
         phase_rad=about(phase, 0.1),
         delay=about(delay, 0.06),
         echoes=((about(1.5, 0.1), about(-28, 2), about(1.0, 0.5)),),
-        snr_db=about(snr_db, 2),
+        snr_db=about(42, 2),
     )
 
 
