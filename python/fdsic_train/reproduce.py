@@ -1,11 +1,10 @@
 """Draw the papers' figures, training whatever they need."""
 
-import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from fdsic_core.errors import InputError
-from fdsic_core.output.console import print_json, say
+from fdsic_core.output.console import as_json, say
 
 from fdsic_train.detector import figures as detector_figures
 from fdsic_train.direct import drift_figures, rician_figure, unit_figures
@@ -38,6 +37,5 @@ def reproduce(job: Reproduction, names: Sequence[str]) -> dict[str, Any]:
     for name in names:
         say(f"Figure {name}")
         results[name] = FIGURES[name](job)
-        with (job.out / f"{name}.json").open("w") as file, contextlib.redirect_stdout(file):
-            print_json(results[name])
+        (job.out / f"{name}.json").write_text(f"{as_json(results[name])}\n")
     return results

@@ -9,7 +9,7 @@ from gnuradio import blocks, gr
 
 from ..canceller_block import canceller
 from ..flowgraph import WatchedFlowgraph
-from .recording import BUFFER_SAMPLES, LoopedLink
+from .recording import LoopedLink, buffered
 from .throughput import discard_later_outputs, least_cancellation_db
 
 SETTLING_SECONDS = 1.0  # the first calibrations follow each other with no gap
@@ -26,8 +26,7 @@ def run_paced(
     """
     block = canceller(rate_hz, model, live=True, **link.channels)
     cores, readings = _feed(block, link, rate_hz, seconds + SETTLING_SECONDS)
-    bare = blocks.sub_cc()
-    bare.set_min_output_buffer(0, BUFFER_SAMPLES)
+    bare = buffered(blocks.sub_cc())
     harness_cores, _ = _feed(bare, link, rate_hz, min(seconds, HARNESS_SECONDS) + SETTLING_SECONDS)
     times, output, lag = readings.T
     lag_ms, settled = lag / rate_hz * 1e3, times >= SETTLING_SECONDS

@@ -27,9 +27,15 @@ class LoopedLink:
         self._folder = folder
 
     def source(self, samples: np.ndarray) -> Any:
-        block = array_source(samples, repeat=True, folder=self._folder)
-        block.set_min_output_buffer(0, BUFFER_SAMPLES)
-        return block
+        return buffered(array_source(samples, repeat=True, folder=self._folder))
+
+    def sources(self) -> list[Any]:
+        return [self.source(row) for row in np.vstack([self.tx, self.rx])]
+
+
+def buffered(block: Any) -> Any:
+    block.set_min_output_buffer(0, BUFFER_SAMPLES)
+    return block
 
 
 def _looping(echo: Echo, rate_hz: float) -> Echo:

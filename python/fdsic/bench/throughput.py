@@ -19,7 +19,7 @@ from .. import extension
 from ..canceller_block import canceller
 from ..flowgraph import WatchedFlowgraph
 from ..messages import filter_to_pmt
-from .recording import BUFFER_SAMPLES, LoopedLink
+from .recording import LoopedLink, buffered
 from .stock import TAPS, StockCanceller
 
 
@@ -35,8 +35,7 @@ def discard_later_outputs(top: gr.top_block, block: Any) -> None:
 
 def time_block(block: Any, sources: Sequence[Any], samples: int) -> Timing:
     """From start() to the end of `samples`, so start-up and every recalibration count."""
-    top, head = WatchedFlowgraph(), blocks.head(gr.sizeof_gr_complex, samples)
-    head.set_min_output_buffer(0, BUFFER_SAMPLES)
+    top, head = WatchedFlowgraph(), buffered(blocks.head(gr.sizeof_gr_complex, samples))
     for port, source in enumerate(sources):
         top.connect(source, (block, port))
     discard_later_outputs(top, block)
@@ -59,22 +58,14 @@ def compare(link: LoopedLink, samples: int, runs: int, model: str | None) -> dic
     """Ours and the stock blocks, taking turns; medians, less a bare sub_cc."""
     status: dict[str, Any] = {}
 
-    def timed(block: Any) -> Timing:
-        return time_block(block, [link.source(link.tx), link.source(link.rx)], samples)
-
-    def bare() -> Timing:
-        block = blocks.sub_cc()
-        block.set_min_output_buffer(0, BUFFER_SAMPLES)
-        return timed(block)
-
     def ours() -> Timing:
         block = canceller(model=model)
-        timing = timed(block)
+        timing = time_block(block, link.sources(), samples)
         status.update(block.status())
         return timing
 
     subjects: dict[str, Callable[[], Timing]] = {
-        "bare": bare,
+        "bare": lambda: time_block(buffered(blocks.sub_cc()), link.sources(), samples),
         "fdsic": ours,
         "stock": lambda: time_stock(link, samples // 4),
     }
@@ -96,7 +87,7 @@ def several(link: LoopedLink, samples: int, runs: int, model: str | None) -> dic
     """Several channels, with their sources. The memory is what the first run adds."""
     timings, memory_mb = [], []
     for _ in range(runs):
-        sources = [link.source(row) for row in np.vstack([link.tx, link.rx])]
+        sources = link.sources()
         before = _resident_mb()
         block = canceller(model=model, **link.channels)
         timings.append(time_block(block, sources, samples))
@@ -122,12 +113,11 @@ def kernel_share(link: LoopedLink, samples: int) -> dict[str, float]:
     filter_ = Filter(np.ones(DEFAULT_SHAPE.size), link.link.tx_rms**2, 1.0)
 
     def cpu_ns(filtered: bool) -> float:
-        block = extension.subtract(track=False) if filtered else blocks.sub_cc()
-        block.set_min_output_buffer(0, BUFFER_SAMPLES)
+        block = buffered(extension.subtract(track=False) if filtered else blocks.sub_cc())
         if filtered:
             message = filter_to_pmt(filter_, FirBank.of(filter_))
             block.to_basic_block()._post(pmt.intern("filter"), message)
-        return time_block(block, [link.source(link.tx), link.source(link.rx)], samples).cpu_ns
+        return time_block(block, link.sources(), samples).cpu_ns
 
     rate = 4 * (DEFAULT_SHAPE.size - 1) / (cpu_ns(True) - cpu_ns(False))
     began = time.thread_time()
