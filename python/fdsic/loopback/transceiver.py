@@ -21,9 +21,8 @@ class Transceiver(Receiver, Protocol):
     channels: int  # of tx, and of rx
     couplers: int
     sink: Any  # takes every tx, and publishes `async_msgs`
-    source: (
-        Any  # gives every rx, then the couplers; a simulation adds their remote signal and noise
-    )
+    # Gives every rx, then the couplers. A simulation adds their remote signal and noise.
+    source: Any
 
     def arm(self) -> None:
         """Make tx and rx start on the same sample. Called just before the flowgraph starts."""

@@ -40,9 +40,8 @@ class Writer:
             fields: dict[str, Any] = {"core:global_index": index, "core:frequency": frequency_hz}
             if time_s is not None and resolution_s:
                 fields["core:datetime"] = format_time(time_s, resolution_s)
-            elif (
-                gaps and index is None and time_s is not None
-            ):  # a radio's own clock, which tells no date
+            elif gaps and index is None and time_s is not None:
+                # A radio's own clock, which tells no date.
                 fields["core:global_index"] = start + skipped
             self.captures[start] = {k: value for k, value in fields.items() if value is not None}
 
@@ -132,9 +131,8 @@ def _write_header(file: BinaryIO, suffix: str, name: str, length: int, channels:
 def _tar_header(name: str, size: int) -> bytes:
     member = tarfile.TarInfo(name)
     member.size, member.mtime = size, int(time.time())
-    member.pax_headers = {
-        "size": f"{size:020}"
-    }  # needed from 8 GB on; always there, always as long
+    # Needed from 8 GB on. It is always there, so that the header is always as long.
+    member.pax_headers = {"size": f"{size:020}"}
     return member.tobuf(tarfile.PAX_FORMAT)
 
 

@@ -258,9 +258,8 @@ def near_channel(draws: Draws, f: np.ndarray) -> np.ndarray:
         response += size * draws.gain() * np.exp(-abs(delay) / 6).item() * _delay(f, delay)
     for _ in range(rng.integers(1, 4) if echoing and draws.chance(0.25) else 0):
         response += draws.gain(-55, -18) * _delay(f, draws.between(5, 30))
-    if echoing and draws.chance(
-        0.55
-    ):  # reverberation, or the ripple of sharp filters, which rings both ways
+    # Reverberation, or the ripple of sharp filters, which rings both ways.
+    if echoing and draws.chance(0.55):
         lags = np.arange(-40, 41)
         early = draws.level(-10, 0) * draws.chance(0.6)
         taps = np.exp(-abs(lags) / draws.ratio(2, 30)) * np.where(lags < 0, early, 1)
