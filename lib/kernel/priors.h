@@ -32,7 +32,8 @@ constexpr double SHAPE_SECONDS = 0.25;     // for which a mover keeps its delay
 constexpr double CURVE_SECONDS = 0.1;      // for which an amplifier keeps its curve
 constexpr double STILL_SECONDS = 0.5;      // over which a radar's clutter is averaged
 constexpr double REMOTE_SECONDS = 0.25;    // for which a silent station may come back
-constexpr int MOST_MOVERS = 8;             // for each path
+constexpr double DWELL_SECONDS = 0.5; // within which a tx that has hopped may hop again
+constexpr int MOST_MOVERS = 8;        // for each path
 
 // The share of real time that solves may take, and the seconds that may be saved up.
 constexpr double SOLVE_SHARE = 0.2, SOLVE_RESERVE = 0.5;

@@ -51,7 +51,8 @@ void receiver::offer(std::unique_ptr<calibrated_filter> filter, bool quiet, mode
 void receiver::advance(double samples, bool lost)
 {
     state.advance(samples), learning.advance(samples), d_supervisor.advance(samples);
-    d_removal.advance(samples, lost), d_leakage.advance(samples);
+    d_removal.advance(samples, lost), d_leakage.advance(samples),
+        d_local_taps.advance(samples);
     if (lost)
         learning.drop_epoch();
 }
@@ -251,9 +252,9 @@ frame_report receiver::finish(const frame_context& c)
     }
 
     bool mended = false;
-    if (d_verdict.learn && c.count >= SHORTEST_FRAME / 2 && !any_repeats(c.tx) &&
-        state.still.memory() == 0)
-        mended = d_local_taps.mend(state, c.tx, learning.bandwidth(), out, c.count);
+    if ((d_verdict.learn || d_verdict.jumped || whole.misfit) &&
+        c.count >= SHORTEST_FRAME / 2 && !any_repeats(c.tx) && state.still.memory() == 0)
+        mended = d_local_taps.mend(state, c.tx, learning.bandwidth(), d_frame);
     else
         d_local_taps.interrupt();
     if (d_smoothed)

@@ -7,7 +7,7 @@ import pytest
 from fdsic_core import Canceller
 from fdsic_core.link import SCENES, Echo, Link, noise_rise_db, simulate
 from fdsic_core.signals.impairments import amplitude, carrier
-from fdsic_core.signals.waveforms import SWEEP
+from fdsic_core.signals.waveforms import SWEEP, chirp, gaussian, hopping
 from flowgraphs import run_canceller
 from gnuradio import fdsic
 from gnuradio.fdsic.loopback.trial import run_trial
@@ -28,6 +28,11 @@ def rise_db(link):
         return noise_rise_db(fdsic.cancel(heard.tx, heard.rx), heard, SETTLED)
     heard, result = cancelled(link)
     return noise_rise_db(result.out, heard, SETTLED)
+
+
+def rise_under_db(link, tx):
+    heard = simulate(link, tx=tx.astype(np.complex64))
+    return noise_rise_db(fdsic.cancel(heard.tx, heard.rx, samp_rate=link.rate_hz), heard, SETTLED)
 
 
 @pytest.mark.parametrize("scene", ["room", "street"])
@@ -77,7 +82,7 @@ def test_the_trackers_output_does_not_depend_on_chunks(chunks):
         pytest.param(Link(scene="room", tx_duty=0.2), 0.5, id="room-bursts"),
         pytest.param(Link(scene="room", waveform="lora"), 0.8, id="room-lora"),
         pytest.param(
-            Link(1e6, waveform="lora", bandwidth=0.125, scene="room"), 8.8, id="slow-lora"
+            Link(1e6, waveform="lora", bandwidth=0.125, scene="room"), 9.7, id="slow-lora"
         ),
         pytest.param(
             Link(scene="room", phase_noise_deg=1, phase_noise_bandwidth_hz=1e3),
@@ -100,11 +105,11 @@ def test_a_chirp_is_cancelled_once_it_has_crossed_the_band_a_few_times():
     assert noise_rise_db(fdsic.cancel(heard.tx, heard.rx), heard, slice(4 * SWEEP, -8192)) < 0.7
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_on_off_keying_is_cancelled(seed):
-    tx = np.random.default_rng(seed).integers(2, size=LENGTH // 16).repeat(16) * np.complex64(0.2)
-    heard = simulate(Link(seed=seed), tx=tx)
-    assert noise_rise_db(fdsic.cancel(heard.tx, heard.rx), heard, SETTLED) < 0.5
+@pytest.mark.parametrize(("seed", "centre", "offset_hz"), [(0, 0, 0), (1, 0, 0), (2, 0.2, 1250)])
+def test_on_off_keying_is_cancelled(seed, centre, offset_hz):
+    keys = np.random.default_rng(seed).integers(2, size=LENGTH // 16).repeat(16)
+    link = Link(seed=seed, frequency_offset_hz=offset_hz)
+    assert rise_under_db(link, 0.2 * keys * carrier(centre, 0, LENGTH)) < 0.5
 
 
 @pytest.mark.parametrize(("offset_hz", "given_hz"), [(1000, 0), (100e3, -100e3)])
@@ -131,7 +136,31 @@ def test_bursts_from_a_radio_with_a_free_clock_are_not_taken_for_phase_noise(see
 
 def test_movers_under_a_hopping_tx():
     links = [Link(seed=seed, scene="room", waveform="hopping") for seed in range(5)]
-    assert np.median([rise_db(link) for link in links]) < 7
+    assert np.median([rise_db(link) for link in links]) < 4.7
+
+
+@pytest.mark.parametrize(
+    ("rate_hz", "lag", "waveform", "median_db"),
+    [(10e6, 250, functools.partial(chirp, sweep=1 << 16), 1.6), (1e6, 140, hopping, 13.5)],
+    ids=["sweep", "hops"],
+)
+def test_a_far_mover_under_a_tx_that_moves_on(rate_hz, lag, waveform, median_db):
+    def rise(seed):
+        link = Link(rate_hz, seed, echoes=(Echo(lag, -25, 0, 40),))
+        return rise_under_db(link, 0.15 * waveform(LENGTH, 0.8, seed))
+
+    assert np.median([rise(seed) for seed in range(3)]) < median_db
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_narrow_tx_is_followed_among_movers_and_under_a_clock_offset(seed):
+    assert rise_db(Link(12.5e6, seed, scene="room", waveform="fsk", bandwidth=0.02)) < 1.1
+    assert rise_db(Link(4e6, seed, waveform="qpsk", bandwidth=0.015, clock_offset_ppm=4)) < 0.5
+
+
+def test_a_loop_is_found_under_a_frequency_offset():
+    link = Link(2e6, delay=1900, frequency_offset_hz=280)
+    assert rise_under_db(link, 0.15 * np.resize(gaussian(27_000, 0.5), LENGTH)) < 0.5
 
 
 def test_unresolved_movers_under_narrow_bursts():

@@ -6,7 +6,7 @@ import os
 import numpy as np
 import pmt
 import pytest
-from fdsic_core import joint
+from fdsic_core import Canceller, joint
 from fdsic_core.calibrators import open_calibrator
 from fdsic_core.errors import InputError
 from fdsic_core.link import Echo, Link, power_db, simulate
@@ -67,7 +67,12 @@ def test_two_by_two_is_cancelled_the_same_however_it_is_cut():
 
 
 @pytest.mark.parametrize(
-    "fields", [{"scene": "room", "waveform": "framed"}, {"tx_channels": 1, "scene": "room"}]
+    "fields",
+    [
+        {"scene": "room", "waveform": "framed"},
+        {"tx_channels": 1, "scene": "room"},
+        {"tx_channels": 1, "rx_channels": 1},  # a spare core then forms tx ahead
+    ],
 )
 def test_one_core_gives_the_same_as_several(fields):
     cores = os.sched_getaffinity(0)
@@ -80,6 +85,18 @@ def test_one_core_gives_the_same_as_several(fields):
         assert np.array_equal(fdsic.cancel(s.tx, s.rx), several)
     finally:
         os.sched_setaffinity(0, cores)
+
+
+def test_three_transmitters_get_an_automatic_filter_only_on_request():
+    s = simulated(tx_channels=3, rx_channels=1)
+    canceller = Canceller(tx_channels=3)
+    out = canceller.process(s.tx[:, :300_000], s.rx[..., :300_000]).ravel()
+    assert canceller.status()["filters"] == 0
+    settled = slice(len(out) - 50_000, len(out))
+    assert rises_db([out], [s.noise.ravel()], settled) < 0.5
+    canceller.recalibrate()
+    canceller.flush(s.tx[:, 300_000:], s.rx[..., 300_000:])
+    assert canceller.status()["filters"] == 1
 
 
 def test_each_receiver_has_its_own_status_and_tags():

@@ -1,20 +1,19 @@
 #include "kernel/guard/local_taps.h"
 
 #include "kernel/priors.h"
-#include "kernel/track/local_gains.h"
 
 namespace gr::fdsic::kernel {
 
 namespace {
-// For each tx. They lie SPACING independent samples apart, from one before the main path.
-constexpr int LOCAL_TAPS = 5, WIDEST_SPACING = 64;
-constexpr double SPACING = 0.6;
-constexpr double STRETCH = 16; // independent samples, for each tx
+constexpr size_t MOST_TAPS = 10; // for each tx
+constexpr double STRETCH = 32;   // independent samples, for each tx
 constexpr int SHORTEST_STRETCH = 128;
 constexpr double AVERAGED = 64; // stretches
 constexpr double BEYOND = 2;    // times the power of any remote signal
-constexpr double MISFIT =
-    0.05; // of what they explain: so much is left with no remote signal
+constexpr double WORTHY = 3;    // times what one tap explains of such a signal by chance
+constexpr double WORTH_SAMPLES = 5 * FRAME; // over which that is averaged
+// Of what they explain: so much is left with no remote signal.
+constexpr double MISFIT = 0.05;
 constexpr double STEEPEST = 16;  // times the recent power, that one frame counts for
 constexpr int MOST_UNFITTED = 8; // frames
 } // namespace
@@ -33,73 +32,133 @@ void local_taps::note_unexplained(double power, double stretches)
     d_highest = std::max(d_highest, d_recent);
 }
 
+// A short frame is fitted together with those before it, and with fewer taps if they are
+// too few, so that no more is taken of a remote signal.
+std::vector<stretch_fit>
+local_taps::fit(const transmitters& tx, double bandwidth, int count)
+{
+    d_sent.resize(tx.size(), spectrum(BINS));
+    for (size_t a = 0; a < tx.size(); a++)
+        inverse_fft(tx[a].sent()[0], d_sent[a]);
+    const double length =
+        std::max<double>(STRETCH * tx.size() / bandwidth, SHORTEST_STRETCH);
+    const int span = std::clamp<double>(length, count, d_held);
+    std::vector<const sample*> signals(std::clamp<double>(
+        std::round(MOST_TAPS * tx.size() * span / length), 1, d_taps.size()));
+    for (size_t k = 0; k < signals.size(); k++)
+        signals[k] = signal(d_taps[k]);
+
+    const int parts = std::max<int>(std::lround(span / length), 1);
+    const auto start = [=](int p) { return FRAME - span + p * span / parts; };
+    std::vector<stretch_fit> stretches;
+    for (int p = 0; p < parts; p++)
+        stretches.emplace_back(signals, d_past.data(), start(p), start(p + 1) - start(p));
+    return stretches;
+}
+
+void local_taps::subtract(const stretch_fit& s, predicted_frame& frame, bool from_output)
+{
+    const int frame_start = FRAME - frame.count, first = std::max(s.first, frame_start),
+              count = s.first + s.count - first;
+    for (int k = 0; k < s.gains.size(); k++) {
+        tap& t = d_taps[k];
+        t.worth += (s.own[k] - t.worth) * count / WORTH_SAMPLES;
+        const auto take_from = [&](sample* e) {
+            each(count, [=, x = signal(t) + first, gain = cx(s.gains[k])](int i) {
+                put(e, i, at(e, i) - at(x, i) * gain);
+            });
+        };
+        take_from(&d_left[first]);
+        if (from_output && !std::count(d_kept.begin(), d_kept.end(), t.input))
+            take_from(frame.residual + first - frame_start);
+    }
+}
+
+// The lag that best matches what they have left is tried on the samples to come. Up to
+// two taps go, so that few stay under a loud remote signal.
+void local_taps::replace_a_tap(const transmitters& tx)
+{
+    std::stable_sort(d_taps.begin() + tx.size(), d_taps.end(), [](auto& a, auto& b) {
+        return a.worth > b.worth;
+    });
+    const double least = WORTHY * d_highest / (STRETCH * tx.size());
+    for (int gone = 0; gone < 2 && d_taps.size() > tx.size(); gone++)
+        if (d_taps.size() >= MOST_TAPS * tx.size() || d_taps.back().worth < least)
+            d_taps.pop_back();
+
+    thread_local spectrum padded(BINS), left(BINS), products(BINS), lags(BINS);
+    std::copy(d_left.begin(), d_left.end(), &padded[BEFORE]);
+    forward_fft(padded, left);
+    tap best{ 0, 0, 0 };
+    for (int a = 0; a < int(tx.size()); a++) {
+        const spectrum& sent = tx[a].sent()[0];
+        std::fill(products.begin(), products.end(), 0);
+        add_cross(products, sent, left, 1);
+        inverse_fft(products, lags);
+        for (const tap& t : d_taps)
+            if (t.input == a)
+                lags[bin_of(t.lag)] = 0;
+        const double unit = double(energy(sent.data(), BINS)) * FRAME * FRAME;
+        for (int lag = -EARLY_TAPS; lag < LATE_TAPS; lag++)
+            if (const double worth = std::norm(lags[bin_of(lag)]) / unit;
+                worth > best.worth)
+                best = { a, lag, worth };
+    }
+    d_taps.push_back(best);
+}
+
 bool local_taps::mend(const channel& state,
                       const transmitters& tx,
                       double bandwidth,
-                      sample* residual,
-                      int count)
+                      predicted_frame& frame)
 {
     double swept = 0;
     for (const transmitter& t : tx)
         swept = std::max(swept, t.repeats().swept_band());
-    if (swept == 0 && state.has_staying_tx())
+    // A hop is noticed only some frames later, and those have the largest error.
+    if (swept > 0 || !state.has_staying_tx())
+        d_stayed = 0;
+    if (d_stayed > DWELL_SECONDS * d_rate_hz)
         return interrupt(), false;
-    std::copy_n(residual, count, roll(d_past, count));
+    const int count = frame.count;
+    std::copy_n(frame.residual, count, roll(d_past, count));
+    std::fill_n(roll(d_left, count), count, 0);
     d_held = std::min(d_held + count, FRAME);
-    const double power = energy(residual, count) / count;
+    // In an underflow the residual is loud, but rx itself holds only the remote signal.
+    const double heard = frame.whole().rx_ac / count;
+    const double power = std::min<double>(energy(frame.residual, count) / count, heard);
     d_highest *= std::exp(-count / (REMOTE_SECONDS * d_rate_hz));
     if (power < BEYOND * d_highest && ++d_unfitted < MOST_UNFITTED)
         return false;
     d_unfitted = 0;
 
-    bandwidth = std::max(bandwidth, swept);
-    // A short frame is fitted together with those before it, and with fewer taps if they
-    // are too few, so that no more is taken of a remote signal.
-    const double length =
-        std::max<double>(STRETCH * tx.size() / bandwidth, SHORTEST_STRETCH);
-    const int span = std::clamp<double>(length, count, d_held);
-    const int taps =
-        std::clamp<double>(std::round(LOCAL_TAPS * span / length), 1, LOCAL_TAPS);
-    const int spacing =
-        std::clamp<double>(std::round(SPACING / bandwidth), 1, WIDEST_SPACING);
-    std::vector<const sample*> sent;
+    d_taps.resize(std::max(d_taps.size(), tx.size()));
     for (int a = 0; a < state.inputs(); a++) {
-        const int earliest =
-            std::clamp(state.apparent_lag(a, state.still.lag(a)) - (taps > 2) * spacing,
-                       -EARLY_TAPS,
-                       LATE_TAPS - LOCAL_TAPS * spacing);
-        for (int k = 0; k < taps; k++)
-            sent.push_back(tx[a].samples() + END - span - earliest - k * spacing);
+        const int lag = state.apparent_lag(a, state.still.lag(a));
+        d_taps[a] = { a, std::clamp(lag, -EARLY_TAPS, LATE_TAPS), 0 };
     }
-    const sample* errors = &d_past[FRAME - span];
-    const int parts = std::max<int>(std::lround(span / length), 1);
-    std::vector<stretch_fit> stretches;
-    const double all = energy(errors, span) / span;
+    const std::vector<stretch_fit> stretches = fit(tx, std::max(bandwidth, swept), count);
+    const int span = FRAME - stretches[0].first;
+    const double all = energy(&d_past[FRAME - span], span) / span;
     double left = all;
-    for (int p = 0; p < parts; p++) {
-        const int first = p * span / parts;
-        stretches.emplace_back(sent, errors, first, (p + 1) * span / parts - first);
-        left -= stretches.back().explained / parts;
-    }
+    for (const stretch_fit& s : stretches)
+        left -= s.explained * s.count / span;
     if (!std::isnormal(left) || left < 0)
         return false;
     note_unexplained(std::max(left - MISFIT * (all - left), MISFIT * left),
-                     double(parts) * count / span);
+                     double(stretches.size()) * count / span);
 
+    std::copy_n(frame.residual, count, &d_left[FRAME - count]);
     bool mended = false;
-    for (stretch_fit& s : stretches) {
-        if (!(s.explained > BEYOND * std::max(d_highest, left)))
-            continue;
-        for (const int a : d_kept)
-            s.gains.segment(a * taps, taps).setZero();
-        const int first = std::max(s.first, span - count);
-        for (size_t k = 0; k < sent.size(); k++)
-            each(s.first + s.count - first,
-                 [e = residual + first - (span - count),
-                  x = sent[k] + first,
-                  tap = cx(s.gains[k])](int i) { put(e, i, at(e, i) - at(x, i) * tap); });
-        mended = true;
+    for (const stretch_fit& s : stretches) {
+        const bool used =
+            std::min(s.explained, heard) > BEYOND * std::max(d_highest, left);
+        subtract(s, frame, used), mended |= used;
     }
+    for (int t = 0; mended && t < frame.tile_count(); t++)
+        frame.tiles[t].residual = energy(frame.residual + t * TILE, frame.tiles[t].count);
+    if ((d_unsearched += count) >= FRAME)
+        replace_a_tap(tx), d_unsearched = 0;
     return mended;
 }
 

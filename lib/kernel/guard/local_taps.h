@@ -1,13 +1,15 @@
 // Under a tx that hops or sweeps, the taps are always behind what moves: a band is seen
 // only when tx returns to it. A few taps, fitted to each short stretch of the residual,
-// take that error out of the output.
+// take that error out of the output. Their lags are those at which it has lately been.
 //
 // They would also take a part of a remote signal, and all of a remote chirp that falls on
 // ours. So they are used only where they explain more than any such signal has lately
 // had.
 #pragma once
 
+#include "kernel/guard/tile_fit.h"
 #include "kernel/track/learner.h"
+#include "kernel/track/local_gains.h"
 
 namespace gr::fdsic::kernel {
 
@@ -20,22 +22,38 @@ public:
     {
     }
 
-    // `bandwidth` is that of tx in this frame. Returns whether anything was taken.
+    // `bandwidth` is that of tx in this frame. Returns whether anything was taken from
+    // the frame's residual.
     bool mend(const channel& state,
               const transmitters& tx,
               double bandwidth,
-              sample* residual,
-              int count);
+              predicted_frame& frame);
+    void advance(double samples) { d_stayed += samples; }
     // A frame has gone by without it.
     void interrupt() { d_held = 0; }
 
 private:
+    struct tap {
+        int input, lag;
+        double worth; // the power that it has lately added to what the others explain
+    };
+
+    // Under the last FRAME samples of rx.
+    const sample* signal(const tap& t) const { return &d_sent[t.input][BEFORE - t.lag]; }
+    std::vector<stretch_fit> fit(const transmitters& tx, double bandwidth, int count);
+    void subtract(const stretch_fit& stretch, predicted_frame& frame, bool from_output);
     void note_unexplained(double power, double stretches);
+    void replace_a_tap(const transmitters& tx);
 
     double d_rate_hz;
     std::vector<int> d_kept;
-    spectrum d_past = spectrum(FRAME); // the residual as it came
-    int d_held = 0;                    // of its last samples
+    double d_stayed = INFINITY;   // samples, for which tx has not moved
+    std::vector<tap> d_taps;      // each tx's main path, and then the worthiest first
+    std::vector<spectrum> d_sent; // by each tx, as samples
+    // The residual as it came, and as the taps leave it in the frames that they fit.
+    spectrum d_past = spectrum(FRAME), d_left = spectrum(FRAME);
+    int d_held = 0;       // of its last samples
+    int d_unsearched = 0; // samples that have been fitted with these lags
     // The power that they leave: over the last stretches, and the highest of late.
     double d_recent = 0, d_highest = 0;
     double d_stretches = 0;

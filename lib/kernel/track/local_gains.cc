@@ -34,7 +34,10 @@ stretch_fit::stretch_fit(const std::vector<const sample*>& signals,
                 correlation(signals[i] + first, signals[k] + first, count);
     }
     information.diagonal() = information.diagonal().array() * (1 + LOADING) + 1e-30;
-    gains = information.llt().solve(gradient);
+    const Eigen::MatrixXcd variance =
+        information.llt().solve(Eigen::MatrixXcd::Identity(n, n));
+    gains = variance * gradient;
+    own = gains.cwiseAbs2().cwiseQuotient(variance.diagonal().real()) / count;
     explained = gradient.dot(gains).real() / count;
 }
 

@@ -16,7 +16,8 @@ struct stretch_fit {
 
     int first, count;
     Eigen::VectorXcd gains;
-    double explained; // power
+    double explained;    // power
+    Eigen::VectorXd own; // the power that each signal adds to all the others
 };
 
 class local_gains
