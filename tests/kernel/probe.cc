@@ -305,16 +305,11 @@ void bind_trackers(py::module& m)
                  a.learn(tx, receiver, c, l, { LOWEST_FLOOR, false, {} });
              });
 
-    py::class_<local_gains>(m, "LocalGains")
-        .def(py::init<>())
-        .def("left", // the signal has SLACK more samples on each side
-             [](local_gains& g,
-                const spectrum& residual,
-                const spectrum& signal,
-                double bandwidth) {
-                 return g.left(
-                     residual.data(), &signal[SLACK], residual.size(), bandwidth);
-             });
+    m.def("local_gains",
+          [](const spectrum& residual, const spectrum& signal, double bandwidth) {
+              return local_gains(residual.data(), signal.data(), signal.size(), bandwidth)
+                  .left();
+          });
 
     py::class_<band_verdict>(m, "BandVerdict")
         .def_readonly("kept", &band_verdict::kept)
@@ -412,8 +407,7 @@ void bind_guard(py::module& m)
 PYBIND11_MODULE(probe, m)
 {
     m.attr("BINS") = BINS, m.attr("FRAME") = FRAME, m.attr("TILE") = TILE;
-    m.attr("BEFORE") = BEFORE, m.attr("AFTER") = AFTER, m.attr("END") = END,
-    m.attr("SLACK") = SLACK;
+    m.attr("BEFORE") = BEFORE, m.attr("AFTER") = AFTER, m.attr("END") = END;
     m.attr("TAPS") = TAPS, m.attr("EARLY_TAPS") = EARLY_TAPS, m.attr("BANDS") = BANDS;
     m.attr("TERMS") = TERMS, m.attr("ORDERS") = ORDERS;
     m.attr("EDGE_BINS") = py::slice(EDGE_BINS.first, EDGE_BINS.end, 1);

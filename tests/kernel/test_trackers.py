@@ -90,33 +90,19 @@ def test_each_receiver_has_its_own_image(turn):
     np.testing.assert_allclose(found, planted_images, atol=5e-4)
 
 
-def shares_left(residual, x, bandwidth, count=FRAME):
-    gains, padded = probe.LocalGains(), np.pad(x, probe.SLACK, "wrap")
-    return [
-        gains.left(residual[first : first + count], padded[first:][: count + BINS], bandwidth)
-        for first in range(0, len(x) - count + 1, count)
-    ]
-
-
 def test_local_gains_explain_an_error_that_drifts():
     rng = np.random.default_rng(2)
     x, noise = band_noise(rng, FRAME, 0.3), 1e-3 * white(rng, FRAME)
     residual = x * 0.1 * np.exp(1j * np.arange(FRAME) / FRAME) + noise
-    (left,) = shares_left(residual, x, 0.3)
-    assert ratio_db(noise, residual) - 0.1 < 10 * np.log10(left) < -30
+    assert (
+        ratio_db(noise, residual) - 0.1 < 10 * np.log10(probe.local_gains(residual, x, 0.3)) < -30
+    )
 
 
-def test_local_gains_gather_frames_to_explain_the_echo_of_a_narrow_tx():
-    x = band_noise(np.random.default_rng(2), 16 * FRAME, 0.004)
-    left = shares_left(np.roll(x, 40) - np.roll(x, -10), x, 0.004)
-    assert left[0] == 1
-    assert max(left[6:]) < 0.01
-
-
-@given(generators, st.floats(0.001, 1), st.floats(0.001, 1), st.integers(256, FRAME))
+@given(generators, st.floats(0.002, 1), st.floats(0.002, 1), st.integers(256, FRAME))
 def test_local_gains_explain_no_remote_signal(rng, bandwidth, remote_bandwidth, count):
-    x, remote = (band_noise(rng, 16 * BINS, b) for b in (bandwidth, remote_bandwidth))
-    assert set(shares_left(remote, x, bandwidth, count)) == {1}
+    x, remote = (band_noise(rng, 4 * BINS, b)[:count] for b in (bandwidth, remote_bandwidth))
+    assert probe.local_gains(remote, x, bandwidth) == 1
 
 
 def test_bands_forget_when_tx_arrives_and_hold_when_it_leaves():

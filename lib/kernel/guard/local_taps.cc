@@ -1,6 +1,7 @@
 #include "kernel/guard/local_taps.h"
 
 #include "kernel/priors.h"
+#include <Eigen/Cholesky>
 
 namespace gr::fdsic::kernel {
 
@@ -8,15 +9,39 @@ namespace {
 constexpr size_t MOST_TAPS = 10; // for each tx
 constexpr double STRETCH = 32;   // independent samples, for each tx
 constexpr int SHORTEST_STRETCH = 128;
-constexpr double AVERAGED = 64; // stretches
-constexpr double BEYOND = 2;    // times the power of any remote signal
-constexpr double WORTHY = 3;    // times what one tap explains of such a signal by chance
+constexpr double LOADING = 1e-4; // under a slow sweep the taps are nearly alike
+constexpr double AVERAGED = 64;  // stretches
+constexpr double BEYOND = 2;     // times the power of any remote signal
+constexpr double WORTHY = 3;     // times what one tap explains of such a signal by chance
 constexpr double WORTH_SAMPLES = 5 * FRAME; // over which that is averaged
 // Of what they explain: so much is left with no remote signal.
 constexpr double MISFIT = 0.05;
 constexpr double STEEPEST = 16;  // times the recent power, that one frame counts for
 constexpr int MOST_UNFITTED = 8; // frames
 } // namespace
+
+stretch_fit::stretch_fit(const std::vector<const sample*>& signals,
+                         const sample* residual,
+                         int from,
+                         int length)
+    : first(from), count(length)
+{
+    const int n = signals.size();
+    Eigen::MatrixXcd information(n, n);
+    Eigen::VectorXcd gradient(n);
+    for (int k = 0; k < n; k++) {
+        gradient[k] = correlation(residual + first, signals[k] + first, count);
+        for (int i = 0; i <= k; i++)
+            information(k, i) =
+                correlation(signals[i] + first, signals[k] + first, count);
+    }
+    information.diagonal() = information.diagonal().array() * (1 + LOADING) + 1e-30;
+    const Eigen::MatrixXcd variance =
+        information.llt().solve(Eigen::MatrixXcd::Identity(n, n));
+    gains = variance * gradient;
+    own = gains.cwiseAbs2().cwiseQuotient(variance.diagonal().real()) / count;
+    explained = gradient.dot(gains).real() / count;
+}
 
 // Neither the first frames, which the state does not fit yet, nor a click may set it for
 // long.
@@ -118,7 +143,8 @@ bool local_taps::mend(const channel& state,
     // A hop is noticed only some frames later, and those have the largest error.
     if (swept > 0 || !state.has_staying_tx())
         d_stayed = 0;
-    if (d_stayed > DWELL_SECONDS * d_rate_hz)
+    // But a tx that is too narrow for a whole stretch also seems to hop by chance.
+    if (d_stayed > (bandwidth * FRAME < STRETCH ? 0 : DWELL_SECONDS * d_rate_hz))
         return interrupt(), false;
     const int count = frame.count;
     std::copy_n(frame.residual, count, roll(d_past, count));

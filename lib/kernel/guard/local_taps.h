@@ -9,9 +9,21 @@
 
 #include "kernel/guard/tile_fit.h"
 #include "kernel/track/learner.h"
-#include "kernel/track/local_gains.h"
 
 namespace gr::fdsic::kernel {
+
+// Least squares of `residual` on the signals, over `count` samples from `first`.
+struct stretch_fit {
+    stretch_fit(const std::vector<const sample*>& signals,
+                const sample* residual,
+                int first,
+                int count);
+
+    int first, count;
+    Eigen::VectorXcd gains;
+    double explained;    // power
+    Eigen::VectorXd own; // the power that each signal adds to all the others
+};
 
 class local_taps
 {

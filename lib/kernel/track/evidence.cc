@@ -1,5 +1,5 @@
 #include "kernel/track/evidence.h"
-
+#include "kernel/track/local_gains.h"
 #include <numeric>
 
 namespace gr::fdsic::kernel {
@@ -38,10 +38,7 @@ part_levels without_dips(const part_levels& own, int reach)
 }
 } // namespace
 
-evidence::evidence(int inputs)
-    : sent(inputs, { spectrum(BINS), spectrum(BINS) }), d_own_error(inputs)
-{
-}
+evidence::evidence(int inputs) : sent(inputs, { spectrum(BINS), spectrum(BINS) }) {}
 
 double evidence::weigh_time(const spectrum& residual,
                             const transmitters& tx,
@@ -59,7 +56,8 @@ double evidence::weigh_time(const spectrum& residual,
         for (size_t a = 0; a < tx.size() && level[p] > 0; a++)
             power[p] += tx[a].energy_at(start(p) - lags[a], count);
     }
-    level = without_dips(level, LEVEL_SPAN / 2 * parts / (bandwidth * window.count));
+    if (!tx[0].repeats().is_tone())
+        level = without_dips(level, LEVEL_SPAN / 2 * parts / (bandwidth * window.count));
     double total = 0, information = 0;
     for (int p = 0; p < parts; p++)
         if (level[p] > 0)
@@ -229,11 +227,12 @@ bool evidence::measure(const spectrum& residual,
     for (size_t a = 0; a < tx.size(); a++)
         if (!tx[a].is_partly_repeated() && !tx[a].repeats().chirp_length())
             share = std::min(share,
-                             d_own_error[a].left(&residual[first],
-                                                 tx[a].samples() + first - lags[a],
-                                                 count,
-                                                 bandwidth,
-                                                 sweeping));
+                             local_gains(&residual[first],
+                                         tx[a].samples() + first - lags[a],
+                                         count,
+                                         bandwidth,
+                                         sweeping)
+                                 .left());
     if (share < 1) {
         const double white = share * energy(&residual[first], count) / count;
         for (double& level : noise)

@@ -6,7 +6,6 @@
 #pragma once
 
 #include "kernel/basis/transmitter.h"
-#include "kernel/track/local_gains.h"
 #include <optional>
 
 namespace gr::fdsic::kernel {
@@ -58,7 +57,6 @@ private:
 
     per_band<double> measure_bands(double per_bin);
 
-    std::vector<local_gains> d_own_error; // for each tx
     per_band<float> d_power{};
     per_band<double> d_noise{}; // per sample
     spectrum d_scratch = spectrum(BINS);
