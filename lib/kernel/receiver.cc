@@ -254,7 +254,8 @@ frame_report receiver::finish(const frame_context& c)
     bool mended = false;
     if ((d_verdict.learn || d_verdict.jumped || whole.misfit) &&
         c.count >= SHORTEST_FRAME / 2 && !any_repeats(c.tx) && state.still.memory() == 0)
-        mended = d_local_taps.mend(state, c.tx, learning.bandwidth(), d_frame);
+        mended = d_local_taps.mend(
+            state, c.tx, learning.bandwidth(), d_supervisor.is_trusted(), d_frame);
     else
         d_local_taps.interrupt();
     if (d_smoothed)

@@ -159,7 +159,7 @@ class Options:
         if s.track and (s.tx_channels > 1 or all(isinstance(m, ModelName) for m in self.models())):
             s.automatic_length = START_SAMPLES * s.tx_channels
             # By the end of a longer one the tracker knows as much, seconds before the model.
-            s.on_request = s.automatic_length > LONGEST_START and self.model is None
+            s.on_request = s.automatic_length > LONGEST_START and not any(self.models())
         elif s.track:  # At low rates those seconds hold too few samples to be worth a refresh.
             s.period = max(math.ceil(REFRESH_SECONDS * s.samp_rate), 1 << 23)
         s.status_interval = max(int(STATUS_SECONDS * s.samp_rate), 4096)

@@ -5,9 +5,9 @@
 namespace gr::fdsic::kernel {
 
 namespace {
-// In frames: that are held ready, that are worth waking a thread for, and for which the
-// setting must have stayed.
-constexpr int DEPTH = 32, BATCH = 12, STEADY = 4;
+constexpr int DEPTH = 32; // frames that are held ready
+constexpr int BATCH = 12; // frames that are worth waking the thread for
+constexpr int STEADY = 4; // frames for which the setting must have stayed
 } // namespace
 
 look_ahead::~look_ahead()
@@ -44,18 +44,17 @@ int look_ahead::wanted() const
 bool look_ahead::complete(sent_signal& signal, const amplifier_setting& setting)
 {
     std::unique_lock lock(d_mutex);
-    d_position = d_begun;
     if (setting.image.turn != 0)
         return d_steady = 0, false;
     d_steady = std::min(d_steady + 1, STEADY);
-    if (!(d_setting == setting) || (d_next - d_position) % FRAME != 0)
-        d_setting = setting, d_guess++, d_steady = 0, d_next = d_position;
+    if (!(d_setting == setting) || (d_next - d_begun) % FRAME != 0)
+        d_setting = setting, d_guess++, d_steady = 0, d_next = d_begun;
 
     bool found = false;
     while (!d_ready.empty() &&
-           (d_ready.front().position <= d_position || d_ready.front().guess != d_guess)) {
+           (d_ready.front().position <= d_begun || d_ready.front().guess != d_guess)) {
         frame& f = d_ready.front();
-        if (f.position == d_position && f.guess == d_guess &&
+        if (f.position == d_begun && f.guess == d_guess &&
             std::memcmp(f.signal.tx.data(), signal.tx.data(), BINS * sizeof(sample)) ==
                 0) {
             // Not tx, which is in this core's cache as it is.
@@ -65,7 +64,7 @@ bool look_ahead::complete(sent_signal& signal, const amplifier_setting& setting)
         d_spare.splice(d_spare.begin(), d_ready, d_ready.begin());
     }
     // A thread that has fallen behind could not finish the very next frame in time.
-    d_next = std::max(d_next, d_position + (found ? 1 : 2) * FRAME);
+    d_next = std::max(d_next, d_begun + (found ? 1 : 2) * FRAME);
     if (wanted() < BATCH)
         return found;
     lock.unlock();

@@ -1,5 +1,5 @@
-// Forms what is sent in the coming frames on a spare core, where the stream holds them
-// already, as a recording does.
+// Forms what is sent in the coming frames on a spare core, where the input holds many
+// of them already, as a flowgraph's buffer does when it reads a recording.
 //
 // It guesses that the amplifier will stay as it is. A frame is used only if it was formed
 // from the same samples and setting, and is never waited for. So it changes no result.
@@ -40,8 +40,7 @@ private:
     std::condition_variable d_needed;
     const sample* d_tx = nullptr;
     int64_t d_first = 0, d_end = 0; // of what may be read there
-    int64_t d_position = 0,
-            d_next = 0; // of the caller's frame, and the next to be formed
+    int64_t d_next = 0;             // the frame to be formed next
     std::optional<amplifier_setting> d_setting;
     int d_guess = 0;  // counts the changes of that setting, and of the frames' grid
     int d_steady = 0; // frames since the last

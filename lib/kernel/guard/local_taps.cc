@@ -16,7 +16,10 @@ constexpr double WORTHY = 3;     // times what one tap explains of such a signal
 constexpr double WORTH_SAMPLES = 5 * FRAME; // over which that is averaged
 // Of what they explain: so much is left with no remote signal.
 constexpr double MISFIT = 0.05;
-constexpr double STEEPEST = 16;  // times the recent power, that one frame counts for
+constexpr double STEEPEST = 16; // times the recent power, that one frame counts for
+// A remote sweep of our slope is an echo to these taps. After a quiet interval the user
+// has said that there is a station, so they are sought only so near the main path.
+constexpr int NEAR = 32;         // samples
 constexpr int MOST_UNFITTED = 8; // frames
 } // namespace
 
@@ -62,9 +65,13 @@ void local_taps::note_unexplained(double power, double stretches)
 std::vector<stretch_fit>
 local_taps::fit(const transmitters& tx, double bandwidth, int count)
 {
-    d_sent.resize(tx.size(), spectrum(BINS));
-    for (size_t a = 0; a < tx.size(); a++)
-        inverse_fft(tx[a].sent()[0], d_sent[a]);
+    d_sent.resize(tx.size(), { spectrum(BINS), spectrum(BINS) });
+    for (size_t a = 0; a < tx.size(); a++) {
+        inverse_fft(tx[a].sent()[0], d_sent[a][0]);
+        each(BINS, [x = d_sent[a][0].data(), image = d_sent[a][1].data()](int i) {
+            put(image, i, at(x, i).conj());
+        });
+    }
     const double length =
         std::max<double>(STRETCH * tx.size() / bandwidth, SHORTEST_STRETCH);
     const int span = std::clamp<double>(length, count, d_held);
@@ -101,20 +108,20 @@ void local_taps::subtract(const stretch_fit& s, predicted_frame& frame, bool fro
 
 // The lag that best matches what they have left is tried on the samples to come. Up to
 // two taps go, so that few stay under a loud remote signal.
-void local_taps::replace_a_tap(const transmitters& tx)
+void local_taps::replace_a_tap(const transmitters& tx, int reach)
 {
-    std::stable_sort(d_taps.begin() + tx.size(), d_taps.end(), [](auto& a, auto& b) {
+    std::stable_sort(d_taps.begin() + 2 * tx.size(), d_taps.end(), [](auto& a, auto& b) {
         return a.worth > b.worth;
     });
     const double least = WORTHY * d_highest / (STRETCH * tx.size());
-    for (int gone = 0; gone < 2 && d_taps.size() > tx.size(); gone++)
+    for (int gone = 0; gone < 2 && d_taps.size() > 2 * tx.size(); gone++)
         if (d_taps.size() >= MOST_TAPS * tx.size() || d_taps.back().worth < least)
             d_taps.pop_back();
 
     thread_local spectrum padded(BINS), left(BINS), products(BINS), lags(BINS);
     std::copy(d_left.begin(), d_left.end(), &padded[BEFORE]);
     forward_fft(padded, left);
-    tap best{ 0, 0, 0 };
+    tap best{ 0, 0, false, 0 };
     for (int a = 0; a < int(tx.size()); a++) {
         const spectrum& sent = tx[a].sent()[0];
         std::fill(products.begin(), products.end(), 0);
@@ -124,10 +131,11 @@ void local_taps::replace_a_tap(const transmitters& tx)
             if (t.input == a)
                 lags[bin_of(t.lag)] = 0;
         const double unit = double(energy(sent.data(), BINS)) * FRAME * FRAME;
-        for (int lag = -EARLY_TAPS; lag < LATE_TAPS; lag++)
+        const int main = d_taps[a].lag, end = std::min(main + reach, LATE_TAPS);
+        for (int lag = std::max(main - reach, -EARLY_TAPS); lag < end; lag++)
             if (const double worth = std::norm(lags[bin_of(lag)]) / unit;
                 worth > best.worth)
-                best = { a, lag, worth };
+                best = { a, lag, false, worth };
     }
     d_taps.push_back(best);
 }
@@ -135,6 +143,7 @@ void local_taps::replace_a_tap(const transmitters& tx)
 bool local_taps::mend(const channel& state,
                       const transmitters& tx,
                       double bandwidth,
+                      bool had_quiet,
                       predicted_frame& frame)
 {
     double swept = 0;
@@ -158,10 +167,11 @@ bool local_taps::mend(const channel& state,
         return false;
     d_unfitted = 0;
 
-    d_taps.resize(std::max(d_taps.size(), tx.size()));
+    d_taps.resize(std::max(d_taps.size(), 2 * tx.size()));
     for (int a = 0; a < state.inputs(); a++) {
-        const int lag = state.apparent_lag(a, state.still.lag(a));
-        d_taps[a] = { a, std::clamp(lag, -EARLY_TAPS, LATE_TAPS), 0 };
+        const int lag =
+            std::clamp(state.apparent_lag(a, state.still.lag(a)), -EARLY_TAPS, LATE_TAPS);
+        d_taps[a] = { a, lag, false, 0 }, d_taps[tx.size() + a] = { a, lag, true, 0 };
     }
     const std::vector<stretch_fit> stretches = fit(tx, std::max(bandwidth, swept), count);
     const int span = FRAME - stretches[0].first;
@@ -184,7 +194,7 @@ bool local_taps::mend(const channel& state,
     for (int t = 0; mended && t < frame.tile_count(); t++)
         frame.tiles[t].residual = energy(frame.residual + t * TILE, frame.tiles[t].count);
     if ((d_unsearched += count) >= FRAME)
-        replace_a_tap(tx), d_unsearched = 0;
+        replace_a_tap(tx, had_quiet ? NEAR : TAPS), d_unsearched = 0;
     return mended;
 }
 

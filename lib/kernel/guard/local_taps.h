@@ -39,6 +39,7 @@ public:
     bool mend(const channel& state,
               const transmitters& tx,
               double bandwidth,
+              bool had_quiet,
               predicted_frame& frame);
     void advance(double samples) { d_stayed += samples; }
     // A frame has gone by without it.
@@ -47,21 +48,26 @@ public:
 private:
     struct tap {
         int input, lag;
+        bool image;   // it is on the conjugate, whose band has an error of its own
         double worth; // the power that it has lately added to what the others explain
     };
 
     // Under the last FRAME samples of rx.
-    const sample* signal(const tap& t) const { return &d_sent[t.input][BEFORE - t.lag]; }
+    const sample* signal(const tap& t) const
+    {
+        return &d_sent[t.input][t.image][BEFORE - t.lag];
+    }
     std::vector<stretch_fit> fit(const transmitters& tx, double bandwidth, int count);
     void subtract(const stretch_fit& stretch, predicted_frame& frame, bool from_output);
     void note_unexplained(double power, double stretches);
-    void replace_a_tap(const transmitters& tx);
+    void replace_a_tap(const transmitters& tx, int reach);
 
     double d_rate_hz;
     std::vector<int> d_kept;
-    double d_stayed = INFINITY;   // samples, for which tx has not moved
-    std::vector<tap> d_taps;      // each tx's main path, and then the worthiest first
-    std::vector<spectrum> d_sent; // by each tx, as samples
+    double d_stayed = INFINITY; // samples, for which tx has not moved
+    std::vector<tap>
+        d_taps; // each tx's main path and its image, and then the worthiest first
+    std::vector<std::array<spectrum, 2>> d_sent; // by each tx as samples, and the image
     // The residual as it came, and as the taps leave it in the frames that they fit.
     spectrum d_past = spectrum(FRAME), d_left = spectrum(FRAME);
     int d_held = 0;       // of its last samples

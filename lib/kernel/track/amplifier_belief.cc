@@ -29,8 +29,11 @@ constexpr group OPTIONAL[] = { { DIFFERENCE, ORDERS },
                                { MEMORY_TERM, MEMORY_TERMS },
                                { IMAGE_RATE, 1 } };
 
-// Frames between lessons, once those are not needed: at a low rate, and if tx moves on.
-constexpr int LEAST_WAIT = 256, MOVING_WAIT = 8;
+// Frames between lessons that are not needed. They are no closer than this at a low rate.
+constexpr int LEAST_WAIT = 256;
+// Under a tx that moves on they begin this close, and a frame is added after each so
+// many.
+constexpr int MOVING_WAIT = 8, MOVING_LESSONS = 4;
 constexpr int EAGER_LESSONS = 24; // after each so many, the wait grows by a frame
 constexpr float NEAR_THE_PEAK = 0.9;
 constexpr double ROUNDING = 2e-6;         // of sums in single precision
@@ -100,7 +103,9 @@ complex amplifier_belief::rx_image(int receiver) const
 bool amplifier_belief::is_due(const transmitter& tx, double floor, bool risen, bool stays)
 {
     // What fits where tx has been may not fit where it goes.
-    const int longest = stays ? d_longest_wait : MOVING_WAIT;
+    const int longest =
+        stays ? d_longest_wait
+              : std::min(MOVING_WAIT + d_lessons / MOVING_LESSONS, d_longest_wait);
     const int wait = d_error > TOLERATED * floor || d_lessons < 4
                          ? std::min<int>(d_lessons / EAGER_LESSONS, longest)
                          : longest;

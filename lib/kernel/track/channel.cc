@@ -241,7 +241,8 @@ bool channel::follow(const finding& found, double samples)
     for (size_t k = 0; k < motions.size(); k++)
         if (motions[k].input == found.input)
             own.push_back(k), movers += motions[k].shape.has_value();
-    if ((found.type != kind::level && !still.bands(found.input).stays()) ||
+    // Where tx moves on, each band's own error would be taken for a motion, and feed it.
+    if (!still.bands(found.input).stays() ||
         (found.type == kind::echo && movers == MOST_MOVERS))
         return false;
     if (found.type)

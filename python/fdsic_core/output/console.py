@@ -100,7 +100,7 @@ def _reserved_stdout() -> Iterator[None]:
 def handling_signals(
     handler: Callable[[int, Any], object], numbers: Sequence[int] = STOP_SIGNALS
 ) -> Iterator[None]:
-    """One that is ignored, as under nohup, stays so. Not Ctrl-C's, which a shell's & ignores."""
+    """A signal that is ignored, as under nohup, stays so. SIGINT is always handled."""
     with contextlib.ExitStack() as restore:
         if threading.current_thread() is threading.main_thread():
             for number in numbers:
