@@ -1,4 +1,4 @@
-// The whole sample path, one frame at a time and with no scheduler in it.
+// One frame of the aligned streams, through every transmitter and receiver.
 #pragma once
 
 #include "kernel/receiver.h"
