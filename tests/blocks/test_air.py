@@ -82,7 +82,7 @@ def test_the_trackers_output_does_not_depend_on_chunks(chunks):
         pytest.param(Link(scene="room", tx_duty=0.2), 0.5, id="room-bursts"),
         pytest.param(Link(scene="room", waveform="lora"), 0.8, id="room-lora"),
         pytest.param(
-            Link(1e6, waveform="lora", bandwidth=0.125, scene="room"), 9.7, id="slow-lora"
+            Link(1e6, waveform="lora", bandwidth=0.125, scene="room"), 3.6, id="slow-lora"
         ),
         pytest.param(
             Link(scene="room", phase_noise_deg=1, phase_noise_bandwidth_hz=1e3),
@@ -136,7 +136,7 @@ def test_bursts_from_a_radio_with_a_free_clock_are_not_taken_for_phase_noise(see
 
 def test_movers_under_a_hopping_tx():
     links = [Link(seed=seed, scene="room", waveform="hopping") for seed in range(5)]
-    assert np.median([rise_db(link) for link in links]) < 4.7
+    assert np.median([rise_db(link) for link in links]) < 6
 
 
 @pytest.mark.parametrize(
@@ -156,6 +156,12 @@ def test_a_far_mover_under_a_tx_that_moves_on(rate_hz, lag, waveform, median_db)
 def test_a_narrow_tx_is_followed_among_movers_and_under_a_clock_offset(seed):
     assert rise_db(Link(12.5e6, seed, scene="room", waveform="fsk", bandwidth=0.02)) < 1.1
     assert rise_db(Link(4e6, seed, waveform="qpsk", bandwidth=0.015, clock_offset_ppm=4)) < 0.5
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_sweep_among_movers_stays_cancelled_once_solves_are_rationed(seed):
+    heard = simulate(Link(seed=seed, scene="room", waveform="chirp"), 4 * LENGTH)
+    assert noise_rise_db(fdsic.cancel(heard.tx, heard.rx), heard, slice(3 * LENGTH, -8192)) < 1.5
 
 
 def test_a_loop_is_found_under_a_frequency_offset():

@@ -87,15 +87,16 @@ def test_one_core_gives_the_same_as_several(fields):
         os.sched_setaffinity(0, cores)
 
 
-def test_three_transmitters_get_an_automatic_filter_only_on_request():
+@pytest.mark.parametrize("model", [None, "", [None]])  # as Python, GRC and the command give it
+def test_three_transmitters_get_an_automatic_filter_only_on_request(model):
     s = simulated(tx_channels=3, rx_channels=1)
-    canceller = Canceller(tx_channels=3)
-    out = canceller.process(s.tx[:, :300_000], s.rx[..., :300_000]).ravel()
+    canceller = Canceller(model=model, tx_channels=3)
+    out = canceller.process(s.tx[:, :200_000], s.rx[..., :200_000]).ravel()
     assert canceller.status()["filters"] == 0
     settled = slice(len(out) - 50_000, len(out))
     assert rises_db([out], [s.noise.ravel()], settled) < 0.5
     canceller.recalibrate()
-    canceller.flush(s.tx[:, 300_000:], s.rx[..., 300_000:])
+    canceller.flush(s.tx[:, 200_000:], s.rx[..., 200_000:])
     assert canceller.status()["filters"] == 1
 
 

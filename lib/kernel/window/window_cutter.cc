@@ -78,10 +78,11 @@ void window_cutter::open(const channel_pointers& tx, planned_window plan, bool a
 // An automatic window that straddles the change would teach nothing useful.
 void window_cutter::restart(bool requested)
 {
+    const size_t open = d_open.size();
     d_open.remove_if([&](const window& w) {
         return w.automatic && d_position < w.plan.start + w.plan.length;
     });
-    d_schedule.restart(d_position, requested);
+    d_schedule.restart(d_position, requested || d_open.size() < open);
     d_warm_up_id = d_next_id;
 }
 
