@@ -1,5 +1,5 @@
 title: gr-fdsic
-version: 0.3.0
+version: 0.3.1
 brief: Self-interference cancellation for full-duplex radios
 tags:
   - sdr

@@ -155,6 +155,11 @@ def size_figures(run: Run) -> Regions:
     return {"sizes": f"{table}\n\nOn {run.machine}."}
 
 
+def waveform_figures(run: Run) -> Regions:
+    table = markdown(run.rows(speed.waveform_table(run.size(1 << 23, 1 << 18))))
+    return {"waveforms": f"{table}\n\nOn {run.machine}."}
+
+
 def call_figures(run: Run) -> Regions:
     tx, rx = speed.looping_pair()
     rows = [("Call", "Measured"), *speed.time_calls(tx, rx, run.size(100_000_000, 2_000_000))]
@@ -173,7 +178,12 @@ UNTIMED = {
     "link": link_figures,
     "plots": command_plots,
 }
-TIMED = {"flowgraphs": flowgraph_figures, "sizes": size_figures, "calls": call_figures}
+TIMED = {
+    "flowgraphs": flowgraph_figures,
+    "waveforms": waveform_figures,
+    "sizes": size_figures,
+    "calls": call_figures,
+}
 FIGURES = UNTIMED | TIMED
 GROUPS = {"untimed": list(UNTIMED), "timed": list(TIMED)}
 

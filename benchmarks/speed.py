@@ -14,13 +14,15 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import direct
 import numpy as np
 import pmt
-from fdsic_core.link import Link, simulate
+from fdsic_core import Canceller
+from fdsic_core.link import Link, noise_rise_db, simulate
 from fdsic_core.output.console import tune_allocator
 from gnuradio import blocks, fdsic, gr
 from gnuradio.fdsic.bench import recording, throughput
@@ -33,6 +35,15 @@ FLOWGRAPHS = {  # the options of `fdsic bench`, and the number of paths
     "Cable": ([], 1),
     "Street": (["--scene=street"], 1),
     "2×2 room": (["--scene=room", "--tx-channels=2", "--rx-channels=2"], 4),
+}
+WAVEFORMS = {  # what tx sends, as the fields of a link
+    "OFDM, 0.9 wide": Link(waveform="ofdm", bandwidth=0.9),
+    "QPSK, 0.2 wide": Link(waveform="qpsk", bandwidth=0.2),
+    "FSK, 0.02 wide": Link(waveform="fsk", bandwidth=0.02),
+    "Packets with a preamble": Link(waveform="framed"),
+    "LoRa": Link(waveform="lora"),
+    "A sweep": Link(waveform="chirp"),
+    "Hops": Link(waveform="hopping"),
 }
 
 
@@ -175,6 +186,22 @@ def time_calls(tx: np.ndarray, rx: np.ndarray, largest: int = 100_000_000) -> It
     yield "`per_sample_canceller`, reference link", f"{rate / 1e3:.0f} kS/s, {depth_db:.0f} dB"
 
 
+def waveform_table(samples: int = 1 << 23) -> Iterator[Row]:
+    """Over the second half, when the time that solves had saved up is spent."""
+
+    def measure(link: Link) -> tuple[float, float]:
+        heard, canceller, half = simulate(link, samples), Canceller(), samples // 2
+        first = canceller.process(heard.tx[:half], heard.rx[:half])
+        began = time.perf_counter()
+        rest = canceller.flush(heard.tx[half:], heard.rx[half:])
+        msps = len(rest) / (time.perf_counter() - began) / 1e6
+        return msps, noise_rise_db(np.r_[first, rest], heard, slice(half, -8192))
+
+    yield "tx", "Cable (MS/s)", "Noise rise (dB)", "Room (MS/s)", "Noise rise (dB)"
+    for name, link in WAVEFORMS.items():
+        yield name, *measure(link), *measure(replace(link, scene="room"))
+
+
 def time_parts(tx: np.ndarray, rx: np.ndarray) -> Iterator[Row]:
     yield "Delay search, ±65,536", f"{(search(tx, rx, None) - search(tx, rx, 5021)) * 1e3:.1f} ms"
     pair = tx[:40_000], rx[5021:45_021]
@@ -218,6 +245,7 @@ def main() -> None:
     args = parser.parse_args()
     tune_allocator()
     print_table(flowgraph_table(bench()))
+    print_table(waveform_table())
     tx, rx = looping_pair()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
