@@ -7,7 +7,7 @@ import pytest
 from fdsic_core import Canceller
 from fdsic_core.link import SCENES, Echo, Link, noise_rise_db, simulate
 from fdsic_core.signals.impairments import amplitude, carrier
-from fdsic_core.signals.waveforms import SWEEP, chirp, gaussian, hopping
+from fdsic_core.signals.waveforms import SWEEP, chirp, gaussian, hopping, keyed
 from flowgraphs import run_canceller
 from gnuradio import fdsic
 from gnuradio.fdsic.loopback.trial import run_trial
@@ -162,6 +162,12 @@ def test_a_narrow_tx_is_followed_among_movers_and_under_a_clock_offset(seed):
 def test_a_sweep_among_movers_stays_cancelled_once_solves_are_rationed(seed):
     heard = simulate(Link(seed=seed, scene="room", waveform="chirp"), 4 * LENGTH)
     assert noise_rise_db(fdsic.cancel(heard.tx, heard.rx), heard, slice(3 * LENGTH, -8192)) < 1.5
+
+
+@pytest.mark.parametrize("centre", [-0.35, 0.05, 0.26])
+def test_a_keyed_loop_away_from_the_centre_is_not_taken_for_a_modems_frames(centre):
+    loop = np.resize(gaussian(1827, 0.18), LENGTH) * carrier(centre, 0, LENGTH)
+    assert rise_under_db(Link(scene="room"), 0.15 * keyed(loop, 0.67, 24_661)) < 0.8
 
 
 def test_a_loop_is_found_under_a_frequency_offset():

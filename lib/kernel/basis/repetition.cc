@@ -187,7 +187,15 @@ void repetition::search(int ahead)
     for (int lag = near; best > 3 * deviation && !d_period; lag++)
         if (score(lag) > std::max(best - deviation / 2, 0.0f))
             d_period = lag;
-    if (d_period > 0 && is_keyed_loop(d_history, d_period))
+    // Away from the centre a loop comes back turned, and its real part peaks beside it.
+    const auto summit = [&] {
+        return std::max_element(
+                   &rho[d_period - near],
+                   &rho[d_period + near + 1],
+                   [](sample a, sample b) { return std::norm(a) < std::norm(b); }) -
+               rho.data();
+    };
+    if (d_period > 0 && is_keyed_loop(d_history, summit()))
         d_period = 0, d_loops = true;
     // In the first search, a loop of chirps may be only their preamble.
     const bool looped = d_loops && (full || !d_loop_length);
