@@ -65,8 +65,8 @@ private:
     double d_rate_hz;
     std::vector<int> d_kept;
     double d_stayed = INFINITY; // samples, for which tx has not moved
-    std::vector<tap>
-        d_taps; // each tx's main path and its image, and then the worthiest first
+    // Each tx's main path and its image, and then the worthiest first.
+    std::vector<tap> d_taps;
     std::vector<std::array<spectrum, 2>> d_sent; // by each tx as samples, and the image
     // The residual as it came, and as the taps leave it in the frames that they fit.
     spectrum d_past = spectrum(FRAME), d_left = spectrum(FRAME);
