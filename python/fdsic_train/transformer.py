@@ -62,10 +62,10 @@ class Transformer(nn.Module):
         )
         self.norm = nn.LayerNorm(width)
 
-    def forward(self, tokens: Tensor) -> Tensor:
-        """Every token sees every other."""
+    def forward(self, tokens: Tensor, mask: Tensor | None = None) -> Tensor:
+        """Every token sees every other, unless `mask` (True: may attend) says otherwise."""
         for block in self.blocks:
-            tokens = block(tokens)
+            tokens = block(tokens, mask)
         return self.norm(tokens)
 
     def prefix(self, context: Tensor, queries: Tensor) -> Tensor:
