@@ -71,7 +71,7 @@ def test_two_by_two_is_cancelled_the_same_however_it_is_cut():
     [
         {"scene": "room", "waveform": "framed"},
         {"tx_channels": 1, "scene": "room"},
-        {"tx_channels": 1, "rx_channels": 1},  # a spare core then forms tx ahead
+        {"tx_channels": 1, "rx_channels": 1},
     ],
 )
 def test_one_core_gives_the_same_as_several(fields):

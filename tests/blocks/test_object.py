@@ -50,8 +50,15 @@ def two_by_two():
     return heard.tx, heard.rx, {"tx_channels": 2, "rx_channels": 2}
 
 
+def long_cable():
+    """Its amplifier settles, so the block forms tx ahead on a spare core. The object never does."""
+    heard = simulate(Link(), 1 << 22)
+    return heard.tx, heard.rx
+
+
 STREAMS = {
     "room": lambda: (TX, RX, {}),
+    "long": lambda: (*long_cable(), {}),
     "slow": lambda: (TX[:50_000], RX[:50_000], {"samp_rate": 1e6}),
     "fixed": lambda: (TX, RX[:90_000], {"track": False, "bandwidth": 0.5}),
     "quiet": lambda: (TX, RX[:50_000], {"calibrate": [(1000, 64), (9000, 5000)], "delay": 137}),
