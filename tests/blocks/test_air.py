@@ -10,6 +10,7 @@ from fdsic_core.signals.impairments import amplitude, carrier
 from fdsic_core.signals.waveforms import SWEEP, chirp, gaussian, hopping, keyed
 from flowgraphs import run_canceller
 from gnuradio import fdsic
+from gnuradio.fdsic.echoes import list_echoes
 from gnuradio.fdsic.loopback.trial import run_trial
 
 LENGTH = 1 << 20
@@ -53,6 +54,24 @@ def test_the_status_lists_the_scenes_echoes(scene):
             assert mover[1] == pytest.approx(echo.level_db, abs=1.5)
         elif sum(abs(path.delay - echo.delay) < 3 for path in link.paths) == 1:
             assert near[:, 1:].tolist() == [[pytest.approx(echo.level_db, abs=1), 0]]
+
+
+@pytest.mark.parametrize("rate_hz", [2e6, 5e6])
+def test_neighbouring_movers_are_listed_as_they_are_or_not_at_all(rate_hz):
+    """The room's first two are five samples apart, and the tracker's gains mix them."""
+    link = Link(rate_hz, scene="room")
+    heard, lags = simulate(link, LENGTH), set()
+    canceller = Canceller(rate_hz)
+    for tx, rx in zip(np.split(heard.tx, 8), np.split(heard.rx, 8), strict=True):
+        canceller.process(tx, rx)
+        status = canceller.status()
+        for mover in filter(lambda echo: echo.doppler_hz, list_echoes(status)):
+            (path,) = (p for p in link.paths if p.doppler_hz and abs(p.delay - mover.lag) < 1.5)
+            doppler_hz = path.doppler_at(np.array(status["sample"] / rate_hz))
+            assert mover.doppler_hz == pytest.approx(doppler_hz, rel=0.25)
+            assert mover.level_db == pytest.approx(path.level_db, abs=2.5)
+            lags.add(path.delay)
+    assert len(lags) == 3
 
 
 @pytest.mark.parametrize("chunks", [(363,), (1, 4095, 29, 70_001)])

@@ -210,6 +210,7 @@ void bind_state(py::module& m)
         .def("value", &gains::value)
         .def("velocity", &gains::velocity)
         .def("doppler", &gains::doppler)
+        .def("acceleration", &gains::acceleration)
         .def("expected_error", &gains::expected_error);
 
     py::class_<finding>(m, "Finding")

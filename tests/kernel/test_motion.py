@@ -67,14 +67,18 @@ def test_a_steady_doppler_is_predicted_to_below_the_noise(radians_a_frame):
     doppler = radians_a_frame / FRAME
     rng = np.random.default_rng(1)
     gains, errors = followed(rng, lambda t: np.exp(1j * doppler * t) - 1, 1000)
-    assert gains.doppler(0) == pytest.approx(doppler, rel=0.01)
+    velocity, acceleration = gains.velocity(0, 0), gains.acceleration(0)
+    assert (acceleration / velocity).imag == pytest.approx(doppler, rel=0.01)
     assert np.mean(np.abs(errors[-300:]) ** 2) < 0.3
 
-    # The acceleration is not public, but one later velocity gives it.
-    omega, velocity = gains.doppler(0), gains.velocity(0, 0)
-    acceleration = (gains.velocity(0, FRAME) * np.exp(-1j * omega * FRAME) - velocity) / FRAME
+    omega = gains.doppler(0)
+    beyond_the_turn = acceleration - 1j * omega * velocity
     for time in (-FRAME, 0.1, 50 * FRAME):
-        expected = reference.transition(omega, time) @ [gains.value(0, 0), velocity, acceleration]
+        expected = reference.transition(omega, time) @ [
+            gains.value(0, 0),
+            velocity,
+            beyond_the_turn,
+        ]
         assert gains.value(0, time) == pytest.approx(expected[0], abs=1e-7)
 
 

@@ -6,6 +6,7 @@ namespace gr::fdsic::kernel {
 
 namespace {
 constexpr double FAINTEST = 1e-5; // of the strongest path
+constexpr double STEADY = 0.2;    // nepers a radian, by which a mover's speed may change
 constexpr size_t MOST = 32;
 constexpr float SOUNDED = 1e-2; // of the information in the best band
 
@@ -42,7 +43,8 @@ public:
         inverse_fft(response, d_taps);
     }
 
-    double power(int lag) const { return std::norm(d_taps[bin_of(lag)]); }
+    complex operator[](int lag) const { return d_taps[bin_of(lag)]; }
+    double power(int lag) const { return std::norm((*this)[lag]); }
     bool peaks_at(int lag) const
     {
         return power(lag) > power(lag - 1) && power(lag) >= power(lag + 1);
@@ -55,12 +57,64 @@ public:
         return std::exp(level(0) +
                         std::pow(level(1) - level(-1), 2) / (8 * curve + 1e-9));
     }
+    // Takes away factor·other, from one valley beside its peak to the other.
+    void subtract_peak(const profile& other, int lag, complex factor)
+    {
+        int first = lag, last = lag;
+        while (other.power(first - 1) < other.power(first))
+            first--;
+        while (other.power(last + 1) < other.power(last))
+            last++;
+        for (int k = first; k <= last; k++)
+            d_taps[bin_of(k)] -= sample(factor * other[k]);
+    }
 
 private:
     spectrum d_taps = spectrum(BINS);
 };
 
-// With powers in level_db, and lags counted from tx, for now.
+// Neighbouring movers share their gains and shapes in no fixed way, so each is read from
+// the sum of all: a peak in the taps' velocity that turns steadily. It is taken from
+// `held`. Here and below, level_db holds a power, and lags count from tx.
+void list_movers(const channel& state,
+                 int input,
+                 const std::vector<float>& window,
+                 profile& held,
+                 std::vector<echo>& echoes)
+{
+    spectrum velocities(BINS), accelerations(BINS);
+    std::vector<std::pair<int, profile>> shapes;
+    for (size_t k = 0; k < state.motions.size(); k++) {
+        const motion& m = state.motions[k];
+        if (m.input != input || !m.shape)
+            continue;
+        add_scaled(velocities, m.shape->response(), state.gains.velocity(k));
+        add_scaled(accelerations, m.shape->response(), state.gains.acceleration(k));
+        shapes.emplace_back(k, profile(m.shape->response(), window));
+    }
+    if (shapes.empty())
+        return;
+    const profile velocity(velocities, window), acceleration(accelerations, window);
+    Eigen::RowVectorXcd shares = Eigen::RowVectorXcd::Zero(state.gains.size());
+    for (int lag = 1 - EARLY_TAPS; lag < LATE_TAPS - 1; lag++) {
+        if (!velocity.peaks_at(lag))
+            continue;
+        for (const auto& [k, shape] : shapes)
+            shares[k] = shape[lag];
+        const complex rate = acceleration[lag] / velocity[lag];
+        const double turn = rate.imag();
+        if (!(std::abs(rate.real()) < STEADY * std::abs(turn) &&
+              acceleration.power(lag) >
+                  PLAUSIBLE * state.gains.acceleration_variance(shares)))
+            continue;
+        held.subtract_peak(velocity, lag, 1.0 / complex(0, turn));
+        echoes.push_back({ input,
+                           state.apparent_lag(input, lag),
+                           velocity.peak_power(lag) / (turn * turn),
+                           turn / (2 * M_PI) });
+    }
+}
+
 void list_path(const channel& state, int input, std::vector<echo>& echoes)
 {
     const per_band<float>& information = state.still.information()[input];
@@ -71,31 +125,10 @@ void list_path(const channel& state, int input, std::vector<echo>& echoes)
             noise +=
                 std::pow(window[i] / BINS, 2) * BAND_BINS / information[i / BAND_BINS];
 
-    spectrum still;
-    state.response(input, 0, still);
-    for (size_t k = 0; k < state.motions.size(); k++) {
-        const std::optional<echo_shape>& shape = state.motions[k].shape;
-        const double doppler = state.gains.doppler(k);
-        if (state.motions[k].input != input || !shape || doppler == 0)
-            continue;
-        const profile own(shape->response(), window);
-        int lag = shape->lag();
-        for (int other = shape->first_lag(); other < shape->first_lag() + shape->SIZE;
-             other++)
-            lag = own.power(other) > own.power(lag) ? other : lag;
-        // What turns is the velocity over the Doppler. A slow turn is too uncertain for
-        // that.
-        const complex turning = state.gains.velocity(k) / complex(0, doppler);
-        const double power = std::norm(turning) * own.peak_power(lag);
-        if (!(power < 4 * profile(still, window).power(lag) +
-                          4 * std::norm(state.gains.value(k))))
-            continue;
-        add_scaled(still, shape->response(), -turning);
-        echoes.push_back(
-            { input, state.apparent_lag(input, lag), power, doppler / (2 * M_PI) });
-    }
-    const profile held(still, window);
-
+    spectrum whole;
+    state.response(input, 0, whole);
+    profile held(whole, window);
+    list_movers(state, input, window, held, echoes);
     for (int lag = 1 - EARLY_TAPS; lag < LATE_TAPS - 1; lag++) {
 
         if (held.peaks_at(lag) && held.power(lag) > CERTAIN * noise)
@@ -113,7 +146,7 @@ std::vector<echo> list_echoes(const channel& state)
     std::sort(echoes.begin(), echoes.end(), [](auto& a, auto& b) {
         return a.level_db > b.level_db;
     });
-    // A mover's shape may be shared with a weaker one, or with a still part, beside it.
+    // What is left beside a mover is mostly the error in its Doppler.
     for (size_t k = 0; k < echoes.size(); k++)
         if (const echo e = echoes[k]; e.doppler != 0)
             echoes.erase(std::remove_if(echoes.begin() + k + 1,

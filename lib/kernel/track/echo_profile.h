@@ -8,7 +8,7 @@ namespace gr::fdsic::kernel {
 struct echo {
     int input, lag;  // samples after the strongest path into this receiver
     double level_db; // against that path
-    double doppler;  // cycles a sample; 0 for a still echo
+    double doppler;  // cycles a sample; 0 if it shows no steady turn
 };
 
 // The strongest ones, in order of input and lag. Echoes closer than tx's bandwidth can

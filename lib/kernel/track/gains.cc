@@ -145,6 +145,19 @@ double gains::velocity_variance(int k) const
     return d_covariance(3 * k + 1, 3 * k + 1).real();
 }
 
+complex gains::acceleration(int k) const
+{
+    return J * doppler(k) * d_mean[3 * k + 1] + d_mean[3 * k + 2];
+}
+
+double gains::acceleration_variance(const Eigen::RowVectorXcd& weights) const
+{
+    Eigen::RowVectorXcd row(3 * size());
+    for (int k = 0; k < size(); k++)
+        row.segment<3>(3 * k) << 0, weights[k] * J * doppler(k), weights[k];
+    return (row * d_covariance * row.adjoint()).value().real();
+}
+
 double gains::expected_error(const MatrixXcd& information) const
 {
     const auto values = Eigen::seqN(0, size(), 3);
@@ -222,10 +235,9 @@ void gains::adapt(int k, complex step, double before, double after)
 void gains::follow_doppler(int k, double share)
 {
     motion& m = d_each[k];
-    const complex v = d_mean[3 * k + 1],
-                  acceleration = J * m.doppler * v + d_mean[3 * k + 2];
+    const complex v = d_mean[3 * k + 1];
     m.turning +=
-        ((acceleration * std::conj(v)).imag() - m.turning) * share * DOPPLER_GAIN;
+        ((acceleration(k) * std::conj(v)).imag() - m.turning) * share * DOPPLER_GAIN;
     m.speed += (std::norm(v) + 4 * velocity_variance(k) - m.speed) * share * DOPPLER_GAIN;
     const double fastest = FASTEST_TURN / d_interval;
     const double doppler = std::clamp(m.turning / (m.speed + 1e-300), -fastest, fastest);

@@ -47,6 +47,9 @@ public:
     complex value(int k, double time = 0) const;
     complex velocity(int k, double time = 0) const;
     double velocity_variance(int k) const;
+    complex acceleration(int k) const;
+    // Of the gains' sum, with these weights.
+    double acceleration_variance(const Eigen::RowVectorXcd& weights) const;
     double doppler(int k) const { return d_each[k].doppler; } // radians a sample
     // The error that is expected now, in units of that information's noise.
     double expected_error(const Eigen::MatrixXcd& information) const;
