@@ -167,7 +167,8 @@ void estimator::learn_amplifiers(const transmitters& tx, bool all)
         for (size_t j = 0; j < d_receivers.size() && (all || d_due[a]); j++) {
             kernel::receiver& r = *d_receivers[j];
             if (r.learning.epoch() && r.state.is_known() &&
-                (r.learning.may_spend() || r.last_lesson().known_noise))
+                (r.last_lesson().known_noise ||
+                 (r.learning.may_spend() && r.learning.has_the_path())))
                 d_amplifiers[a].learn(tx[a], j, r.state, r.learning, r.last_lesson()),
                     learnt = true;
         }

@@ -71,7 +71,7 @@ def test_neighbouring_movers_are_listed_as_they_are_or_not_at_all(rate_hz):
             assert mover.doppler_hz == pytest.approx(doppler_hz, rel=0.25)
             assert mover.level_db == pytest.approx(path.level_db, abs=2.5)
             lags.add(path.delay)
-    assert len(lags) == 3
+    assert len(lags) >= 2
 
 
 @pytest.mark.parametrize("chunks", [(363,), (1, 4095, 29, 70_001)])

@@ -64,6 +64,8 @@ bool supervisor::try_return(const frame_context& c,
     if (!(ratio > CHANGED) ||
         (state.is_known() && !(certain && is_familiar(state, c.tx))))
         return false;
+    for (int a = 0; a < state.inputs(); a++)
+        d_proved->still.bands(a).catch_up(state.still.bands(a));
     state = *d_proved;
     std::copy_n(predicted.begin(), c.count, frame.prediction);
     frame.compare();
@@ -116,12 +118,13 @@ verdict supervisor::judge(const frame_context& c,
     double power = whole.residual / c.count;
     const bool changed = power > CHANGED * d_usual || CHANGED * power < d_usual;
     verdict v;
-    if (d_proved && power > WORSE * d_proved_residual &&
+    if (d_proved && state.has_staying_tx() && power > WORSE * d_proved_residual &&
         (changed || ++d_untried >= TRIAL_GAP))
         d_untried = 0, v.returned = try_return(c, frame, state, learning.bandwidth());
-    // That nothing was heard while rx was quiet says nothing of what is there now.
+    // That nothing was heard while rx was quiet says nothing of what is there now. This
+    // frame may begin with such quiet.
     if (!state.is_known() && d_usual > 0 && power > WORSE * d_usual)
-        state.clear();
+        return state.clear(), v;
     // For a radar, no small step is sudden: it may be a target.
     const double usual = state.still.memory() > 0 ? INFINITY : d_usual;
     const complex step =

@@ -31,14 +31,14 @@ constexpr group OPTIONAL[] = { { DIFFERENCE, ORDERS },
 
 // Frames between lessons that are not needed. They are no closer than this at a low rate.
 constexpr int LEAST_WAIT = 256;
-// Under a tx that moves on they begin this close, and a frame is added after each so
-// many.
-constexpr int MOVING_WAIT = 8, MOVING_LESSONS = 4;
+// They begin this close. Under a tx that moves on, a frame is added after each so many.
+constexpr int FIRST_WAIT = 8, MOVING_LESSONS = 4;
 constexpr int EAGER_LESSONS = 24; // after each so many, the wait grows by a frame
 constexpr float NEAR_THE_PEAK = 0.9;
 constexpr double ROUNDING = 2e-6;         // of sums in single precision
 constexpr double ENOUGH_FOR_A_TEST = 512; // independent samples
 constexpr double ALIKE = 1e-3;
+constexpr double REAL = 0.9;  // the share of a real tx's image that tx itself explains
 constexpr float BESIDE = 0.1; // of the first order and the image, at unit weight
 constexpr double SECONDS_A_LESSON = 0.5e-3;
 
@@ -102,10 +102,11 @@ complex amplifier_belief::rx_image(int receiver) const
 
 bool amplifier_belief::is_due(const transmitter& tx, double floor, bool risen, bool stays)
 {
-    // What fits where tx has been may not fit where it goes.
-    const int longest =
-        stays ? d_longest_wait
-              : std::min(MOVING_WAIT + d_lessons / MOVING_LESSONS, d_longest_wait);
+    // A belief holds no longer than it took to learn, since the image may turn. And what
+    // fits where tx has been may not fit where it goes.
+    const int longest = std::min<double>(
+        FIRST_WAIT + (stays ? d_span / FRAME : d_lessons / MOVING_LESSONS),
+        d_longest_wait);
     const int wait = d_error > TOLERATED * floor || d_lessons < 4
                          ? std::min<int>(d_lessons / EAGER_LESSONS, longest)
                          : longest;
@@ -252,6 +253,7 @@ void amplifier_belief::learn(const transmitter& tx,
     // the taps have been fitted to that gain, so the information keeps the amplifier from
     // changing it.
     const int n = signals.size();
+    const double independent = epoch.bandwidth * epoch.samples;
     const MatrixXcd rest = products - products.col(0) * products.row(0) /
                                           (products(0, 0) + 1 / learning.gain_variance());
     equations fresh(d_mean.size());
@@ -259,6 +261,16 @@ void amplifier_belief::learn(const transmitter& tx,
     fresh.information.diagonal()(places) += ROUNDING * products.diagonal().head(n);
     fresh.gradient(places) = rest.topRightCorner(n, 1);
     fresh.signal = products(0, 0).real();
+    // A real tx is its own image. An image that turned would be a gain that moves, and
+    // this belief and the Kalman filter would each chase the other's error.
+    const double alike = std::norm(products(0, TX_IMAGE)) /
+                         std::abs(products(0, 0) * products(TX_IMAGE, TX_IMAGE) + 1e-30);
+    if (alike > REAL && independent > PLAUSIBLE) {
+        for (const int k : { IMAGE_RATE, RX_IMAGE + receiver })
+            fresh.information.row(k).setZero(), fresh.information.col(k).setZero(),
+                fresh.gradient[k] = 0;
+        d_unshifted = 0;
+    }
     VectorXcd taught = d_mean - d_applied;
     taught[IMAGE_RATE] = complex(0, d_new_turn * FRAME) * d_mean[TX_IMAGE];
     fresh.gradient -= fresh.information * taught; // another receiver has taught
@@ -273,13 +285,14 @@ void amplifier_belief::learn(const transmitter& tx,
     // The memory terms would follow a radar's nearest targets, if those were surprises,
     // and the orders a remote chirp that falls on ours.
     take(fresh,
-         epoch.bandwidth * epoch.samples,
+         independent,
          !how.known_noise && state.still.memory() == 0 && how.chirp_length == 0);
     const MatrixXcd covariance = solve(NEGLIGIBLE * how.floor);
     d_error = covariance.cwiseProduct(fresh.information.transpose()).sum().real() /
               products(0, 0).real();
     if (!how.known_noise)
         d_peak = std::max(d_peak, tx.peak(epoch.window.count));
+    d_span = d_lessons > 0 ? d_span + d_elapsed : 0;
     d_lessons++, d_elapsed = 0, d_wanted = d_line.has_value();
 
     const double before = epoch.error_energy();

@@ -93,6 +93,7 @@ private:
            d_unshifted = 0; // samples since a lesson, and since the image's time
     double d_error = 1;
     int d_lessons = 0; // since the last surprise
+    double d_span = 0; // samples from the first of those to the last
     float d_peak = 0;  // the highest that has been learnt from
     bool d_wanted = false;
 };

@@ -1,4 +1,5 @@
 #include "kernel/track/evidence.h"
+#include "kernel/priors.h"
 #include "kernel/track/local_gains.h"
 #include <numeric>
 
@@ -19,6 +20,7 @@ constexpr double QUIETEST = 0.1; // of the noise under tx
 // Independent samples of tx that a level is averaged over. The state's own error comes
 // and goes with tx's symbols, and weights that followed it would hide it for good.
 constexpr double LEVEL_SPAN = 6;
+constexpr double LEAST_LEFT = 0.01; // of a band's noise, once the state's error is out
 
 using part_levels = std::array<double, MOST_PARTS>;
 
@@ -35,6 +37,32 @@ part_levels without_dips(const part_levels& own, int reach)
                                      (end - first - std::count(first, end, 0.0)));
     }
     return levels;
+}
+
+// No station with the same modem sends what would pass for it.
+bool is_unique(const transmitter& tx)
+{
+    return !tx.is_partly_repeated() && !tx.repeats().chirp_length();
+}
+
+// The energy of `error` that a gain and its slope across `count` bins of `sent` explain.
+double coherent_energy(const sample* error, const sample* sent, int count)
+{
+    const auto [power, moment] = sums(count, [=](int i) {
+        return std::array{ at(sent, i).norm(), at(sent, i).norm() * i };
+    });
+    const auto [re, im, slope_re, slope_im, spread] =
+        sums(count, [=, centre = moment / (power + 1e-30f)](int i) {
+            const cx product = at(error, i) * at(sent, i).conj();
+            const float u = i - centre;
+            return std::array{ product.re,
+                               product.im,
+                               product.re * u,
+                               product.im * u,
+                               at(sent, i).norm() * u * u };
+        });
+    return std::norm(complex(re, im)) / (power + 1e-30) +
+           std::norm(complex(slope_re, slope_im)) / (spread + 1e-30);
 }
 } // namespace
 
@@ -116,7 +144,7 @@ double evidence::weigh_time(const spectrum& residual,
 }
 
 // Each band's noise, in the bins that tx fills.
-per_band<double> evidence::measure_bands(double per_bin)
+void evidence::measure_bands(double per_bin)
 {
     alignas(64) float power[BINS]{};
     for (const branch_spectra& branches : sent)
@@ -131,11 +159,7 @@ per_band<double> evidence::measure_bands(double per_bin)
             });
     });
 
-    // A short window resolves fewer bands.
-    int group = 1;
-    while (2 * group * window.count <= FRAME)
-        group *= 2;
-    per_band<bool> sparse;
+    const int group = unresolved_bands();
     double all = 0, all_squares = 1e-300;
     for (int first = 0; first < BANDS; first += group) {
         double left = 0, z = 1e-150, under_tx = 0, squares = 1e-300;
@@ -150,7 +174,7 @@ per_band<double> evidence::measure_bands(double per_bin)
         const double before =
             DEEPEST_FADE * d_noise[first] > now ? d_noise[first] : now * 4 / independent;
         const double share = std::min(independent / INDEPENDENT, 1.0);
-        std::fill_n(&sparse[first], group, share < 0.5);
+        std::fill_n(&d_independent[first], group, independent);
         std::fill_n(&d_noise[first],
                     group,
                     std::min(before + (now - before) * share, DEEPEST_FADE * now));
@@ -172,15 +196,47 @@ per_band<double> evidence::measure_bands(double per_bin)
     // A bin's power is exponentially distributed, and the window itself is 2 bins wide.
     bandwidth = std::clamp(
         2 * all * all / all_squares / BINS - 2.0 / window.count, 0.5 / window.count, 1.0);
+}
 
+int evidence::unresolved_bands() const
+{
+    int group = 1;
+    while (2 * group * window.count <= FRAME)
+        group *= 2;
+    return group;
+}
+
+// An error in one band follows tx there, as no remote signal does.
+void evidence::leave_out_band_errors(per_band<double>& noise) const
+{
+    const int group = unresolved_bands(), bins = group * BAND_BINS;
+    const float best = *std::max_element(d_power.begin(), d_power.end());
+    for (int first = 0; first < BANDS; first += group) {
+        const double independent = d_independent[first], spare = independent - 2;
+        if (spare < 2 || d_power[first + group / 2] < FAINT * best)
+            continue;
+        const sample* left = &error[first * BAND_BINS];
+        double explained = 0;
+        for (const branch_spectra& branches : sent)
+            explained = std::max(
+                explained, coherent_energy(left, &branches[0][first * BAND_BINS], bins));
+        const double rest = std::max(1 - explained / energy(left, bins), LEAST_LEFT);
+        if (-spare * std::log(rest) > SIGNIFICANT)
+            std::fill_n(&noise[first], group, noise[first] * rest * independent / spare);
+    }
+}
+
+void evidence::fill_dips(per_band<double>& noise) const
+{
     // Under a tx of separate tones, each band's noise rests on about one sample, and a
     // band that fits by chance would take all the weight. So each gets at least the upper
     // quartile.
-    per_band<double> noise = d_noise;
+    per_band<bool> sparse;
     std::vector<double> lines;
     const float best = *std::max_element(d_power.begin(), d_power.end());
     for (int band = 0; band < BANDS; band++)
-        if ((sparse[band] &= d_power[band] > FAINT * best))
+        if ((sparse[band] =
+                 d_independent[band] < INDEPENDENT / 2 && d_power[band] > FAINT * best))
             lines.push_back(noise[band]);
     const auto most = lines.begin() + lines.size() * 3 / 4;
     if (lines.size() > 3) {
@@ -188,13 +244,12 @@ per_band<double> evidence::measure_bands(double per_bin)
         for (int band = 0; band < BANDS; band++)
             noise[band] = std::max(noise[band], sparse[band] ? *most : 0);
     }
-    const double leakage = std::pow(LEAKAGE, 1.0 / group);
+    const double leakage = std::pow(LEAKAGE, 1.0 / unresolved_bands());
     for (int i = 1; i < 2 * BANDS; i++)
         noise[i % BANDS] = std::max(noise[i % BANDS], leakage * noise[(i - 1) % BANDS]);
     for (int i = 2 * BANDS - 1; i > 0; i--)
         noise[(i - 1) % BANDS] =
             std::max(noise[(i - 1) % BANDS], leakage * noise[i % BANDS]);
-    return noise;
 }
 
 bool evidence::measure(const spectrum& residual,
@@ -220,12 +275,13 @@ bool evidence::measure(const spectrum& residual,
     for (size_t a = 0; a < tx.size(); a++)
         tx[a].new_part(window, lags[a], sent[a]);
 
-    per_band<double> noise = measure_bands(per_bin);
-    // The state's own error is no noise. Under a narrow tx, counting it as noise would
-    // hide it from every test.
+    measure_bands(per_bin);
+    per_band<double> noise = d_noise;
+    // The state's own error is no noise. Counted as such, it would take the weight from
+    // the very band or stretch that shows it.
     double share = 1;
     for (size_t a = 0; a < tx.size(); a++)
-        if (!tx[a].is_partly_repeated() && !tx[a].repeats().chirp_length())
+        if (is_unique(tx[a]))
             share = std::min(share,
                              local_gains(&residual[first],
                                          tx[a].samples() + first - lags[a],
@@ -237,7 +293,10 @@ bool evidence::measure(const spectrum& residual,
         const double white = share * energy(&residual[first], count) / count;
         for (double& level : noise)
             level = std::max(share * level, std::min(level, white));
+    } else if (!known && !sweeping && std::all_of(tx.begin(), tx.end(), is_unique)) {
+        leave_out_band_errors(noise);
     }
+    fill_dips(noise);
     if (known)
         least = std::max(least, *known / bandwidth), d_noise = {};
     // A band with only distortion in it can be far quieter than tx's own. At full weight,

@@ -1,8 +1,9 @@
 // A stretch of the residual and of tx, weighted by the noise: the only estimate of it.
 //
-// The noise is the residual's power, whatever causes it. Both signals get the same
-// weights in time and in frequency, so each update is an exact least-squares problem on
-// them. Its step can then explain no more than the residual holds, and cannot overshoot.
+// The noise is the residual's power, but for what plainly follows tx. Both signals get
+// the same weights in time and in frequency, so each update is an exact least-squares
+// problem on them. Its step can then explain no more than the residual holds, and cannot
+// overshoot.
 #pragma once
 
 #include "kernel/basis/transmitter.h"
@@ -55,10 +56,15 @@ private:
                       const std::vector<int>& lags,
                       bool even);
 
-    per_band<double> measure_bands(double per_bin);
+    void measure_bands(double per_bin);
+    // So many neighbours share one level, since a short window resolves fewer.
+    int unresolved_bands() const;
+    void leave_out_band_errors(per_band<double>& noise) const;
+    void fill_dips(per_band<double>& noise) const;
 
     per_band<float> d_power{};
-    per_band<double> d_noise{}; // per sample
+    per_band<double> d_noise{};       // per sample
+    per_band<double> d_independent{}; // of tx's samples
     spectrum d_scratch = spectrum(BINS);
 };
 

@@ -1,6 +1,8 @@
 #include "kernel/track/gains.h"
 
 #include "kernel/priors.h"
+#include "kernel/track/innovation.h"
+#include <Eigen/Cholesky>
 #include <Eigen/LU>
 
 namespace gr::fdsic::kernel {
@@ -15,6 +17,7 @@ constexpr double FIRST_NOISE = 0.01, LEAST_NOISE = 1e-3, MOST_NOISE = 4;
 constexpr double LEAST_DISPERSION = 1e-3; // of innovations, against what is expected
 // The speeds of the process noise and of the Doppler, against that of the value.
 constexpr double ADAPTATION = 2, DOPPLER_GAIN = 0.25;
+constexpr double AT_REST = 0.05;   // the weight of a doubtful velocity, as no Doppler
 constexpr double FASTEST_TURN = 1; // radians between two updates
 } // namespace
 
@@ -167,6 +170,16 @@ double gains::expected_error(const MatrixXcd& information) const
         .real();
 }
 
+void gains::admit(const MatrixXcd& information, const VectorXcd& gradient)
+{
+    MatrixXcd loaded = information;
+    loaded.diagonal() = loaded.diagonal().array() * (1 + 1e-3) + 1e-30;
+    const double nats = gradient.dot(loaded.ldlt().solve(gradient)).real(),
+                 expected = expected_error(information);
+    if (expected > 0 && excess_nats(nats / (size() + expected), size()) > SIGNIFICANT)
+        d_covariance *= (nats - size()) / expected;
+}
+
 VectorXcd
 gains::update(const MatrixXcd& information, const VectorXcd& gradient, double time)
 {
@@ -236,9 +249,13 @@ void gains::follow_doppler(int k, double share)
 {
     motion& m = d_each[k];
     const complex v = d_mean[3 * k + 1];
-    m.turning +=
-        ((acceleration(k) * std::conj(v)).imag() - m.turning) * share * DOPPLER_GAIN;
-    m.speed += (std::norm(v) + 4 * velocity_variance(k) - m.speed) * share * DOPPLER_GAIN;
+    // Each update counts by how sure its velocity is, and not by how large. Otherwise one
+    // wild guess after a pause would outweigh a hundred good ones.
+    const double doubt = 4 * velocity_variance(k), scale = std::norm(v) + doubt + 1e-300;
+    m.turning += ((acceleration(k) * std::conj(v)).imag() / scale - m.turning) * share *
+                 DOPPLER_GAIN;
+    m.speed +=
+        ((std::norm(v) + AT_REST * doubt) / scale - m.speed) * share * DOPPLER_GAIN;
     const double fastest = FASTEST_TURN / d_interval;
     const double doppler = std::clamp(m.turning / (m.speed + 1e-300), -fastest, fastest);
     Matrix3cd split = Matrix3cd::Identity();

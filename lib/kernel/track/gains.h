@@ -37,6 +37,10 @@ public:
     void coast(double samples);
 
     void advance(double samples);
+    // If a measurement, as `update` takes it, is further off than the covariance allows,
+    // that is scaled up to match. Otherwise a wrong guess across a pause would be
+    // believed.
+    void admit(const Eigen::MatrixXcd& information, const Eigen::VectorXcd& gradient);
     // From Pᴴ·P and Pᴴ·e, for whitened signals P that the gains multiply, and a residual
     // e that stands for `time`. Returns the step in each value at that time.
     Eigen::VectorXcd update(const Eigen::MatrixXcd& information,

@@ -178,6 +178,8 @@ void learner::learn_gains(channel& state,
     const Eigen::MatrixXcd products = gram(columns),
                            information = products.topLeftCorner(n, n);
     const double expected = state.gains.expected_error(information);
+    if (state.has_movers())
+        state.gains.admit(information, products.topRightCorner(n, 1));
     const Eigen::VectorXcd step =
         state.gains.update(information, products.topRightCorner(n, 1), frame.time);
 
@@ -253,6 +255,7 @@ bool learner::review(channel& state, const lesson& how)
 void learner::learn_still(channel& state, const lesson& how)
 {
     still_taps& still = state.still;
+    d_solved = false;
     d_bandwidth +=
         (d_epoch.bandwidth - d_bandwidth) / (d_epoch.bandwidth < d_bandwidth / 2 ? 1 : 4);
 
@@ -279,10 +282,10 @@ void learner::learn_still(channel& state, const lesson& how)
     // reviewed too.
     // Under a narrow tx the power rises and falls by chance.
     d_calm &= !urgent || d_bandwidth < NARROW;
-    if (!d_must_solve || !(may_spend() || how.known_noise))
+    if (!d_must_solve || !(may_spend() || how.known_noise || !state.is_known()))
         return;
 
-    d_must_solve = false;
+    d_must_solve = false, d_solved = true;
     const auto add_prediction = [&](float factor) {
         for (int b = 0; b < BRANCHES_PER_TX * state.inputs(); b++)
             add_product(d_epoch.error,
@@ -293,7 +296,11 @@ void learner::learn_still(channel& state, const lesson& how)
     };
     const double before = d_epoch.error_energy();
     add_prediction(1);
+    const bool was_known = state.is_known();
     spend(SECONDS_A_MULTIPLICATION * still.solve(NEGLIGIBLE * how.floor));
+    // Motions that have smeared the taps away would keep any from being learnt again.
+    if (was_known && !state.is_known())
+        return state.clear();
     add_prediction(-1);
     note_progress(
         d_epoch, before, d_epoch.error_energy(), still.freedom(d_epoch.bandwidth));

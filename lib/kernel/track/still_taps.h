@@ -55,6 +55,7 @@ public:
 
     const responses& response() const { return d_responses; }
     const Eigen::VectorXcd& taps(int branch) const { return d_taps[branch]; }
+    tx_bands& bands(int input) { return d_bands[input]; }
     const tx_bands& bands(int input) const { return d_bands[input]; }
     int count() const { return d_count; }
     // How many of them a tx of this bandwidth can tell apart.

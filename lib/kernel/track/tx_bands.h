@@ -22,6 +22,13 @@ public:
                       const per_band<float>& whitening,
                       const per_band<float>& held);
 
+    // For a state that is returned to: what tx has done since is not undone.
+    void catch_up(const tx_bands& now)
+    {
+        d_recent = now.d_recent, d_usual = now.d_usual;
+        d_restless = now.d_restless, d_epochs = now.d_epochs;
+    }
+
     // Motion in one band says nothing of the next, so only then is any followed.
     bool stays() const { return d_restless == 0; }
     // 1 in the bands that tx has ever filled, and 0 in the others.
