@@ -118,7 +118,7 @@ verdict supervisor::judge(const frame_context& c,
     double power = whole.residual / c.count;
     const bool changed = power > CHANGED * d_usual || CHANGED * power < d_usual;
     verdict v;
-    if (d_proved && state.has_staying_tx() && power > WORSE * d_proved_residual &&
+    if (d_proved && power > WORSE * d_proved_residual &&
         (changed || ++d_untried >= TRIAL_GAP))
         d_untried = 0, v.returned = try_return(c, frame, state, learning.bandwidth());
     // That nothing was heard while rx was quiet says nothing of what is there now. This
