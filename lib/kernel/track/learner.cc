@@ -298,8 +298,8 @@ void learner::learn_still(channel& state, const lesson& how)
     add_prediction(1);
     const bool was_known = state.is_known();
     spend(SECONDS_A_MULTIPLICATION * still.solve(NEGLIGIBLE * how.floor));
-    // Motions that have smeared the taps away would keep any from being learnt again.
-    if (was_known && !state.is_known())
+    // A wild turn that has smeared the taps away would keep any from being learnt again.
+    if (was_known && !state.is_known() && std::abs(state.turn) * FRAME > 1)
         return state.clear();
     add_prediction(-1);
     note_progress(
