@@ -1,5 +1,5 @@
 title: gr-fdsic
-version: 0.3.1
+version: 0.3.2
 brief: Self-interference cancellation for full-duplex radios
 tags:
   - sdr

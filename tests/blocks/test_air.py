@@ -7,7 +7,7 @@ import pytest
 from fdsic_core import Canceller
 from fdsic_core.link import SCENES, Echo, Link, noise_rise_db, simulate
 from fdsic_core.signals.impairments import amplitude, carrier
-from fdsic_core.signals.waveforms import SWEEP, chirp, gaussian, hopping, keyed
+from fdsic_core.signals.waveforms import SWEEP, chirp, gaussian, hopping, keyed, qpsk
 from flowgraphs import run_canceller
 from gnuradio import fdsic
 from gnuradio.fdsic.echoes import list_echoes
@@ -61,7 +61,7 @@ def test_neighbouring_movers_are_listed_as_they_are_or_not_at_all(rate_hz):
     """The room's first two are five samples apart, and the tracker's gains mix them."""
     link = Link(rate_hz, scene="room")
     heard, lags = simulate(link, LENGTH), set()
-    canceller = Canceller(rate_hz)
+    canceller, movers = Canceller(rate_hz), [p.delay for p in link.paths if p.doppler_hz]
     for tx, rx in zip(np.split(heard.tx, 8), np.split(heard.rx, 8), strict=True):
         canceller.process(tx, rx)
         status = canceller.status()
@@ -71,7 +71,7 @@ def test_neighbouring_movers_are_listed_as_they_are_or_not_at_all(rate_hz):
             assert mover.doppler_hz == pytest.approx(doppler_hz, rel=0.25)
             assert mover.level_db == pytest.approx(path.level_db, abs=2.5)
             lags.add(path.delay)
-    assert len(lags) >= 2
+    assert {min(movers), max(movers)} <= lags
 
 
 @pytest.mark.parametrize("chunks", [(363,), (1, 4095, 29, 70_001)])
@@ -129,6 +129,27 @@ def test_on_off_keying_is_cancelled(seed, centre, offset_hz):
     keys = np.random.default_rng(seed).integers(2, size=LENGTH // 16).repeat(16)
     link = Link(seed=seed, frequency_offset_hz=offset_hz)
     assert rise_under_db(link, 0.2 * keys * carrier(centre, 0, LENGTH)) < 0.5
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_real_tx_is_followed_under_a_frequency_offset(seed):
+    """It is its own I/Q image, so an image that turned could pass for the offset."""
+    keys = np.random.default_rng(seed).integers(2, size=LENGTH // 16).repeat(16)
+    bpsk = qpsk(LENGTH, 0.12, seed).real
+    assert rise_under_db(Link(2e6, seed, frequency_offset_hz=390), 0.2 * keys) < 0.5
+    assert rise_under_db(Link(1e6, seed, frequency_offset_hz=180), 0.2 * bpsk) < 0.5
+
+
+@pytest.mark.parametrize("seed", [0, 6])
+def test_an_image_that_seemed_to_turn_at_the_start_is_checked_again(seed):
+    assert rise_db(Link(2e6, seed, "qpsk", bandwidth=0.11, frequency_offset_hz=17)) < 0.5
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_fast_movers_are_followed_from_burst_to_burst(seed):
+    """The fastest turns by two thirds of a cycle in each pause."""
+    link = Link(12.5e6, seed, scene="street", tx_duty=0.24, tx_period=57_000, remote_db=12)
+    assert rise_db(link) < 0.6
 
 
 @pytest.mark.parametrize(("offset_hz", "given_hz"), [(1000, 0), (100e3, -100e3)])

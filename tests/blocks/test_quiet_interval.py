@@ -159,15 +159,17 @@ def test_a_station_that_sends_what_tx_does_is_spared(tx, remote, remote_db):
     )
 
 
-@pytest.mark.parametrize("change", ["slip", "louder", "other tones"])
-def test_a_loop_is_followed_through_what_no_station_could_cause(change):
-    tx = 0.1 * np.resize(waveforms.gaussian(512), LENGTH)
+@pytest.mark.parametrize(
+    ("change", "seed"), [("slip", 0), ("slip", 6), ("slip", 8), ("louder", 0), ("other tones", 0)]
+)
+def test_a_loop_is_followed_through_what_no_station_could_cause(change, seed):
+    tx = 0.1 * np.resize(waveforms.gaussian(512, 0.65, seed), LENGTH)
     tx[200_000:] = {
         "slip": tx,
         "louder": 2 * tx,
         "other tones": 0.1 * waveforms.multitone(LENGTH),
     }[change][200_000:]
-    heard = simulate(Link(), tx=np.insert(tx, 200_000, 0)[:-1] if change == "slip" else tx)
+    heard = simulate(Link(seed=seed), tx=np.insert(tx, 200_000, 0)[:-1] if change == "slip" else tx)
     out = fdsic.cancel(tx, heard.rx, calibrate=(0, 65_536))
     assert noise_rise_db(out, heard, slice(-200_000, -8192)) < 0.8
 

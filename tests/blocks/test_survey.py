@@ -24,6 +24,12 @@ def test_ordinary_links_end_near_the_noise(group, count, median_db, worst_db):
     assert np.median(rises) < median_db, rises
 
 
+@pytest.mark.parametrize(("seed", "number", "most_db"), [(12, 71, 1.1), (13, 8, 1.4)])
+def test_an_error_in_one_band_is_not_taken_for_noise(seed, number, most_db):
+    case = draw("alone", seed, number)
+    assert score(case.simulate(), case.link.rate_hz).rise_db < most_db
+
+
 @pytest.mark.parametrize("bandwidth", [0.45, 0.55, 0.6, 0.7, 0.75])
 def test_the_room_is_cancelled_at_any_bandwidth(bandwidth):
     """Release 0.2.1 diverged at these, though not at the default of 0.65."""

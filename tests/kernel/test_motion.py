@@ -49,6 +49,19 @@ def test_the_gains_are_a_kalman_filter(rng, size):
         assert gains.expected_error(information) == pytest.approx(expected, rel=1e-4)
 
 
+@given(st.floats(0, 1e4))
+def test_the_doubt_grows_to_match_an_error_only_if_that_is_beyond_chance(nats):
+    gains = probe.Gains()
+    gains.add(Kind.echo, 100)
+    gains.allow_jump(0, 1e-6)
+    gains.admit([[1e6]], [np.sqrt(nats * 1e6)])
+    doubt = gains.expected_error([[1e6]])
+    if nats < 39:
+        assert doubt == pytest.approx(1)
+    if nats > 41:
+        assert doubt == pytest.approx(nats - 1, rel=0.01)
+
+
 def followed(rng, course, frames, information=1e6):
     """One echo's gain, and the error of each prediction in units of a frame's noise."""
     gains, errors = probe.Gains(), []
