@@ -35,8 +35,8 @@ constexpr double REMOTE_SECONDS = 0.25;    // for which a silent station may com
 constexpr double DWELL_SECONDS = 0.5; // within which a tx that has hopped may hop again
 constexpr int MOST_MOVERS = 8;        // for each path
 
-// For each path: the share of real time that solves may take, and the seconds that may be
-// saved up.
+// For each path: the share of real time that solves may take once there are taps, and the
+// seconds that may be saved up.
 constexpr double SOLVE_SHARE = 0.2, SOLVE_RESERVE = 0.5;
 
 } // namespace gr::fdsic::kernel

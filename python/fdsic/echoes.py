@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 class EchoPath(NamedTuple):
     lag: int  # samples after the main path
     level_db: float  # against the main path
-    doppler_hz: float  # 0 if it is still
+    doppler_hz: float  # 0 if it is still, or its motion is not yet known
 
 
 def list_echoes(status: dict[str, Any], unsteady: bool = False) -> list[EchoPath]:

@@ -57,7 +57,7 @@ def test_the_status_lists_the_scenes_echoes(scene):
 
 
 @pytest.mark.parametrize("rate_hz", [2e6, 5e6])
-def test_neighbouring_movers_are_listed_as_they_are_or_not_at_all(rate_hz):
+def test_neighbouring_movers_get_their_own_doppler_or_none(rate_hz):
     """The room's first two are five samples apart, and the tracker's gains mix them."""
     link = Link(rate_hz, scene="room")
     heard, lags = simulate(link, LENGTH), set()
@@ -138,6 +138,14 @@ def test_a_real_tx_is_followed_under_a_frequency_offset(seed):
     bpsk = qpsk(LENGTH, 0.12, seed).real
     assert rise_under_db(Link(2e6, seed, frequency_offset_hz=390), 0.2 * keys) < 0.5
     assert rise_under_db(Link(1e6, seed, frequency_offset_hz=180), 0.2 * bpsk) < 0.5
+
+
+@pytest.mark.parametrize(("seed", "offset_hz"), [(2, 200), (0, 1000)])
+def test_a_real_tx_is_followed_with_an_offset_and_a_receivers_image(seed, offset_hz):
+    link = Link(2e6, seed, frequency_offset_hz=offset_hz)
+    heard = simulate(link, tx=0.2 * qpsk(LENGTH, 0.4, seed).real.astype(np.complex64))
+    out = fdsic.cancel(heard.tx, heard.rx + 0.01 * heard.interference.conj(), samp_rate=2e6)
+    assert noise_rise_db(out, heard, SETTLED) < 0.6
 
 
 @pytest.mark.parametrize("seed", [0, 6])

@@ -77,3 +77,11 @@ def test_lora_at_both_ends(factor, bandwidth):
     ours, theirs = (waveforms.lora(LENGTH, bandwidth, seed, factor) for seed in (0, 1))
     remote = np.roll(theirs, 300) * link.noise_power**0.5 * amplitude(20)
     assert rise_db(simulate(link, tx=0.15 * ours), remote, samp_rate=link.rate_hz) < 0.6
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_lora_at_both_ends_among_movers(seed):
+    link = Link(2e6, seed, "lora", 0.25, scene="room", remote_db=20, remote_waveform="lora")
+    heard = simulate(link, LENGTH)
+    out = fdsic.cancel(heard.tx, heard.rx, samp_rate=link.rate_hz)
+    assert noise_rise_db(out, heard, SECOND_HALF) < 1.7

@@ -30,6 +30,11 @@ def test_an_error_in_one_band_is_not_taken_for_noise(seed, number, most_db):
     assert score(case.simulate(), case.link.rate_hz).rise_db < most_db
 
 
+def test_dc_is_kept_through_a_loud_stations_first_pause_of_a_whole_frame():
+    case = draw("loud-remote", 14, 74)
+    assert score(case.simulate(), case.link.rate_hz).rise_db < 0.6
+
+
 @pytest.mark.parametrize("bandwidth", [0.45, 0.55, 0.6, 0.7, 0.75])
 def test_the_room_is_cancelled_at_any_bandwidth(bandwidth):
     """Release 0.2.1 diverged at these, though not at the default of 0.65."""

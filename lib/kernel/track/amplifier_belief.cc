@@ -38,8 +38,9 @@ constexpr float NEAR_THE_PEAK = 0.9;
 constexpr double ROUNDING = 2e-6;         // of sums in single precision
 constexpr double ENOUGH_FOR_A_TEST = 512; // independent samples
 constexpr double ALIKE = 1e-3;
-constexpr double REAL = 0.9;  // the share of a real tx's image that tx itself explains
-constexpr float BESIDE = 0.1; // of the first order and the image, at unit weight
+constexpr double REAL = 0.9; // the share of a real tx's image that tx itself explains
+constexpr double FOLLOWED = M_PI / 2; // radians a frame, up to which a gain is tracked
+constexpr float BESIDE = 0.1;         // of the first order and the image, at unit weight
 constexpr double SECONDS_A_LESSON = 0.5e-3;
 
 Eigen::LDLT<MatrixXcd> factorise(const MatrixXcd& information, const MatrixXcd& precision)
@@ -74,6 +75,7 @@ MatrixXcd covariance_of_orders()
 
 amplifier_belief::amplifier_belief(int input, int receivers, double rate_hz)
     : d_input(input),
+      d_frame(frame_length(rate_hz)),
       d_longest_wait(
           std::clamp<double>(CURVE_SECONDS * rate_hz / FRAME, LEAST_WAIT, 1e4)),
       d_mean(VectorXcd::Unit(RX_IMAGE + receivers, LINEAR_PART)),
@@ -138,12 +140,15 @@ void amplifier_belief::form_signals(const transmitter& tx,
     each(BINS, [x = signals[TX_IMAGE].data(), ramp = signals[IMAGE_RATE].data()](int i) {
         put(ramp, i, at(x, i) * (float(i - END) / FRAME));
     });
-    // A line counts once two lessons in a row have shown it.
-    const auto line =
-        search ? find_turning_image(epoch, signals[TX_IMAGE], whole) : std::nullopt;
-    if (const auto before = std::exchange(d_line, line);
-        line && before && std::abs(*line - *before) < std::abs(*line) / 8)
-        return turn_image(*line);
+    // A line counts once two frames in a row have shown it. Another round on the same one
+    // would confirm any.
+    if (d_elapsed > 0) {
+        const auto line =
+            search ? find_turning_image(epoch, signals[TX_IMAGE], whole) : std::nullopt;
+        if (const auto before = std::exchange(d_line, line);
+            line && before && std::abs(*line - *before) < std::abs(*line) / 8)
+            return turn_image(*line);
+    }
 
     for (int k = 0; k < RX_IMAGE; k++) {
         forward_fft(signals[k], scratch);
@@ -266,9 +271,9 @@ void amplifier_belief::learn(const transmitter& tx,
     const double alike = std::norm(products(0, TX_IMAGE)) /
                          std::abs(products(0, 0) * products(TX_IMAGE, TX_IMAGE) + 1e-30);
     if (alike > REAL && independent > PLAUSIBLE) {
-        for (const int k : { IMAGE_RATE, RX_IMAGE + receiver })
-            fresh.information.row(k).setZero(), fresh.information.col(k).setZero(),
-                fresh.gradient[k] = 0;
+        fresh.ignore(IMAGE_RATE);
+        if (2 * std::abs(state.turn) * d_frame < FOLLOWED)
+            fresh.ignore(RX_IMAGE + receiver);
         d_unshifted = 0;
     }
     VectorXcd taught = d_mean - d_applied;

@@ -54,6 +54,10 @@ private:
             information += other.information, gradient += other.gradient,
                 signal += other.signal;
         }
+        void ignore(int k)
+        {
+            information.row(k).setZero(), information.col(k).setZero(), gradient[k] = 0;
+        }
         void scale(double kept) { information *= kept, gradient *= kept, signal *= kept; }
 
         Eigen::MatrixXcd information;
@@ -76,7 +80,7 @@ private:
     // Returns the covariance.
     Eigen::MatrixXcd solve(double least_share);
 
-    int d_input, d_longest_wait; // the latter in frames
+    int d_input, d_frame, d_longest_wait; // the last in frames
     Eigen::VectorXcd d_mean, d_applied;
     Eigen::VectorXcd d_centre;    // of the prior
     Eigen::MatrixXcd d_precision; // likewise

@@ -33,10 +33,10 @@ void dc_tracker::measure(const tile_fit& frame, sample used)
     d_weight = d_weight * (1 - 1.0 / MEMORY_FRAMES) + weight;
     const double share = weight / d_weight;
     const complex square = frame.squares / count - offset * offset;
+    d_mean += (mean - d_mean) * share;
     d_lagged += (((mean - d_mean) * std::conj(d_last - d_mean)).real() * (d_frames > 1) -
                  d_lagged) *
                 share;
-    d_mean += (mean - d_mean) * share;
     d_mean_power += (std::norm(mean) - d_mean_power) * share;
     d_square += (square + mean * mean - d_square) * share;
     d_power += (spread + std::norm(mean) - d_power) * share;
@@ -80,8 +80,11 @@ void dc_tracker::conclude()
 
     const double scatter = std::max(d_mean_power - std::norm(d_mean), 0.0);
     const double likeness = std::clamp(d_lagged / (scatter + 1e-300), 0.0, 0.95);
-    const double variance = scatter * d_squared_shares / (1.001 - d_squared_shares) *
-                            (1 + likeness) / (1 - likeness);
+    // Among a few frames, one that has all the weight hides the scatter. Among many, it
+    // is a loud station's first pause, and the best that has been heard.
+    const double hidden = d_squared_shares * std::min(double(BLOCK) / d_frames, 1.0);
+    const double variance =
+        scatter * d_squared_shares / (1.001 - hidden) * (1 + likeness) / (1 - likeness);
     // The mean of a narrow signal is slow to vanish, so one within chance counts as none.
     const complex change = mean - complex(d_expected);
     const double shown =

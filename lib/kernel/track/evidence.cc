@@ -206,7 +206,7 @@ int evidence::unresolved_bands() const
     return group;
 }
 
-// An error in one band follows tx there, as no remote signal does.
+// An error in one band follows tx there, as no independent station does.
 void evidence::leave_out_band_errors(per_band<double>& noise) const
 {
     const int group = unresolved_bands(), bins = group * BAND_BINS;

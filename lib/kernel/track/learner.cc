@@ -83,7 +83,7 @@ void learner::learn(channel& state,
     if (state.gains.size() > 0 && !how.known_noise && count >= SHORTEST_FRAME / 2 &&
         is_familiar(state, tx) &&
         (alone ? d_has_epoch : measure(state, tx, d_frame, count, how)))
-        learn_gains(state, tx, alone ? d_epoch : d_frame, how.floor);
+        learn_gains(state, tx, alone ? d_epoch : d_frame, how);
     if (ends && !alone)
         d_has_epoch = measure(state, tx, d_epoch, d_pending, how);
     if (d_has_epoch)
@@ -147,7 +147,7 @@ bool learner::measure(const channel& state,
 void learner::learn_gains(channel& state,
                           const transmitters& tx,
                           evidence& frame,
-                          double floor)
+                          const lesson& how)
 {
     const int n = state.gains.size();
     d_signals.resize(std::max<size_t>(d_signals.size(), n), spectrum(BINS));
@@ -178,7 +178,8 @@ void learner::learn_gains(channel& state,
     const Eigen::MatrixXcd products = gram(columns),
                            information = products.topLeftCorner(n, n);
     const double expected = state.gains.expected_error(information);
-    if (state.has_movers())
+    // A remote chirp that falls on ours would be such a surprise too.
+    if (state.has_movers() && how.chirp_length == 0)
         state.gains.admit(information, products.topRightCorner(n, 1));
     const Eigen::VectorXcd step =
         state.gains.update(information, products.topRightCorner(n, 1), frame.time);
@@ -212,7 +213,7 @@ void learner::learn_gains(channel& state,
         if (shape->is_due())
             state.refine_shape(k);
     }
-    state.settle(TOLERATED_MOTION / 2 * floor);
+    state.settle(TOLERATED_MOTION / 2 * how.floor);
 }
 
 // A first finding may be a tap that the next solve will take. One that comes again moves.

@@ -68,8 +68,10 @@ public:
 private:
     bool
     measure(const channel&, const transmitters&, evidence&, int count, const lesson&);
-    void
-    learn_gains(channel& state, const transmitters& tx, evidence& frame, double floor);
+    void learn_gains(channel& state,
+                     const transmitters& tx,
+                     evidence& frame,
+                     const lesson& how);
     void learn_still(channel& state, const lesson& how);
     bool review(channel& state, const lesson& how);
 

@@ -22,7 +22,7 @@ public:
                       const per_band<float>& whitening,
                       const per_band<float>& held);
 
-    // For a state that is returned to: what tx has done since is not undone.
+    // For a state that is returned to: it takes what `now` has seen of tx lately.
     void catch_up(const tx_bands& now)
     {
         d_recent = now.d_recent, d_usual = now.d_usual;
