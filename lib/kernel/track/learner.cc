@@ -256,7 +256,6 @@ bool learner::review(channel& state, const lesson& how)
 void learner::learn_still(channel& state, const lesson& how)
 {
     still_taps& still = state.still;
-    d_solved = false;
     d_bandwidth +=
         (d_epoch.bandwidth - d_bandwidth) / (d_epoch.bandwidth < d_bandwidth / 2 ? 1 : 4);
 
@@ -286,7 +285,7 @@ void learner::learn_still(channel& state, const lesson& how)
     if (!d_must_solve || !(may_spend() || how.known_noise || !state.is_known()))
         return;
 
-    d_must_solve = false, d_solved = true;
+    d_must_solve = false;
     const auto add_prediction = [&](float factor) {
         for (int b = 0; b < BRANCHES_PER_TX * state.inputs(); b++)
             add_product(d_epoch.error,

@@ -52,8 +52,7 @@ public:
     bool has_forgotten() const { return d_forgot; }
     // The taps are about right, so that what they leave may be the amplifier's doing.
     bool has_the_path() const { return d_excess < 10 * LARGEST_ERROR; }
-    // A solve may use up all the time, so its epoch is paid for whole.
-    bool may_spend() const { return d_credit > 0 || (d_has_epoch && d_solved); }
+    bool may_spend() const { return d_credit > 0; }
     void spend(double seconds) { d_credit -= seconds; }
 
     double bandwidth() const { return d_bandwidth; }
@@ -92,7 +91,7 @@ private:
     int d_suspicion = 0, d_rest = 0;         // reviews
     double d_credit, d_bandwidth = 1, d_excess = 0;
     bool d_has_epoch = false, d_revised = false, d_progressed = false, d_calm = false;
-    bool d_must_solve = false, d_solved = false, d_forgot = false, d_urgent = false;
+    bool d_must_solve = false, d_forgot = false, d_urgent = false;
 };
 
 inline sent_spectra spectra_of(const transmitters& tx)
