@@ -206,7 +206,8 @@ int evidence::unresolved_bands() const
     return group;
 }
 
-// An error in one band follows tx there, as no independent station does.
+// An error in one band follows tx there, as no independent station does. After a
+// hop it is only what the band has missed, and would be taken for motion.
 void evidence::leave_out_band_errors(per_band<double>& noise) const
 {
     const int group = unresolved_bands(), bins = group * BAND_BINS;
@@ -258,7 +259,7 @@ bool evidence::measure(const spectrum& residual,
                        const std::vector<int>& lags,
                        double least,
                        std::optional<double> known,
-                       bool sweeping)
+                       tx_course course)
 {
     window.count = count;
     if (known)
@@ -287,13 +288,14 @@ bool evidence::measure(const spectrum& residual,
                                          tx[a].samples() + first - lags[a],
                                          count,
                                          bandwidth,
-                                         sweeping)
+                                         course == tx_course::moving)
                                  .left());
     if (share < 1) {
         const double white = share * energy(&residual[first], count) / count;
         for (double& level : noise)
             level = std::max(share * level, std::min(level, white));
-    } else if (!known && !sweeping && std::all_of(tx.begin(), tx.end(), is_unique)) {
+    } else if (!known && course == tx_course::fixed &&
+               std::all_of(tx.begin(), tx.end(), is_unique)) {
         leave_out_band_errors(noise);
     }
     fill_dips(noise);

@@ -14,6 +14,9 @@ namespace gr::fdsic::kernel {
 // Of tx's power in its best band: an image or distortion is fainter.
 constexpr float FAINT = 0.02;
 
+// In frequency: tx has never moved, it has and stays for now, or it hops or sweeps on.
+enum class tx_course { fixed, staying, moving };
+
 class evidence
 {
 public:
@@ -29,7 +32,7 @@ public:
                  const std::vector<int>& lags,
                  double least,
                  std::optional<double> known = {},
-                 bool sweeping = false);
+                 tx_course course = tx_course::fixed);
 
     void scale_noise(float factor);
 

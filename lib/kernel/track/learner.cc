@@ -114,8 +114,11 @@ bool learner::measure(const channel& state,
                       const lesson& how)
 {
     std::vector<int> lags;
-    for (int a = 0; a < state.inputs(); a++)
+    tx_course course = tx_course::fixed;
+    for (int a = 0; a < state.inputs(); a++) {
         lags.push_back(state.apparent_lag(a, state.still.lag(a)));
+        course = std::max(course, state.still.bands(a).course());
+    }
     const double unit = 1 / std::norm(state.rotor);
     double least = LOWEST_FLOOR * unit * energy(&d_rx[END - count], count) / count;
     // A band of tx that rx's filter has removed is quiet only because no tap errs there
@@ -134,8 +137,7 @@ bool learner::measure(const channel& state,
     }
     const auto known =
         how.known_noise ? std::optional(*how.known_noise * unit) : std::nullopt;
-    if (!frame.measure(
-            d_residual, count, tx, lags, least + 1e-20, known, !state.has_staying_tx()))
+    if (!frame.measure(d_residual, count, tx, lags, least + 1e-20, known, course))
         return false;
     if (even)
         frame.scale_noise(1 / EVEN);

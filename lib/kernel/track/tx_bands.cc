@@ -31,6 +31,8 @@ band_verdict tx_bands::take(const spectrum& sent,
         arrived += level[band] > ARRIVED * best * d_recent[band] ? level[band] : 0,
             all += level[band];
     verdict.moved = d_epochs > 0 && arrived > MOVED * all * best / highest;
+    // The first epochs are short, and may differ so by chance.
+    d_has_moved |= verdict.moved && d_epochs > 2;
     d_restless = verdict.moved ? STAY : std::max(d_restless - 1, 0);
 
     bool discovered = false;

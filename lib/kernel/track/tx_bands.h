@@ -26,11 +26,18 @@ public:
     void catch_up(const tx_bands& now)
     {
         d_recent = now.d_recent, d_usual = now.d_usual;
-        d_restless = now.d_restless, d_epochs = now.d_epochs;
+        d_restless = now.d_restless, d_epochs = now.d_epochs,
+        d_has_moved |= now.d_has_moved;
     }
 
     // Motion in one band says nothing of the next, so only then is any followed.
     bool stays() const { return d_restless == 0; }
+    tx_course course() const
+    {
+        return !stays()      ? tx_course::moving
+               : d_has_moved ? tx_course::staying
+                             : tx_course::fixed;
+    }
     // 1 in the bands that tx has ever filled, and 0 in the others.
     const per_band<float>& visited() const { return d_visited; }
     // How far those lie from DC, in radians a sample.
@@ -46,6 +53,7 @@ private:
     float d_usual = 0;  // the best band's power
     int d_restless = 0; // epochs
     int d_epochs = 0;
+    bool d_has_moved = false;
 };
 
 } // namespace gr::fdsic::kernel
