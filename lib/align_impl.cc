@@ -129,8 +129,7 @@ private:
     // Waiting any longer for a filter would starve the transmitter.
     void report_backlog(need wanted, clock::time_point now)
     {
-        const bool urgent = d_pacers[0].backlog_is_paced(streams(0)) &&
-                            d_aligner->rx.size() > kernel::stream_pair::MAX_HELD / 2 &&
+        const bool urgent = d_pacers[0].holds_up_a_radio(streams(0)) &&
                             wanted == need::space && now - d_progress > STALLED;
         if (urgent && !d_was_urgent)
             message_port_pub(BACKLOG, pmt::mp("hurry"));

@@ -16,6 +16,7 @@ constexpr auto BETWEEN_BURSTS = 5ms, WITHIN_A_BURST = 50ms;
 
 constexpr int LIVE_AHEAD = 8192, LOOP_AHEAD = 4096;
 constexpr int64_t BUFFERED = stream_pair::MAX_HELD / 64; // may arrive at once
+constexpr int64_t LONG_BACKLOG = stream_pair::MAX_HELD / 2;
 
 double seconds(pacer::clock::duration time)
 {
@@ -28,10 +29,7 @@ void pacer::watch(stream_pair& s, clock::time_point time)
     const snapshot now{ time, s.tx_view.end, s.rx.view.end };
     if (d_last.time == clock::time_point{})
         d_last = d_last_tx = d_last_arrival = now;
-    if (s.rx.end() - s.position < BUFFERED)
-        d_caught_up = time, d_outran = false;
-    d_outran |=
-        s.rx.size() - BUFFERED > 1.5 * s.clock.rate() * seconds(time - d_caught_up);
+    watch_backlog(s, time);
     if (d_live != false)
         watch_wait_for_tx(s, now);
     watch_standstill(s, now);
@@ -39,6 +37,19 @@ void pacer::watch(stream_pair& s, clock::time_point time)
         age_rx(s, now);
     s.limits.live = live(s);
     d_last = now;
+}
+
+// A radio's samples come in lumps, so only the pace of a whole backlog tells it from a
+// file. That is judged once, since either stops when the queue is full.
+void pacer::watch_backlog(const stream_pair& s, clock::time_point time)
+{
+    const int64_t backlog = s.rx.end() - s.position;
+    if (backlog < BUFFERED)
+        d_caught_up = time, d_backlog_is_paced.reset();
+    if (backlog > LONG_BACKLOG && !d_backlog_is_paced)
+        d_backlog_is_paced =
+            d_live == true ||
+            backlog - BUFFERED < 1.5 * s.clock.rate() * seconds(time - d_caught_up);
 }
 
 void pacer::watch_wait_for_tx(stream_pair& s, const snapshot& now)
@@ -114,9 +125,10 @@ void pacer::age_rx(stream_pair& s, const snapshot& now)
         d_recent.pop_front();
 }
 
-bool pacer::backlog_is_paced(const stream_pair& s) const
+bool pacer::holds_up_a_radio(const stream_pair& s) const
 {
-    return !d_outran && !s.rx.view.is_last;
+    return d_backlog_is_paced == true && s.rx.end() - s.position > LONG_BACKLOG &&
+           !s.rx.view.is_last;
 }
 
 } // namespace gr::fdsic

@@ -26,8 +26,8 @@ public:
     {
         return d_live.value_or(s.clock.started() || d_tx_idles);
     }
-    // False if rx fills the queue far faster than a radio could, as a file does.
-    bool backlog_is_paced(const kernel::stream_pair& s) const;
+    // Half of the queue has filled, and no faster than a radio would fill it.
+    bool holds_up_a_radio(const kernel::stream_pair& s) const;
 
 private:
     struct snapshot {
@@ -35,6 +35,7 @@ private:
         int64_t tx = 0, rx = 0; // samples that had arrived
     };
 
+    void watch_backlog(const kernel::stream_pair& s, clock::time_point time);
     void watch_wait_for_tx(kernel::stream_pair& s, const snapshot& now);
     void watch_standstill(kernel::stream_pair& s, const snapshot& now);
     void age_rx(kernel::stream_pair& s, const snapshot& now);
@@ -45,8 +46,7 @@ private:
     snapshot d_last, d_last_tx, d_last_arrival;
     clock::duration d_idle_wait{}; // between bursts, in all
     clock::time_point d_caught_up, d_rx_resumed;
-    bool d_outran =
-        false; // since then, rx has piled up faster than a radio could fill it
+    std::optional<bool> d_backlog_is_paced; // once it has become long
     std::deque<snapshot> d_recent;
 };
 

@@ -1,6 +1,7 @@
 """The whole canceller, on a radio that misbehaves. Every fault strikes at sample AT."""
 
 import threading
+import time
 
 import numpy as np
 import pmt
@@ -188,20 +189,26 @@ def test_a_remote_station_that_comes_and_goes():
     assert rise_db(out - remote, after(0)) < 0.9
 
 
-def test_a_live_stream_goes_on_without_a_late_filter():
+@pytest.mark.parametrize("calibrate", [None, (1000, 2000)])
+@pytest.mark.parametrize("live", [True, None])
+def test_a_live_stream_goes_on_without_a_late_filter(live, calibrate):
     release, model = threading.Event(), open_calibrator()
 
     class Slow:
         def calibrate(self, window):
-            release.wait(60)
+            release.wait(120)
             return model.calibrate(window)
 
-    # rx stops at a backlog that only a radio's pace would leave.
     tx, rx = np.resize(SIM.tx, 5_100_000), np.resize(SIM.rx, 5_000_000)
-    bench = Bench(fdsic.canceller(model=Slow(), live=True), tx, rx)
+    block = fdsic.canceller(model=Slow(), live=live, calibrate=calibrate)
+    # A radio's samples come in a lump after the machine has been busy, and then at their rate.
+    bench = Bench(block, tx, rx[:1_000_000], rx_tags=[time_tag(0, "rx_time", 0)])
     bench.sources[1].ends = False
     bench.top.start()
     try:
+        for end in range(1_250_000, len(rx) + 1, 250_000):
+            time.sleep(0.01)
+            bench.sources[1].samples = rx[:end]
         wait_until(lambda: sum(map(len, bench.sinks[0].chunks)) > 4_900_000)
     finally:
         release.set()

@@ -100,8 +100,7 @@ def test_a_room_with_a_frequency_offset_is_found_and_cancelled():
 
 def test_a_live_flood_of_tags_behind_a_stuck_model_holds_few_windows():
     model, length = Refusing(), 3 * STALE_SAMPLES
-    # Only an rx that is no faster than its stated rate is taken for a radio, which cannot wait.
-    block, top = fdsic.canceller(1e9, model, delay=137, live=True), gr.top_block()
+    block, top = fdsic.canceller(25e6, model, delay=137, live=True), gr.top_block()
     flood = [tag(at, "calibrate") for at in range(0, len(TX), 200)]
     for port, (samples, tags) in enumerate([(TX, flood), (RX, [])]):
         source = blocks.vector_source_c(samples, True, 1, tags)
