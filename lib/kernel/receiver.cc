@@ -273,7 +273,9 @@ frame_report receiver::finish(const frame_context& c)
                 c.tx[a].is_active() && !std::count(d_kept_tx.begin(), d_kept_tx.end(), a);
     }
     const double least = std::max(d_supervisor.floor(), learning.error(state));
-    relay.give_back(state, c.tx[0], c.count, learning.bandwidth(), least, out);
+    relay.give_back(state, c.tx[0], learning.bandwidth(), least, d_frame);
+    if (relay.spares())
+        whole.prediction = energy(d_frame.prediction, c.count);
     frame_report report{ whole.rx_ac,  whole.residual,       whole.prediction, 0,
                          transmitting, learning.bandwidth(), envelope };
     if (d_smoothed && c.adaptation == mode::adaptive)

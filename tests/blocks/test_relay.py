@@ -23,6 +23,19 @@ def test_the_relayed_signal_is_left_in(lag, delay, scene, most_db):
 
 
 @pytest.mark.parametrize(
+    ("lag", "delay", "donor_db"), [(11, 26.2, 40), (8, 26.2, 30), (63, 0.2, 27), (39, 13.2, 53)]
+)
+def test_a_narrower_or_louder_one_is_too_and_the_state_is_true(lag, delay, donor_db):
+    link = Link(delay=delay, bandwidth=0.3)
+    heard = simulate(link, LENGTH)
+    donor = np.roll(heard.tx, -lag) / link.tx_rms * link.noise_power**0.5 * amplitude(donor_db)
+    result = run_canceller(heard.tx, heard.rx + donor)
+    gain = np.vdot(donor[SETTLED], result.out[SETTLED]) / np.vdot(donor[SETTLED], donor[SETTLED])
+    assert gain == pytest.approx(1, abs=0.02)
+    assert result.status["state"] == "cancelling"
+
+
+@pytest.mark.parametrize(
     "link",
     [
         Link(delay=0.5, bandwidth=0.9),
