@@ -22,3 +22,9 @@ def test_the_leftover_is_near_the_truth(link):
     left = (result.out - heard.noise - heard.remote)[late]
     true_db = power_db(left) - power_db(result.out[late])
     assert result.status["leftover_db"] == pytest.approx(true_db, abs=5)
+
+
+def test_a_station_that_shares_our_slots_is_no_leftover():
+    slots = {"tx_duty": 0.6, "tx_period": 4000, "remote_duty": 0.6, "remote_period": 4000}
+    heard = simulate(Link(remote_db=25, **slots), LENGTH)
+    assert run_canceller(heard.tx, heard.rx).status["leftover_db"] < -20

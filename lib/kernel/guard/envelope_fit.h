@@ -14,17 +14,20 @@ public:
     envelope_fit() = default;
     envelope_fit(const sample* prediction, const sample* out, int count, double bandwidth)
     {
-        const float y = energy(prediction, count) / count, e = energy(out, count) / count;
-        if (!(y > 1e-30f && e > 1e-30f))
+        const float y = energy(prediction, count) / count;
+        const auto sum_between = [&](float low, float high) {
+            return sums(count, [=](int i) {
+                const float now = at(prediction, i).norm();
+                const float inside = (now >= low * y) & (now < high * y) ? 1.0f : 0.0f;
+                return std::array{ inside, inside * at(out, i).norm() };
+            });
+        };
+        const auto [sent, heard] = sum_between(EDGES[0], count);
+        if (!(y > 1e-30f && heard > 1e-30f))
             return;
         for (size_t k = 0; k < d_classes.size(); k++) {
-            const auto [samples, power] =
-                sums(count, [=, low = EDGES[k] * y, high = EDGES[k + 1] * y](int i) {
-                    const float now = at(prediction, i).norm();
-                    const float inside = (now >= low) & (now < high) ? 1.0f : 0.0f;
-                    return std::array{ inside, inside * at(out, i).norm() };
-                });
-            d_classes[k] = { bandwidth * samples, bandwidth * power / e };
+            const auto [samples, power] = sum_between(EDGES[k], EDGES[k + 1]);
+            d_classes[k] = { bandwidth * samples, bandwidth * power / heard * sent };
         }
     }
 
@@ -45,9 +48,9 @@ public:
     }
 
 private:
-    static constexpr float EDGES[] = {
-        0, 0.1f, 0.25f, 0.5f, 1
-    }; // of the prediction's mean power
+    // Of the prediction's mean power. Below the first, tx is off, and so may a remote
+    // station be that shares its slots.
+    static constexpr float EDGES[] = { 0.01f, 0.1f, 0.25f, 0.5f, 1 };
 
     struct amplitude_class {
         double samples = 0, power = 0; // independent ones, and against the mean
