@@ -85,3 +85,22 @@ def test_lora_at_both_ends_among_movers(seed):
     heard = simulate(link, LENGTH)
     out = fdsic.cancel(heard.tx, heard.rx, samp_rate=link.rate_hz)
     assert noise_rise_db(out, heard, SECOND_HALF) < 1.7
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_lora_packets_in_the_same_slots(seed):
+    """The first packet's preamble is fitted as an echo, which then cancels every later one."""
+    link, symbol, slot = Link(rate_hz=250e3, interference_db=40), 256, 62 * 256
+    chirp = np.exp(2j * np.pi * np.cumsum(np.arange(symbol) / symbol - 0.5) / 2)
+
+    def station(rng):
+        slots = np.zeros((LENGTH // slot + 1, slot), np.complex64)
+        for packet in slots[1:]:
+            shifts = np.r_[[0] * 12, 2 * rng.integers(symbol // 2, size=rng.integers(20, 45))]
+            packet[: len(shifts) * symbol] = np.ravel([np.roll(chirp, k) for k in shifts])
+        return slots.ravel()[:LENGTH]
+
+    rng = np.random.default_rng(seed)
+    heard = simulate(link, tx=0.15 * station(rng))
+    remote = np.roll(station(rng), 150) * link.noise_power**0.5 * amplitude(20)
+    assert rise_db(heard, remote, samp_rate=link.rate_hz) < 0.6

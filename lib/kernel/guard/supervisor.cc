@@ -3,9 +3,10 @@
 namespace gr::fdsic::kernel {
 
 namespace {
-constexpr double CHANGED = 2;       // times the usual residual power
-constexpr double WORSE = 4;         // times that of the proved state
-constexpr double LARGE_STEP = 0.05; // squared: the tiles before it no longer fit
+constexpr double CHANGED = 2;          // times the usual residual power
+constexpr double WORSE = 4;            // times that of the proved state
+constexpr double LARGE_STEP = 0.05;    // squared: the tiles before it no longer fit
+constexpr float MOSTLY_REPEATED = 0.5; // the share of tx that is new
 // In frames: between lessons when nothing moves and when something does, and between
 // trials of the proved state.
 constexpr int STILL_GAP = 32, MOVING_GAP = 8, TRIAL_GAP = 16;
@@ -118,7 +119,13 @@ verdict supervisor::judge(const frame_context& c,
     double power = whole.residual / c.count;
     const bool changed = power > CHANGED * d_usual || CHANGED * power < d_usual;
     verdict v;
-    if (d_proved && power > WORSE * d_proved_residual &&
+    // A state that has fitted a remote preamble is the better one for as long as ours
+    // lasts.
+    const bool repeated =
+        state.is_known() && std::any_of(c.tx.begin(), c.tx.end(), [&](auto& t) {
+            return t.new_share(0, c.count) < MOSTLY_REPEATED;
+        });
+    if (d_proved && !repeated && power > WORSE * d_proved_residual &&
         (changed || ++d_untried >= TRIAL_GAP))
         d_untried = 0, v.returned = try_return(c, frame, state, learning.bandwidth());
     // That nothing was heard while rx was quiet says nothing of what is there now. This
