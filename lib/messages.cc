@@ -82,15 +82,18 @@ pmt::pmt_t to_pmt(const kernel::fields& message, pmt::pmt_t onto)
     return onto;
 }
 
-// Only a time stamp has parts that matter, so no other large value is copied.
+// Only a time stamp and a jump have parts that matter, so no other large value is copied.
 kernel::stream_tag from_tag(const tag_t& t, int64_t index)
 {
     const bool is_stamp = pmt::is_tuple(t.value) && pmt::length(t.value) == 2;
+    const std::string key = pmt::is_symbol(t.key) ? pmt::symbol_to_string(t.key) : "";
+    const bool is_jump = key == kernel::tag::JUMP && pmt::is_c32vector(t.value);
     return { index,
-             pmt::is_symbol(t.key) ? pmt::symbol_to_string(t.key) : "",
-             is_stamp ? kernel::values{ to_scalar(pmt::tuple_ref(t.value, 0)),
+             key,
+             is_stamp  ? kernel::values{ to_scalar(pmt::tuple_ref(t.value, 0)),
                                         to_scalar(pmt::tuple_ref(t.value, 1)) }
-                      : to_scalar(t.value),
+             : is_jump ? to_value(t.value)
+                       : to_scalar(t.value),
              t.srcid == AUTOMATIC,
              t };
 }

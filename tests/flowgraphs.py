@@ -68,7 +68,10 @@ class Sink(gr.sync_block):
     def work(self, inputs, _):
         self.chunks.append(inputs[0].copy())
         found = self.get_tags_in_window(0, 0, len(inputs[0]))
-        self.tags += [(t.offset, str(t.key), pmt.to_python(t.value)) for t in found]
+        for t in found:
+            value = pmt.to_python(t.value)
+            plain = value.tolist() if isinstance(value, np.ndarray) else value  # for comparing
+            self.tags.append((t.offset, str(t.key), plain))
         return len(inputs[0])
 
     @property

@@ -18,6 +18,7 @@ class Packets(NamedTuple):
     air: np.ndarray  # with gaps, fractions and phases
     rx: np.ndarray
     wanted: np.ndarray  # the remote signal and the noise
+    noise: np.ndarray
     on: np.ndarray  # where rx holds a packet
 
 
@@ -60,7 +61,7 @@ def packets(
     sim = simulate(link, tx=air.ravel())
     on = np.roll(on.ravel(), round(link.delay))
     on[: round(link.delay)] = False
-    return Packets(tx.ravel(), tags, air.ravel(), sim.rx, sim.remote + sim.noise, on)
+    return Packets(tx.ravel(), tags, air.ravel(), sim.rx, sim.remote + sim.noise, sim.noise, on)
 
 
 def align(tx, rx, tx_tags=(), rx_tags=(), chunks=(1 << 20,), **options):

@@ -29,6 +29,11 @@ public:
     void skip(double samples);
     // One tx comes `by` samples later from now on, to follow a delay that slides.
     void shift(int input, int by);
+    // One tx has jumped. These samples begin `past` before the next frame.
+    void rewrite(int input, const sample* tx, int past, int count)
+    {
+        d_tx[input].rewrite(tx, END - past, count);
+    }
     // A user who chooses a linear model gets a linear tracker too.
     void set_linear(bool linear);
 

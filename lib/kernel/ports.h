@@ -13,9 +13,15 @@ namespace tag {
 inline const std::string DELAY = "fdsic_delay";         // the delay, or why there is none
 inline const std::string AMBIGUOUS = "fdsic_ambiguous"; // whether the delay is
 inline const std::string LOST = "fdsic_lost";           // rx samples missing before this
+inline const std::string JUMP = "fdsic_jump";           // tx around a jump, as below
 inline const std::string DUE = "fdsic_filter_due";      // the window's id
 inline const std::string RX_TIME = "rx_time", RX_RATE = "rx_rate";
 } // namespace tag
+
+// Where tx jumps, echoes on each side carry samples that the stream lacks. So the tag has
+// those that come before the jump's first sample, the first ones themselves, and those
+// that would have followed without it.
+constexpr int JUMP_PAST = 512, JUMP_NEXT = 16, JUMP_SAMPLES = JUMP_PAST + 2 * JUMP_NEXT;
 
 struct stream_tag {
     int64_t index;

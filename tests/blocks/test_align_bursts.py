@@ -19,6 +19,12 @@ def error_db(sent, after=0, rx_tags=START):
     return misalignment_db(aligned, np.roll(sent.air, 137), where)
 
 
+def late_rise_db(sent):
+    out = run_canceller(sent.tx, sent.rx, sent.tags, START).out
+    late = sent.on & (np.arange(len(out)) > len(out) // 2)
+    return power_db(out[late] - sent.wanted[late] + sent.noise[late]) - power_db(sent.noise[late])
+
+
 @pytest.mark.parametrize("timed", [True, False])
 @pytest.mark.parametrize("ends", ["tx_eob", "packet_len", "burst"])
 def test_every_burst_is_aligned_from_its_first_sample(ends, timed):
@@ -88,9 +94,28 @@ def test_the_canceller_keeps_its_depth_wherever_the_phase_arises(in_oscillator):
 @pytest.mark.parametrize(("timed", "rise_db"), [(True, 1.0), (False, 2.2)])
 def test_a_frequency_offset_runs_on_between_bursts(timed, rise_db):
     sent = packets(Link(frequency_offset_hz=2000), timed=timed, turned=not timed, count=320)
-    out = run_canceller(sent.tx, sent.rx, sent.tags, START).out
-    late = sent.on & (np.arange(len(out)) > len(out) // 2)
-    assert power_db(out[late]) - power_db(sent.wanted[late]) < rise_db + 0.5
+    assert late_rise_db(sent) < rise_db + 0.5
+
+
+@pytest.mark.parametrize("ppm", [3, -10, 10])
+def test_long_bursts_between_two_radios_with_free_clocks(ppm):
+    link = Link(interference_db=45, clock_offset_ppm=ppm, frequency_offset_hz=915 * ppm)
+    assert late_rise_db(packets(link, length=9000, slot=16_000, count=60)) < 0.9
+
+
+def test_a_delay_that_has_drifted_does_not_turn_bursts_off_centre():
+    link = Link(bandwidth=0.3, interference_db=45, clock_offset_ppm=5)
+    assert late_rise_db(packets(link, timed=True, turned=True, channels=(0.2,), count=96)) < 0.8
+
+
+@pytest.mark.parametrize(("channels", "rise_db"), [((0,), 0.3), ((-0.3, 0.1, -0.1, 0.3), 1.5)])
+def test_narrow_bursts_are_timed_by_their_edges(channels, rise_db):
+    link = Link(bandwidth=0.04, interference_db=45, echoes=ECHOES[1:3])
+    rises = [
+        late_rise_db(packets(link, count=96, ticks=4, channels=channels, seed=seed))
+        for seed in range(3)
+    ]
+    assert np.median(rises) < rise_db + 0.5
 
 
 @pytest.mark.parametrize("tagged", [True, False])
@@ -119,6 +144,14 @@ def test_a_louder_station_with_the_same_preamble_is_not_taken_for_a_burst():
         if start > 2600 and not sent.on[start - 2600 : start].any():
             rx[start - 2300 : start - 300] += 3 * packet
     assert error_db(sent._replace(rx=rx)) < -60
+
+
+def test_bursts_that_cannot_be_found_are_not_called_silence():
+    sent, other = packets(count=500), packets(count=500, seed=1)
+    rx = np.r_[sent.rx[:100_000], other.rx[100_000:]]
+    status = run_canceller(sent.tx, rx, sent.tags, START).status
+    assert status["state"] == "searching"
+    assert "burst" in status["reason"]
 
 
 @pytest.mark.parametrize("interference_db", [50, -10])
@@ -180,7 +213,16 @@ VALUES = st.sampled_from(
         pmt.make_tuple(pmt.PMT_T),
     ]
 )
-KEYS = ["fdsic_lost", "fdsic_delay", "rx_time", "rx_rate", "tx_time", "tx_eob", "packet_len"]
+KEYS = [
+    "fdsic_lost",
+    "fdsic_jump",
+    "fdsic_delay",
+    "rx_time",
+    "rx_rate",
+    "tx_time",
+    "tx_eob",
+    "packet_len",
+]
 STRAYS = st.lists(st.builds(tag, st.integers(1, 39_000), st.sampled_from(KEYS), VALUES), max_size=6)
 PLAIN = simulate(Link(), 60_000)
 

@@ -7,6 +7,7 @@ using need = stream_pair::need;
 using upset = burst_follower::upset;
 
 constexpr int PRECURSOR = stream_pair::PRECURSOR;
+static_assert(JUMP_NEXT + RESAMPLER_REACH <= PRECURSOR && JUMP_PAST <= ECHO_TAIL);
 
 bool is_ours(const stream_tag& t) { return t.key.rfind("fdsic_", 0) == 0; }
 
@@ -76,10 +77,31 @@ void lane::announce_delay()
             std::exchange(d_announced, now) != now)
             announce(tag::DELAY, state);
     };
-    d_delay.reason() ? announce_if_new(d_delay.reason())
-                     : announce_if_new(*d_delay.delay());
+    const char* reason = d_delay.reason() ? d_delay.reason()
+                         : d_bursts.is_lost(streams)
+                             ? "the next burst cannot be found in rx"
+                             : nullptr;
+    reason ? announce_if_new(reason) : announce_if_new(*d_delay.delay());
     if (std::exchange(d_announced_ambiguous, d_delay.ambiguous()) != d_delay.ambiguous())
         announce(tag::AMBIGUOUS, d_delay.ambiguous());
+}
+
+// Before anything that may make tx jump.
+void lane::keep_course()
+{
+    if (!d_course && d_delay.delay() && d_delay.resumes_at() < streams.position)
+        d_course = { tx_time(), streams.read_tx(tx_time(), JUMP_NEXT) };
+}
+
+// After an underflow tx resumes from silence, which the stream shows as it is.
+void lane::announce_jump()
+{
+    const auto course = std::exchange(d_course, {});
+    if (!course || course->time == tx_time() || d_delay.resumes_at() > streams.position)
+        return;
+    signal around = streams.read_tx(tx_time() - JUMP_PAST, JUMP_PAST + JUMP_NEXT);
+    around.insert(around.end(), course->next.begin(), course->next.end());
+    announce(tag::JUMP, std::move(around));
 }
 
 bool lane::take_stamp()
@@ -158,8 +180,8 @@ bool lane::track_delay()
         announce(tag::LOST, std::max<int64_t>(-step, 0));
     }
     // Under other transmitters, so short an example would mistime tx after a loss.
-    if (const auto example = d_delay.take_example(); example && d_alone)
-        d_bursts.offer(*example, streams.tx.index_at(tx_time()));
+    if (auto example = d_delay.take_example(); example && d_alone)
+        d_bursts.offer(std::move(*example), streams.tx.index_at(tx_time()));
     return outcome != event::waiting;
 }
 
@@ -211,13 +233,13 @@ bool lane::prepare()
     for (bool going = true; going;) {
         s.waiting_for = need::space;
         if (!s.stamps.empty() && s.stamps.front().index <= s.position)
-            going = take_stamp();
+            keep_course(), going = take_stamp();
         else if (reach_tx(1) < 1)
             going = false;
         else if (next_look() <= s.position)
-            going = follow_bursts();
+            keep_course(), going = follow_bursts();
         else if (d_delay.next_look(s.limits) <= s.position)
-            going = track_delay();
+            keep_course(), going = track_delay();
         else
             return s.waiting_for = need::space, true;
     }
@@ -237,7 +259,7 @@ int64_t lane::reach(int64_t count)
 
 void lane::write(sample* out, int64_t count)
 {
-    announce_delay();
+    announce_delay(), announce_jump();
     read_tx(count, out);
     pass_tags(count);
     streams.position += count;

@@ -57,6 +57,8 @@ private:
     int64_t next_look() const;
     void read_tx(int64_t count, sample* out) const;
     void pass_tags(int64_t count);
+    void keep_course();
+    void announce_jump();
     void announce_delay();
     void announce(const std::string& key, value said);
 
@@ -65,6 +67,12 @@ private:
     loss_detector d_losses;
     bool d_listens; // false if no rx sample may have any influence
     bool d_alone;   // there is no other tx
+
+    struct course {
+        int64_t time; // of tx, at the position
+        signal next;
+    };
+    std::optional<course> d_course; // as it was before the looks at this position
 
     tag_reader d_reader;
     std::deque<stream_tag> d_tx_tags; // yet to be passed on

@@ -8,13 +8,14 @@ bool transmitter::take(const sample* tx, int count, bool may_rescale)
 {
     const int span = BEFORE + count + AFTER;
     d_fresh = d_count == 0 ? span : count;
-    const bool regular = count < FRAME || d_count == FRAME;
+    const bool regular =
+        !std::exchange(d_rewritten, false) && (count < FRAME || d_count == FRAME);
     d_count = count;
     sample* fresh = roll(d_now.tx, d_fresh);
     std::copy_n(tx + span - d_fresh, d_fresh, fresh);
     skip(count);
     if (d_carrier.turn != 0)
-        mix(BINS - d_fresh, d_carrier);
+        mix(BINS - d_fresh, d_fresh, d_carrier);
     const bool rescaled = d_level.take(fresh, d_fresh, may_rescale);
     d_unamplified = regular && !rescaled ? d_fresh : BINS;
     if (rescaled) {
@@ -41,6 +42,12 @@ void transmitter::send(float bandwidth, look_ahead* ahead)
         d_now.amplify(setting(), d_unamplified), d_now.transform();
 }
 
+void transmitter::rewrite(const sample* tx, int first, int count)
+{
+    std::copy_n(tx, count, &d_now.tx[first]);
+    mix(first, count, d_carrier), d_rewritten = true;
+}
+
 void transmitter::skip(double samples)
 {
     for (iq_image* turning : { &d_image, &d_tuning, &d_carrier })
@@ -48,18 +55,18 @@ void transmitter::skip(double samples)
             std::remainder(turning->phase + turning->turn * samples, 2 * M_PI);
 }
 
-void transmitter::mix(int first, const iq_image& carrier)
+void transmitter::mix(int first, int count, const iq_image& carrier)
 {
     sample phasor[BINS];
-    fill_phasor(phasor, BINS - first, carrier.phasor(first), carrier.turn);
-    each(BINS - first, [x = &d_now.tx[first], p = &phasor[0]](int i) {
+    fill_phasor(phasor, count, carrier.phasor(first), carrier.turn);
+    each(count, [x = &d_now.tx[first], p = &phasor[0]](int i) {
         put(x, i, at(x, i) * at(p, i));
     });
 }
 
 void transmitter::retune(double turn)
 {
-    mix(0, { 0, 0, turn });
+    mix(0, BINS, { 0, 0, turn });
     d_carrier.turn += turn, d_tuning.turn += 2 * turn, d_image.turn += 2 * turn;
     set_amplifier(d_curve, d_image);
 }

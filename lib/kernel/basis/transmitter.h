@@ -33,6 +33,8 @@ public:
     bool take(const sample* tx, int count, bool may_rescale);
     // Forms the frame's spectra. `bandwidth` is tx's independent samples for each sample.
     void send(float bandwidth, look_ahead* ahead = nullptr);
+    // Replaces some samples of the buffer, from index `first`.
+    void rewrite(const sample* tx, int first, int count);
     void skip(double samples);
     void set_amplifier(const amplifier_curve& curve, const iq_image& image);
 
@@ -87,7 +89,7 @@ public:
 private:
     amplifier_setting setting() const { return { d_level.scale(), d_image, d_curve }; }
     sample difference_gain(int first, int count) const;
-    void mix(int first, const iq_image& carrier);
+    void mix(int first, int count, const iq_image& carrier);
 
     tx_level d_level;
     repetition d_repetition;
@@ -99,7 +101,7 @@ private:
     int d_count = 0, d_fresh = 0; // the frame's samples, and those new to the buffer
     int d_unamplified = 0;
     float d_power = 0;
-    bool d_repeated = false;
+    bool d_repeated = false, d_rewritten = false;
 };
 
 using transmitters = std::vector<transmitter>;

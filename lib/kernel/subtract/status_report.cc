@@ -69,7 +69,7 @@ status_report::state status_report::judge(const stream_status& stream, bool read
     if (!ready)
         return state::calibrating;
     if (d_silent_samples > d_patience || !d_has_transmitted)
-        return state::idle;
+        return stream.searching() ? state::searching : state::idle;
     if (d_passing)
         return state::passing;
     if (d_mismatched)

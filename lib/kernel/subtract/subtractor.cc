@@ -87,7 +87,11 @@ int subtractor::run(const input_ports& in, sample* const* out, int space)
             apply(*t, std::any_of(first, next, [=](auto& other) {
                 return other.key == tag::LOST && other.tx == t->tx;
             }));
-        process(in, out, done, count);
+        channel_pointers tx{};
+        for (int a = 0; a < inputs; a++)
+            tx[a] = d_tx[a].frame(
+                done, count, jump_of(a, next, tags.end(), done + count + AFTER));
+        process(tx, in, out, done, count);
         done += count, first = next;
     }
     d_stamped |= first_stamp < done;
@@ -103,15 +107,14 @@ mode subtractor::current_mode() const
                              : mode::adaptive;
 }
 
-void subtractor::process(const input_ports& in,
+void subtractor::process(const channel_pointers& tx,
+                         const input_ports& in,
                          sample* const* outputs,
                          int first,
                          int count)
 {
-    const sample *tx[MAX_CHANNELS], *rx[MAX_CHANNELS];
+    const sample* rx[MAX_CHANNELS];
     sample* out[MAX_CHANNELS];
-    for (int a = 0; a < d_settings.tx_channels; a++)
-        tx[a] = d_tx[a].frame(first, count);
     for (int j = 0; j < d_settings.rx_channels; j++) {
         rx[j] = in[d_settings.tx_channels + j].samples + first;
         out[j] = outputs[j] + first;
@@ -121,7 +124,7 @@ void subtractor::process(const input_ports& in,
     if (d_ahead)
         d_ahead->begin_frame(d_stream.position);
     const auto& frames =
-        d_estimator->process(tx, rx, out, count, current_mode(), d_ahead.get());
+        d_estimator->process(tx.data(), rx, out, count, current_mode(), d_ahead.get());
     d_stream.position += count;
     d_taught += frames[0].transmitting ? count : 0;
 
@@ -189,6 +192,8 @@ void subtractor::apply(const tx_tag& t, bool after_loss)
         tx.lost += std::min<int64_t>(*number, INT64_MAX - tx.lost);
         d_estimator->skip(std::max<int64_t>(tx.lost - d_skipped, 0));
         d_skipped = std::max(d_skipped, tx.lost);
+    } else if (t.key == tag::JUMP) {
+        d_estimator->rewrite(t.tx, t.around(), JUMP_PAST, JUMP_PAST + JUMP_NEXT);
     } else if (t.key == tag::AMBIGUOUS) {
         tx.ambiguous = *t.value.as<bool>();
     } else if (!number) {

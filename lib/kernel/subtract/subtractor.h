@@ -42,7 +42,11 @@ public:
 
 private:
     mode current_mode() const;
-    void process(const input_ports& in, sample* const* out, int first, int count);
+    void process(const channel_pointers& tx,
+                 const input_ports& in,
+                 sample* const* out,
+                 int first,
+                 int count);
     void apply(const tx_tag& t, bool after_loss);
     void request(int receiver, const char* what, fields details);
     bool is_optional(const tx_tag& due) const;

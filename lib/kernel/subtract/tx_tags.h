@@ -8,6 +8,9 @@ namespace gr::fdsic::kernel {
 
 struct tx_tag : stream_tag {
     int tx;
+
+    // Of a jump.
+    const sample* around() const { return value.as<std::vector<sample>>()->data(); }
 };
 using tag_iterator = std::vector<tx_tag>::const_iterator;
 
@@ -17,8 +20,22 @@ inline bool is_ours(const stream_tag& t)
     const bool count = t.value.as<int64_t>() && *t.value.as<int64_t>() >= 0;
     if (t.key == tag::DELAY)
         return t.value.as<int64_t>() || t.value.as<std::string>();
+    if (const auto* around = t.value.as<std::vector<sample>>(); t.key == tag::JUMP)
+        return around && around->size() == JUMP_SAMPLES &&
+               std::all_of(around->begin(), around->end(), [](sample s) {
+                   return is_usable(s, 1e15f);
+               });
     return t.key == tag::AMBIGUOUS ? t.value.as<bool>() != nullptr
                                    : count && (t.key == tag::DUE || t.key == tag::LOST);
+}
+
+// This tx's first jump before the sample `before`, or null.
+inline const tx_tag* jump_of(int tx, tag_iterator next, tag_iterator end, int before)
+{
+    for (; next != end && next->index < before; ++next)
+        if (next->key == tag::JUMP && next->tx == tx)
+            return &*next;
+    return nullptr;
 }
 
 // The tags at `done` are from `first` to `next`. The samples whose tx reaches across a

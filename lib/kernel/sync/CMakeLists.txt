@@ -1,8 +1,9 @@
 target_sources(fdsic-kernel PRIVATE
-    band_edge.cc
     burst_fit.cc
     burst_follower.cc
+    burst_follower_search.cc
     burst_search.cc
+    burst_steps.cc
     burst_timer.cc
     delay_search.cc
     delay_tracker.cc

@@ -9,14 +9,46 @@ using complex = std::complex<double>;
 
 constexpr int MOST_ROUNDS = 6;
 
-// Gauss-Newton. Each part of the burst counts by how quiet its residual is, and the
-// deviations come from how the parts disagree. `shape` gets the delayed burst.
+// What one part of a burst says of a quantity.
+struct share {
+    double pull; // its error there, times the information
+    double information;
+};
+
+struct estimate {
+    measured mean, rate; // the rate is from part to part
+};
+
+// A mean and a straight line. The deviations come from how the parts disagree, but are at
+// least those of white `noise`.
+estimate combine(const std::vector<share>& parts, double noise)
+{
+    double pull = 0, information = 1e-300, middle = 0;
+    for (size_t i = 0; i < parts.size(); i++)
+        pull += parts[i].pull, information += parts[i].information,
+            middle += i * parts[i].information;
+    const double step = pull / information;
+    double scatter = 0, tilt = 0, spread = 1e-300;
+    for (size_t i = 0; i < parts.size(); i++) {
+        const double left = parts[i].pull - step * parts[i].information,
+                     place = i - middle / information;
+        scatter += left * left, tilt += place * left;
+        spread += place * place * parts[i].information;
+    }
+    const double variance = std::max(scatter / information, noise / 2);
+    return { { step, std::sqrt(variance / information) },
+             { tilt / spread, std::sqrt(variance / spread) } };
+}
+
+// Gauss-Newton. Each part of the burst counts by how quiet its residual is. `shape` gets
+// the delayed burst.
 std::optional<burst_timing>
 fit(const sample* expected, const sample* rx, int length, double guess, signal& shape)
 {
     const int count = std::clamp(length / 32, 4, 16);
     signal slope(length);
     std::vector<double> weights(count, 1), residuals(count);
+    std::vector<share> delays(count), phases(count);
     double slope_at = HUGE_VAL;
     for (int round = 0;; round++) {
         guess = std::clamp<double>(guess, 2 - LARGEST_FIT, LARGEST_FIT - 2);
@@ -29,66 +61,54 @@ fit(const sample* expected, const sample* rx, int length, double guess, signal& 
         const auto rx_shape = centred_parts(shape.data(), rx, length, count);
         const auto rx_slope = centred_parts(slope.data(), rx, length, count);
         const auto slope_shape = centred_parts(shape.data(), slope.data(), length, count);
-        const auto sum = [&](auto term) {
-            decltype(term(0)) total = 0;
-            for (int i = 0; i < count; i++)
-                total += weights[i] * term(i);
-            return total;
-        };
-        const double energy = sum([&](int i) { return rx_shape[i].xx; });
-        const complex gain = sum([&](int i) { return rx_shape[i].yx; }) / energy;
-        // Off centre, a delay looks like a turn of phase; only the rest of it can be
-        // told.
-        const complex overlap = sum([&](int i) { return slope_shape[i].yx; }) / energy;
-        const double steepness =
-            sum([&](int i) { return rx_slope[i].xx; }) - std::norm(overlap) * energy;
-        const auto gain_error = [&](int i) {
-            return rx_shape[i].yx / gain - rx_shape[i].xx;
-        };
-        const auto delay_error = [&](int i) {
-            return (rx_slope[i].yx / gain - std::conj(slope_shape[i].yx) -
-                    std::conj(overlap) * gain_error(i))
-                       .real() /
-                   steepness;
-        };
-        const double step = std::clamp(
-            sum(delay_error), 1 - LARGEST_FIT - guess, LARGEST_FIT - 1 - guess);
+        double energy = 0, steepness = 0, noise = 0;
+        complex gain = 0, overlap = 0;
+        for (int i = 0; i < count; i++)
+            energy += weights[i] * rx_shape[i].xx, gain += weights[i] * rx_shape[i].yx,
+                overlap += weights[i] * slope_shape[i].yx;
+        gain /= energy, overlap /= energy;
+        for (int i = 0; i < count; i++) {
+            const moments& m = rx_shape[i];
+            const complex gain_error = m.yx / gain - m.xx, both = slope_shape[i].yx;
+            // Off centre, a delay looks like a turn of phase; only the rest of it can be
+            // told.
+            const complex pull =
+                rx_slope[i].yx / gain - std::conj(both) - std::conj(overlap) * gain_error;
+            const double own = rx_slope[i].xx - 2 * (both * std::conj(overlap)).real() +
+                               std::norm(overlap) * m.xx;
+            delays[i] = { weights[i] * pull.real(), weights[i] * own };
+            phases[i] = { weights[i] * m.xx * std::arg(m.yx / gain), weights[i] * m.xx };
+            residuals[i] = m.yy / std::norm(gain) - 2 * (m.yx / gain).real() + m.xx;
+            steepness += delays[i].information,
+                noise += weights[i] * residuals[i] / length;
+        }
+        const auto [delay, slide] = combine(delays, noise);
+        const double step =
+            std::clamp(delay.value, 1 - LARGEST_FIT - guess, LARGEST_FIT - 1 - guess);
         if (!(steepness > 0 && std::isfinite(step)))
             return {};
         // What is left after this step is about its square. The first had no weights.
-        const double error = std::abs(step) * std::sqrt(steepness / energy);
-        if (error < (round == 0 ? 1e-3 : 0.025) || round == MOST_ROUNDS) {
-            const double delay_variance = sum([&](int i) {
-                const double share = rx_shape[i].xx / energy;
-                return weights[i] * std::pow(delay_error(i) - step * share, 2);
-            });
-            const double phase_variance = sum([&](int i) {
-                return weights[i] * std::pow(gain_error(i).imag() / energy, 2);
-            });
-            const double middle = sum([&](int i) { return i * rx_shape[i].xx; }) / energy;
-            const double spread =
-                sum([&](int i) { return std::pow(i - middle, 2) * rx_shape[i].xx; });
-            const double turn = sum([&](int i) {
-                return (i - middle) * rx_shape[i].xx * std::arg(rx_shape[i].yx / gain);
-            });
+        const double width = std::sqrt(steepness / energy);
+        if (std::abs(step) * width < (round == 0 ? 1e-3 : 0.025) ||
+            round == MOST_ROUNDS) {
+            const estimate phase = combine(phases, noise);
+            const auto in_a_sample = [=](measured rate) {
+                return measured{ rate.value * count / length,
+                                 rate.deviation * count / length };
+            };
             add_rotated(slope.data(), step, 0, shape.data(), length);
             return burst_timing{ guess + step,
-                                 std::sqrt(delay_variance),
+                                 delay.deviation,
                                  gain * std::exp(-step * overlap),
-                                 std::sqrt(phase_variance),
+                                 phase.mean.deviation,
                                  -overlap.imag(),
-                                 std::sqrt(steepness / energy),
-                                 spread > 0 ? turn / spread * count / length : 0 };
-        }
-        for (int i = 0; i < count; i++) {
-            const moments& m = rx_shape[i];
-            residuals[i] =
-                m.yy - 2 * (m.yx * std::conj(gain)).real() + std::norm(gain) * m.xx;
+                                 width,
+                                 in_a_sample(phase.rate),
+                                 in_a_sample(slide) };
         }
         weights = residuals;
         std::nth_element(weights.begin(), weights.begin() + count / 4, weights.end());
-        const double quiet =
-            std::max(2 * weights[count / 4], 1e-6 * std::norm(gain) * energy);
+        const double quiet = std::max(2 * weights[count / 4], 1e-6 * energy);
         for (int i = 0; i < count; i++)
             weights[i] = quiet / std::max(residuals[i], quiet);
         guess += step;
@@ -140,7 +160,17 @@ fit_burst(const sample* expected, const sample* rx, int length, double guess)
                             length - 1,
                             first->delay,
                             shape);
-    return second && second->phase_deviation < first->phase_deviation ? second : first;
+    if (!second)
+        return first;
+    // The notch takes most of a narrow burst too, but leaves its edges, which tell the
+    // delay.
+    burst_timing best =
+        second->phase_deviation < first->phase_deviation ? *second : *first;
+    const burst_timing& timed =
+        second->delay_deviation < first->delay_deviation ? *second : *first;
+    best.gain = std::polar(std::abs(best.gain), best.phase_at(timed.delay));
+    best.delay = timed.delay, best.delay_deviation = timed.delay_deviation;
+    return best;
 }
 
 } // namespace gr::fdsic::kernel

@@ -7,14 +7,19 @@
 
 namespace gr::fdsic::kernel {
 
+struct measured {
+    double value, deviation;
+};
+
 struct burst_timing {
     double delay, delay_deviation; // in samples
     std::complex<double> gain;
     double phase_deviation; // in radians, if the delay were known
     double frequency;       // the burst's centre, in radians a sample
 
-    double width;     // its RMS bandwidth, likewise
-    double turn_rate; // of rx against it, in radians a sample
+    double width; // its RMS bandwidth, likewise
+    // How fast rx turns against it, and how fast its delay slides, in each sample.
+    measured turn_rate, slide_rate;
 
     // The best phase to go with another delay.
     double phase_at(double other) const

@@ -1,34 +1,19 @@
 #include "kernel/sync/burst_follower.h"
 
+#include "kernel/sync/transform.h"
 #include <algorithm>
 
 namespace gr::fdsic::kernel {
 
-namespace {
-constexpr int PRECURSOR = stream_pair::PRECURSOR;
-constexpr int SHORTEST = 16, LONGEST = 4096; // of the piece that is compared with rx
-constexpr int GLANCE = 256;
-constexpr int EARLY = LARGEST_FIT; // a burst may begin this long before it is expected
-constexpr int BEFORE = burst_piece::BEFORE, AFTER = burst_piece::AFTER;
-
-int longest_piece(const stream_pair& s)
+int burst_follower::longest_piece(const stream_pair& s)
 {
     return std::min(LONGEST, s.limits.rx_ahead / 2);
 }
 
-// The rx samples that one scan for a piece of this length reads.
-int scan_length(const stream_pair& s, int length)
+int burst_follower::scan_length(const stream_pair& s, int length)
 {
     return std::min(transform_size(2 * length), s.limits.rx_ahead);
 }
-
-int64_t burst_holding(const stream_pair& s, int64_t index)
-{
-    const auto after = s.bursts.upper_bound(index);
-    return after == s.bursts.begin() ? 0 : std::prev(after)->first;
-}
-
-} // namespace
 
 std::optional<int64_t> burst_follower::next_index(const stream_pair& s) const
 {
@@ -89,17 +74,18 @@ int64_t burst_follower::horizon(stream_pair& s, int64_t delay, int64_t end) cons
 std::optional<burst_follower::piece>
 burst_follower::cut(stream_pair& s, int64_t first, int longest)
 {
-    if (!s.await_tx_index(first + longest + AFTER))
+    if (!s.await_tx_index(first + longest + piece::AFTER))
         return {};
     const auto next = s.bursts.upper_bound(first);
     const int64_t end =
         std::min(next == s.bursts.end() ? ENDLESS : next->first, s.tx.samples.end());
-    piece p{ burst_holding(s, first),
+    piece p{ s.burst_holding(first),
              first,
              int(std::clamp<int64_t>(end - first, 0, longest)),
              {},
              {} };
-    p.tx = s.tx.excerpt(first - BEFORE, BEFORE + p.length + AFTER, p.burst, end);
+    p.tx = s.tx.excerpt(
+        first - piece::BEFORE, piece::BEFORE + p.length + piece::AFTER, p.burst, end);
     zero_unusable(p.tx);
     d_timer.predict(p);
     return p;
@@ -150,7 +136,7 @@ burst_follower::event burst_follower::look(stream_pair& s, delay_tracker& tracke
         d_next = std::max(d_next, s.tx.samples.begin());
         return event::none;
     }
-    if (!s.await_tx_index(*index + longest_piece(s) + AFTER))
+    if (!s.await_tx_index(*index + longest_piece(s) + piece::AFTER))
         return event::waiting;
     if (skip_zeros(s, *index))
         return event::none;
@@ -179,7 +165,7 @@ burst_follower::look_where_planned(stream_pair& s, delay_tracker& tracker, int64
         return measure_match(
             s.read_tx(s.tx_time(at, delay), count).data(), &rx[at - from], count);
     };
-    if (burst_holding(s, first) > index)
+    if (s.burst_holding(first) > index)
         return settle();
 
     if (!s.await_tx(s.tx_time(at, delay) + 4 * GLANCE + PRECURSOR))
@@ -205,7 +191,7 @@ burst_follower::look_where_planned(stream_pair& s, delay_tracker& tracker, int64
     const int room = int(rx->size()) - (at - from);
     if (std::min(room, longest) < SHORTEST)
         return settle();
-    const piece p = *cut(s, first, std::min(longest, room));
+    piece p = *cut(s, first, std::min(longest, room));
     if (p.length < SHORTEST)
         return settle();
 
@@ -223,7 +209,7 @@ burst_follower::look_where_planned(stream_pair& s, delay_tracker& tracker, int64
         timed || resumed
             ? 2 * EARLY
             : std::max<int>(rx->size() - p.length - burst_guard(p.length), 2 * EARLY);
-    if (const auto found = find_burst(p.expected(), p.length, *rx, places, gain(tracker)))
+    if (const auto found = find(p, p.length, *rx, places, gain(tracker)))
         return accept(s, tracker, p, *rx, from, *found);
     const bool missing = is_missing();
     if (timed && missing)
@@ -249,141 +235,6 @@ void burst_follower::note_missed(stream_pair& s)
         s.stamp_error.reset();
 }
 
-void burst_follower::start_seeking(stream_pair& s, int64_t index, int64_t from)
-{
-    s.tx.withhold(index);
-    s.seeking = true;
-    d_next = index;
-    d_resume.reset(), d_sought.reset();
-    d_scanned = from;
-    d_sought_since = s.position + s.lost;
-    d_quiet_recoveries.reset();
-    d_quiet_recoveries.used(from + (1 << 18));
-}
-
-// Scans the next stretch of rx for the first burst that has not been heard.
-burst_follower::event burst_follower::seek(stream_pair& s, delay_tracker& tracker)
-{
-    const int64_t index = *next_index(s);
-    if (!d_sought || d_sought->first != index || d_sought->length < longest_piece(s))
-        if (!d_sought || d_sought->first != index ||
-            !s.bursts.count(index + d_sought->length)) // more of it may have come
-            d_sought = cut(s, index, longest_piece(s));
-    if (d_sought->length < SHORTEST && index + d_sought->length < s.tx.samples.end()) {
-        d_next = index + 1;
-        return event::none;
-    }
-    d_scanned = std::max(d_scanned, s.position);
-    if (!tracker.heard() && tracker.delay())
-        d_scanned =
-            std::max(d_scanned,
-                     s.tx.time_of(index).whole - s.tx_time(0, *tracker.delay()) - EARLY);
-    const int wanted = scan_length(s, d_sought->length);
-    const auto rx = s.await_rx(d_scanned, wanted);
-    if (!rx)
-        return event::waiting;
-
-    // Before a loss or the end, a burst may be cut short.
-    const int count = rx->size();
-    const int length = std::min(d_sought->length, count < wanted ? count / 2 : count);
-    if (length < SHORTEST) {
-        d_scanned += std::max(count, PRECURSOR);
-        return event::none;
-    }
-    const int places = std::max(count - length - burst_guard(length), SHORTEST);
-    const int glance = std::min(length, GLANCE);
-    const double expected = std::pow(gain(tracker), 2) *
-                            sum_of_squares(d_sought->expected(), glance) / glance;
-    if (const auto at =
-            find_burst(d_sought->expected(), length, *rx, places, gain(tracker)))
-        return accept(s, tracker, piece(*d_sought), *rx, d_scanned, *at);
-    for (int k = 1; k < s.rx.channels() && !tracker.heard(); k++) {
-        const int other = (s.receiver + k) % s.rx.channels();
-        const signal there = s.read_rx(other, d_scanned, count);
-        if (const auto at = find_burst(d_sought->expected(), length, there, places, 0)) {
-            s.receiver = other;
-            return accept(s, tracker, piece(*d_sought), there, d_scanned, *at);
-        }
-    }
-
-    // Something else is on the air: the next burst, if this one was dropped, or a later.
-    const loud_stretch loud = find_loud(
-        *rx, 0, places - glance, glance, expected > 0 ? expected / 2 : HUGE_VAL);
-    const bool unexplained = expected > 0 && loud.power > expected / 2;
-    if (unexplained && d_sought->length < longest_piece(s)) {
-        const auto next = cut(s, index + d_sought->length, length);
-        if (!next)
-            return event::waiting;
-        if (next->length >= SHORTEST)
-            if (const auto at = find_burst(
-                    next->expected(), next->length, *rx, places, gain(tracker)))
-                return accept(s, tracker, *next, *rx, d_scanned, *at);
-    }
-    back_off& recoveries = unexplained ? d_recoveries : d_quiet_recoveries;
-    if (recoveries.is_due(d_scanned) && loud.power > 0 &&
-        d_scanned > 2 * tracker.SEARCH_LENGTH * !tracker.heard()) {
-        if (const auto outcome = recover(s, tracker, *rx, loud.at))
-            return *outcome;
-        recoveries.used(d_scanned);
-    }
-    d_scanned += std::max(places - glance, places / 2);
-    // Bursts that are never heard must not fill the queue, which would stop the radio.
-    if (s.seeking && s.tx.samples.size() > s.MAX_HELD / 4 * 3 &&
-        s.position + s.lost - d_sought_since > s.MAX_HELD / 2) {
-        d_next = s.tx.samples.end() - s.MAX_HELD / 2;
-        s.bursts[d_next];
-    }
-    return event::none;
-}
-
-// Searches all the tx that could be on the air by now for a stretch of rx.
-std::optional<burst_follower::event> burst_follower::recover(stream_pair& s,
-                                                             delay_tracker& tracker,
-                                                             const signal& rx,
-                                                             int loud_at)
-{
-    constexpr int64_t NEAR = delay_tracker::USUAL_MAX_DELAY,
-                      WIDEST = delay_tracker::WIDEST;
-    const int length = std::min<int>(d_sought->length, rx.size() - loud_at);
-    const int64_t index = d_sought->first;
-    const int64_t elapsed = d_scanned + s.lost - d_sought_since;
-    // An unmarked loss may have taken more.
-    int64_t end = index + std::min(NEAR + (elapsed > NEAR ? 8 : 1) * elapsed, WIDEST);
-    if (!s.await_tx_index(end))
-        return event::waiting;
-    if (s.limits.live && elapsed > WIDEST && elapsed / WIDEST % 2)
-        end = ENDLESS;
-    end = std::min(end, s.tx.samples.end()) + length;
-    const int64_t first =
-        std::max({ index - NEAR, end - WIDEST - NEAR, s.tx.samples.begin() - length });
-    if (length < SHORTEST || end - first < length)
-        return {};
-    const auto result = search_delay(s.tx.excerpt(first, end - first),
-                                     { &rx[loud_at], &rx[loud_at] + length },
-                                     index - first,
-                                     prefer::nearest);
-    if (result.outcome != search_result::found)
-        return {};
-
-    const int64_t matched = index - result.delay;
-    const int64_t from = std::max(matched, burst_holding(s, matched + length / 2));
-    const int at = loud_at + from - matched;
-    const auto p = cut(s, from, std::min<int>(longest_piece(s), rx.size() - at));
-    if (!p)
-        return event::waiting;
-    const int start = std::max(at - EARLY, 0);
-    const auto found = p->length < SHORTEST ? std::nullopt
-                                            : find_burst(p->expected(),
-                                                         p->length,
-                                                         { rx.begin() + start, rx.end() },
-                                                         2 * EARLY,
-                                                         0);
-    if (!found)
-        return {};
-    d_recoveries.reset();
-    return accept(s, tracker, *p, rx, d_scanned, start + *found);
-}
-
 // The piece begins at rx[at].
 burst_follower::event burst_follower::accept(stream_pair& s,
                                              delay_tracker& tracker,
@@ -393,8 +244,9 @@ burst_follower::event burst_follower::accept(stream_pair& s,
                                              int at)
 {
     const int length = std::min<int>(p.length, rx.size() - at);
-    const match raw = measure_match(
-        &p.tx[BEFORE], &rx[at], tracker.heard() ? std::min(length, GLANCE) : length);
+    const match raw = measure_match(&p.tx[piece::BEFORE],
+                                    &rx[at],
+                                    tracker.heard() ? std::min(length, GLANCE) : length);
     s.plan_through(p.first);
     const sample_time planned = s.tx.time_of(p.first);
     const bool was_placed = s.tx.is_placed(p.first);
@@ -402,7 +254,7 @@ burst_follower::event burst_follower::accept(stream_pair& s,
         tracker.lock(rx_first + at + s.lost - planned.whole, raw);
         if (s.rx.channels() > 1) {
             signal padded(length + 2 * receiver_paths::REACH);
-            std::copy_n(&p.tx[BEFORE], length, &padded[receiver_paths::REACH]);
+            std::copy_n(&p.tx[piece::BEFORE], length, &padded[receiver_paths::REACH]);
             tracker.survey(s, padded, rx_first + at);
         }
     } else if (!d_resume) {
@@ -418,10 +270,12 @@ burst_follower::event burst_follower::accept(stream_pair& s,
     const bool followed_on = was_placed && s.tx.run_start(p.burst) < p.burst;
     const int64_t now = s.tx_time(s.position, tracker.path_delay());
     const bool moved = !was_placed || std::abs(time - planned.whole) > 1;
+    const int64_t start = rx_first + at;
+    const int lead = std::clamp<int64_t>(start - s.position, 0, p.AROUND);
+    const int count = lead + std::min<int>(length + p.AROUND, rx.size() - at);
     place(s,
           p,
-          { &rx[at], &rx[at] + length },
-          time,
+          { time, -lead, s.read_rx(s.receiver, start - lead, count), {} },
           moved ? std::nullopt : std::optional(planned));
     if (!d_resume && p.burst > 0) {
         const bool back_to_back = followed_on && !moved &&
@@ -431,32 +285,33 @@ burst_follower::event burst_follower::accept(stream_pair& s,
         d_gap_seen = in_bursts() && (d_gap_seen || moved);
     }
     judge_stamp(s, p.burst);
+    if (const int step = d_timer.due_slide())
+        tracker.shift(step), d_timer.slide(step);
     s.seeking = false;
     s.replan_after(p.first);
     d_next = p.first + 1;
     d_taught_at = p.first;
     d_resume.reset(), d_sought.reset();
-    d_recoveries.relax(512);
+    d_recoveries.relax(512), d_failed_recoveries = 0;
     return moved && s.tx.time_of(p.burst).whole < now ? event::joined_late : event::none;
 }
 
-// rx[0] is at `time`. The piece stays where it is `planned` unless rx shows otherwise.
+// The piece stays where it is `planned` unless rx shows otherwise.
 void burst_follower::place(stream_pair& s,
                            const piece& p,
-                           signal rx,
-                           int64_t time,
+                           heard_piece heard,
                            std::optional<sample_time> planned)
 {
+    const sample_time found{ heard.time };
     const sample_time guess =
-        planned.value_or(sample_time{ time, s.tx.time_of(p.first).fraction });
+        planned.value_or(sample_time{ heard.time, s.tx.time_of(p.first).fraction });
     s.tx.withhold(p.burst);
-    const int reach = d_timer.echo_reach(p) + RESAMPLER_REACH;
-    signal earlier;
-    if (s.tx.is_placed(s.tx.index_at(time - reach)))
-        earlier = s.read_tx(time - ECHO_TAIL,
-                            ECHO_TAIL + std::min<int>(rx.size(), reach) + ECHO_LEAD);
-    const auto [delay, turn] = d_timer.time(
-        p, time, std::move(rx), earlier, guess - sample_time{ time }, !planned);
+    const int64_t first = heard.time + heard.first;
+    const int reach = d_timer.echo_reach() + RESAMPLER_REACH;
+    if (s.tx.is_placed(s.tx.index_at(first - reach)))
+        heard.earlier =
+            s.read_tx(first - ECHO_TAIL, ECHO_TAIL + p.AROUND + reach + ECHO_LEAD);
+    const auto [delay, turn] = d_timer.time(p, std::move(heard), guess - found, !planned);
     const sample_time start = guess + delay + double(p.burst - p.first);
     s.tx.place(p.burst, start, turn, d_timer.resampler(start.fraction));
 }
@@ -505,10 +360,10 @@ void burst_follower::take_upset(stream_pair& s, int64_t delay)
         d_resume = index;
 }
 
-void burst_follower::offer(const delay_tracker::example& example, int64_t index)
+void burst_follower::offer(aligned_example example, int64_t index)
 {
     if (!d_sought && (!in_bursts() || index > d_taught_at + (1 << 17)))
-        d_timer.replace_reference(example.tx, example.rx);
+        d_timer.replace_reference(std::move(example));
 }
 
 } // namespace gr::fdsic::kernel

@@ -21,6 +21,12 @@ public:
     // The first tx sample that may yet have to be sought, if any.
     std::optional<int64_t> oldest_needed(const stream_pair& s) const;
 
+    // rx is as loud as a burst would make it, and has long held none.
+    bool is_lost(const stream_pair& s) const
+    {
+        return s.seeking && d_failed_recoveries > 4;
+    }
+
     // The delay was found, or has slipped, or rx has lost samples.
     enum class upset { found, slip, loss };
     void realign(upset cause) { d_upset = cause; }
@@ -28,16 +34,28 @@ public:
     void change_receiver() { d_timer.forget_reference(), d_sought.reset(), d_missed = 0; }
     void slide(int step) { d_timer.slide(step); }
     // A continuous stream has no bursts to learn the path from, so the checks serve.
-    void offer(const delay_tracker::example& example, int64_t index);
+    void offer(aligned_example example, int64_t index);
 
 private:
     using piece = burst_piece;
 
+    static constexpr int PRECURSOR = stream_pair::PRECURSOR;
+    static constexpr int SHORTEST = 16,
+                         LONGEST = 4096; // of the piece that is compared with rx
+    static constexpr int GLANCE = 256;
+    static constexpr int EARLY =
+        LARGEST_FIT; // it may begin this long before it is expected
+
+    static int longest_piece(const stream_pair& s);
+    // The rx samples that one scan for a piece of this length reads.
+    static int scan_length(const stream_pair& s, int length);
     std::optional<int64_t> next_index(const stream_pair& s) const;
     double gain(const delay_tracker& tracker) const;
     void take_upset(stream_pair& s, int64_t delay);
     bool in_bursts() const { return d_back_to_back < 4; }
     std::optional<piece> cut(stream_pair& s, int64_t first, int longest);
+    std::optional<int>
+    find(piece& p, int length, const signal& rx, int places, double gain);
     bool skip_zeros(stream_pair& s, int64_t index);
 
     event look_where_planned(stream_pair& s, delay_tracker& tracker, int64_t index);
@@ -55,8 +73,7 @@ private:
                  int at);
     void place(stream_pair& s,
                const piece& p,
-               signal rx,
-               int64_t time,
+               heard_piece heard,
                std::optional<sample_time> planned);
     void judge_stamp(stream_pair& s, int64_t burst);
 
@@ -64,8 +81,9 @@ private:
     std::optional<int64_t> d_resume; // a sample within a burst, to be timed anew
     std::optional<upset> d_upset;
     std::optional<piece> d_sought;
-    int64_t d_scanned = 0;      // it does not begin in rx before this
-    int64_t d_sought_since = 0; // in sample periods, lost ones too
+    int64_t d_scanned = 0;       // it does not begin in rx before this
+    int64_t d_sought_since = 0;  // in sample periods, lost ones too
+    int d_failed_recoveries = 0; // since a burst was found, while rx was loud enough
     back_off d_recoveries{ 1 << 12, 1 << 21 }, d_quiet_recoveries{ 1 << 15, 1 << 24 };
 
     burst_timer d_timer;

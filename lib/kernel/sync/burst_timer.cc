@@ -3,9 +3,11 @@
 namespace gr::fdsic::kernel {
 
 namespace {
-using complex = std::complex<double>;
-
 constexpr double LARGEST_DRIFT = 4; // samples; the filter's taps must span it
+// Examples take this many samples for each one so far, until they are this small a share.
+// A short one costs as much as one of the least length.
+constexpr int64_t EAGER_SAMPLES = 1 << 15, RAREST = 48, LEAST_EXAMPLE = 1024;
+constexpr int SHORTEST_PREAMBLE = 16; // fewer samples may be the same by chance
 
 // `count` samples of `from`, delayed.
 signal delayed(const sample* from, double delay, int count)
@@ -17,190 +19,142 @@ signal delayed(const sample* from, double delay, int count)
 }
 } // namespace
 
-double step_filter::filter(double measured, double deviation, double weight)
+burst_timer::channel& burst_timer::channel_of(const burst_piece& p)
 {
-    const double smallest = d_smallest / weight;
-    if (std::abs(measured) > std::max(5 * deviation, smallest))
-        d_stepping = 16;
-    if (d_stepping == 0) {
-        drift += deviation < smallest / 10 ? measured : measured / 4;
-        return 0;
-    }
-    d_stepping--;
-    return measured;
-}
-
-void offset_follower::observe(double turn_rate, double deviation)
-{
-    constexpr int MEMORY = 1024; // bursts
-    d_count = std::min(d_count + 1, MEMORY);
-    const double error = turn_rate - d_mean;
-    d_mean += error / d_count;
-    d_variance += (error * (turn_rate - d_mean) - d_variance) / d_count;
-    d_stated_variance += (deviation * deviation - d_stated_variance) / d_count;
-}
-
-// A few bursts may agree by chance, so the variance is at least what their fits state.
-double offset_follower::frequency() const
-{
-    const double variance = std::max(d_variance, d_stated_variance);
-    return d_mean * d_mean * (d_count - 2) > 25 * variance ? d_mean : 0;
-}
-
-void image_follower::observe(complex image, double variance, double phase)
-{
-    constexpr double KEPT = 0.97;
-    d_if_before = KEPT * d_if_before + image * std::polar(1 / variance, 2 * phase);
-    d_if_after = KEPT * d_if_after + image / variance;
-    d_weight = KEPT * d_weight + 1 / variance;
-}
-
-rotation image_follower::rotate_by(double phase) const
-{
-    const complex turn = std::polar(1.0, phase);
-    constexpr double CONVINCING = 20; // nats
-    if (std::norm(d_if_after) - std::norm(d_if_before) <= CONVINCING * d_weight)
-        return { sample(turn), 0 };
-    return { sample(turn), sample(d_if_after / d_weight * (turn - std::conj(turn))) };
-}
-
-size_t burst_timer::band_of(const burst_piece& p)
-{
-    constexpr size_t MOST_BANDS = 128;
     const sample* first = &p.tx[p.BEFORE];
     const moments m = sum_moments(first, first + 1, std::min(p.length, 1024));
-    const double centre = std::arg(m.yx), likeness = std::norm(m.yx) / (m.xx * m.yy);
-    const auto distance = [&](const band& b) {
-        return std::abs(std::remainder(b.centre - centre, 2 * M_PI));
-    };
-    if (!has_reference()) {
-        d_bands = { { centre, {} } };
-        return 0;
-    }
-    if (!is_narrow(m))
-        return 0;
-    const auto nearest =
-        std::min_element(d_bands.begin(), d_bands.end(), [&](auto& a, auto& b) {
-            return distance(a) < distance(b);
-        });
-    const double width = std::sqrt(std::max(1 - likeness, 1e-3)); // RMS
-    if (distance(*nearest) < 2 * width || d_bands.size() == MOST_BANDS)
-        return nearest - d_bands.begin();
-    band added{ centre, nearest->path };
-    added.path.predict(p.tx); // so that it has learnt from the examples that it had
-    added.path.forget_examples();
-    d_bands.push_back(std::move(added));
-    return d_bands.size() - 1;
-}
-
-// A remote station may send it at the same moment, so it is left out of the fit, as long
-// as most of the burst remains.
-int burst_timer::preamble_of(const burst_piece& p, int length)
-{
-    const auto first = p.tx.begin() + p.BEFORE, end = first + length / 2 + 1;
-    const int same =
-        std::mismatch(first, end, d_last_start.begin(), d_last_start.end()).first - first;
-    d_last_start.assign(first, end);
-    return same <= length / 2 ? same : 0;
+    // Neighbouring samples are this alike only if it takes under half of the band.
+    const bool narrow = std::norm(m.yx) > 0.5 * m.xx * m.yy;
+    const long centre = std::lround(std::arg(m.yx) / (2 * M_PI) * d_channels.size());
+    return d_channels[narrow ? (centre + d_channels.size()) % d_channels.size() : 0];
 }
 
 void burst_timer::predict(burst_piece& p)
 {
-    p.band = band_of(p);
-    p.heard = d_bands[p.band].path.predict(p.tx);
+    if (const auto example = std::exchange(d_offered, {}))
+        d_path.emplace().learn(example->tx, 0, example->rx, true);
+    p.heard = d_path ? d_path->predict(p.tx)
+                     : signal(p.tx.begin() + ECHO_TAIL, p.tx.end() - ECHO_LEAD);
+    p.turn = d_offset.rate();
+    p.heard = turned_back(std::move(p.heard), -p.turn);
 }
 
-burst_timer::correction burst_timer::time(burst_piece p,
-                                          int64_t found,
-                                          signal rx,
-                                          const signal& earlier,
-                                          double planned,
-                                          bool sought)
+// Leaves in rx only what the piece is timed by.
+void burst_timer::isolate(const burst_piece& p, heard_piece& heard)
 {
-    const int preamble = preamble_of(p, rx.size()), length = rx.size() - preamble;
-    for (signal* samples : { &p.tx, &p.heard, &rx })
-        samples->erase(samples->begin(), samples->begin() + preamble);
-    found += preamble, p.length -= preamble;
-    reference_path& path = d_bands[p.band].path;
-    if (!has_reference()) { // the first burst is the reference
-        learn(p, rx, planned, std::polar(1.0, d_applied_phase));
+    signal& rx = heard.rx;
+    if (d_path && !heard.earlier.empty()) {
+        const signal echoes = turned_back(d_path->predict(heard.earlier), -p.turn);
+        const double middle = heard.first + (int(echoes.size()) - p.length) / 2.0;
+        const sample gain(std::polar(d_gain, d_phase.drift + p.turn * middle));
+        add_rotated(
+            echoes.data(), -gain, 0, rx.data(), std::min(echoes.size(), rx.size()));
+    }
+    // A remote station may send the same preamble at the same moment, so that is left
+    // out, as long as most of the burst remains.
+    const int half = std::min<int>(heard.first + rx.size(), p.length) / 2;
+    const auto first = p.tx.begin() + p.BEFORE, end = first + half + 1;
+    const int same =
+        std::mismatch(first, end, d_last_start.begin(), d_last_start.end()).first - first;
+    d_last_start.assign(first, end);
+    if (same >= SHORTEST_PREAMBLE && same <= half)
+        rx.erase(rx.begin(), rx.begin() + same - std::exchange(heard.first, same));
+}
+
+burst_timer::correction
+burst_timer::time(const burst_piece& p, heard_piece heard, double planned, bool sought)
+{
+    // Off centre, a slide is a part of the turn that was measured.
+    const int64_t middle = heard.time + p.length / 2;
+    const double slid = d_slide.advance(middle);
+    d_phase.drift += d_offset.advance(middle) + slid * d_centre, d_timing.drift += slid;
+    d_timing.drift = std::clamp(d_timing.drift, -LARGEST_DRIFT, LARGEST_DRIFT);
+    isolate(p, heard);
+    const auto fit_to = [&](const burst_piece& predicted) {
+        return fit_burst(predicted.expected() + heard.first,
+                         heard.rx.data(),
+                         heard.rx.size(),
+                         planned);
+    };
+    if (!d_path) { // the first burst is the reference
+        d_path.emplace();
+        learn(p, heard, planned);
         burst_piece again = p;
-        again.heard = path.predict(p.tx);
-        if (const auto fit = fit_burst(again.expected(), rx.data(), length, planned))
-            measure_image(again, rx, *fit);
+        predict(again);
+        if (const auto fit = fit_to(again))
+            measure_image(again, heard, *fit);
         return { 0, d_turn };
     }
-    const double offset = d_offset.frequency();
-    d_phase.drift += d_offset.advance(found + length / 2);
-    if (offset != 0) {
-        centre(rx); // DC does not turn
-        rx = turned_back(std::move(rx), offset);
-    }
-    if (!earlier.empty()) {
-        const signal echoes = path.predict(earlier);
-        const sample gain(std::polar(d_gain, d_phase.drift));
-        for (size_t i = preamble; i < echoes.size(); i++)
-            rx[i - preamble] -= gain * echoes[i];
-    }
-    const auto fit = fit_burst(p.expected(), rx.data(), length, planned);
+    const auto fit = fit_to(p);
     if (!fit)
         return { 0, d_turn };
+    d_offset.observe({ p.turn + fit->turn_rate.value, fit->turn_rate.deviation });
+    d_slide.observe(fit->slide_rate), d_centre = fit->frequency;
 
-    d_offset.observe(offset + fit->turn_rate,
-                     std::sqrt(12) * fit->phase_deviation / length);
-    d_timing.drift = std::clamp(d_timing.drift, -LARGEST_DRIFT, LARGEST_DRIFT);
-    const double expected = planned + d_timing.drift;
-    // In a new band, an unexpected step is rather the channel's own delay and phase
-    // there.
-    const bool known =
-        path.has_examples() || sought || d_timing.stepping() || d_phase.stepping();
-    double step =
-        known ? d_timing.filter(fit->delay - expected, fit->delay_deviation, fit->width)
-              : 0;
-    if (step != 0) {
-        step = d_ticks.snap(planned + step, fit->delay_deviation) - planned;
-        const sample_time shift = sample_time{} + (planned + step);
-        d_edge.observe(&p.tx[p.BEFORE - shift.whole], rx, shift.fraction, fit->gain);
-    }
-    const double phase_before = d_applied_phase;
-    if (known)
-        follow_phase(fit->phase_at(planned + step), fit->phase_deviation);
+    // A guess is no plan, so however little it errs by is no drift.
+    if (sought &&
+        std::abs(fit->delay - planned - d_timing.drift) > 5 * fit->delay_deviation)
+        d_timing.expect_steps();
+    const double phase_before = d_applied_phase, expected = planned + d_timing.drift;
+    const double step = take_steps(*fit, planned, channel_of(p).seen == 0);
     if (d_image.is_due(d_phase.stepping()))
-        measure_image(p, rx, *fit);
+        measure_image(p, heard, *fit);
     if (d_applied_phase != phase_before)
         d_turn = d_image.rotate_by(d_applied_phase);
-    if (known) {
-        d_gain = std::abs(fit->gain);
-        learn(p, std::move(rx), fit->delay, fit->gain);
-    } else {
-        learn(p,
-              std::move(rx),
-              std::clamp<double>(planned + step, -LARGEST_FIT, LARGEST_FIT),
-              std::polar(d_gain, d_phase.drift + d_applied_phase));
-    }
+    learn(p,
+          std::move(heard),
+          std::clamp<double>(expected + step, -LARGEST_FIT, LARGEST_FIT));
     return { step, d_turn };
 }
 
-void burst_timer::follow_phase(double phase, double deviation)
+// Returns the burst's own step in timing, and adds that in phase to the applied one.
+double
+burst_timer::take_steps(const burst_timing& fit, double planned, bool in_new_channel)
 {
-    const double turn = std::remainder(phase - d_phase.drift - d_applied_phase, 2 * M_PI);
+    // Bursts do not step in level, so the path errs in phase as much as it does there. In
+    // a new channel it may err by any amount.
+    if (!in_new_channel) {
+        const double gain = std::abs(fit.gain),
+                     change = gain / std::exchange(d_gain, gain) - 1;
+        d_path_variance += (change * change - d_path_variance) / 4;
+    }
+    const double doubt = in_new_channel ? M_PI : std::sqrt(d_path_variance);
+
+    const double expected = planned + d_timing.drift;
+    double step = d_timing.filter(
+        { fit.delay - expected, std::hypot(fit.delay_deviation, doubt / fit.width) },
+        fit.width);
+    // The ticks hold still, so what keeps the bursts off them is drift.
+    const double off =
+        step == 0 ? 0 : d_ticks.distance(planned + step, fit.delay_deviation);
+    step -= off, d_timing.drift += off / 8;
+
+    // Off centre, an error in the delay is one in phase too.
+    const double coupling = step != 0 && off == 0 ? fit.frequency : 0;
+    const double turn = std::remainder(
+        fit.phase_at(expected + step) - d_phase.drift - d_applied_phase, 2 * M_PI);
     if (std::exchange(d_leaves_turn, false) && !d_phase.stepping())
-        d_phase.drift += turn;
-    else
-        d_applied_phase += d_phase.filter(turn, deviation);
+        return d_phase.drift += turn, step;
+    d_applied_phase += d_phase.filter(
+        { turn, std::hypot(fit.phase_deviation, doubt, coupling * fit.delay_deviation) });
+    // So a phase that holds still tells the delay best.
+    if (!d_phase.stepping() && !in_new_channel)
+        step -= turn * coupling / (coupling * coupling + fit.width * fit.width);
+    return step;
 }
 
 void burst_timer::measure_image(const burst_piece& p,
-                                const signal& rx,
+                                const heard_piece& heard,
                                 const burst_timing& fit)
 {
     signal mirrored = p.tx;
     for (sample& s : mirrored)
         s = std::conj(s);
+    mirrored = turned_back(d_path->predict(mirrored), -p.turn);
+    const signal& rx = heard.rx;
     const int length = rx.size();
-    const signal image =
-        delayed(&d_bands[p.band].path.predict(mirrored)[FIT_MARGIN], fit.delay, length);
-    signal rest = delayed(p.expected(), fit.delay, length);
+    const signal image = delayed(&mirrored[p.MARGIN + heard.first], fit.delay, length);
+    signal rest = delayed(p.expected() + heard.first, fit.delay, length);
     const sample scale(1.0 / fit.gain);
     for (int i = 0; i < length; i++)
         rest[i] = rx[i] * scale - rest[i];
@@ -210,30 +164,42 @@ void burst_timer::measure_image(const burst_piece& p,
         d_image.observe(m.yx / m.xx, deviation * deviation, d_applied_phase);
 }
 
-void burst_timer::learn(const burst_piece& p, signal rx, double delay, complex gain)
+void burst_timer::learn(const burst_piece& p, heard_piece heard, double delay)
 {
-    reference_path& path = d_bands[p.band].path;
-    if (!path.wants_example())
-        return path.skip_example(rx.size());
-    const sample scale(1.0 / gain);
+    channel& here = channel_of(p);
+    const bool is_new = here.seen == 0, due = here.seen >= here.next_example;
+    const int length = heard.rx.size();
+    const int64_t cost = std::max<int64_t>(length, LEAST_EXAMPLE);
+    if (due)
+        here.next_example =
+            here.seen + std::min(cost * here.seen / EAGER_SAMPLES, cost * RAREST);
+    here.seen += cost;
+    if (!due)
+        return;
+    signal rx = turned_back(std::move(heard.rx), p.turn);
+    const double middle = heard.first + (length - p.length) / 2.0;
+    const sample scale(
+        std::polar(1.0, -p.turn * middle - d_phase.drift - d_applied_phase));
     for (sample& value : rx)
         value *= scale;
-    path.add_example(delayed(&p.tx[FIT_MARGIN], delay, ECHO_TAIL + rx.size() + ECHO_LEAD),
-                     rx);
+    const sample_time shift = sample_time{} + delay;
+    const auto tx = p.tx.begin() + p.MARGIN + heard.first - shift.whole;
+    d_path->learn(
+        { tx, tx + ECHO_TAIL + length + ECHO_LEAD }, shift.fraction, rx, is_new);
 }
 
-void burst_timer::replace_reference(const signal& tx, const signal& rx)
+void burst_timer::replace_reference(aligned_example example)
 {
-    const moments m = sum_moments(&tx[ECHO_TAIL], &tx[ECHO_TAIL + 1], rx.size());
     forget_reference();
-    d_bands = { { std::arg(m.yx), {} } };
-    d_bands[0].path.add_example(tx, rx);
+    d_offered = std::move(example);
+    d_channels.fill({ LEAST_EXAMPLE, 0 });
 }
 
 void burst_timer::forget_reference()
 {
-    d_bands.clear(), d_gain = 1, d_timing.drift = d_phase.drift = 0;
-    d_ticks = {}, d_edge = {};
+    d_path.reset(), d_offered.reset();
+    d_channels = {}, d_ticks = {};
+    d_gain = 1, d_timing.drift = d_phase.drift = 0;
 }
 
 } // namespace gr::fdsic::kernel

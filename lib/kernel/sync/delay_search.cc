@@ -268,12 +268,7 @@ double find_frequency_offset(const signal& tx, const signal& rx, int64_t highest
     if (peak.outcome != search_result::found ||
         (peak.rival > ALL_OF_RX && peak.significance < SIGNIFICANT))
         return 0;
-    const int count = length / (GLIMPSE / 4);
-    const auto parts = centred_parts(&tx[highest - peak.delay], rx.data(), length, count);
-    std::complex<double> turn = 0;
-    for (int i = 1; i < count; i++)
-        turn += parts[i].yx * std::conj(parts[i - 1].yx);
-    return std::abs(std::arg(turn)) * count > 1 ? std::arg(turn) * count / length : 0;
+    return turn_between(&tx[highest - peak.delay], rx.data(), length);
 }
 } // namespace
 

@@ -11,6 +11,11 @@ constexpr int ECHO_LEAD = 64, ECHO_TAIL = 512;
 // The radio's own filters spread one path over this many samples on each side.
 constexpr int MAIN_LOBE = 32;
 
+// tx has ECHO_TAIL more samples than rx before, and ECHO_LEAD after.
+struct aligned_example {
+    signal tx, rx;
+};
+
 struct search_result {
     enum { found, silent_tx, silent_rx, unrelated } outcome;
     int64_t delay = 0;

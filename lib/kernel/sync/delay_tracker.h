@@ -40,12 +40,6 @@ public:
     // `switched` is to another receiver, which still hears the path that one has lost.
     enum class event { waiting, none, found, slid, slipped, switched };
 
-    // tx and rx as a check last saw them match. tx has ECHO_TAIL more samples before, and
-    // ECHO_LEAD after.
-    struct example {
-        signal tx, rx;
-    };
-
     delay_tracker(std::optional<int64_t> given, int max_delay, bool watch);
 
     std::optional<int64_t> delay() const { return d_delay; }
@@ -72,7 +66,8 @@ public:
     void keep_in_step() { d_settled = d_start; }
     // It reads no rx from `horizon` on.
     event look(stream_pair& s, int64_t horizon);
-    std::optional<example> take_example() { return std::exchange(d_example, {}); }
+    // tx and rx as a check last saw them match.
+    std::optional<aligned_example> take_example() { return std::exchange(d_example, {}); }
 
     // A burst was found at this delay.
     void lock(int64_t delay, const match& found);
@@ -150,7 +145,7 @@ private:
     usual_match d_usual;
     bool d_ambiguous = false;
     const char* d_reason = nullptr;
-    std::optional<example> d_example;
+    std::optional<aligned_example> d_example;
 
     stage d_stage = stage::search;
     int64_t d_start = 0;

@@ -1,5 +1,6 @@
 #include "kernel/sync/match.h"
 
+#include "kernel/vectorised.h"
 #include <algorithm>
 #include <cmath>
 
@@ -30,11 +31,9 @@ moments limit_outliers(signal& samples)
         return sum_moments(samples.data(), samples.data(), samples.size());
     };
     const moments m = sum();
-    const auto heavy = [most = float(m.xx / FEW / 2)](sample s) {
-        return !(std::norm(s) < most);
-    };
     if (m.count < FEW || m.xx == 0 ||
-        !std::count_if(samples.begin(), samples.end(), heavy))
+        (std::isfinite(m.xx) &&
+         peak_power(samples.data(), samples.size()) < m.xx / FEW / 2))
         return m;
     std::vector<float> powers;
     for (const sample s : samples)
@@ -96,10 +95,16 @@ void centre(signal& samples)
 
 signal turned_back(signal samples, double frequency)
 {
-    const complex step = std::polar(1.0, -frequency);
-    complex turn = std::polar(1.0, frequency * samples.size() / 2);
-    for (sample& s : samples)
-        s *= sample(turn), turn *= step;
+    if (frequency == 0)
+        return samples;
+    signal phasor(samples.size());
+    fill_phasor(phasor.data(),
+                phasor.size(),
+                std::polar(1.0, frequency * samples.size() / 2),
+                -frequency);
+    each(samples.size(), [x = samples.data(), p = phasor.data()](int i) {
+        put(x, i, at(x, i) * at(p, i));
+    });
     return samples;
 }
 
@@ -121,6 +126,16 @@ std::vector<moments> centred_parts(const sample* x, const sample* y, int count, 
     if (const moments left = total(result); !(left.xx > 1e-5 * whole.xx))
         result.assign(parts, {});
     return result;
+}
+
+double turn_between(const sample* x, const sample* y, int count)
+{
+    const auto parts = centred_parts(x, y, count, std::max(count / 256, 2));
+    complex turn = 0;
+    for (size_t i = 1; i < parts.size(); i++)
+        turn += parts[i].yx * std::conj(parts[i - 1].yx);
+    const double radians = std::arg(turn) * parts.size();
+    return std::abs(radians) > 2 ? radians / count : 0;
 }
 
 match measure_match(const sample* x, const sample* y, int count)

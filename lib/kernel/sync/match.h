@@ -20,6 +20,9 @@ double sum_of_squares(const sample* samples, int count);
 std::vector<moments>
 centred_parts(const sample* x, const sample* y, int count, int parts);
 
+// How fast y turns against x, in radians a sample; 0 if by under two radians in all.
+double turn_between(const sample* x, const sample* y, int count);
+
 struct match {
     double tx_energy = 0;
     double gain = 0;      // the magnitude of the best multiple

@@ -1,187 +1,189 @@
 #include "kernel/sync/reference_path.h"
 
-#include "kernel/spectra.h"
+#include "kernel/priors.h"
+#include "kernel/sync/transform.h"
 
 namespace gr::fdsic::kernel {
 
 namespace {
-constexpr int SIZE = 2048, MARGINS = ECHO_TAIL + ECHO_LEAD, HOP = SIZE - MARGINS;
-constexpr size_t BLOCKS_KEPT = 8;
-constexpr int64_t LONGEST_BETWEEN_LESSONS = 1 << 18;
-constexpr int MOST_STEPS = 12;
-constexpr int ALWAYS_LEARNT = 8; // lags on each side of the strongest path
-// Chance passes this at one lag in 160,000, so noise adds no taps.
-constexpr double SIGNIFICANT = 12;
+// An example's noise is judged by what the taps leave, so one that is news is learnt from
+// again for as long as that halves.
+constexpr int MOST_ROUNDS = 4;
+// Of the interference. An error that is smaller is lost under the amplifier's distortion.
+constexpr double FLOOR = 1e-6;
+// Where the path has a null, G / H is held to about the resampler's own gain.
+constexpr float NULL_DEPTH = 0.1;
+// Of tx's power. A fainter edge matters less than its correction would leak.
+constexpr float FAINTEST_EDGE = 2e-3;
+constexpr double COMPRESSION_VARIANCE = 0.01; // a priori
+constexpr double FAINTEST_ECHO = 1e-4; // of the path's power, to disturb the next burst
+constexpr int RATIO_BINS = 256;
 
-// The first `count` samples of rx.
-signal convolve(const spectrum& tx_bins, const spectrum& response, int count)
+// bins *= exp(−j·2π·f·φ) − exp(−j·2π·(f − 1)·φ), for f from 0 to 1.
+void take_alias_difference(spectrum& bins, double fraction)
 {
-    spectrum product(SIZE);
-    multiply(product, tx_bins, response, { 0, SIZE });
-    const spectrum all = inverse_fft(product);
-    return { all.begin() + ECHO_TAIL, all.begin() + ECHO_TAIL + count };
+    spectrum factor(bins.size());
+    fill_phasor(factor.data(),
+                bins.size(),
+                1.0 - std::polar(1.0, 2 * M_PI * fraction),
+                -2 * M_PI / bins.size() * fraction);
+    multiply(bins, bins, factor, { 0, int(bins.size()) });
 }
 
-signal centred(signal samples)
+// Gives a buffer the weights in time and in frequency that the example's error has.
+void weigh(const spectrum& samples, const evidence& example, spectrum& out)
 {
-    centre(samples);
-    return samples;
-}
-
-// The response of the taps at which the residuals still correlate with tx.
-spectrum descent(const std::vector<const spectrum*>& tx_bins,
-                 const std::vector<signal>& residuals)
-{
-    spectrum cross(SIZE);
-    double chance = 0;
-    for (size_t b = 0; b < residuals.size(); b++) {
-        signal placed(ECHO_TAIL);
-        placed.insert(placed.end(), residuals[b].begin(), residuals[b].end());
-        const spectrum bins = forward_fft(placed.data(), placed.size(), SIZE);
-        const spectrum& tx = *tx_bins[b];
-        double spread = 0;
-        for (int i = 0; i < SIZE; i++) {
-            const sample term = bins[i] * std::conj(tx[i]);
-            cross[i] += term;
-            spread += std::norm(std::complex<double>(term));
-        }
-        // A short block's correlation lies on fewer lags than the transform has.
-        chance += spread * SIZE / std::min<int>(residuals[b].size(), SIZE);
-    }
-    spectrum taps = inverse_fft(cross);
-    for (int i = 0; i < SIZE; i++) {
-        const int lag = i < SIZE / 2 ? i : i - SIZE;
-        const bool significant =
-            lag >= -ECHO_LEAD && lag <= ECHO_TAIL &&
-            std::norm(std::complex<double>(taps[i])) > SIGNIFICANT * chance;
-        taps[i] = significant || std::abs(lag) <= ALWAYS_LEARNT
-                      ? taps[i] / float(std::sqrt(chance) * SIZE)
-                      : 0;
-    }
-    return forward_fft(taps.data(), SIZE, SIZE);
+    spectrum windowed(BINS);
+    for (int i = example.window.first(); i < END; i++)
+        windowed[i] = samples[i] * example.window.weight[i];
+    forward_fft(windowed, out), scale_bands(out, example.whitening);
 }
 } // namespace
 
-void reference_path::forget_examples()
+// The drive is bounded, so a peak that was never seen cannot explode.
+spectrum reference_path::distortion_of(const sample* tx, int count) const
 {
-    d_examples.clear();
-    d_seen = d_next_lesson = 0;
+    spectrum term(count);
+    each(count, [=, out = term.data(), knee = 4 * d_power, mean = d_mean_drive](int i) {
+        const cx x = at(tx, i);
+        put(out, i, x * (x.norm() / (x.norm() + knee) - mean));
+    });
+    return term;
 }
 
-void reference_path::add_example(const signal& tx, const signal& rx)
+// With no taps, the interference itself would pass for noise. So they begin as a gain.
+void reference_path::begin(const sample* tx, const sample* rx, int count)
 {
-    for (size_t first = 0; first < rx.size(); first += HOP) {
-        const size_t count = std::min<size_t>(HOP, rx.size() - first);
-        d_examples.push_back({ { &tx[first], &tx[first] + count + MARGINS },
-                               { &rx[first], &rx[first] + count },
-                               {} });
-        if (d_examples.size() > BLOCKS_KEPT)
-            d_examples.pop_front();
+    const float own = energy(tx, count) + 1e-30f;
+    d_still.take_over(0,
+                      Eigen::VectorXcd::Ones(1),
+                      0,
+                      spectrum(BINS, 1),
+                      correlation(rx, tx, count) / own);
+    d_power = own / count, d_mean_drive = 0;
+    d_mean_drive = correlation(distortion_of(tx, count).data(), tx, count).real() / own;
+}
+
+void reference_path::learn(const signal& tx,
+                           double fraction,
+                           const signal& rx,
+                           bool urgent)
+{
+    // As a frame: rx ends at END, and so does the tx that it holds.
+    const int count = std::min<int>(rx.size(), FRAME), first = END - count;
+    const int from = first - ECHO_TAIL, span = ECHO_TAIL + count + ECHO_LEAD;
+    spectrum plain(BINS), shifted(BINS), edge(BINS), bins(BINS), term(BINS);
+    std::copy_n(tx.begin(), span, &plain[from]);
+    resample(&plain[from], fraction, &shifted[from], span);
+    if (d_still.taps(0).isZero(0))
+        begin(&shifted[first], rx.data(), count);
+    const spectrum distortion = distortion_of(shifted.data(), BINS);
+    forward_fft(plain, edge);
+    if (energy(&edge[EDGE_BINS.first], EDGE_BINS.end - EDGE_BINS.first) <
+        FAINTEST_EDGE * energy(edge.data(), BINS))
+        plain = edge = spectrum(BINS);
+    take_alias_difference(edge, fraction);
+    transmitters source(1);
+    source[0].take(&shifted[first - BEFORE], count, true);
+    source[0].set_amplifier(amplifier_curve(), {});
+
+    const double least_noise = FLOOR * energy(rx.data(), count) / count;
+    double before = HUGE_VAL;
+    for (int round = 0; round < MOST_ROUNDS; round++) {
+        term = shifted, add_scaled(term, distortion, d_compression),
+        forward_fft(term, bins);
+        multiply(bins, bins, d_still.response()[0]);
+        add_product(bins, edge, d_still.response()[1], 1, EDGE_BINS);
+        spectrum residual = inverse_fft(bins);
+        for (int i = 0; i < count; i++)
+            residual[first + i] = rx[i] - residual[first + i] / float(BINS);
+        // A known noise makes the weights even in time. Otherwise the taps' own error at
+        // a burst's edges would hide those.
+        evidence example(1);
+        const double left = energy(&residual[first], count);
+        if (!(left < std::exchange(before, left) / 2) ||
+            !example.measure(residual, count, source, { 0 }, least_noise, 0.0))
+            return;
+        weigh(distortion, example, term), multiply(term, term, d_still.response()[0]);
+        d_information = d_information * std::exp(-count * example.bandwidth / MEMORY) +
+                        energy(term.data(), BINS);
+        const complex change =
+            complex(correlation(example.error.data(), term.data(), BINS)) /
+            (d_information + 1 / COMPRESSION_VARIANCE);
+        d_compression += change, add_scaled(example.error, term, -change);
+
+        weigh(shifted, example, example.branch(0)),
+            weigh(plain, example, example.branch(1));
+        take_alias_difference(example.branch(1), fraction);
+        d_still.add_whole(example, count * example.bandwidth);
+        if (!urgent && !d_still.is_due())
+            return;
+        solve();
     }
-    skip_example(rx.size());
 }
 
-// A short one costs as much to learn from as a whole block.
-void reference_path::skip_example(int length) { d_seen += std::max(length, HOP); }
-
-bool reference_path::wants_example() const
+void reference_path::solve()
 {
-    return d_seen + int64_t(BLOCKS_KEPT) * HOP >= d_next_lesson;
-}
-
-// Least squares by steepest descent, on the few taps that matter.
-void reference_path::learn()
-{
-    d_next_lesson = d_seen + std::min(d_seen / 2, LONGEST_BETWEEN_LESSONS);
-    // After a narrow example, a flat response is the best guess for the other bands.
-    const signal& first = d_examples[0].tx;
-    const int first_step =
-        d_response.empty() &&
-                is_narrow(sum_moments(&first[0], &first[1], first.size() - 1))
-            ? -1
-            : 0;
-    d_response.resize(SIZE);
-    std::vector<const spectrum*> tx_bins;
-    std::vector<signal> residuals;
-    double left = 0;
-    for (block& b : d_examples) {
-        if (b.tx_bins.empty())
-            b.tx_bins = forward_fft(b.tx.data(), b.tx.size(), SIZE);
-        signal residual = convolve(b.tx_bins, d_response, b.rx.size());
-        for (size_t i = 0; i < residual.size(); i++)
-            residual[i] = b.rx[i] - residual[i];
-        tx_bins.push_back(&b.tx_bins);
-        residuals.push_back(centred(std::move(residual)));
-        left += sum_of_squares(residuals.back().data(), b.rx.size());
-    }
-    for (int step = first_step; step < MOST_STEPS && left > 0; step++) {
-        const spectrum direction =
-            step < 0 ? spectrum(SIZE, 1) : descent(tx_bins, residuals);
-        std::vector<signal> changes;
-        std::complex<double> cross = 0;
-        double size = 0;
-        for (size_t b = 0; b < residuals.size(); b++) {
-            const int count = residuals[b].size();
-            changes.push_back(centred(convolve(*tx_bins[b], direction, count)));
-            const moments m = sum_moments(changes[b].data(), residuals[b].data(), count);
-            cross += m.yx, size += m.xx;
-        }
-        const double gained = std::norm(cross) / size;
-        if (!(gained > 0 && std::isfinite(gained)))
-            break;
-        const sample length(cross / size);
-        for (int i = 0; i < SIZE; i++)
-            d_response[i] += length * direction[i];
-        for (size_t b = 0; b < residuals.size(); b++)
-            for (size_t i = 0; i < changes[b].size(); i++)
-                residuals[b][i] -= length * changes[b][i];
-        if (step >= 0 && gained < 0.03 * left)
-            break;
-        left -= gained;
-    }
-    find_short_taps();
-}
-
-void reference_path::find_short_taps()
-{
-    const spectrum taps = inverse_fft(d_response);
-    const auto at = [&](int lag) { return taps[(lag + SIZE) % SIZE]; };
-    // Less than this is lost under the amplifier's distortion.
-    const double negligible = 1e-4 * sum_of_squares(taps.data(), SIZE);
-    int first = -ECHO_LEAD;
-    for (double left = 0; first < 0 && (left += std::norm(at(first))) < negligible;)
-        first++;
-    d_reach = ECHO_TAIL;
-    for (double left = 0; d_reach > 0 && (left += std::norm(at(d_reach))) < negligible;)
+    d_still.solve(NEGLIGIBLE * HIGHEST_FLOOR);
+    d_responses.clear(), d_edge_ratio.clear();
+    const Eigen::VectorXd powers = d_still.taps(0).cwiseAbs2();
+    const double faintest = FAINTEST_ECHO * powers.sum();
+    for (d_reach = ECHO_TAIL; d_reach > 0 && powers[EARLY_TAPS + d_reach] <= faintest;)
         d_reach--;
-    d_short_taps.clear();
-    if (const int spare = FIR_TAPS - (d_reach - first + 1); spare >= 0) {
-        d_reach += spare / 2;
-        for (int k = 0; k < FIR_TAPS; k++)
-            d_short_taps.push_back(at(d_reach - k));
+    if (d_still.taps(1).isZero(0))
+        return;
+    d_edge_ratio.resize(RATIO_BINS);
+    constexpr int STRIDE = BINS / RATIO_BINS;
+    for (int bin = EDGE_BINS.first; bin < EDGE_BINS.end; bin += STRIDE) {
+        const sample *h = &d_still.response()[0][bin - STRIDE],
+                     *g = &d_still.response()[1][bin - STRIDE];
+        d_edge_ratio[bin / STRIDE] =
+            correlation(g, h, 2 * STRIDE) /
+            (energy(h, 2 * STRIDE) + NULL_DEPTH * energy(g, 2 * STRIDE) + 1e-30f);
     }
 }
 
 signal reference_path::predict(const signal& tx)
 {
-    if (empty())
+    if (d_still.count() == 0)
         return { tx.begin() + ECHO_TAIL, tx.end() - ECHO_LEAD };
-    if (has_examples() && d_seen >= d_next_lesson)
-        learn();
-    if (!d_short_taps.empty()) {
-        signal rx(tx.size() - MARGINS);
-        complex_fir(&tx[ECHO_TAIL - d_reach], d_short_taps.data(), rx.data(), rx.size());
-        return rx;
+    const int size = transform_size(tx.size());
+    spectrum& response = d_responses[size];
+    if (response.empty()) {
+        signal taps(size);
+        for (int lag = -ECHO_LEAD; lag <= ECHO_TAIL; lag++)
+            taps[(lag + size) % size] = d_still.taps(0)[EARLY_TAPS + lag] / double(size);
+        response = forward_fft(taps.data(), size, size);
     }
-    signal rx;
-    rx.reserve(tx.size());
-    for (size_t first = 0; first + MARGINS < tx.size(); first += HOP) {
-        const int count = std::min<size_t>(SIZE, tx.size() - first);
-        const signal part =
-            convolve(forward_fft(&tx[first], count, SIZE), d_response, count - MARGINS);
-        rx.insert(rx.end(), part.begin(), part.end());
+    signal sent = tx;
+    add_rotated(distortion_of(tx.data(), tx.size()).data(),
+                sample(d_compression),
+                0,
+                sent.data(),
+                tx.size());
+    spectrum bins = forward_fft(sent.data(), sent.size(), size);
+    multiply(bins, bins, response, { 0, size });
+    const spectrum rx = inverse_fft(bins);
+    return { &rx[ECHO_TAIL], &rx[tx.size() - ECHO_LEAD] };
+}
+
+std::shared_ptr<const complex_taps> reference_path::resampler(double fraction) const
+{
+    if (d_edge_ratio.empty() || fraction == 0)
+        return nullptr;
+    spectrum bins = d_edge_ratio;
+    take_alias_difference(bins, fraction);
+    const spectrum lags = inverse_fft(bins);
+    const fir_taps plain = resampler_taps(fraction);
+    auto taps = std::make_shared<complex_taps>();
+    for (int k = 0, lag = RESAMPLER_REACH; k < FIR_TAPS; k++, lag--) {
+        // Only the last quarter is tapered, since the correction needs its tails.
+        const double beyond =
+            std::max(4.0 * std::abs(lag) / (RESAMPLER_REACH + 1) - 3, 0.0);
+        const float weight = (1 + std::cos(M_PI * beyond)) / (2 * RATIO_BINS);
+        (*taps)[k] = plain[k] + lags[(lag + RATIO_BINS) % RATIO_BINS] * weight;
     }
-    return rx;
+    return taps;
 }
 
 } // namespace gr::fdsic::kernel

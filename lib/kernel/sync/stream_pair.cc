@@ -36,6 +36,12 @@ bool stream_pair::between_bursts() const
     return tx_view.end == burst_end || bursts.count(tx_view.end);
 }
 
+int64_t stream_pair::burst_holding(int64_t index) const
+{
+    const auto after = bursts.upper_bound(index);
+    return after == bursts.begin() ? 0 : std::prev(after)->first;
+}
+
 bool stream_pair::gives_up_on_tx() const
 {
     // The output needs PRECURSOR samples more than rx can have heard.

@@ -85,6 +85,8 @@ public:
     int64_t tx_time(int64_t index, int64_t delay) const { return index + lost - delay; }
     std::optional<sample_time> stamped_time(const burst_start& burst) const;
     bool between_bursts() const;
+    // The index at which the burst that holds this sample begins.
+    int64_t burst_holding(int64_t index) const;
 
     // Take all there is, so that whatever else reads the same buffer is not held up.
     void absorb_tx() { take_tx(tx.samples.begin() + MAX_HELD); }

@@ -12,8 +12,8 @@ namespace gr::fdsic::kernel {
 class tick_grid
 {
 public:
-    // The nearest tick to `time`, or `time` if the bursts lie on no grid. In samples.
-    double snap(double time, double deviation)
+    // How far `time` is past its tick, or 0 if the bursts lie on no grid. In samples.
+    double distance(double time, double deviation)
     {
         d_bursts = std::min(d_bursts + 1, MEMORY);
         d_variance += (deviation * deviation - d_variance) / d_bursts;
@@ -27,11 +27,9 @@ public:
             if (spread > std::min(SHARP, WIDER * d_variance * radians * radians))
                 continue;
             const double off = std::arg(std::polar(1.0, radians * time) / mean) / radians;
-            return off * off < 25 * std::max(deviation * deviation, d_variance)
-                       ? time - off
-                       : time;
+            return off * off < 25 * std::max(deviation * deviation, d_variance) ? off : 0;
         }
-        return time;
+        return 0;
     }
 
 private:

@@ -24,25 +24,40 @@ moments sum_moments(const sample* x, const sample* y, int count)
 // a call begins or ends.
 void real_fir(const sample* in, const fir_taps& taps, sample* out, int count)
 {
-    constexpr int PACKS = 8, RUN = PACKS * pack::SIZE; // of output, held in registers
-    if (count < RUN) {
+    constexpr int VECTORS = 8; // of output, held in registers
+    vectorised_by_width([&](auto width) {
+        constexpr int LANES = width.LANES, RUN = VECTORS * LANES / 2;
         sample padded[RUN + FIR_TAPS], result[RUN];
-        std::copy_n(in, count + FIR_TAPS - 1, padded);
-        real_fir(padded, taps, result, RUN);
-        return void(std::copy_n(result, count, out));
-    }
-    vectorised([=, weights = taps.data()] {
+        if (count < RUN)
+            std::copy_n(in, count + FIR_TAPS - 1, padded);
         for (int next = 0; next < count; next += RUN) {
-            const int first = std::min(next, count - RUN); // the last overlaps
-            pack sums[PACKS]{};
-            for (int k = 0; k < FIR_TAPS; k++)
+            const int first =
+                std::max(std::min(next, count - RUN), 0); // the last overlaps
+            const auto* from =
+                reinterpret_cast<const float*>(count < RUN ? padded : in + first);
+            auto* to = reinterpret_cast<float*>(count < RUN ? result : out + first);
+            typename decltype(width)::floats sums[VECTORS]{};
+            // Taps that lie a whole vector apart share their loads.
+            for (int phase = 0; phase < LANES / 2; phase++) {
+                constexpr int ROWS = (FIR_TAPS - 1) / (LANES / 2);
+#pragma GCC unroll 64
+                for (int v = 0; v < VECTORS + ROWS - 1; v++) {
+                    const typename decltype(width)::floats x =
+                        width.once(from + 2 * phase + v * LANES);
 #pragma GCC unroll 8
-                for (int p = 0; p < PACKS; p++)
-                    sums[p].v += pack::at(in, first + k + p * pack::SIZE).v * weights[k];
+                    for (int p = 0; p < VECTORS; p++)
+                        if (v >= p && v - p < ROWS)
+                            sums[p] += x * taps[phase + (v - p) * LANES / 2];
+                }
+            }
 #pragma GCC unroll 8
-            for (int p = 0; p < PACKS; p++)
-                sums[p].put(out, first + p * pack::SIZE);
+            for (int p = 0; p < VECTORS; p++)
+                width.at(to + p * LANES) =
+                    sums[p] +
+                    width.once(from + 2 * (FIR_TAPS - 1) + p * LANES) * taps.back();
         }
+        if (count < RUN)
+            std::copy_n(result, count, out);
     });
 }
 
