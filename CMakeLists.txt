@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.18)
-project(gr-fdsic VERSION 0.3.2 LANGUAGES C CXX)
+project(gr-fdsic VERSION 0.3.3 LANGUAGES C CXX)
 
 option(FDSIC_BLOCKS "Build the blocks. pip turns this off where there is no GNU Radio" ON)
 option(FDSIC_WERROR "Treat compiler warnings as errors" OFF)

@@ -1,5 +1,5 @@
 title: gr-fdsic
-version: 0.3.2
+version: 0.3.3
 brief: Self-interference cancellation for full-duplex radios
 tags:
   - sdr

@@ -30,6 +30,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import antennas
+import bursts
 import cancellation
 import packets
 import quiet_slot
@@ -104,6 +105,10 @@ def capture_figures(run: Run) -> Regions:
     }
 
 
+def burst_figures(run: Run) -> Regions:
+    return {"bursts": markdown(run.rows(bursts.table(SURVEY_SEED, run.size(bursts.LINKS, 1))))}
+
+
 def packet_figures(run: Run) -> Regions:
     snr_db, count = run.size((packets.SNR_DB, packets.PACKETS), ([15.0, 25.0], 100))
     curves = packets.measure(Link(), snr_db, count)
@@ -173,6 +178,7 @@ UNTIMED = {
     "slot": quiet_slot_figures,
     "captures": capture_figures,
     **{name: tracking_figures(name) for name in ("scenes", "drift", "remote", "quiet", "recovery")},
+    "bursts": burst_figures,
     "packets": packet_figures,
     "antennas": antenna_figures,
     "link": link_figures,

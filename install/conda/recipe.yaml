@@ -1,7 +1,7 @@
 # rattler-build build -r install/conda/recipe.yaml -c conda-forge
 package:
   name: gnuradio-fdsic
-  version: 0.3.2
+  version: 0.3.3
 
 source:
   path: ../..

@@ -6,7 +6,7 @@ It imports neither GNU Radio nor torch. Names load on first use, so training nee
 import importlib
 from typing import Any
 
-__version__ = "0.3.2"
+__version__ = "0.3.3"
 
 _MODULE_OF = {"Canceller": "canceller", "cancel": "offline"}
 __all__ = sorted(_MODULE_OF)
