@@ -103,6 +103,12 @@ def test_long_bursts_between_two_radios_with_free_clocks(ppm):
     assert late_rise_db(packets(link, length=9000, slot=16_000, count=60)) < 0.9
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_short_bursts_that_turn_by_cycles_between_them(seed):
+    link = Link(bandwidth=0.25, interference_db=40, frequency_offset_hz=-10_000)
+    assert late_rise_db(packets(link, length=480, slot=2500, count=200, seed=seed)) < 0.6
+
+
 def test_a_delay_that_has_drifted_does_not_turn_bursts_off_centre():
     link = Link(bandwidth=0.3, interference_db=45, clock_offset_ppm=5)
     assert late_rise_db(packets(link, timed=True, turned=True, channels=(0.2,), count=96)) < 0.8

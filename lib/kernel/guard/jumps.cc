@@ -8,6 +8,7 @@ constexpr double SUDDEN = 16;  // times the usual residual
 constexpr double DOMINANT = 4; // times what a step leaves unexplained
 constexpr double MUTED = 1e-6; // of the prediction: less is no step, but silence
 constexpr double ALIKE = 0.3;  // the share by which two turns may differ
+constexpr double JITTER = 0.1; // radians: smaller steps may be errors in timing bursts
 
 enum class fault { none, step, misfit };
 
@@ -58,6 +59,30 @@ bool shows_in_new_part(const tile_fit& run,
     return shown > ENOUGH_FOR_A_GAIN / 2 * before && shown > CERTAIN * after &&
            std::norm(error) > std::norm(run.error()) / 2;
 }
+
+// How fast rx turns against the prediction within the run; 0 unless that is certain.
+// Between two bursts it may have turned by any number of cycles.
+double turn_within(const tile_fit& run,
+                   int first,
+                   const predicted_frame& frame,
+                   double bandwidth)
+{
+    const sample *y = frame.prediction + first, *e = frame.residual + first;
+    const auto [power, moment] = sums(run.count, [=](int i) {
+        return std::array{ at(y, i).norm(), at(y, i).norm() * i };
+    });
+    const cx back = 1.0 / (1.0 + run.error());
+    const auto [tilt, spread] = sums(run.count, [=, middle = moment / power](int i) {
+        const float u = i - middle;
+        return std::array{ (at(e, i) * at(y, i).conj() * back).im * u,
+                           at(y, i).norm() * u * u };
+    });
+    const double explained = double(tilt) * tilt / spread / back.norm();
+    // The noise is that of the samples which tx is on for, and at most all of them.
+    const double on = std::min<double>(std::sqrt(12 * spread / power), run.count);
+    const double noise = std::max(run.noise() * run.count - explained, 0.0) / on;
+    return explained * bandwidth > CERTAIN * noise ? tilt / spread : 0;
+}
 } // namespace
 
 complex jumps::follow(predicted_frame& frame,
@@ -93,7 +118,9 @@ complex jumps::follow(predicted_frame& frame,
         // Two steps in a row that make up for the same turn are a frequency offset.
         const complex factor = 1.0 + run.error(), change = std::log(factor);
         const double time = t * TILE + run.count / 2.0 - frame.count;
-        const double turn = change.imag() / (d_since + time);
+        double turn = turn_within(run, t * TILE, frame, bandwidth);
+        if (turn == 0 && std::abs(change.imag()) > JITTER)
+            turn = change.imag() / (d_since + time);
         const bool turns = std::abs(turn - d_turn) < ALIKE * std::abs(turn) &&
                            std::abs(change.real()) < std::abs(change.imag()) / 2;
         state.jump(factor,
