@@ -77,6 +77,7 @@ def rise_db(kind: str, rng: np.random.Generator) -> float:
     slot = int(length * rng.uniform(1.2, 3)) + 3 * GUARD
     tx = draw_bursts(kind, link, (SAMPLES // slot, length), rng)
     ticks, turned, reach = rng.choice([4, 10, 1000]), rng.random() < 0.5, rng.integers(10, 25)
+    timed = kind == "timed" or (kind in ("clocks", "hops") and rng.random() < 0.5)
     air, on, tags = np.zeros((len(tx), slot), np.complex64), np.zeros((len(tx), slot), bool), []
     for k, burst in enumerate(tx):
         start, fraction = rng.integers(GUARD, slot - length - GUARD), rng.integers(ticks) / ticks
@@ -84,7 +85,7 @@ def rise_db(kind: str, rng: np.random.Generator) -> float:
         converter = impairments.windowed_sinc(np.arange(-30, 31) - fraction, reach)
         air[k] = np.exp(2j * np.pi * rng.random() * turned) * np.convolve(air[k], converter, "same")
         tags.append(tag(k * length, "packet_len", pmt.from_long(length)))
-        if kind == "timed":
+        if timed:
             tags.append(
                 tag(k * length, "tx_time", stamp((k * slot + start + fraction) / link.rate_hz))
             )

@@ -19,8 +19,8 @@ inline const std::string RX_TIME = "rx_time", RX_RATE = "rx_rate";
 } // namespace tag
 
 // Where tx jumps, echoes on each side carry samples that the stream lacks. So the tag has
-// those that come before the jump's first sample, the first ones themselves, and those
-// that would have followed without it.
+// tx as it is now aligned, from JUMP_PAST before the jump to JUMP_NEXT after, and then
+// the JUMP_NEXT samples that would have come without it.
 constexpr int JUMP_PAST = 512, JUMP_NEXT = 16, JUMP_SAMPLES = JUMP_PAST + 2 * JUMP_NEXT;
 
 struct stream_tag {

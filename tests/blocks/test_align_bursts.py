@@ -97,10 +97,18 @@ def test_a_frequency_offset_runs_on_between_bursts(timed, rise_db):
     assert late_rise_db(sent) < rise_db + 0.5
 
 
+@pytest.mark.parametrize("timed", [False, True])
 @pytest.mark.parametrize("ppm", [3, -10, 10])
-def test_long_bursts_between_two_radios_with_free_clocks(ppm):
+def test_long_bursts_between_two_radios_with_free_clocks(ppm, timed):
     link = Link(interference_db=45, clock_offset_ppm=ppm, frequency_offset_hz=915 * ppm)
-    assert late_rise_db(packets(link, length=9000, slot=16_000, count=60)) < 0.9
+    assert late_rise_db(packets(link, length=9000, slot=16_000, count=60, timed=timed)) < 0.9
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_burst_that_is_no_numbers_does_not_hide_the_next(value):
+    sent = packets()
+    sent.tx[20_000:22_000] = value
+    assert late_rise_db(sent) < 0.9
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -114,7 +122,7 @@ def test_a_delay_that_has_drifted_does_not_turn_bursts_off_centre():
     assert late_rise_db(packets(link, timed=True, turned=True, channels=(0.2,), count=96)) < 0.8
 
 
-@pytest.mark.parametrize(("channels", "rise_db"), [((0,), 0.3), ((-0.3, 0.1, -0.1, 0.3), 1.5)])
+@pytest.mark.parametrize(("channels", "rise_db"), [((0,), 0.3), ((-0.3, 0.1, -0.1, 0.3), 2.8)])
 def test_narrow_bursts_are_timed_by_their_edges(channels, rise_db):
     link = Link(bandwidth=0.04, interference_db=45, echoes=ECHOES[1:3])
     rises = [

@@ -89,8 +89,10 @@ void lane::announce_delay()
 // Before anything that may make tx jump.
 void lane::keep_course()
 {
-    if (!d_course && d_delay.delay() && d_delay.resumes_at() < streams.position)
-        d_course = { tx_time(), streams.read_tx(tx_time(), JUMP_NEXT) };
+    if (d_course || !d_delay.delay() || d_delay.resumes_at() >= streams.position)
+        return;
+    d_course = { tx_time(), {} };
+    streams.tx.read(tx_time(), JUMP_NEXT, d_course->next.data());
 }
 
 // After an underflow tx resumes from silence, which the stream shows as it is.
@@ -99,7 +101,8 @@ void lane::announce_jump()
     const auto course = std::exchange(d_course, {});
     if (!course || course->time == tx_time() || d_delay.resumes_at() > streams.position)
         return;
-    signal around = streams.read_tx(tx_time() - JUMP_PAST, JUMP_PAST + JUMP_NEXT);
+    signal around(JUMP_PAST + JUMP_NEXT);
+    streams.tx.read(tx_time() - JUMP_PAST, around.size(), around.data());
     around.insert(around.end(), course->next.begin(), course->next.end());
     announce(tag::JUMP, std::move(around));
 }

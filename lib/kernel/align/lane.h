@@ -70,7 +70,7 @@ private:
 
     struct course {
         int64_t time; // of tx, at the position
-        signal next;
+        std::array<sample, JUMP_NEXT> next;
     };
     std::optional<course> d_course; // as it was before the looks at this position
 

@@ -45,6 +45,7 @@ void transmitter::send(float bandwidth, look_ahead* ahead)
 void transmitter::rewrite(const sample* tx, int first, int count)
 {
     std::copy_n(tx, count, &d_now.tx[first]);
+    d_level.clean(&d_now.tx[first], count);
     mix(first, count, d_carrier), d_rewritten = true;
 }
 

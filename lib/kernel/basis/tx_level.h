@@ -11,6 +11,8 @@ public:
     // Takes the next samples, and zeroes those that are not numbers or are lone spikes.
     // Returns true if the scale has been chosen anew, so that no old weight fits it.
     bool take(sample* tx, int count, bool may_rescale);
+    // Only zeroes them.
+    void clean(sample* tx, int count) const;
 
     float unit_power() const { return d_unit_power; }
     float scale() const { return d_unit_power > 0 ? 1 / std::sqrt(d_unit_power) : 0; }
@@ -18,8 +20,6 @@ public:
     bool is_too_loud() const { return d_loud_samples > 0; }
 
 private:
-    void clean(sample* tx, int count) const;
-
     float d_unit_power = 0, d_loud_frames = 0;
     double d_energy = 0, d_weighted = 0; // Σ level and Σ level², in unit powers
     int d_loud_samples = 0;              // until the last has left the buffer

@@ -119,14 +119,18 @@ fit(const sample* expected, const sample* rx, int length, double guess, signal& 
 // news.
 double rough_delay(const sample* expected, const sample* rx, int length, double guess)
 {
+    const int nearest =
+        std::lround(std::clamp<double>(guess, 1 - LARGEST_FIT, LARGEST_FIT - 1));
     double heights[3];
     for (int lag = -1; lag <= 1; lag++) {
-        const moments m = centred_parts(expected - lag, rx, length, 1)[0];
+        const moments m = centred_parts(expected - nearest - lag, rx, length, 1)[0];
         heights[lag + 1] = std::abs(m.yx) / std::sqrt(m.xx);
     }
     const double bend = 2 * heights[1] - heights[0] - heights[2];
     const double peak = (heights[2] - heights[0]) / (2 * bend);
-    return bend > 0 && std::abs(peak) < 1 && std::abs(peak - guess) > 0.1 ? peak : guess;
+    return bend > 0 && std::abs(peak) < 1 && std::abs(nearest + peak - guess) > 0.1
+               ? nearest + peak
+               : guess;
 }
 
 // x[n] - pole·x[n - 1], for `count` samples from x[1].

@@ -102,7 +102,7 @@ bool burst_follower::skip_zeros(stream_pair& s, int64_t index)
         std::min({ std::next(burst) == s.bursts.end() ? ENDLESS : std::next(burst)->first,
                    index + longest_piece(s),
                    s.tx.samples.end() });
-    const auto is_zero = [](sample value) { return value == 0.0f; };
+    const auto is_zero = [](sample value) { return value == 0.0f || !is_usable(value); };
     if (!is_zero(s.tx.excerpt(index, 1)[0]))
         return false;
     const signal samples = s.tx.excerpt(index, end - index);
@@ -191,7 +191,10 @@ burst_follower::look_where_planned(stream_pair& s, delay_tracker& tracker, int64
     const int room = int(rx->size()) - (at - from);
     if (std::min(room, longest) < SHORTEST)
         return settle();
-    piece p = *cut(s, first, std::min(longest, room));
+    auto head = cut(s, first, std::min(longest, room));
+    if (!head)
+        return event::waiting;
+    piece& p = *head;
     if (p.length < SHORTEST)
         return settle();
 
@@ -200,7 +203,8 @@ burst_follower::look_where_planned(stream_pair& s, delay_tracker& tracker, int64
             as_planned(*rx, std::min(p.length, 4 * GLANCE)));
     };
     if (timed || resumed) {
-        const match here = measure_match(p.expected(), &(*rx)[at - from], p.length);
+        const match here = measure_match(
+            p.expected() - std::lround(d_timer.drift()), &(*rx)[at - from], p.length);
         if (here.gain > 5 * here.deviation &&
             (here.gain > 0.5 * gain(tracker) || !is_missing()))
             return accept(s, tracker, p, *rx, from, at - from);
@@ -285,7 +289,8 @@ burst_follower::event burst_follower::accept(stream_pair& s,
         d_gap_seen = in_bursts() && (d_gap_seen || moved);
     }
     judge_stamp(s, p.burst);
-    if (const int step = d_timer.due_slide())
+    if (const int step = d_timer.drift() > 0 ? 1 : -1;
+        std::abs(d_timer.drift()) > SLIDES_AT)
         tracker.shift(step), d_timer.slide(step);
     s.seeking = false;
     s.replan_after(p.first);

@@ -41,7 +41,8 @@ private:
 
     static constexpr int PRECURSOR = stream_pair::PRECURSOR;
     static constexpr int SHORTEST = 16,
-                         LONGEST = 4096; // of the piece that is compared with rx
+                         LONGEST = 4096;   // of the piece that is compared with rx
+    static constexpr double SLIDES_AT = 2; // samples of drift, which the delay follows
     static constexpr int GLANCE = 256;
     static constexpr int EARLY =
         LARGEST_FIT; // it may begin this long before it is expected

@@ -10,7 +10,7 @@ burst_follower::find(piece& p, int length, const signal& rx, int places, double 
 {
     constexpr int HEAD = 512; // shows under an offset of 1/2000 of the sample rate
     const auto found = find_burst(p.expected(), length, rx, places, gain);
-    if (found || d_timer.has_measured_offset() || length <= HEAD)
+    if (found || d_timer.knows_offset(length) || length <= HEAD)
         return found;
     const auto head = find_burst(p.expected(), HEAD, rx, places, gain);
     if (!head || *head + length > int(rx.size()))

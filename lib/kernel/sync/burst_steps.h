@@ -33,9 +33,10 @@ class rate_follower
 {
 public:
     void observe(measured rate);
-    // It is so large that bursts are found only once they allow for it.
+    // Begins again from a rate that a search has found.
     void assume(double rate) { *this = {}, d_rate = rate; }
-    bool has_observed() const { return d_count > 0; }
+    // How far the bursts so far put it from rate().
+    double doubt() const { return d_count > 0 ? std::abs(d_mean - d_rate) : HUGE_VAL; }
     // In each sample; 0 unless it is certain.
     double rate() const { return d_rate; }
     // Returns the change since the last call.

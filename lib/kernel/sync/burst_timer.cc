@@ -4,8 +4,8 @@ namespace gr::fdsic::kernel {
 
 namespace {
 constexpr double LARGEST_DRIFT = 4; // samples; the filter's taps must span it
-// Examples take this many samples for each one so far, until they are this small a share.
-// A short one costs as much as one of the least length.
+// At first the path learns from every burst. Then it skips one more for each
+// EAGER_SAMPLES that it has seen, up to RAREST. A short burst counts as LEAST_EXAMPLE.
 constexpr int64_t EAGER_SAMPLES = 1 << 15, RAREST = 48, LEAST_EXAMPLE = 1024;
 constexpr int SHORTEST_PREAMBLE = 16; // fewer samples may be the same by chance
 
@@ -70,11 +70,12 @@ burst_timer::time(const burst_piece& p, heard_piece heard, double planned, bool 
     d_phase.drift += d_offset.advance(middle) + slid * d_centre, d_timing.drift += slid;
     d_timing.drift = std::clamp(d_timing.drift, -LARGEST_DRIFT, LARGEST_DRIFT);
     isolate(p, heard);
+    // A search has found it to the nearest sample, drift and all.
+    const double guess =
+        sought ? std::clamp(planned, -0.49, 0.49) : planned + d_timing.drift;
     const auto fit_to = [&](const burst_piece& predicted) {
-        return fit_burst(predicted.expected() + heard.first,
-                         heard.rx.data(),
-                         heard.rx.size(),
-                         planned);
+        return fit_burst(
+            predicted.expected() + heard.first, heard.rx.data(), heard.rx.size(), guess);
     };
     if (!d_path) { // the first burst is the reference
         d_path.emplace();
@@ -91,7 +92,7 @@ burst_timer::time(const burst_piece& p, heard_piece heard, double planned, bool 
     d_offset.observe({ p.turn + fit->turn_rate.value, fit->turn_rate.deviation });
     d_slide.observe(fit->slide_rate), d_centre = fit->frequency;
 
-    // A guess is no plan, so however little it errs by is no drift.
+    // Where the burst had to be sought, even a small step is its own.
     if (sought &&
         std::abs(fit->delay - planned - d_timing.drift) > 5 * fit->delay_deviation)
         d_timing.expect_steps();
@@ -111,8 +112,8 @@ burst_timer::time(const burst_piece& p, heard_piece heard, double planned, bool 
 double
 burst_timer::take_steps(const burst_timing& fit, double planned, bool in_new_channel)
 {
-    // Bursts do not step in level, so the path errs in phase as much as it does there. In
-    // a new channel it may err by any amount.
+    // A burst has no level of its own, so changes in the fitted level show how far the
+    // path errs. Its phase errs as far, and in a new channel by any amount.
     if (!in_new_channel) {
         const double gain = std::abs(fit.gain),
                      change = gain / std::exchange(d_gain, gain) - 1;
@@ -137,7 +138,7 @@ burst_timer::take_steps(const burst_timing& fit, double planned, bool in_new_cha
         return d_phase.drift += turn, step;
     d_applied_phase += d_phase.filter(
         { turn, std::hypot(fit.phase_deviation, doubt, coupling * fit.delay_deviation) });
-    // So a phase that holds still tells the delay best.
+    // If bursts have no phase of their own, the turn is an error in the delay.
     if (!d_phase.stepping() && !in_new_channel)
         step -= turn * coupling / (coupling * coupling + fit.width * fit.width);
     return step;

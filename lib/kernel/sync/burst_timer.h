@@ -41,7 +41,8 @@ public:
     double gain() const { return d_gain; }
     int echo_reach() const { return d_path ? d_path->reach() : 0; }
     void predict(burst_piece& p);
-    bool has_measured_offset() const { return d_offset.has_observed(); }
+    // Whether rx turns against what is predicted by under a radian in so many samples.
+    bool knows_offset(int samples) const { return d_offset.doubt() * samples < 1; }
     void assume_offset(double turn) { d_offset.assume(turn); }
 
     struct correction {
@@ -58,11 +59,8 @@ public:
     void replace_reference(aligned_example example);
     // The next burst is the reference.
     void forget_reference();
-    // By how many whole samples the delay should follow the path, if any.
-    int due_slide() const
-    {
-        return std::abs(d_timing.drift) < 2 ? 0 : d_timing.drift > 0 ? 1 : -1;
-    }
+    // The samples by which the path has moved away from the delay.
+    double drift() const { return d_timing.drift; }
     // The delay has followed the path by this many samples.
     void slide(int step) { d_timing.drift -= step; }
     // A receiver that restarts turns all of rx, DC too, so that turn is the filter's.

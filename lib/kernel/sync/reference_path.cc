@@ -6,8 +6,8 @@
 namespace gr::fdsic::kernel {
 
 namespace {
-// An example's noise is judged by what the taps leave, so one that is news is learnt from
-// again for as long as that halves.
+// The taps' own error counts as noise in an example. So it is learnt from again, with
+// more weight, each time that a solve has halved its residual.
 constexpr int MOST_ROUNDS = 4;
 // Of the interference. An error that is smaller is lost under the amplifier's distortion.
 constexpr double FLOOR = 1e-6;
@@ -16,7 +16,11 @@ constexpr float NULL_DEPTH = 0.1;
 // Of tx's power. A fainter edge matters less than its correction would leak.
 constexpr float FAINTEST_EDGE = 2e-3;
 constexpr double COMPRESSION_VARIANCE = 0.01; // a priori
-constexpr double FAINTEST_ECHO = 1e-4; // of the path's power, to disturb the next burst
+constexpr double FAINTEST_ECHO = 1e-4;   // of the path's power, to disturb the next burst
+constexpr double KEPT_COMPRESSION = 0.9; // of its information, at each example
+// An error of this share of the interference, beyond chance, means that the path has
+// changed.
+constexpr double STALE = 1e-4, KEPT_IF_STALE = 0.2;
 constexpr int RATIO_BINS = 256;
 
 // bins *= exp(−j·2π·f·φ) − exp(−j·2π·(f − 1)·φ), for f from 0 to 1.
@@ -105,8 +109,7 @@ void reference_path::learn(const signal& tx,
             !example.measure(residual, count, source, { 0 }, least_noise, 0.0))
             return;
         weigh(distortion, example, term), multiply(term, term, d_still.response()[0]);
-        d_information = d_information * std::exp(-count * example.bandwidth / MEMORY) +
-                        energy(term.data(), BINS);
+        d_information = KEPT_COMPRESSION * d_information + energy(term.data(), BINS);
         const complex change =
             complex(correlation(example.error.data(), term.data(), BINS)) /
             (d_information + 1 / COMPRESSION_VARIANCE);
@@ -115,11 +118,27 @@ void reference_path::learn(const signal& tx,
         weigh(shifted, example, example.branch(0)),
             weigh(plain, example, example.branch(1));
         take_alias_difference(example.branch(1), fraction);
-        d_still.add_whole(example, count * example.bandwidth);
-        if (!urgent && !d_still.is_due())
+        if (!add(example, urgent))
             return;
         solve();
     }
+}
+
+// Returns whether a solve is due. The review takes no echo for a mover, so where echoes
+// have moved most of the past is forgotten instead.
+bool reference_path::add(const evidence& example, bool urgent)
+{
+    d_still.add_whole(example);
+    const bool due = urgent || d_still.is_due();
+    const review_result found = d_still.review({ motion_views(1),
+                                                 example.whitening,
+                                                 HIGHEST_FLOOR,
+                                                 example.window.count,
+                                                 HIGHEST_FLOOR });
+    const bool stale = found.excess > STALE;
+    if (stale && !urgent)
+        d_still.discount(KEPT_IF_STALE, band_levels(1));
+    return due || stale;
 }
 
 void reference_path::solve()

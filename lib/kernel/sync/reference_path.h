@@ -34,12 +34,10 @@ public:
 private:
     spectrum distortion_of(const sample* tx, int count) const;
     void begin(const sample* tx, const sample* rx, int count);
+    bool add(const evidence& example, bool urgent);
     void solve();
 
-    // In independent samples of the examples. It is short, since echoes move.
-    static constexpr double MEMORY = 1 << 13;
-
-    still_taps d_still{ 1, MEMORY };
+    still_taps d_still{ 1 };
     int d_reach = 0;
     std::map<int, spectrum> d_responses; // H, for each size of FFT that has been needed
     spectrum d_edge_ratio;               // G / H, if there is a G

@@ -36,7 +36,7 @@ private:
     using complex = std::complex<double>;
 
     static constexpr int MOST_TICKS = 64, MEMORY = 64;
-    // So many bursts at any times come within so many square radians once in 1e4.
+    // FEWEST bursts at random times lie within SHARP rad² of a grid once in 1e4.
     static constexpr int FEWEST = 8;
     static constexpr double SHARP = 0.05;
     static constexpr double WIDER = 4; // than the fits state; beyond it the grid slides

@@ -38,10 +38,9 @@ public:
     // Returns the transmitters that have moved to another band.
     std::vector<int> add(const evidence& frame);
     // The same for frames that do not follow on: every band is heeded, and none
-    // forgotten. It counts as so many samples of the memory.
-    void add_whole(evidence& frame, int samples)
+    // forgotten.
+    void add_whole(const evidence& frame)
     {
-        frame.window.count = samples;
         d_recent.add(frame, d_responses, band_levels(d_bands.size(), frame.sounded));
     }
 
