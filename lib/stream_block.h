@@ -43,6 +43,7 @@ public:
                 std::chrono::microseconds(request.microseconds));
         if (request.microseconds == 0 || anything_changed(request))
             return;
+        // The scheduler's own conditions: nothing else is woken when a buffer changes.
         auto& thread = detail()->d_tpb;
         gr::thread::scoped_lock lock(thread.mutex);
         if (!(request.space ? thread.output_changed : thread.input_changed))

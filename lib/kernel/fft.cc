@@ -13,8 +13,9 @@ namespace {
 std::mutex own_mutex;
 std::atomic<std::mutex*> planner_mutex = &own_mutex;
 
-// FFTW estimates a frame's transform as 32 × 128, and 64 × 64 is a quarter faster. These
-// are its names for that plan, in each direction. A build that lacks them ignores them.
+// FFTW estimates a frame's transform as 32 × 128. As 64 × 64 the canceller takes a tenth
+// less time, and a plan that was measured could differ from run to run. So these are
+// FFTW's names for that plan, in each direction. A build that lacks them ignores them.
 constexpr char FRAME_PLANS[] = R"(
 (fftwf_codelet_t2fv_64_avx 0 #x11bdd #x11bdd #x0 #x21c528b9 #x63c201bc #xa3c09b11 #xc2b338e6)
 (fftwf_codelet_n2fv_64_avx 0 #x11bdd #x11bdd #x0 #x27df1dad #x2c21af60 #x212f0751 #x93d6078b)
