@@ -68,11 +68,11 @@ void relay_guard::give_back(const channel& state,
                             const predicted_frame& frame)
 {
     if (d_delay < 0 || d_delay >= EARLY_TAPS)
-        return void(d_spares = false);
+        return;
     if (const double taps = state.still.taps(0).squaredNorm();
         std::exchange(d_judged, taps) != taps)
         d_gap = find_gap(state.still, bandwidth, least_share);
-    if (!(d_spares = d_gap.has_value()))
+    if (!d_gap)
         return;
     thread_local spectrum relayed(FRAME);
     state.predict_before(*d_gap, tx.sent(), frame.count, relayed.data());

@@ -12,7 +12,7 @@ class relay_guard
 {
 public:
     // Of the only transmitter. Below 0, the streams say nothing of what is causal.
-    void set_delay(int64_t samples) { d_delay = samples, d_judged = 0; }
+    void set_delay(int64_t samples) { d_delay = samples, d_judged = 0, d_gap.reset(); }
 
     // Moves the relayed signal from the prediction to the residual, if it is above
     // `least_share` of all the paths.
@@ -21,7 +21,7 @@ public:
                    double bandwidth,
                    double least_share,
                    const predicted_frame& frame);
-    bool spares() const { return d_spares; }
+    bool spares() const { return d_gap.has_value(); }
 
 private:
     std::optional<int>
@@ -31,7 +31,6 @@ private:
     double d_judged =
         0; // the power of the taps that it was found in, which a solve changes
     int64_t d_delay = -1;
-    bool d_spares = false;
 };
 
 } // namespace gr::fdsic::kernel

@@ -121,11 +121,11 @@ verdict supervisor::judge(const frame_context& c,
     verdict v;
     // A state that has fitted a remote preamble is the better one for as long as ours
     // lasts.
-    const bool repeated =
-        state.is_known() && std::any_of(c.tx.begin(), c.tx.end(), [&](auto& t) {
-            return t.new_share(0, c.count) < MOSTLY_REPEATED;
-        });
-    if (d_proved && !repeated && power > WORSE * d_proved_residual &&
+    const auto repeats = [&](auto& t) {
+        return t.new_share(0, c.count) < MOSTLY_REPEATED;
+    };
+    if (d_proved && power > WORSE * d_proved_residual &&
+        !(state.is_known() && std::any_of(c.tx.begin(), c.tx.end(), repeats)) &&
         (changed || ++d_untried >= TRIAL_GAP))
         d_untried = 0, v.returned = try_return(c, frame, state, learning.bandwidth());
     // That nothing was heard while rx was quiet says nothing of what is there now. This

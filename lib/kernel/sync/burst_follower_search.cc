@@ -16,10 +16,11 @@ burst_follower::find(piece& p, int length, const signal& rx, int places, double 
     if (!head || *head + length > int(rx.size()))
         return {};
     const double turn = turn_between(p.expected(), &rx[*head], length);
+    if (turn == 0)
+        return {};
     piece turned = p;
     turned.heard = turned_back(p.heard, -turn), turned.turn += turn;
-    const auto at = turn == 0 ? std::nullopt
-                              : find_burst(turned.expected(), length, rx, places, gain);
+    const auto at = find_burst(turned.expected(), length, rx, places, gain);
     if (at)
         p = std::move(turned), d_timer.assume_offset(p.turn);
     return at;

@@ -77,9 +77,10 @@ burst_timer::time(const burst_piece& p, heard_piece heard, double planned, bool 
         return fit_burst(
             predicted.expected() + heard.first, heard.rx.data(), heard.rx.size(), guess);
     };
+    channel& here = channel_of(p);
     if (!d_path) { // the first burst is the reference
         d_path.emplace();
-        learn(p, heard, planned);
+        learn(p, here, heard, planned);
         burst_piece again = p;
         predict(again);
         if (const auto fit = fit_to(again))
@@ -97,12 +98,13 @@ burst_timer::time(const burst_piece& p, heard_piece heard, double planned, bool 
         std::abs(fit->delay - planned - d_timing.drift) > 5 * fit->delay_deviation)
         d_timing.expect_steps();
     const double phase_before = d_applied_phase, expected = planned + d_timing.drift;
-    const double step = take_steps(*fit, planned, channel_of(p).seen == 0);
+    const double step = take_steps(*fit, planned, here.seen == 0);
     if (d_image.is_due(d_phase.stepping()))
         measure_image(p, heard, *fit);
     if (d_applied_phase != phase_before)
         d_turn = d_image.rotate_by(d_applied_phase);
     learn(p,
+          here,
           std::move(heard),
           std::clamp<double>(expected + step, -LARGEST_FIT, LARGEST_FIT));
     return { step, d_turn };
@@ -165,18 +167,17 @@ void burst_timer::measure_image(const burst_piece& p,
         d_image.observe(m.yx / m.xx, deviation * deviation, d_applied_phase);
 }
 
-void burst_timer::learn(const burst_piece& p, heard_piece heard, double delay)
+void burst_timer::learn(const burst_piece& p,
+                        channel& here,
+                        heard_piece heard,
+                        double delay)
 {
-    channel& here = channel_of(p);
-    const bool is_new = here.seen == 0, due = here.seen >= here.next_example;
     const int length = heard.rx.size();
     const int64_t cost = std::max<int64_t>(length, LEAST_EXAMPLE);
-    if (due)
-        here.next_example =
-            here.seen + std::min(cost * here.seen / EAGER_SAMPLES, cost * RAREST);
-    here.seen += cost;
-    if (!due)
+    const int64_t seen = std::exchange(here.seen, here.seen + cost);
+    if (seen < here.next_example)
         return;
+    here.next_example = seen + std::min(cost * seen / EAGER_SAMPLES, cost * RAREST);
     signal rx = turned_back(std::move(heard.rx), p.turn);
     const double middle = heard.first + (length - p.length) / 2.0;
     const sample scale(
@@ -186,7 +187,7 @@ void burst_timer::learn(const burst_piece& p, heard_piece heard, double delay)
     const sample_time shift = sample_time{} + delay;
     const auto tx = p.tx.begin() + p.MARGIN + heard.first - shift.whole;
     d_path->learn(
-        { tx, tx + ECHO_TAIL + length + ECHO_LEAD }, shift.fraction, rx, is_new);
+        { tx, tx + ECHO_TAIL + length + ECHO_LEAD }, shift.fraction, rx, seen == 0);
 }
 
 void burst_timer::replace_reference(aligned_example example)

@@ -76,7 +76,7 @@ private:
     channel& channel_of(const burst_piece& p);
     void isolate(const burst_piece& p, heard_piece& heard);
     double take_steps(const burst_timing& fit, double planned, bool in_new_channel);
-    void learn(const burst_piece& p, heard_piece heard, double delay);
+    void learn(const burst_piece& p, channel& here, heard_piece heard, double delay);
     void measure_image(const burst_piece& p,
                        const heard_piece& heard,
                        const burst_timing& fit);
